@@ -1,0 +1,157 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+)
+
+// EtcdOptions configures StartEtcd. The zero value gives an empty etcd.
+type EtcdOptions struct {
+	// Version is for tests that need one release. Empty follows the environment.
+	Version EtcdVersion
+	// Snapshot is a saved, uncompressed snapshot to start from.
+	Snapshot string
+	// Flags follow the rig's own, and so override them.
+	Flags []string
+}
+
+// Etcd is a single-member etcd in a process of its own.
+type Etcd struct {
+	URL     string
+	Client  *clientv3.Client
+	DataDir string
+
+	// Path lists folders that Shell searches first.
+	Path []string
+	// Env lists NAME=VALUE entries that Shell adds last.
+	Env []string
+
+	t         testing.TB
+	dir       string
+	server    *server
+	programs  searchPath
+	args      []string
+	shellPath searchPath
+	shellEnv  []string
+}
+
+// StartEtcd starts an etcd and waits until it answers.
+func StartEtcd(t testing.TB, options EtcdOptions) *Etcd {
+	t.Helper()
+	dir := t.TempDir()
+	e := &Etcd{
+		URL:      "http://127.0.0.1:" + freePort(t),
+		DataDir:  filepath.Join(dir, "etcd"),
+		t:        t,
+		dir:      dir,
+		server:   newServer(t, dir, "etcd"),
+		programs: etcdPath(t, options.Version),
+	}
+	e.shellPath = e.programs
+	e.shellEnv = []string{
+		"HOME=" + dir,
+		"ETCDCTL_ENDPOINTS=" + e.URL,
+		"ETCDRESCUE_STATE_DIR=" + filepath.Join(dir, "state"),
+	}
+
+	peer := "http://127.0.0.1:" + freePort(t)
+	member := []string{
+		"--name=default", "--data-dir=" + e.DataDir,
+		"--initial-cluster=default=" + peer, "--initial-advertise-peer-urls=" + peer,
+	}
+	if options.Snapshot != "" {
+		// Before etcd 3.5 there was no etcdutl, and etcdctl restored.
+		restorer := e.programs.find(t, "etcdutl", "etcdctl")
+		_, err := run(t, inheritedEnv(), "", restorer, append([]string{"snapshot", "restore", options.Snapshot}, member...)...)
+		must(t, err)
+	}
+	e.args = slices.Concat(member, []string{
+		"--listen-peer-urls=" + peer, "--listen-client-urls=" + e.URL, "--advertise-client-urls=" + e.URL,
+	}, options.Flags)
+
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.URL}, Logger: zap.NewNop()})
+	must(t, err)
+	e.Client = client
+	t.Cleanup(func() { _ = client.Close() }) // Close reports its own cancellation as an error
+	e.Start()
+	return e
+}
+
+// Start brings a stopped etcd back, with the same data and address.
+func (e *Etcd) Start() {
+	e.t.Helper()
+	e.server.start(e.t, e.programs.find(e.t, "etcd"), e.args)
+	e.server.await(e.t, func(ctx context.Context) error {
+		e.Client.ActiveConnection().ResetConnectBackoff()
+		status, err := e.Client.Status(ctx, e.URL)
+		if err != nil {
+			return err
+		}
+		return holds(status.Leader != 0)
+	})
+}
+
+// Stop shuts etcd down cleanly, so that the database in DataDir is complete.
+func (e *Etcd) Stop() { e.server.stop(syscall.SIGTERM) }
+
+// Dump returns every key with its value.
+func (e *Etcd) Dump() map[string][]byte {
+	e.t.Helper()
+	reply, err := e.Client.Get(deadline(e.t), "", clientv3.WithFromKey())
+	must(e.t, err)
+	values := make(map[string][]byte, len(reply.Kvs))
+	for _, kv := range reply.Kvs {
+		values[string(kv.Key)] = kv.Value
+	}
+	return values
+}
+
+// Save writes a snapshot, with its checksum, to path.
+func (e *Etcd) Save(path string) {
+	e.t.Helper()
+	stream, err := e.Client.Snapshot(deadline(e.t))
+	must(e.t, err)
+	file, err := os.Create(path)
+	must(e.t, err)
+	_, err = io.Copy(file, stream)
+	must(e.t, errors.Join(err, file.Close(), stream.Close()))
+}
+
+// Ctl runs etcdctl and returns its standard output.
+func (e *Etcd) Ctl(args ...string) string {
+	e.t.Helper()
+	flags := []string{"--endpoints=" + e.URL, "--dial-timeout=" + patience.String(), "--command-timeout=" + patience.String()}
+	out, err := run(e.t, inheritedEnv(), "", e.programs.find(e.t, "etcdctl"), append(flags, args...)...)
+	must(e.t, err)
+	return out
+}
+
+// Shell runs a command line as an operator would paste it, and returns both output streams together.
+// etcdctl, and on a Cluster kubectl, are on PATH and aimed at this rig. HOME and ETCDRESCUE_STATE_DIR
+// are private to the rig.
+func (e *Etcd) Shell(line string) (output string, exitCode int) {
+	e.t.Helper()
+	path := strings.Join(slices.Concat(e.Path, e.shellPath, []string{os.Getenv("PATH")}), string(os.PathListSeparator))
+	ctx := deadline(e.t)
+	cmd := command(ctx, slices.Concat(inheritedEnv(), e.shellEnv, []string{"PATH=" + path}, e.Env), "sh", "-c", line)
+	// A group of its own lets a timeout end the shell's children too.
+	cmd.SysProcAttr.Setpgid = true
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	out, err := cmd.CombinedOutput()
+	var exit *exec.ExitError
+	if err != nil && (ctx.Err() != nil || !errors.As(err, &exit)) {
+		e.t.Fatalf("%s: %v\n%s", line, errors.Join(ctx.Err(), err), out)
+	}
+	return string(out), cmd.ProcessState.ExitCode()
+}
