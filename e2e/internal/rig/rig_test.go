@@ -79,6 +79,15 @@ func TestCluster(t *testing.T) {
 		c.Until("the released pod to go", func() bool { return c.Gone("pod", "writer", "-n", "logs") })
 	})
 
+	t.Run("lost node", func(t *testing.T) {
+		c := cluster.With(t)
+		c.LostNode("ledger", "node-d")
+		c.ResumeNode("node-d")
+		c.Until("db-0 to be replaced on the first live node", func() bool {
+			return c.Kubectl("get", "pods", "-n", "ledger", "-o", "jsonpath={.items[*]['spec.nodeName','status.phase']}") == "node-a Running"
+		})
+	})
+
 	t.Run("dead services", func(t *testing.T) {
 		c := cluster.With(t)
 		findings := c.DeadAPIService("empty", "metrics.example.com")
@@ -91,7 +100,8 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
-	if ready := cluster.Kubectl("get", "node", "node-a", "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`); ready != "True" {
-		t.Errorf("node-a's Ready condition is %q", ready)
+	// The lost node took a whole grace period, which node-a had to survive with its wrong clock.
+	if events := cluster.Kubectl("get", "events", "-o", "name", "--field-selector=involvedObject.name=node-a,reason=NodeNotReady"); events != "" {
+		t.Errorf("node-a was taken for lost: %s", events)
 	}
 }
