@@ -1,0 +1,167 @@
+package etcdstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Defaults for the zero timeouts of a [Config].
+const (
+	DefaultDialTimeout    = 2 * time.Second
+	DefaultCommandTimeout = 20 * time.Second
+)
+
+// Config says how to reach etcd, in etcdctl's terms.
+type Config struct {
+	Endpoints []string
+	// CACert, Cert and Key are paths of PEM files.
+	CACert, Cert, Key     string
+	InsecureSkipTLSVerify bool
+	User, Password        string
+	DialTimeout           time.Duration
+	// CommandTimeout bounds each request, not a whole walk.
+	CommandTimeout time.Duration
+}
+
+// Dial connects to etcd, or says within the dial timeout why it cannot.
+// Endpoints that do not answer are left out, and listed by [Live.Unreachable].
+func Dial(ctx context.Context, config Config) (*Live, error) {
+	if len(config.Endpoints) == 0 {
+		return nil, errors.New("no etcd endpoint was given")
+	}
+	tlsConfig, err := config.tls()
+	if err != nil {
+		return nil, err
+	}
+	client := clientv3.Config{
+		TLS:         tlsConfig,
+		DialTimeout: cmp.Or(config.DialTimeout, DefaultDialTimeout),
+		Logger:      zap.NewNop(),
+		// The server's own limit is the one that counts.
+		MaxCallSendMsgSize: 64 << 20,
+	}
+	live := &Live{timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
+	probes := make([]error, len(config.Endpoints))
+	var wg sync.WaitGroup
+	for i, endpoint := range config.Endpoints {
+		wg.Go(func() { probes[i] = probe(ctx, client, endpoint) })
+	}
+	wg.Wait()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	for i, err := range probes {
+		if err != nil {
+			live.unreachable = append(live.unreachable, fmt.Errorf("cannot reach etcd at %s: %w", config.Endpoints[i], err))
+		} else {
+			client.Endpoints = append(client.Endpoints, config.Endpoints[i])
+		}
+	}
+	if len(client.Endpoints) == 0 {
+		return nil, errors.Join(live.unreachable...)
+	}
+	client.Username, client.Password = config.User, config.Password
+	if live.client, err = clientv3.New(client); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("logging in to etcd as %s timed out: a password login needs quorum, a client certificate does not", config.User)
+	} else if err != nil {
+		return nil, fmt.Errorf("logging in to etcd: %w", err)
+	}
+	if err := live.chooseMembers(ctx); err != nil {
+		return nil, errors.Join(err, live.Close())
+	}
+	return live, nil
+}
+
+func (c Config) tls() (*tls.Config, error) {
+	if c.CACert == "" && c.Cert == "" && c.Key == "" && !c.InsecureSkipTLSVerify {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.InsecureSkipTLSVerify}
+	if c.CACert != "" {
+		pem, err := os.ReadFile(c.CACert)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA certificate: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", c.CACert)
+		}
+	}
+	if (c.Cert == "") != (c.Key == "") {
+		return nil, errors.New("a client certificate and its key must be given together")
+	}
+	if c.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+		if err != nil {
+			return nil, fmt.Errorf("loading the client certificate %s and key %s: %w", c.Cert, c.Key, err)
+		}
+		// Offered even if the server names other CAs, so that its refusal says "wrong" rather than "missing".
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+	}
+	return config, nil
+}
+
+// probe makes one call that does not wait for a connection: the client's own calls retry until their deadline, and hide the cause.
+func probe(ctx context.Context, config clientv3.Config, endpoint string) error {
+	config.Endpoints = []string{endpoint}
+	client, err := clientv3.New(config)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	ctx, cancel := context.WithTimeout(ctx, config.DialTimeout)
+	defer cancel()
+	_, err = etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
+	switch status.Code(err) {
+	case codes.OK, codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated:
+		return nil // etcd answered, if only to ask for a login
+	case codes.DeadlineExceeded:
+		return fmt.Errorf("no answer within the dial timeout of %s", config.DialTimeout)
+	case codes.Unavailable:
+		secure := strings.HasPrefix(endpoint, "https:") || (config.TLS != nil && !strings.HasPrefix(endpoint, "http:"))
+		return errors.New(explainUnavailable(status.Convert(err).Message(), secure))
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("no answer within the dial timeout of %s", config.DialTimeout)
+	}
+	return fmt.Errorf("it answers, but not as etcd's client port does: %s", status.Convert(err).Message())
+}
+
+func explainUnavailable(message string, secure bool) string {
+	_, cause, found := strings.Cut(message, "desc = ")
+	if !found {
+		cause = message
+	}
+	cause = strings.NewReplacer("transport: ", "", "Error while dialing: ", "", `\"`, `"`).Replace(strings.Trim(cause, `"`))
+	has := func(text string) bool { return strings.Contains(cause, text) }
+	switch {
+	case has("connection refused"):
+		return cause + " (is etcd running, and is this its client port?)"
+	case has("x509"):
+		return cause + " (the CA certificate or the host name does not match the server's certificate)"
+	case has("remote error: tls"):
+		return cause + " (the server wants a client certificate signed by its own CA)"
+	case has("dial "):
+		return cause
+	case has("handshake"):
+		return cause + " (the server may not use TLS: try http://)"
+	case secure:
+		return cause + " (the server hung up after the TLS handshake: it may have rejected the client certificate, or not be etcd)"
+	}
+	return cause + " (the server may want TLS: try https:// and certificates; or it is not etcd)"
+}

@@ -1,0 +1,109 @@
+// Package embedded runs a real, throwaway etcd in this process, on loopback.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
+)
+
+// Options say what a server starts with. The zero value is an empty server on a free port.
+type Options struct {
+	// Snapshot is a bare database file to copy the keys from. It is not modified, and not checked: open it with etcdstore first.
+	Snapshot string
+	// Port is the client port.
+	Port int
+	// Quota is the size in bytes at which etcd raises NOSPACE. The default is 8 GiB more than the snapshot.
+	Quota int64
+}
+
+// Server is a running etcd of one member.
+type Server struct {
+	etcd *embed.Etcd
+	dir  string
+}
+
+// The member never has a peer, so nothing listens here.
+var peerURL = url.URL{Scheme: "http", Host: "127.0.0.1:0"}
+
+// Start returns once the server answers. Its data lives in a private temporary folder until Close.
+func Start(ctx context.Context, options Options) (_ *Server, err error) {
+	dir, err := os.MkdirTemp("", "etcdrescue-sandbox-")
+	if err != nil {
+		return nil, err
+	}
+	server := &Server{dir: dir}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, server.Close())
+		}
+	}()
+	config := newConfig(filepath.Join(dir, "data"), options)
+	if options.Snapshot != "" {
+		if err := restore(options.Snapshot, config); err != nil {
+			return nil, fmt.Errorf("loading %s: %w", options.Snapshot, err)
+		}
+	}
+	if server.etcd, err = embed.StartEtcd(config); err != nil {
+		return nil, fmt.Errorf("starting etcd: %w", err)
+	}
+	select {
+	case <-server.etcd.Server.ReadyNotify():
+		return server, nil
+	case err := <-server.etcd.Err():
+		return nil, fmt.Errorf("starting etcd: %w", err)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func newConfig(dir string, options Options) *embed.Config {
+	client := []url.URL{{Scheme: "http", Host: net.JoinHostPort("127.0.0.1", fmt.Sprint(options.Port))}}
+	config := embed.NewConfig()
+	config.Dir = dir
+	config.ListenClientUrls, config.AdvertiseClientUrls = client, client
+	config.ListenPeerUrls, config.AdvertisePeerUrls = nil, []url.URL{peerURL}
+	config.InitialCluster = config.InitialClusterFromName(config.Name)
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	config.EnableGRPCGateway = false
+	// A lone member has no election to lose, and throwaway data needs no sync.
+	config.TickMs, config.ElectionMs, config.UnsafeNoFsync = 10, 50, true
+	if config.QuotaBackendBytes = options.Quota; options.Quota == 0 {
+		config.QuotaBackendBytes = 8 << 30
+		if info, err := os.Stat(options.Snapshot); err == nil {
+			config.QuotaBackendBytes += info.Size()
+		}
+	}
+	return config
+}
+
+func restore(path string, config *embed.Config) error {
+	return snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+		SnapshotPath:        path,
+		Name:                config.Name,
+		OutputDataDir:       config.Dir,
+		PeerURLs:            []string{peerURL.String()},
+		InitialCluster:      config.InitialCluster,
+		InitialClusterToken: config.InitialClusterToken,
+		SkipHashCheck:       true,
+	})
+}
+
+// Endpoint is the client URL.
+func (s *Server) Endpoint() string { return "http://" + s.etcd.Clients[0].Addr().String() }
+
+// Close stops the server and removes its data.
+func (s *Server) Close() error {
+	if s.etcd != nil {
+		s.etcd.Close()
+	}
+	return os.RemoveAll(s.dir)
+}

@@ -1,0 +1,160 @@
+package etcdstore
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+)
+
+// What can be wrong with a database file.
+var (
+	ErrEmpty       = errors.New("the file is empty")
+	ErrNotSnapshot = errors.New("not an etcd snapshot")
+	ErrTruncated   = errors.New("the file is truncated")
+	ErrChecksum    = errors.New("the checksum is wrong")
+	ErrDamaged     = errors.New("the database is damaged")
+	ErrInUse       = errors.New("a running etcd has the file locked")
+)
+
+// File is a saved snapshot or a copy of a member's database. It is opened read-only and never modified.
+type File struct {
+	*eventLog
+	path   string
+	data   []byte
+	status Status
+}
+
+// OpenFile opens a bare database file and checks its structure. It leaves the checksum to [File.Verify].
+func OpenFile(ctx context.Context, path string) (*File, error) {
+	data, err := mapFile(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{path: path, data: data}
+	if err := f.load(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
+	}
+	return f, nil
+}
+
+func (f *File) load(ctx context.Context) error {
+	db, err := boltfile.Open(f.data)
+	if err != nil {
+		return fmt.Errorf("%w: it has no bbolt header", ErrNotSnapshot)
+	}
+	size := int64(len(f.data))
+	if size < db.Size() {
+		return fmt.Errorf("%w: it has %d bytes and its header says %d", ErrTruncated, size, db.Size())
+	}
+	if extra := size % 512; extra != 0 && extra != sha256.Size {
+		return fmt.Errorf("%w, or has had bytes added: it ends in neither a whole page nor a whole checksum", ErrTruncated)
+	}
+	if db.BadMeta {
+		return fmt.Errorf("%w: a meta page is unreadable, and the other may be out of date", ErrDamaged)
+	}
+	f.status.Size = size - size%512
+	err = f.readBuckets(ctx, db)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return err
+	case errors.Is(err, boltfile.ErrNoBucket):
+		return fmt.Errorf("%w: it is a bbolt database, but has %w", ErrNotSnapshot, err)
+	}
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
+}
+
+func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
+	var events []Event
+	var newest, compacted int64
+	used, err := db.Walk("key", func(key, row []byte) error {
+		e, err := parseRow(key, row)
+		if err != nil {
+			return err
+		}
+		newest = e.ModRevision
+		if e.Key != "" {
+			events = append(events, e)
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	f.status.SizeInUse = used
+	if _, err := db.Walk("meta", func(key, value []byte) error {
+		switch name := string(key); {
+		// A compaction that was only scheduled has already removed some rows.
+		case (name == "scheduledCompactRev" || name == "finishedCompactRev") && len(value) >= 8:
+			compacted = max(compacted, int64(binary.BigEndian.Uint64(value)))
+		case name == "storageVersion":
+			f.status.Version = string(value)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	f.eventLog = newEventLog(events, newest, compacted)
+	_, err = db.Walk("alarm", func(key, _ []byte) error {
+		var alarm etcdserverpb.AlarmMember
+		if err := proto.Unmarshal(key, &alarm); err != nil {
+			return fmt.Errorf("an alarm cannot be read: %w", err)
+		}
+		f.status.Alarms = addAlarm(f.status.Alarms, alarm.GetAlarm())
+		return nil
+	})
+	if errors.Is(err, boltfile.ErrNoBucket) {
+		return nil
+	}
+	return err
+}
+
+func addAlarm(alarms []Alarm, raised etcdserverpb.AlarmType) []Alarm {
+	if alarm := Alarm(raised.String()); raised != etcdserverpb.AlarmType_NONE && !slices.Contains(alarms, alarm) {
+		return append(alarms, alarm)
+	}
+	return alarms
+}
+
+// Path is the bare database file, for programs that must read it themselves.
+func (f *File) Path() string { return f.path }
+
+// HasChecksum reports whether the file ends in a SHA-256. A saved snapshot does; a copy of a member's database does not.
+func (f *File) HasChecksum() bool { return len(f.data)%512 == sha256.Size }
+
+// Verify checks the checksum, if the file has one. It may run while views are read.
+func (f *File) Verify(ctx context.Context) error {
+	if !f.HasChecksum() {
+		return nil
+	}
+	split := len(f.data) - sha256.Size
+	sum := sha256.New()
+	for chunk := range slices.Chunk(f.data[:split], 8<<20) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		sum.Write(chunk)
+	}
+	if !bytes.Equal(sum.Sum(nil), f.data[split:]) {
+		return fmt.Errorf("%s: %w: the file has changed since it was saved", f.path, ErrChecksum)
+	}
+	return nil
+}
+
+// Status describes the database.
+func (f *File) Status(context.Context) (Status, error) { return f.status, nil }
+
+// Close releases the file. Values read from it must not be used afterwards.
+func (f *File) Close() error {
+	data := f.data
+	f.data = nil
+	return unmapFile(data)
+}

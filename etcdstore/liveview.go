@@ -1,0 +1,112 @@
+package etcdstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// etcd counts the whole remaining range for every page, so small pages are quadratic; large ones cost it memory.
+// Pages therefore start small and are resized to hold about pageBytes.
+const (
+	firstPageKeys = 64
+	maxPageKeys   = 20000
+	pageBytes     = 16 << 20
+)
+
+type liveView struct {
+	live     *Live
+	revision int64
+}
+
+func (v liveView) Revision() int64 { return v.revision }
+
+func (v liveView) Get(ctx context.Context, key string) (*KeyValue, error) {
+	reply, err := v.live.get(ctx, key, clientv3.WithRev(v.revision))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", key, err)
+	}
+	if len(reply.Kvs) == 0 {
+		return nil, nil
+	}
+	return new(fromWire(reply.Kvs[0])), nil
+}
+
+func (v liveView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
+	return unlessStopped(v.pages(ctx, span, visit))
+}
+
+func (v liveView) Keys(ctx context.Context, span Span, visit func(string) error) error {
+	return unlessStopped(v.pages(ctx, span, func(kv KeyValue) error { return visit(kv.Key) }, clientv3.WithKeysOnly()))
+}
+
+func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) error, options ...clientv3.OpOption) error {
+	// To etcd, a zero byte stands for either end of the key space.
+	from, limit := cmp.Or(span.From, "\x00"), firstPageKeys
+	options = append(options, clientv3.WithRange(cmp.Or(span.To, "\x00")), clientv3.WithRev(v.revision))
+	for {
+		page, err := v.live.get(ctx, from, append(options, clientv3.WithLimit(int64(limit)))...)
+		if err != nil {
+			return fmt.Errorf("reading revision %d: %w", v.revision, err)
+		}
+		size := 1
+		for _, kv := range page.Kvs {
+			size += len(kv.Key) + len(kv.Value)
+			if err := visit(fromWire(kv)); err != nil {
+				return err
+			}
+		}
+		if !page.More || len(page.Kvs) == 0 {
+			return nil
+		}
+		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+		limit = max(1, min(limit*4, maxPageKeys, limit*pageBytes/size))
+	}
+}
+
+// History watches every key, because only then is the view's own revision sure to arrive and mark the end.
+func (v liveView) History(ctx context.Context, span Span, after int64, visit func(Event) error) error {
+	after = max(after, 1)
+	if after >= v.revision {
+		return nil
+	}
+	if _, err := v.live.touch(ctx, after); err != nil {
+		return fmt.Errorf("reading the changes since revision %d: %w", after, err)
+	}
+	watchCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stalled := time.AfterFunc(v.live.timeout, cancel)
+	defer stalled.Stop()
+	for reply := range v.live.client.Watch(watchCtx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
+		stalled.Stop()
+		if reply.CompactRevision != 0 {
+			return fmt.Errorf("reading the changes since revision %d: %w", after, ErrCompacted)
+		}
+		if err := reply.Err(); err != nil {
+			return fmt.Errorf("reading the changes since revision %d: %w", after, err)
+		}
+		var reached int64
+		for _, e := range reply.Events {
+			event := Event{KeyValue: fromWire(e.Kv), Deleted: e.Type == mvccpb.DELETE}
+			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) {
+				if err := visit(event); err != nil {
+					return unlessStopped(err)
+				}
+			}
+		}
+		if reached >= v.revision {
+			return nil
+		}
+		stalled.Reset(v.live.timeout)
+	}
+	return cmp.Or(ctx.Err(), errors.New("etcd stopped sending history"))
+}
+
+func fromWire(kv *mvccpb.KeyValue) KeyValue {
+	return KeyValue{Key: string(kv.Key), Value: kv.Value, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Version: kv.Version, Lease: kv.Lease}
+}

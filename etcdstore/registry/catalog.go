@@ -1,0 +1,106 @@
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// ErrUnknownType means that a name matches no resource, or more than one.
+var ErrUnknownType = errors.New("unknown resource type")
+
+// Catalog is the resources of one cluster.
+type Catalog struct {
+	types      []*Type
+	byResource map[Resource]*Type
+	byKind     map[schema.GroupKind]*Type
+}
+
+// NewCatalog starts with the built-in resources.
+func NewCatalog(layout Layout) *Catalog {
+	c := &Catalog{byResource: map[Resource]*Type{}, byKind: map[schema.GroupKind]*Type{}}
+	table := builtins
+	if slices.ContainsFunc(layout.prefixes, isOpenShift) {
+		table = slices.Concat(builtins, openShiftBuiltins)
+	}
+	for i := range table {
+		c.Add(table[i].asType())
+	}
+	return c
+}
+
+// Add adds a resource unless the catalog has it already.
+func (c *Catalog) Add(t *Type) {
+	if c.byResource[t.Resource] != nil {
+		return
+	}
+	c.types = append(c.types, t)
+	c.byResource[t.Resource] = t
+	if t.Kind != "" {
+		c.byKind[schema.GroupKind{Group: t.Resource.Group(), Kind: t.Kind}] = t
+	}
+}
+
+// AddSeen adds a resource that is known only from one of its objects, such as one whose CRD is gone.
+// apiVersion and kind may be empty.
+func (c *Catalog) AddSeen(ref Ref, apiVersion, kind string) {
+	if c.byResource[ref.Resource] == nil {
+		c.Add(&Type{
+			Resource: ref.Resource, Kind: kind, Singular: strings.ToLower(kind),
+			Version: apiVersion[strings.LastIndex(apiVersion, "/")+1:], Namespaced: ref.Namespace != "",
+		})
+	}
+}
+
+// Types lists the built-in resources, then the others.
+func (c *Catalog) Types() []*Type { return slices.Clone(c.types) }
+
+// Type returns nil for a resource that the catalog lacks.
+func (c *Catalog) Type(resource Resource) *Type { return c.byResource[resource] }
+
+// ForKind finds the resource that an owner reference points at, or nil.
+func (c *Catalog) ForKind(apiVersion, kind string) *Type {
+	return c.byKind[schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()]
+}
+
+// Find takes a name as kubectl does: plural, singular, kind or short name, with or without version and group.
+// A built-in resource wins over a custom one. Two custom ones are an error, where kubectl would pick one.
+func (c *Catalog) Find(name string) (*Type, error) {
+	short, qualifier, _ := strings.Cut(strings.ToLower(name), ".")
+	var matches []*Type
+	for _, t := range c.types {
+		if t.isCalled(short) && t.isIn(qualifier) {
+			if t.Resource.Builtin() || string(t.Resource) == name {
+				return t, nil
+			}
+			matches = append(matches, t)
+		}
+	}
+	switch len(matches) {
+	case 0:
+		return nil, fmt.Errorf("%w: this cluster has no %q", ErrUnknownType, name)
+	case 1:
+		return matches[0], nil
+	}
+	names := make([]string, len(matches))
+	for i, t := range matches {
+		names[i] = string(t.Resource)
+	}
+	return nil, fmt.Errorf("%w: %q could be %s", ErrUnknownType, name, strings.Join(names, " or "))
+}
+
+func (t *Type) isCalled(name string) bool {
+	return name != "" && (name == t.Resource.Plural() || name == t.Singular || strings.EqualFold(name, t.Kind) || slices.Contains(t.ShortNames, name))
+}
+
+func (t *Type) isIn(qualifier string) bool {
+	group := t.Resource.Group()
+	if qualifier == "" || strings.HasPrefix(group+".", qualifier+".") {
+		return true
+	}
+	version, rest, _ := strings.Cut(qualifier, ".")
+	return versionPattern.MatchString(version) && rest == group
+}

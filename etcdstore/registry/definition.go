@@ -1,0 +1,98 @@
+package registry
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+// Definition is what a CRD says, apart from its schemas.
+type Definition struct {
+	Group, Plural, Singular, Kind string
+	ShortNames, Categories        []string
+	Namespaced                    bool
+	// Versions are all that it lists, served or not.
+	Versions       []string
+	StorageVersion string
+	// ConversionService is the Service of its conversion webhook, if it has one that is not a URL.
+	ConversionService *Ref
+}
+
+// storedDefinition reads both v1beta1, which the API server stores, and v1.
+type storedDefinition struct {
+	Spec struct {
+		Group string `json:"group"`
+		Scope string `json:"scope"`
+		Names struct {
+			Plural     string   `json:"plural"`
+			Singular   string   `json:"singular"`
+			Kind       string   `json:"kind"`
+			ShortNames []string `json:"shortNames"`
+			Categories []string `json:"categories"`
+		} `json:"names"`
+		Version  string `json:"version"`
+		Versions []struct {
+			Name    string `json:"name"`
+			Storage bool   `json:"storage"`
+		} `json:"versions"`
+		Conversion struct {
+			Strategy     string       `json:"strategy"`
+			ClientConfig clientConfig `json:"webhookClientConfig"`
+			Webhook      struct {
+				ClientConfig clientConfig `json:"clientConfig"`
+			} `json:"webhook"`
+		} `json:"conversion"`
+	} `json:"spec"`
+}
+
+type clientConfig struct {
+	Service *struct {
+		Namespace string `json:"namespace"`
+		Name      string `json:"name"`
+	} `json:"service"`
+}
+
+// Definition reads the value as a CRD.
+func (v Value) Definition() (*Definition, error) {
+	data, err := v.JSON()
+	if err != nil {
+		return nil, err
+	}
+	var stored storedDefinition
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return nil, err
+	}
+	spec, names := stored.Spec, stored.Spec.Names
+	if spec.Group == "" || names.Plural == "" {
+		return nil, errors.New("the definition names no resource")
+	}
+	d := &Definition{
+		Group: spec.Group, Plural: names.Plural, Kind: names.Kind, Singular: cmp.Or(names.Singular, strings.ToLower(names.Kind)),
+		ShortNames: names.ShortNames, Categories: names.Categories, Namespaced: spec.Scope != "Cluster", StorageVersion: spec.Version,
+	}
+	for _, version := range spec.Versions {
+		d.Versions = append(d.Versions, version.Name)
+		if version.Storage {
+			d.StorageVersion = version.Name
+		}
+	}
+	if spec.Version != "" && !slices.Contains(d.Versions, spec.Version) {
+		d.Versions = append(d.Versions, spec.Version)
+	}
+	service := cmp.Or(spec.Conversion.ClientConfig.Service, spec.Conversion.Webhook.ClientConfig.Service)
+	if spec.Conversion.Strategy == "Webhook" && service != nil {
+		d.ConversionService = &Ref{Resource: Services, Namespace: service.Namespace, Name: service.Name}
+	}
+	return d, nil
+}
+
+// Type is the resource that the CRD defines.
+func (d *Definition) Type() *Type {
+	return &Type{
+		Resource: Resource(d.Plural + "." + d.Group), Kind: d.Kind, Version: d.StorageVersion, Singular: d.Singular,
+		ShortNames: d.ShortNames, Categories: d.Categories, Namespaced: d.Namespaced, Definition: d,
+	}
+}

@@ -1,0 +1,162 @@
+package registry
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Edit changes one field of a value and leaves every other as it is, known to this build or not.
+type Edit struct {
+	path []step
+	// set is a string field's new value. If it is nil, the field is removed.
+	set *string
+	// where, if not nil, removes only the list items that it accepts.
+	where func(item string) bool
+	// by is the field of a list item that where looks at, unless the items are strings.
+	by step
+}
+
+// step is a field's name in JSON and its number in protobuf.
+type step struct {
+	name   string
+	number protowire.Number
+}
+
+var metadataStep, specStep, statusStep = step{"metadata", 1}, step{"spec", 2}, step{"status", 3}
+
+func equals(want string) func(string) bool { return func(got string) bool { return got == want } }
+
+// RemoveFinalizer removes a name from metadata.finalizers.
+func RemoveFinalizer(name string) Edit {
+	return Edit{path: []step{metadataStep, {"finalizers", 14}}, where: equals(name)}
+}
+
+// RemoveNamespaceFinalizer removes a name from a Namespace's spec.finalizers.
+func RemoveNamespaceFinalizer(name string) Edit {
+	return Edit{path: []step{specStep, {"finalizers", 1}}, where: equals(name)}
+}
+
+// RemoveOwner removes the owner reference to uid.
+func RemoveOwner(uid types.UID) Edit {
+	return Edit{path: []step{metadataStep, {"ownerReferences", 13}}, where: equals(string(uid)), by: step{"uid", 4}}
+}
+
+// RetainVolume sets a PersistentVolume's reclaim policy to Retain.
+func RetainVolume() Edit {
+	return Edit{path: []step{specStep, {"persistentVolumeReclaimPolicy", 5}}, set: new(string(corev1.PersistentVolumeReclaimRetain))}
+}
+
+// ClearDeletion undoes all that the API server records when it starts to delete an object of resource.
+func ClearDeletion(resource Resource) []Edit {
+	edits := []Edit{
+		{path: []step{metadataStep, {"deletionTimestamp", 9}}},
+		{path: []step{metadataStep, {"deletionGracePeriodSeconds", 10}}},
+		// Left in place, these would decide how the next deletion cascades.
+		RemoveFinalizer("foregroundDeletion"),
+		RemoveFinalizer("orphan"),
+	}
+	switch resource {
+	case Namespaces:
+		return append(edits,
+			Edit{path: []step{statusStep, {"phase", 1}}, set: new(string(corev1.NamespaceActive))},
+			Edit{path: []step{statusStep, {"conditions", 2}}})
+	case Definitions:
+		return append(edits,
+			RemoveFinalizer("customresourcecleanup.apiextensions.k8s.io"),
+			Edit{path: []step{statusStep, {"conditions", 1}}, where: equals("Terminating"), by: step{"type", 1}})
+	}
+	return edits
+}
+
+// Edit returns the value with the edits applied, in the same encoding.
+func (v Value) Edit(edits ...Edit) (Value, error) {
+	if v.Encoding != Protobuf {
+		object, err := v.Object()
+		if err != nil {
+			return Value{}, err
+		}
+		for _, edit := range edits {
+			if err := edit.applyToTree(object); err != nil {
+				return Value{}, err
+			}
+		}
+		return encodeTree(object, v.Encoding)
+	}
+	var r wireReader
+	envelope := v.plain[len(protobufMagic):]
+	for _, edit := range edits {
+		envelope = edit.applyToWire(&r, envelope, append([]step{{number: 2}}, edit.path...))
+	}
+	if r.err != nil {
+		return Value{}, r.err
+	}
+	return ParseValue(slices.Concat(protobufMagic, envelope))
+}
+
+func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
+	number := path[0].number
+	var out []byte
+	put := func(old []byte) {
+		out = protowire.AppendTag(out, number, protowire.BytesType)
+		if len(path) > 1 {
+			out = protowire.AppendBytes(out, e.applyToWire(r, old, path[1:]))
+		} else {
+			out = protowire.AppendString(out, *e.set)
+		}
+	}
+	found, rest := false, message
+	for f := range r.fields(message) {
+		raw := rest[:f.size]
+		rest = rest[f.size:]
+		switch {
+		case f.number != number:
+			out = append(out, raw...)
+		case len(path) > 1 || e.set != nil:
+			found = true
+			put(f.bytes)
+		case e.where != nil && !e.where(e.itemOnWire(r, f)):
+			out = append(out, raw...)
+		}
+	}
+	if !found && e.set != nil {
+		put(nil)
+	}
+	return out
+}
+
+func (e Edit) itemOnWire(r *wireReader, item wireField) string {
+	if e.by.number != 0 {
+		item = r.child(item.bytes, e.by.number)
+	}
+	return string(item.bytes)
+}
+
+func (e Edit) applyToTree(object map[string]any) error {
+	names := make([]string, len(e.path))
+	for i, s := range e.path {
+		names[i] = s.name
+	}
+	if e.set != nil {
+		return unstructured.SetNestedField(object, *e.set, names...)
+	}
+	if e.where != nil {
+		field, _, _ := unstructured.NestedFieldNoCopy(object, names...)
+		items, _ := field.([]any)
+		items = slices.DeleteFunc(items, func(item any) bool {
+			if fields, ok := item.(map[string]any); ok {
+				item = fields[e.by.name]
+			}
+			text, _ := item.(string)
+			return e.where(text)
+		})
+		if len(items) > 0 {
+			return unstructured.SetNestedSlice(object, items, names...)
+		}
+	}
+	unstructured.RemoveNestedField(object, names...)
+	return nil
+}

@@ -1,0 +1,117 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// DefaultPrefix is where an API server keeps its keys unless told otherwise.
+const DefaultPrefix = "/registry"
+
+const openShiftPrefix = "/openshift.io"
+
+// bookkeeping are the segments whose keys are no API objects, though some of their values look like one.
+var bookkeeping = []string{"ranges", "masterleases", "peerserverleases", "health"}
+
+// Layout maps keys to objects and back. It goes by the key alone, never by the value.
+type Layout struct {
+	prefixes []string
+}
+
+// NewLayout takes key prefixes such as "/registry". With none it uses [DefaultPrefix].
+func NewLayout(prefixes ...string) Layout {
+	var l Layout
+	for _, prefix := range prefixes {
+		if prefix = strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/"); !slices.Contains(l.prefixes, prefix) {
+			l.prefixes = append(l.prefixes, prefix)
+		}
+	}
+	if len(l.prefixes) == 0 {
+		l.prefixes = []string{DefaultPrefix}
+	}
+	if i := slices.IndexFunc(l.prefixes, func(prefix string) bool { return !isOpenShift(prefix) }); i > 0 {
+		l.prefixes[0], l.prefixes[i] = l.prefixes[i], l.prefixes[0]
+	}
+	return l
+}
+
+func isOpenShift(prefix string) bool { return strings.HasSuffix(prefix, openShiftPrefix) }
+
+// Prefixes have no trailing slash. The first is Kubernetes' own.
+func (l Layout) Prefixes() []string { return slices.Clone(l.prefixes) }
+
+// Parse reports false for a key that is no API object.
+func (l Layout) Parse(key string) (Ref, bool) {
+	for _, prefix := range l.prefixes {
+		if rest, ok := strings.CutPrefix(key, prefix); ok && strings.HasPrefix(rest, "/") {
+			if isOpenShift(prefix) {
+				return openShift.parse(rest[1:])
+			}
+			return kubernetes.parse(rest[1:])
+		}
+	}
+	return Ref{}, false
+}
+
+func (s builtinSet) parse(path string) (Ref, bool) {
+	first, rest, _ := strings.Cut(path, "/")
+	second, afterSecond, _ := strings.Cut(rest, "/")
+	known := s.bySegment[first]
+	if known == nil && afterSecond != "" {
+		if known = s.bySegment[path[:len(first)+1+len(second)]]; known != nil {
+			rest = afterSecond
+		}
+	}
+	var ref Ref
+	switch {
+	case known != nil:
+		ref.Resource = known.resource
+	case strings.Contains(first, "."):
+		ref.Resource, rest = Resource(second+"."+first), afterSecond
+		if second == "" || strings.Contains(second, ".") || ref.Resource.Builtin() {
+			return Ref{}, false
+		}
+	case first == "" || slices.Contains(bookkeeping, first) || Resource(first).Builtin():
+		return Ref{}, false
+	default:
+		ref.Resource = Resource(first)
+	}
+	namespace, name, inNamespace := strings.Cut(rest, "/")
+	if ref.Name = rest; inNamespace {
+		ref.Namespace, ref.Name = namespace, name
+	}
+	if namespace == "" || ref.Name == "" || strings.Contains(ref.Name, "/") || (known != nil && known.namespaced != inNamespace) {
+		return Ref{}, false
+	}
+	return ref, true
+}
+
+// Key is where the API server keeps the object.
+func (l Layout) Key(ref Ref) string { return l.Dirs(ref.Resource, ref.Namespace)[0] + ref.Name }
+
+// Dirs are the key prefixes of a resource's objects, in one namespace or, if that is empty, in all.
+// There is more than one only if the layout has several prefixes and the resource is not built in.
+func (l Layout) Dirs(resource Resource, namespace string) []string {
+	prefixes, segment := l.prefixes, resource.Plural()
+	if b := cmp.Or(kubernetes.byResource[resource], openShift.byResource[resource]); b != nil {
+		home := 0
+		if kubernetes.byResource[resource] == nil {
+			home = max(0, slices.IndexFunc(prefixes, isOpenShift))
+		}
+		prefixes, segment = prefixes[home:home+1], b.keySegment()
+	} else if group := resource.Group(); group != "" {
+		segment = group + "/" + segment
+	}
+	if namespace != "" {
+		segment += "/" + namespace
+	}
+	dirs := make([]string, len(prefixes))
+	for i, prefix := range prefixes {
+		dirs[i] = prefix + "/" + segment + "/"
+	}
+	return dirs
+}
+
+// Dir is the part of an object's key that all objects of its resource share.
+func Dir(key string, ref Ref) string { return key[:len(key)-len(ref.Path())] }

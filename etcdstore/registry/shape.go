@@ -1,0 +1,174 @@
+package registry
+
+import (
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// shape is a message's fields by number, taken from its Go type. It lets a value be checked without being decoded.
+type shape struct {
+	fields []fieldShape
+	// entry marks a map entry, whose generated decoder is laxer and stranger than any other.
+	entry bool
+}
+
+type fieldShape struct {
+	name    string
+	form    form
+	message *shape
+}
+
+type form uint8
+
+const (
+	formUnknown form = iota
+	formVarint
+	formFixed64
+	formBytes
+	formMessage
+	formQuantity
+)
+
+const maxShapeDepth = 100
+
+var shapes struct {
+	sync.Mutex
+	building map[reflect.Type]*shape
+	ready    sync.Map
+}
+
+var envelopeShape = sync.OnceValue(func() *shape { return shapeOf(reflect.TypeFor[runtime.Unknown]()) })
+
+func shapeOf(t reflect.Type) *shape {
+	if s, ok := shapes.ready.Load(t); ok {
+		if s, ok := s.(*shape); ok {
+			return s
+		}
+	}
+	shapes.Lock()
+	defer shapes.Unlock()
+	if shapes.building == nil {
+		shapes.building = map[reflect.Type]*shape{}
+	}
+	s := buildShape(t)
+	shapes.ready.Store(t, s)
+	return s
+}
+
+func buildShape(t reflect.Type) *shape {
+	if s := shapes.building[t]; s != nil {
+		return s
+	}
+	s := &shape{}
+	shapes.building[t] = s
+	switch {
+	case t == reflect.TypeFor[metav1.Time]() || t == reflect.TypeFor[metav1.MicroTime]():
+		s.fields = []fieldShape{1: {form: formVarint}, 2: {form: formVarint}}
+	case t == reflect.TypeFor[resource.Quantity]():
+		s.fields = []fieldShape{1: {form: formQuantity}}
+	case t.Kind() == reflect.Slice: // a named list with a message of its own, such as ExtraValue
+		s.fields = []fieldShape{1: describeField("", t.Elem())}
+	case t.Kind() == reflect.Map:
+		s.fields, s.entry = []fieldShape{1: describeField("", t.Key()), 2: describeField("", t.Elem())}, true
+	default:
+		for field := range t.Fields() {
+			tag := strings.Split(field.Tag.Get("protobuf")+",", ",")
+			if number, err := strconv.Atoi(tag[1]); err == nil {
+				s.fields = append(s.fields, make([]fieldShape, max(0, number+1-len(s.fields)))...)
+				name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				s.fields[number] = describeField(name, field.Type)
+			}
+		}
+	}
+	return s
+}
+
+// describeField goes by the Go type, because the wire types in the struct tags are often wrong.
+func describeField(name string, t reflect.Type) fieldShape {
+	_, isMessage := t.MethodByName("Marshal")
+	switch kind := t.Kind(); {
+	case kind == reflect.Pointer:
+		return describeField(name, t.Elem())
+	case kind == reflect.Struct || kind == reflect.Map || isMessage:
+		return fieldShape{name, formMessage, buildShape(t)}
+	case kind == reflect.String || (kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8):
+		return fieldShape{name: name, form: formBytes}
+	case kind == reflect.Slice:
+		return describeField(name, t.Elem())
+	case kind == reflect.Float64:
+		return fieldShape{name: name, form: formFixed64}
+	}
+	return fieldShape{name: name, form: formVarint}
+}
+
+func (s *shape) field(number protowire.Number) fieldShape {
+	if int(number) < len(s.fields) {
+		return s.fields[number]
+	}
+	return fieldShape{}
+}
+
+// accepts reports whether the generated decoder is sure to accept message. False means only "ask the decoder".
+func (s *shape) accepts(message []byte, depth int) bool {
+	for len(message) > 0 {
+		f, ok := nextField(message)
+		if !ok || depth > maxShapeDepth {
+			return false
+		}
+		message = message[f.size:]
+		switch field := s.field(f.number); field.form {
+		case formBytes:
+			ok = f.wireType == protowire.BytesType
+		case formVarint:
+			ok = f.wireType == protowire.VarintType
+		case formFixed64:
+			ok = f.wireType == protowire.Fixed64Type
+		case formMessage:
+			ok = f.wireType == protowire.BytesType && field.message.accepts(f.bytes, depth+1)
+		case formQuantity:
+			ok = f.wireType == protowire.BytesType && isPlainQuantity(f.bytes)
+		case formUnknown:
+			ok = !s.entry && f.wireType != protowire.StartGroupType && f.number <= protowire.MaxValidNumber
+		}
+		if !ok {
+			return false
+		}
+	}
+	return true
+}
+
+// isPlainQuantity accepts the canonical forms, such as "250m" and "1Gi".
+func isPlainQuantity(text []byte) bool {
+	digits := 0
+	for digits < len(text) && text[digits] >= '0' && text[digits] <= '9' {
+		digits++
+	}
+	switch string(text[digits:]) {
+	case "", "n", "u", "m", "k", "M", "G", "T", "P", "Ki", "Mi", "Gi", "Ti", "Pi":
+		return digits > 0
+	}
+	return false
+}
+
+// appendUnknown lists the fields that the shape lacks, as in "spec.containers.#99".
+func (s *shape) appendUnknown(found []string, r *wireReader, message []byte, path string) []string {
+	for f := range r.fields(message) {
+		switch field := s.field(f.number); {
+		case field.form == formUnknown:
+			found = append(found, fmt.Sprintf("%s#%d", path, f.number))
+		case field.form == formMessage && field.name == "":
+			found = field.message.appendUnknown(found, r, f.bytes, path)
+		case field.form == formMessage:
+			found = field.message.appendUnknown(found, r, f.bytes, path+field.name+".")
+		}
+	}
+	return found
+}

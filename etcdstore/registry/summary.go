@@ -1,0 +1,78 @@
+package registry
+
+import corev1 "k8s.io/api/core/v1"
+
+// Pods and Events outnumber everything else, so the little that is needed of each is read straight off the wire.
+
+// PodSummary is where a pod runs and what it mounts.
+type PodSummary struct {
+	Node  string
+	Phase corev1.PodPhase
+	// Claims include those of generic ephemeral volumes.
+	Claims []string
+}
+
+// Finished reports whether the pod's containers have stopped for good.
+func (p *PodSummary) Finished() bool {
+	return p.Phase == corev1.PodSucceeded || p.Phase == corev1.PodFailed
+}
+
+// Pod reads the value as the pod of that name.
+func (v Value) Pod(name string) (*PodSummary, error) {
+	body, err := v.protobufBody(func() Message { return new(corev1.Pod) })
+	if err != nil {
+		return nil, err
+	}
+	var pod PodSummary
+	var r wireReader
+	for top := range r.fields(body) {
+		if top.number != 2 && top.number != 3 {
+			continue
+		}
+		for f := range r.fields(top.bytes) {
+			switch {
+			case top.number == 2 && f.number == 1:
+				pod.Claims = r.appendClaim(pod.Claims, name, f.bytes)
+			case top.number == 2 && f.number == 10:
+				pod.Node = intern(f.bytes)
+			case top.number == 3 && f.number == 1:
+				pod.Phase = corev1.PodPhase(intern(f.bytes))
+			}
+		}
+	}
+	return &pod, r.err
+}
+
+func (r *wireReader) appendClaim(claims []string, pod string, volume []byte) []string {
+	source := r.child(volume, 2).bytes
+	if claim := r.child(source, 10); claim.size > 0 {
+		return append(claims, string(r.child(claim.bytes, 1).bytes))
+	}
+	if r.child(source, 29).size > 0 {
+		return append(claims, pod+"-"+string(r.child(volume, 1).bytes))
+	}
+	return claims
+}
+
+// IsWarning reads the value as an Event, and reports whether its type is Warning.
+func (v Value) IsWarning() (bool, error) {
+	body, err := v.protobufBody(func() Message { return new(corev1.Event) })
+	if err != nil {
+		return false, err
+	}
+	var r wireReader
+	warning := string(r.child(body, 9).bytes) == corev1.EventTypeWarning
+	return warning, r.err
+}
+
+// protobufBody converts a built-in kind that is stored as JSON, so that one reader serves both.
+func (v Value) protobufBody(newMessage func() Message) ([]byte, error) {
+	if v.Encoding == Protobuf {
+		return v.body, nil
+	}
+	message := newMessage()
+	if err := v.Into(message); err != nil {
+		return nil, err
+	}
+	return message.Marshal()
+}

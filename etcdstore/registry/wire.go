@@ -1,0 +1,92 @@
+package registry
+
+import (
+	"errors"
+	"iter"
+	"time"
+	"unique"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+var errBadWire = errors.New("bad protobuf: a field is cut short or malformed")
+
+// wireField is one field of a protobuf message.
+type wireField struct {
+	number   protowire.Number
+	wireType protowire.Type
+	integer  uint64
+	bytes    []byte
+	// size counts the tag too.
+	size int
+}
+
+// nextField reads the field at the start of message.
+func nextField(message []byte) (f wireField, ok bool) {
+	// Nearly every field has a one-byte tag and a one-byte length or value.
+	if len(message) >= 2 && message[0]|message[1] < 0x80 && message[0] >= 1<<3 {
+		f.number, f.wireType, f.size = protowire.Number(message[0]>>3), protowire.Type(message[0]&7), 2
+		if f.wireType == protowire.VarintType {
+			f.integer = uint64(message[1])
+			return f, true
+		}
+		if f.size += int(message[1]); f.wireType == protowire.BytesType && f.size <= len(message) {
+			f.bytes = message[2:f.size:f.size]
+			return f, true
+		}
+	}
+	var tagSize, n int
+	if f.number, f.wireType, tagSize = protowire.ConsumeTag(message); tagSize < 0 {
+		return f, false
+	}
+	switch rest := message[tagSize:]; f.wireType {
+	case protowire.VarintType:
+		f.integer, n = protowire.ConsumeVarint(rest)
+	case protowire.BytesType:
+		f.bytes, n = protowire.ConsumeBytes(rest)
+	default:
+		n = protowire.ConsumeFieldValue(f.number, f.wireType, rest)
+	}
+	f.size = tagSize + n
+	return f, n >= 0
+}
+
+// wireReader walks messages and remembers the first failure, so that nested loops need one check at the end.
+type wireReader struct{ err error }
+
+func (r *wireReader) fields(message []byte) iter.Seq[wireField] {
+	return func(yield func(wireField) bool) {
+		for len(message) > 0 {
+			f, ok := nextField(message)
+			if !ok {
+				r.err = errBadWire
+				return
+			}
+			if !yield(f) {
+				return
+			}
+			message = message[f.size:]
+		}
+	}
+}
+
+// child is the last field of that number in a message: the one that a decoder keeps.
+func (r *wireReader) child(message []byte, number protowire.Number) (found wireField) {
+	for f := range r.fields(message) {
+		if f.number == number {
+			found = f
+		}
+	}
+	return found
+}
+
+// time reads a metav1.Time, which keeps whole seconds.
+func (r *wireReader) time(message []byte) time.Time {
+	if len(message) == 0 {
+		return time.Time{}
+	}
+	return time.Unix(int64(r.child(message, 1).integer), 0).UTC()
+}
+
+// intern shares one copy of a string that thousands of objects repeat.
+func intern(text []byte) string { return unique.Make(string(text)).Value() }
