@@ -1,0 +1,101 @@
+// Package durable writes files that survive a crash. Every backup, snapshot and audit record goes through it.
+package durable
+
+import (
+	"bufio"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// File is an open file that can be made durable.
+type File interface {
+	io.WriteCloser
+	Sync() error
+	Truncate(size int64) error
+}
+
+// FS is the calls that change the disk. Tests wrap [OS] to fail or to record them. Reads go straight to the disk.
+type FS interface {
+	// OpenFile takes os.OpenFile's flags, and creates files with mode 0600.
+	OpenFile(path string, flag int) (File, error)
+	// Mkdir creates one folder with mode 0700.
+	Mkdir(path string) error
+	Rename(from, to string) error
+	Remove(path string) error
+	SyncDir(path string) error
+	// Free is the number of bytes available in the file system that holds dir.
+	Free(dir string) (int64, error)
+}
+
+// Write replaces the file at path, so that after a crash it is either as it was or whole.
+// check reads the synced temporary file back before it takes the name; it may be nil.
+func Write(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error) error {
+	temporary := path + "." + rand.Text()[:8] + ".partial"
+	file, err := disk.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(file, 1<<20)
+	if err = fill(buffered); err == nil {
+		err = buffered.Flush()
+	}
+	if err = finish(file, err); err == nil && check != nil {
+		err = check(temporary)
+	}
+	if err == nil {
+		err = disk.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = disk.Remove(temporary)
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(path))
+}
+
+// Append cuts the file at path to keep bytes, adds data and syncs. It creates the file if need be.
+func Append(disk FS, path string, keep int64, data []byte) error {
+	file, err := disk.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	if err = file.Truncate(keep); err == nil {
+		_, err = file.Write(data)
+	}
+	if err := finish(file, err); err != nil {
+		return err
+	}
+	// Always, because the run that created the file may have died before this step.
+	return disk.SyncDir(filepath.Dir(path))
+}
+
+func finish(file File, err error) error {
+	if err == nil {
+		err = file.Sync()
+	}
+	if closeErr := file.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+// MkdirAll creates a private folder and its missing parents, and makes their names durable.
+func MkdirAll(disk FS, path string) error {
+	parent := filepath.Dir(path)
+	err := disk.Mkdir(path)
+	if errors.Is(err, fs.ErrNotExist) && parent != path {
+		if err = MkdirAll(disk, parent); err == nil {
+			err = disk.Mkdir(path)
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if syncErr := disk.SyncDir(parent); err == nil || !errors.Is(syncErr, fs.ErrPermission) {
+		return syncErr
+	}
+	return nil // somebody else made the folder, in a parent that this user cannot read
+}

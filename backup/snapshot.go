@@ -1,0 +1,107 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// ErrNoRoom means that a snapshot would leave the disk, which may be etcd's own, too full.
+var ErrNoRoom = errors.New("not enough room for a snapshot")
+
+// SnapshotInfo describes a snapshot that has been verified.
+type SnapshotInfo struct {
+	Revision int64 `json:"revision"`
+	// Keys counts the keys that exist at Revision, not the rows of history.
+	Keys int   `json:"keys"`
+	Size int64 `json:"size"`
+	// Checksum is false for a file that has none, such as a copy of a member's database.
+	Checksum bool `json:"checksum"`
+}
+
+// SaveSnapshot writes all of etcd to a new file and verifies it. On failure it leaves no file.
+// As much as the database's size must stay free afterwards, since etcd needs that to defragment.
+func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server, path string, progress func(done, total int64)) (SnapshotInfo, error) {
+	var info SnapshotInfo
+	if _, err := os.Lstat(path); err == nil {
+		return info, fmt.Errorf("%s: %w, and a snapshot never replaces one", path, fs.ErrExist)
+	}
+	status, err := server.Status(ctx)
+	if err != nil {
+		return info, err
+	}
+	free, err := disk.Free(filepath.Dir(path))
+	if err != nil {
+		return info, err
+	}
+	if free < 2*status.Size {
+		return info, fmt.Errorf("%w: %s has %s free, and a database of %s needs twice that", ErrNoRoom,
+			filepath.Dir(path), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(status.Size)))
+	}
+	err = durable.Write(disk, path, func(w io.Writer) error {
+		stream, err := server.Snapshot(ctx)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stream.Close() }()
+		_, err = io.Copy(&meter{w: w, total: status.Size, report: progress}, stream)
+		return err
+	}, func(temporary string) error {
+		file, err := etcdstore.OpenFile(ctx, temporary)
+		if err != nil {
+			return err
+		}
+		if info, err = VerifySnapshot(ctx, file); err == nil && !info.Checksum {
+			err = fmt.Errorf("%w: the stream ended before its checksum", etcdstore.ErrTruncated)
+		}
+		return errors.Join(err, file.Close())
+	})
+	if err != nil {
+		return SnapshotInfo{}, fmt.Errorf("saving a snapshot: %w", err)
+	}
+	return info, nil
+}
+
+// VerifySnapshot checks the checksum of an open file, whose structure was checked by opening it.
+func VerifySnapshot(ctx context.Context, file *etcdstore.File) (SnapshotInfo, error) {
+	if err := file.Verify(ctx); err != nil {
+		return SnapshotInfo{}, err
+	}
+	status, err := file.Status(ctx)
+	if err != nil {
+		return SnapshotInfo{}, err
+	}
+	view, err := file.View(ctx, 0)
+	if err != nil {
+		return SnapshotInfo{}, err
+	}
+	info := SnapshotInfo{Revision: view.Revision(), Size: status.Size, Checksum: file.HasChecksum()}
+	err = view.Keys(ctx, etcdstore.Span{}, func(string) error {
+		info.Keys++
+		return nil
+	})
+	return info, err
+}
+
+type meter struct {
+	w           io.Writer
+	done, total int64
+	report      func(done, total int64)
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	n, err := m.w.Write(p)
+	if m.done += int64(n); m.report != nil {
+		m.report(m.done, m.total)
+	}
+	return n, err
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// orderArgs rewrites a command line as "GLOBAL-FLAGS COMMAND FLAGS -- ARGUMENTS".
+//
+// urfave/cli stops reading flags at the first argument, so that `delete pod x --dry-run` would delete.
+// Here every word is accounted for: one that looks like a flag is either a known flag or an error.
+func orderArgs(app *cli.App, args []string) ([]string, error) {
+	everyFlag := slices.Concat(app.Flags, []cli.Flag{cli.HelpFlag, cli.VersionFlag}, flagsBelow(app.Commands))
+	flags, words, err := splitArgs(args, everyFlag)
+	if err != nil {
+		return nil, err
+	}
+	if len(words) > 0 && words[0] == "help" {
+		flags, words = []givenFlag{{name: "help"}}, words[1:]
+	}
+	path, command, words, err := findCommand(app.Commands, words)
+	if err != nil {
+		return nil, err
+	}
+	given := func(flag cli.Flag) bool {
+		return slices.ContainsFunc(flags, func(f givenFlag) bool { return slices.Contains(flag.Names(), f.name) })
+	}
+	switch {
+	case given(cli.HelpFlag):
+		return append(path, "--help"), nil
+	case command == nil && given(cli.VersionFlag):
+		return []string{"--version"}, nil
+	case command == nil:
+		return nil, withHint(usagef("no command was given"), "start with `etcdrescue scan`, or see `etcdrescue --help`")
+	case len(command.Subcommands) > 0:
+		return nil, usagef("%s needs one of: %s", strings.Join(path, " "), strings.Join(commandNames(command.Subcommands), ", "))
+	}
+	var global, local []string
+	for _, f := range flags {
+		if flag := findFlag(command.Flags, f.name); flag != nil {
+			local = append(local, f.spelledAs(flag))
+		} else if flag := findFlag(app.Flags, f.name); flag != nil {
+			global = append(global, f.spelledAs(flag))
+		} else {
+			name := strings.Join(path, " ")
+			return nil, withHint(usagef("%s has no flag %s", name, f.word), "see `etcdrescue %s --help`", name)
+		}
+	}
+	return slices.Concat(global, path, local, []string{"--"}, words), nil
+}
+
+type givenFlag struct {
+	word, name, value string
+	hasValue          bool
+}
+
+// spelledAs uses the flag's long name, as urfave/cli rejects a flag that is given under two.
+func (f givenFlag) spelledAs(flag cli.Flag) string {
+	if f.hasValue {
+		return "--" + flag.Names()[0] + "=" + f.value
+	}
+	return "--" + flag.Names()[0]
+}
+
+// splitArgs runs before the command is known, so a flag's name must take a value in every command or in none.
+func splitArgs(args []string, known []cli.Flag) (flags []givenFlag, words []string, err error) {
+	for i := 0; i < len(args); i++ {
+		word := args[i]
+		if word == "--" {
+			return flags, append(words, args[i+1:]...), nil
+		}
+		if !looksLikeFlag(word) {
+			words = append(words, word)
+			continue
+		}
+		f, flag := parseFlag(word, known)
+		if flag == nil {
+			return nil, nil, unknownFlag(f, known)
+		}
+		if takesValue(flag) && !f.hasValue {
+			// An empty shell variable must not make `--reason $WHY --dry-run` swallow the next flag.
+			if i++; i == len(args) || looksLikeFlag(args[i]) {
+				return nil, nil, withHint(usagef("%s needs a value", word), "write a value that starts with a dash as %s=VALUE", word)
+			}
+			f.value, f.hasValue = args[i], true
+		}
+		flags = append(flags, f)
+	}
+	return flags, words, nil
+}
+
+func looksLikeFlag(word string) bool { return len(word) > 1 && word[0] == '-' }
+
+func parseFlag(word string, known []cli.Flag) (givenFlag, cli.Flag) {
+	f := givenFlag{word: word}
+	f.name, f.value, f.hasValue = strings.Cut(strings.TrimPrefix(word[1:], "-"), "=")
+	if flag := findFlag(known, f.name); flag != nil {
+		f.word, _, _ = strings.Cut(word, "=")
+		return f, flag
+	}
+	// As in kubectl, a short flag's value may follow it directly: -ojson, -nshop.
+	if flag := findFlag(known, word[1:2]); flag != nil && takesValue(flag) {
+		return givenFlag{word: word[:2], name: word[1:2], value: word[2:], hasValue: true}, flag
+	}
+	f.word, _, _ = strings.Cut(word, "=")
+	return f, nil
+}
+
+func unknownFlag(f givenFlag, known []cli.Flag) error {
+	err := usagef("unknown flag %s", f.word)
+	if f.name == "force" {
+		return withHint(err, "there is no --force: each objection names its guard, and --accept GUARD lifts that one")
+	}
+	if suggestion := cli.SuggestFlag(known, f.name, true); suggestion != "" {
+		return withHint(err, "did you mean %s?", suggestion)
+	}
+	return err
+}
+
+func findFlag(flags []cli.Flag, name string) cli.Flag {
+	if i := slices.IndexFunc(flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) }); i >= 0 {
+		return flags[i]
+	}
+	return nil
+}
+
+func takesValue(flag cli.Flag) bool {
+	described, ok := flag.(cli.DocGenerationFlag)
+	return ok && described.TakesValue()
+}
+
+func flagsBelow(commands []*cli.Command) (flags []cli.Flag) {
+	for _, command := range commands {
+		flags = slices.Concat(flags, command.Flags, flagsBelow(command.Subcommands))
+	}
+	return flags
+}
+
+func findCommand(choices []*cli.Command, words []string) (path []string, command *cli.Command, rest []string, err error) {
+	for len(choices) > 0 && len(words) > 0 {
+		i := slices.IndexFunc(choices, func(c *cli.Command) bool { return c.HasName(words[0]) })
+		if i < 0 {
+			unknown := strings.Join(append(path, words[0]), " ")
+			return nil, nil, nil, withHint(usagef("unknown command %q", unknown), "choose from: %s", strings.Join(commandNames(choices), ", "))
+		}
+		command = choices[i]
+		path, choices, words = append(path, command.Name), command.Subcommands, words[1:]
+	}
+	return path, command, words, nil
+}
+
+func commandNames(commands []*cli.Command) []string {
+	names := make([]string, len(commands))
+	for i, command := range commands {
+		names[i] = command.Name
+	}
+	return names
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/renderer"
+	"github.com/olekukonko/tablewriter/tw"
+)
+
+// screenWidth is what prose is wrapped to.
+const screenWidth = 100
+
+// escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
+func escape(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, isHidden) {
+		return text
+	}
+	var b strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if isHidden(r) || (r == utf8.RuneError && size == 1) {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		} else {
+			b.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+func isHidden(r rune) bool { return !unicode.IsGraphic(r) }
+
+// escapeJSON escapes the hidden characters that encoding/json leaves as they are. The value stays the same.
+func escapeJSON(data []byte) []byte {
+	needed := func(r rune) bool { return r >= 0x7f && isHidden(r) }
+	var out []byte
+	for {
+		i := bytes.IndexFunc(data, needed)
+		if i < 0 && out == nil {
+			return data
+		} else if i < 0 {
+			return append(out, data...)
+		}
+		r, size := utf8.DecodeRune(data[i:])
+		out = append(out, data[:i]...)
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+		data = data[i+size:]
+	}
+}
+
+// wrap breaks prose at spaces to fit the screen. The first line starts with lead, and the others with indent.
+func wrap(lead, indent, text string) []string {
+	var lines []string
+	line, empty := lead, true
+	for word := range strings.FieldsSeq(escape(text)) {
+		if !empty && utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > screenWidth {
+			lines, line, empty = append(lines, line), indent, true
+		}
+		if !empty {
+			line += " "
+		}
+		line, empty = line+word, false
+	}
+	return append(lines, line)
+}
+
+// printTable prints columns as kubectl does. Cells are escaped.
+func (s *session) printTable(header []string, rows [][]string) error {
+	var buffer bytes.Buffer
+	table := tablewriter.NewTable(&buffer,
+		tablewriter.WithRenderer(renderer.NewBlueprint(tw.Rendition{
+			Borders: tw.BorderNone, Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
+		})),
+		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
+		tablewriter.WithRowAutoWrap(tw.WrapNone), tablewriter.WithTrimSpace(tw.Off))
+	for _, row := range append([][]string{header}, rows...) {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = escape(cell)
+		}
+		if err := table.Append(cells); err != nil {
+			return err
+		}
+	}
+	if err := table.Render(); err != nil {
+		return err
+	}
+	for line := range strings.Lines(buffer.String()) {
+		s.printf("%s", strings.TrimRight(line, " \n"))
+	}
+	return nil
+}
+
+// count gives "1 key" or "2 keys".
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// size gives "512 B" or "1.7 GiB".
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
