@@ -1,0 +1,78 @@
+package atrest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// ErrNotInUse means that the API server has written something that no given file could have, so its own file is another.
+var ErrNotInUse = errors.New("the encryption configuration is not the one that this cluster uses")
+
+// For is the keyring as a cipher for one cluster. It seals only with a file that opens what the
+// cluster last wrote of the same resource: a key that has since been retired would give a value
+// that the API server cannot open, and one such value fails every list.
+func (r *Keyring) For(store *registry.Store) registry.Cipher {
+	return &clusterCipher{Keyring: r, store: store, writers: map[registry.Resource]*Keyring{}}
+}
+
+type clusterCipher struct {
+	*Keyring
+	store *registry.Store
+
+	mu      sync.Mutex
+	writers map[registry.Resource]*Keyring
+}
+
+func (c *clusterCipher) Seal(ctx context.Context, resource registry.Resource, key string, plain []byte) ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.writers[resource] == nil {
+		writer, err := c.writerOf(ctx, resource)
+		if err != nil {
+			return nil, err
+		}
+		c.writers[resource] = writer
+	}
+	return c.writers[resource].Seal(ctx, resource, key, plain)
+}
+
+func (c *clusterCipher) writerOf(ctx context.Context, resource registry.Resource) (*Keyring, error) {
+	witnesses, err := c.store.LastWritten(ctx, resource)
+	if err != nil || len(witnesses) == 0 {
+		return c.Keyring, err
+	}
+	var failure error
+	for _, file := range c.configs {
+		for _, witness := range witnesses {
+			err := file.reads(ctx, resource, witness)
+			if err == nil {
+				return &Keyring{configs: []*config{file}}, nil
+			} else if failure == nil {
+				failure = fmt.Errorf("%w: %s was written last, and %w", ErrNotInUse, witness.Key, err)
+			}
+		}
+	}
+	return nil, failure
+}
+
+// reads returns nil if an API server with this file could read the value.
+func (c *config) reads(ctx context.Context, resource registry.Resource, kv etcdstore.KeyValue) error {
+	entries := c.entriesFor(resource)
+	provider, keyName, encrypted := registry.EncryptedWith(kv.Value)
+	if !encrypted {
+		if len(entries) > 0 && !slices.ContainsFunc(entries, entry.isIdentity) {
+			return fmt.Errorf("is not encrypted, though %s has no identity provider for %s", c.path, resource)
+		}
+		return nil
+	}
+	if _, err := open(ctx, entries, kv.Key, kv.Value); err != nil {
+		return fmt.Errorf("is encrypted with %s key %q, which %s cannot open: %w", provider, keyName, c.path, err)
+	}
+	return nil
+}
