@@ -25,25 +25,35 @@ var (
 	ErrInUse       = errors.New("a running etcd has the file locked")
 )
 
-// File is a saved snapshot or a copy of a member's database. It is opened read-only and never modified.
+// File is a saved snapshot, a copy of a member's database, or the history read from another kind of
+// database. It is opened read-only and never modified.
 type File struct {
 	*eventLog
-	path   string
-	data   []byte
-	status Status
+	name, path string
+	data       []byte
+	status     Status
 }
 
 // OpenFile opens a bare database file and checks its structure. It leaves the checksum to [File.Verify].
-func OpenFile(ctx context.Context, path string) (*File, error) {
-	data, err := mapFile(path)
+func OpenFile(ctx context.Context, path string) (*File, error) { return OpenCopy(ctx, path, path) }
+
+// OpenCopy is [OpenFile] for an unpacked copy. Errors call it by the name of the original.
+func OpenCopy(ctx context.Context, path, name string) (*File, error) {
+	data, err := mapFile(path, name)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, data: data}
+	f := &File{name: name, path: path, data: data}
 	if err := f.load(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), f.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), f.Close())
 	}
 	return f, nil
+}
+
+// FileOf serves a history that was read from a database other than etcd's. Events are in revision order.
+// It has no Path and no checksum.
+func FileOf(events []Event, newest, compacted int64, status Status) *File {
+	return &File{eventLog: newEventLog(events, newest, compacted), status: status}
 }
 
 func (f *File) load(ctx context.Context) error {
@@ -124,7 +134,7 @@ func addAlarm(alarms []Alarm, raised etcdserverpb.AlarmType) []Alarm {
 	return alarms
 }
 
-// Path is the bare database file, for programs that must read it themselves.
+// Path is the bare database file, for code in this process that must read it itself. It is empty for a [FileOf].
 func (f *File) Path() string { return f.path }
 
 // HasChecksum reports whether the file ends in a SHA-256. A saved snapshot does; a copy of a member's database does not.
@@ -144,7 +154,7 @@ func (f *File) Verify(ctx context.Context) error {
 		sum.Write(chunk)
 	}
 	if !bytes.Equal(sum.Sum(nil), f.data[split:]) {
-		return fmt.Errorf("%s: %w: the file has changed since it was saved", f.path, ErrChecksum)
+		return fmt.Errorf("%s: %w: the file has changed since it was saved", f.name, ErrChecksum)
 	}
 	return nil
 }

@@ -14,6 +14,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// ErrKine means that a server only imitates etcd. It has no snapshots and no transactions of several keys.
+var ErrKine = errors.New("this is kine, which imitates etcd on an SQL database, and cannot be read or changed safely through etcd's API")
+
 // Live is a connection to a running etcd.
 type Live struct {
 	client      *clientv3.Client
@@ -24,6 +27,9 @@ type Live struct {
 
 // Unreachable says why each endpoint that is not in use was left out.
 func (l *Live) Unreachable() []error { return l.unreachable }
+
+// NoQuorum reports whether no member had a leader when the connection was made. Reads then come from one member alone.
+func (l *Live) NoQuorum() bool { return l.noQuorum }
 
 // Close ends the connection.
 func (l *Live) Close() error { return l.client.Close() }
@@ -66,6 +72,10 @@ func (l *Live) chooseMembers(ctx context.Context) error {
 		member, err := l.memberStatus(ctx, endpoint)
 		if err != nil {
 			return err
+		}
+		// kine claims an etcd version, but has neither a cluster nor members.
+		if member.Header.GetClusterId() == 0 && member.Header.GetMemberId() == 0 {
+			return fmt.Errorf("%s: %w", endpoint, ErrKine)
 		}
 		if best != nil && member.Header.ClusterId != best.Header.ClusterId {
 			return fmt.Errorf("%s and %s belong to different etcd clusters", ahead, endpoint)

@@ -1,0 +1,80 @@
+package unpack
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// usualPlaces are where etcd, k3s and k0s keep their database, seen from each folder above it.
+var usualPlaces = []string{
+	"member/snap/db", "snap/db", "db", "etcd/member/snap/db", "db/etcd/member/snap/db", "server/db/etcd/member/snap/db",
+	"state.db", "db/state.db", "server/db/state.db",
+}
+
+func (u *unpacker) fromFolder(dir string) (*Database, error) {
+	name, err := databaseIn(dir)
+	if err != nil {
+		return nil, err
+	}
+	found, err := u.fromPath(filepath.Join(dir, name))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	found.Name = name
+	return found, nil
+}
+
+func databaseIn(dir string) (string, error) {
+	isFile := func(name string) bool {
+		info, err := os.Stat(filepath.Join(dir, name))
+		// A member's folder is private, and being kept out of it must not read as an absence.
+		return (err == nil && info.Mode().IsRegular()) || errors.Is(err, os.ErrPermission)
+	}
+	for _, name := range usualPlaces {
+		if isFile(name) {
+			return name, nil
+		}
+	}
+	if isFile("cluster.yaml") && isFile("info.yaml") {
+		return "", ErrDqlite
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, entry := range entries {
+		if !isFile(entry.Name()) {
+			continue
+		}
+		kind, err := sniffFile(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return "", err
+		}
+		if kind == boltFormat || kind == sqliteFormat {
+			names = append(names, entry.Name())
+		}
+	}
+	switch len(names) {
+	case 0:
+		return "", fmt.Errorf("%w: it is a folder without member/snap/db, state.db or a bare database; name a packed backup itself", etcdstore.ErrNotSnapshot)
+	case 1:
+		return names[0], nil
+	}
+	return "", several(names)
+}
+
+func sniffFile(path string) (format, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return unknownFormat, err
+	}
+	defer func() { _ = file.Close() }()
+	head, err := io.ReadAll(io.LimitReader(file, headSize))
+	return sniff(head), err
+}

@@ -1,0 +1,160 @@
+package unpack
+
+import (
+	"bufio"
+	"compress/bzip2"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"filippo.io/age"
+	"filippo.io/age/armor"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zip"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// maxDepth ends a file that unpacks to itself.
+const maxDepth = 6
+
+// layer is where a stream lies within the wrappings.
+type layer struct {
+	depth int
+	// size is the stream's length if its archive states it, or else 0.
+	size int64
+	// inArchive means that the stream may be one of the other files beside the database.
+	inArchive bool
+}
+
+func (u *unpacker) fromStream(source io.Reader, at layer) (*Database, error) {
+	if at.depth > maxDepth {
+		return nil, fmt.Errorf("%w: it is wrapped more than %d times", etcdstore.ErrNotSnapshot, maxDepth)
+	}
+	stream := &checkedReader{ctx: u.ctx, source: source, limit: u.Limit}
+	content := bufio.NewReaderSize(stream, headSize)
+	head, _ := content.Peek(headSize) // stream repeats its error
+	switch kind := sniff(head); kind {
+	case boltFormat, sqliteFormat:
+		return u.copyDatabase(content, kind, max(at.size, declaredSize(head)))
+	case tarFormat:
+		return u.fromTar(content, at)
+	case zipFormat:
+		return u.fromZipStream(content, at)
+	case unknownFormat, sqliteLogFormat:
+		switch what := whatElse(head); {
+		case u.Damaged && !at.inArchive && errors.Is(what, errUnknown):
+			return u.copyDatabase(content, boltFormat, 0)
+		case stream.err != nil && !errors.Is(stream.err, io.EOF):
+			return nil, stream.err
+		default:
+			return nil, what
+		}
+	default:
+		inner, err := u.unwrap(kind, content)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = inner.Close() }()
+		return u.fromStream(inner, layer{depth: at.depth + 1, inArchive: at.inArchive})
+	}
+}
+
+func (u *unpacker) copyDatabase(content io.Reader, kind format, size int64) (*Database, error) {
+	found := &Database{Kine: kind == sqliteFormat}
+	var err error
+	switch {
+	case found.Kine:
+		found.Path, err = u.scratch.named(u.ctx, content, size)
+	case u.Damaged:
+		// What a damaged header says of the size cannot be trusted.
+		found.Path, err = u.scratch.unnamed(u.ctx, content, 0)
+		if isDamage(err) {
+			found.Damage, err = err, nil
+		}
+	default:
+		found.Path, err = u.scratch.unnamed(u.ctx, content, size)
+	}
+	return found, err
+}
+
+func (u *unpacker) unwrap(kind format, content io.Reader) (io.ReadCloser, error) {
+	switch kind {
+	case gzipFormat:
+		inner, err := gzip.NewReader(content)
+		return inner, asDamage(err)
+	case zlibFormat:
+		inner, err := zlib.NewReader(content)
+		return inner, asDamage(err)
+	case zstdFormat:
+		decoder, err := zstd.NewReader(content, zstd.WithDecoderMaxWindow(1<<31))
+		if err != nil {
+			return nil, asDamage(err)
+		}
+		return decoder.IOReadCloser(), nil
+	case bzip2Format:
+		return io.NopCloser(bzip2.NewReader(content)), nil
+	case armoredAgeFormat:
+		return io.NopCloser(armor.NewReader(content)), nil
+	}
+	if len(u.Identities) == 0 {
+		return nil, fmt.Errorf("%w, and no identity was given", ErrIdentity)
+	}
+	inner, err := age.Decrypt(content, u.Identities...)
+	if _, unmatched := errors.AsType[*age.NoIdentityMatchError](err); unmatched {
+		return nil, fmt.Errorf("%w, for none of the identities given", ErrIdentity)
+	}
+	return io.NopCloser(inner), asDamage(err)
+}
+
+// checkedReader bounds one layer, heeds an interrupt, and puts a decoder's errors in etcdstore's terms.
+type checkedReader struct {
+	ctx         context.Context
+	source      io.Reader
+	read, limit int64
+	err         error
+}
+
+func (r *checkedReader) Read(p []byte) (n int, err error) {
+	if r.err == nil {
+		r.err = r.ctx.Err()
+	}
+	if r.err != nil {
+		return 0, r.err
+	}
+	n, err = r.source.Read(p)
+	if r.read += int64(n); r.read > r.limit {
+		r.err = tooLarge(r.limit)
+	} else if err == io.EOF { //nolint:errorlint // a wrapped EOF is a decoder's complaint
+		r.err = err
+	} else {
+		r.err = asDamage(err)
+	}
+	return n, r.err
+}
+
+func isDamage(err error) bool {
+	return errors.Is(err, etcdstore.ErrTruncated) || errors.Is(err, etcdstore.ErrChecksum) || errors.Is(err, etcdstore.ErrDamaged)
+}
+
+// isFatal tells what is wrong with this machine or this run from what is wrong with one file of an archive.
+func isFatal(err error) bool {
+	_, system := errors.AsType[*fs.PathError](err)
+	return system || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrNoRoom) || errors.Is(err, context.Canceled)
+}
+
+func asDamage(err error) error {
+	switch {
+	case err == nil, isDamage(err), isFatal(err):
+		return err
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
+		return fmt.Errorf("%w: its wrapping ends early", etcdstore.ErrTruncated)
+	case errors.Is(err, gzip.ErrChecksum), errors.Is(err, zlib.ErrChecksum), errors.Is(err, zip.ErrChecksum), errors.Is(err, zstd.ErrCRCMismatch):
+		return fmt.Errorf("%w: it does not unpack to what was packed", etcdstore.ErrChecksum)
+	}
+	return fmt.Errorf("%w or truncated: its wrapping cannot be read: %w", etcdstore.ErrDamaged, err)
+}

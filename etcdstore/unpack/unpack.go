@@ -1,0 +1,186 @@
+// Package unpack finds the database in a backup, whatever it is wrapped in.
+//
+// Everything is told by content, never by name, and wrappings may nest: a tar inside zstd inside
+// age. A bare database is used where it lies. Anything else is copied to a private temporary file.
+package unpack
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"filippo.io/age"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
+)
+
+// DefaultLimit is twice the largest database that etcd recommends.
+const DefaultLimit = 16 << 30
+
+// Why a backup cannot be unpacked, besides the errors of package etcdstore.
+var (
+	ErrTooLarge = errors.New("it unpacks to more than the limit")
+	ErrNoRoom   = errors.New("not enough room to unpack it")
+	ErrIdentity = errors.New("it is encrypted with age")
+	ErrSeveral  = errors.New("it holds several databases")
+	ErrDelta    = errors.New("it is a Gardener delta snapshot, a list of changes rather than a database")
+	ErrDqlite   = errors.New("it is dqlite data, as MicroK8s keeps, rather than an etcd database")
+)
+
+// Options adjust [Find]. The zero value is ready to use.
+type Options struct {
+	// Identities open a file that is encrypted with age.
+	Identities []age.Identity
+	// Limit is the most bytes to unpack; 0 means [DefaultLimit].
+	Limit int64
+	// Stdin is read if the path is "-".
+	Stdin io.Reader
+	// Damaged keeps what can be had of a wrapping that breaks off, even if it has no database header.
+	Damaged bool
+}
+
+// Database is a bare database file.
+type Database struct {
+	// Path is valid in this process alone, until Close.
+	Path string
+	// Name is what a person knows it by, such as "backup.zip (etcd/snapshot)".
+	Name string
+	// Kine means SQLite rather than etcd's bbolt.
+	Kine bool
+	// Damage is why the copy is incomplete. It is set only under [Options.Damaged].
+	Damage error
+
+	scratch *scratch
+}
+
+// Find locates the one database in a file, a folder or standard input.
+func Find(ctx context.Context, path string, options Options) (*Database, error) {
+	options.Limit = cmp.Or(options.Limit, DefaultLimit)
+	u := &unpacker{ctx: ctx, Options: options, scratch: &scratch{limit: options.Limit, free: freeSpace}}
+	return u.find(path)
+}
+
+// Open reads the database. Close the file before the database.
+func (d *Database) Open(ctx context.Context) (*etcdstore.File, error) {
+	if !d.Kine {
+		return etcdstore.OpenCopy(ctx, d.Path, d.Name)
+	}
+	file, err := kine.Read(ctx, d.Path, d.Name)
+	// It is all in memory now, and a copy that SQLite can open would outlive a crash.
+	return file, errors.Join(err, d.Close())
+}
+
+// Close removes whatever was unpacked.
+func (d *Database) Close() error { return d.scratch.remove() }
+
+type unpacker struct {
+	Options
+	ctx     context.Context
+	scratch *scratch
+}
+
+func (u *unpacker) find(path string) (*Database, error) {
+	name := path
+	var found *Database
+	var err error
+	if path == "-" {
+		name = "standard input"
+		found, err = u.fromPipe(u.Stdin)
+	} else {
+		found, err = u.fromPath(path)
+	}
+	if err != nil {
+		if _, namesItself := err.(*os.PathError); !namesItself { //nolint:errorlint // a wrapped one names some other file
+			err = fmt.Errorf("%s: %w", name, err)
+		}
+		return nil, errors.Join(cmp.Or(u.ctx.Err(), err), u.scratch.remove())
+	}
+	if found.Name != "" {
+		name += " (" + found.Name + ")"
+	}
+	found.Name, found.scratch = name, u.scratch
+	return found, nil
+}
+
+func (u *unpacker) fromPath(path string) (*Database, error) {
+	// O_NONBLOCK keeps a named pipe without a writer from blocking the open.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return u.fromFolder(path)
+	case !info.Mode().IsRegular():
+		return u.fromPipe(file)
+	}
+	content := bufio.NewReaderSize(file, headSize)
+	head, _ := content.Peek(headSize) // a failure shows again on the next read
+	switch kind := sniff(head); {
+	case kind == boltFormat, kind == unknownFormat && u.Damaged:
+		return &Database{Path: path}, nil
+	case kind == sqliteFormat:
+		return u.fromSQLite(path, info.Size(), head)
+	case kind == zipFormat:
+		return u.fromZip(file, info.Size(), layer{})
+	}
+	return u.fromStream(content, layer{})
+}
+
+// fromPipe lets an interrupt end a read that cannot itself be cancelled.
+func (u *unpacker) fromPipe(source io.Reader) (*Database, error) {
+	reader, writer := io.Pipe()
+	defer func() { _ = reader.Close() }()
+	defer context.AfterFunc(u.ctx, func() { _ = reader.Close() })()
+	go func() {
+		_, err := io.Copy(writer, source)
+		_ = writer.CloseWithError(err)
+	}()
+	return u.fromStream(reader, layer{})
+}
+
+// fromSQLite copies a database only if reading it in place would leave a file beside it.
+func (u *unpacker) fromSQLite(path string, size int64, head []byte) (*Database, error) {
+	path, err := filepath.EvalSymlinks(path) // the log lies beside the real file
+	if err != nil {
+		return nil, err
+	}
+	log, err := os.Open(path + "-wal")
+	if errors.Is(err, os.ErrNotExist) {
+		if declared := declaredSize(head); size < declared {
+			return nil, fmt.Errorf("%w: it has %d bytes and its header says %d", kine.ErrDamaged, size, declared)
+		}
+		return &Database{Path: path, Kine: true}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	if _, err := os.Stat(path + "-shm"); err == nil {
+		return &Database{Path: path, Kine: true}, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	found, err := u.fromStream(file, layer{size: size})
+	if err != nil {
+		return nil, err
+	}
+	logCopy, err := u.scratch.named(u.ctx, log, 0)
+	if err != nil {
+		return nil, err
+	}
+	return found, os.Rename(logCopy, found.Path+"-wal")
+}
