@@ -34,6 +34,9 @@ func runSandbox(s *session) error {
 	if err != nil {
 		return err
 	}
+	if err := needEtcdFile(file); err != nil {
+		return err
+	}
 	server, err := embedded.Start(s.ctx, embedded.Options{Snapshot: file.Path(), Port: int(s.Uint("port"))})
 	if err != nil {
 		return err

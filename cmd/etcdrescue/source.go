@@ -4,18 +4,22 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/atrest"
+	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func sourceFlags() []cli.Flag {
 	env := func(name string) []string { return []string{"ETCDCTL_" + name} }
 	return []cli.Flag{
-		&cli.StringFlag{Name: "snapshot", Usage: "read the snapshot `FILE` instead of live etcd"},
-		&cli.StringSliceFlag{Name: "endpoints", EnvVars: env("ENDPOINTS"), Usage: "etcd's client `URLS`, separated by commas"},
+		&cli.StringFlag{Name: "snapshot", Usage: "read `FILE` instead of live etcd: a snapshot, packed or not, a data folder, k3s's state.db, or - for standard input"},
+		&cli.StringSliceFlag{Name: "endpoints", EnvVars: env("ENDPOINTS"), Usage: "etcd's client `URLS`, separated by commas", DefaultText: "found on a control-plane node"},
 		&cli.StringFlag{Name: "cacert", EnvVars: env("CACERT"), Usage: "check etcd's certificate against the CA in `FILE`"},
 		&cli.StringFlag{Name: "cert", EnvVars: env("CERT"), Usage: "the client certificate `FILE`"},
 		&cli.StringFlag{Name: "key", EnvVars: env("KEY"), Usage: "the client certificate's key `FILE`"},
@@ -25,7 +29,29 @@ func sourceFlags() []cli.Flag {
 		&cli.DurationFlag{Name: "dial-timeout", EnvVars: env("DIAL_TIMEOUT"), Value: etcdstore.DefaultDialTimeout, Usage: "how long to try to connect"},
 		&cli.DurationFlag{Name: "command-timeout", EnvVars: env("COMMAND_TIMEOUT"), Value: etcdstore.DefaultCommandTimeout, Usage: "how long to wait for each request"},
 		&cli.StringSliceFlag{Name: "prefix", Usage: "the API server's key `PREFIX`; repeat it for OpenShift", DefaultText: "detected"},
+		&cli.StringSliceFlag{Name: "encryption-config", Usage: "the API server's encryption configuration `FILE`; repeat it for OpenShift or for old keys"},
+		&cli.StringSliceFlag{Name: "identity", Usage: "open an age-encrypted snapshot with the identities in `FILE`"},
+		&cli.StringFlag{Name: "unpack-limit", EnvVars: []string{"ETCDRESCUE_UNPACK_LIMIT"}, Value: humanize.IBytes(unpack.DefaultLimit), Usage: "refuse a packed snapshot that holds more than `SIZE`"},
+		&cli.StringFlag{Name: "host-root", EnvVars: []string{"ETCDRESCUE_HOST_ROOT"}, Value: "/", Usage: "with no source given, look for the node's files under `FOLDER`"},
 	}
+}
+
+// sourceState is what a run has worked out about its source, and need not work out or say again.
+type sourceState struct {
+	// node is nil unless the source was discovered.
+	node          *discover.Node
+	keyring       *atrest.Keyring
+	keyringLoaded bool
+}
+
+func (s *session) sourceState() *sourceState {
+	const key = "source"
+	state, ok := s.App.Metadata[key].(*sourceState)
+	if !ok {
+		state = &sourceState{}
+		s.App.Metadata[key] = state
+	}
+	return state
 }
 
 // openStore opens the cluster that the flags name, at a revision; 0 means the newest.
@@ -37,88 +63,72 @@ func (s *session) openStore(revision int64) (*registry.Store, error) {
 	return s.storeOf(source, revision)
 }
 
-// openSource opens --snapshot, or else live etcd.
+// openSource opens --snapshot, or else live etcd, or else the SQLite database that this node has in its place.
 func (s *session) openSource() (etcdstore.Source, error) {
 	if s.IsSet("snapshot") {
 		return s.openFile(s.String("snapshot"))
 	}
+	if len(s.givenEndpoints()) == 0 {
+		if node, err := s.discoverNode(); err != nil {
+			return nil, err
+		} else if node.Database != "" {
+			return s.openFile(node.Database)
+		}
+	}
 	return s.dial()
 }
 
-// storeOf reads source with the prefixes and the encryption configuration that the flags name.
+// storeOf reads source with the prefixes and the encryption configuration that the flags name, or else that were discovered.
 func (s *session) storeOf(source etcdstore.Source, revision int64) (*registry.Store, error) {
-	return registry.Open(s.ctx, source, registry.Options{Prefixes: s.StringSlice("prefix"), Revision: revision})
-}
-
-// openFile opens a snapshot. It leaves the checksum to the caller.
-func (s *session) openFile(path string) (*etcdstore.File, error) {
-	if path == "" {
-		return nil, usagef("the snapshot's path is empty")
-	}
-	s.busy("reading " + path)
-	file, err := etcdstore.OpenFile(s.ctx, path)
+	keyring, err := s.keyring()
 	if err != nil {
 		return nil, err
 	}
-	s.closeLater(file)
-	return file, nil
-}
-
-// openVerifiedFile is openFile for a snapshot whose content will be trusted.
-func (s *session) openVerifiedFile(path string) (*etcdstore.File, error) {
-	file, err := s.openFile(path)
-	if err != nil {
-		return nil, err
+	options := registry.Options{Prefixes: s.StringSlice("prefix"), Revision: revision}
+	store, err := registry.Open(s.ctx, source, options)
+	// Detection comes first, as it also finds the prefixes of other API servers on the same etcd.
+	if node := s.sourceState().node; node != nil && len(node.Prefixes) > 0 && len(options.Prefixes) == 0 {
+		_, isLive := source.(*etcdstore.Live)
+		if errors.Is(err, registry.ErrSeveralClusters) || (err == nil && isLive && !usesPrefix(store, node.Prefixes[0])) {
+			options.Prefixes = node.Prefixes
+			store, err = registry.Open(s.ctx, source, options)
+		}
 	}
-	return file, file.Verify(s.ctx)
+	if err == nil && keyring != nil {
+		store.Cipher = keyring.For(store)
+	}
+	return store, err
 }
 
-func fileHint(err error) string {
+func usesPrefix(store *registry.Store, prefix string) bool {
+	return store.Layout.Prefixes()[0] == registry.NewLayout(prefix).Prefixes()[0]
+}
+
+// keyring is nil if there is no encryption configuration.
+func (s *session) keyring() (*atrest.Keyring, error) {
+	state, paths := s.sourceState(), s.StringSlice("encryption-config")
+	discovered := len(paths) == 0 && state.node != nil && state.node.EncryptionConfig != ""
+	if discovered {
+		paths = []string{state.node.EncryptionConfig}
+	}
+	if state.keyringLoaded || len(paths) == 0 {
+		return state.keyring, nil
+	}
+	keyring, err := atrest.Load(paths...)
 	switch {
-	case errors.Is(err, etcdstore.ErrInUse):
-		return "read that member with --endpoints, or take a copy with `etcdrescue snapshot save`"
-	case errors.Is(err, etcdstore.ErrDamaged), errors.Is(err, etcdstore.ErrTruncated), errors.Is(err, etcdstore.ErrChecksum):
-		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`"
-	}
-	return ""
-}
-
-// dial connects to live etcd.
-func (s *session) dial() (*etcdstore.Live, error) {
-	config, err := s.etcdConfig()
-	if err != nil {
+	case err != nil && !discovered:
 		return nil, err
+	case err != nil:
+		// A lost or broken file may be the very incident.
+		s.sayf("warning: %v; encrypted values stay locked", err)
+	default:
+		s.closeLater(keyring)
+		for _, warning := range keyring.Warnings() {
+			s.sayf("warning: %s", warning)
+		}
 	}
-	live, err := etcdstore.Dial(s.ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	s.closeLater(live)
-	for _, err := range live.Unreachable() {
-		s.sayf("warning: %v", err)
-	}
-	return live, nil
-}
-
-func (s *session) etcdConfig() (etcdstore.Config, error) {
-	config := etcdstore.Config{
-		CACert: s.String("cacert"), Cert: s.String("cert"), Key: s.String("key"), InsecureSkipTLSVerify: s.Bool("insecure-skip-tls-verify"),
-		User: s.String("user"), Password: s.String("password"),
-		DialTimeout: s.Duration("dial-timeout"), CommandTimeout: s.Duration("command-timeout"),
-	}
-	config.Endpoints = strings.Fields(strings.ReplaceAll(strings.Join(s.StringSlice("endpoints"), " "), ",", " "))
-	if len(config.Endpoints) == 0 {
-		return config, withHint(usagef("no source was given"), "give --endpoints URL for live etcd, or --snapshot FILE")
-	}
-	if config.User == "" || config.Password != "" {
-		return config, nil
-	}
-	var found bool
-	var err error
-	if config.User, config.Password, found = strings.Cut(config.User, ":"); !found {
-		config.Password, err = s.askPassword(config.User)
-	}
-	return config, err
+	state.keyring, state.keyringLoaded = keyring, true
+	return keyring, nil
 }
 
 // invocation is how to run this tool again on the same live cluster. It repeats the flags
