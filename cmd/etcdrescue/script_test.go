@@ -66,6 +66,8 @@ func runScripts(t *testing.T, dir string, extra map[string]func(*testscript.Test
 			}
 			env.Values[scriptStateKey{}] = &scriptState{t: tb}
 			env.Setenv("FIXTURES", fixtureDir)
+			// A script that names no source must never find a cluster on the machine that runs it.
+			env.Setenv("ETCDRESCUE_HOST_ROOT", env.WorkDir)
 			env.Setenv("ETCDRESCUE_STATE_DIR", filepath.Join(env.WorkDir, "state"))
 			// No controllers run here, so nothing needs time to settle; and a loaded machine connects slowly.
 			env.Setenv("ETCDRESCUE_SETTLE", "0s")
