@@ -61,8 +61,9 @@ func read(ctx context.Context, path string) (*etcdstore.File, error) {
 		return nil, err
 	}
 	defer func() { _ = db.Close() }()
-	// One statement sees one moment.
-	rows, err := db.QueryContext(ctx, `SELECT id, CAST(name AS TEXT), created, deleted, create_revision, prev_revision, lease, value,
+	// One statement sees one moment. Where older releases write 0, newer ones may write NULL.
+	rows, err := db.QueryContext(ctx, `SELECT id, CAST(name AS TEXT), IFNULL(created, 0), IFNULL(deleted, 0),
+		IFNULL(create_revision, 0), IFNULL(prev_revision, 0), IFNULL(lease, 0), value,
 		(SELECT page_count * page_size FROM pragma_page_count, pragma_page_size) FROM kine ORDER BY id`)
 	if err != nil {
 		return nil, err

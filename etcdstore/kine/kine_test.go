@@ -39,11 +39,11 @@ func TestReadsHistoryAndWritesNothing(t *testing.T) {
 	db := kinetest.Create(t, filepath.Join(running, "state.db"))
 	db.Exec(`INSERT INTO kine VALUES
 		(1, 'compact_rev_key', 1, 0, 0, 3, 0, x'', NULL),
-		(2, '/a', 1, 0, 0, 1, 0, 'one', NULL),
+		(2, '/a', 1, 0, NULL, 0, 0, 'one', NULL),
 		(3, '/b', 1, 0, 0, 2, 15, 'gone', NULL),
 		(4, '/a', 0, 0, 2, 2, 0, 'two', 'one'),
 		(5, '/b', 0, 1, 3, 3, 15, 'gone', 'gone'),
-		(6, 'gap-6', 0, 1, 0, 0, 0, NULL, NULL)`)
+		(6, 'gap-6', 0, 1, NULL, NULL, NULL, NULL, NULL)`)
 	first := etcdstore.KeyValue{Key: "/a", Value: []byte("one"), CreateRevision: 2, ModRevision: 2, Version: 1}
 	second := etcdstore.KeyValue{Key: "/a", Value: []byte("two"), CreateRevision: 2, ModRevision: 4, Version: 2}
 	leased := etcdstore.KeyValue{Key: "/b", Value: []byte("gone"), CreateRevision: 3, ModRevision: 3, Version: 1, Lease: 15}
