@@ -14,6 +14,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// ErrLoginNeeded means that etcd serves only those who log in.
+var ErrLoginNeeded = errors.New("etcd has authentication on, and no user was given")
+
 // ErrKine means that a server only imitates etcd. It has no snapshots and no transactions of several keys.
 var ErrKine = errors.New("this is kine, which imitates etcd on an SQL database, and cannot be read or changed safely through etcd's API")
 
@@ -48,7 +51,7 @@ func call[T any](ctx context.Context, l *Live, request func(context.Context) (T,
 	case errors.Is(err, rpctypes.ErrFutureRev):
 		err = ErrFutureRevision
 	case errors.Is(err, rpctypes.ErrUserEmpty):
-		err = fmt.Errorf("etcd has authentication on, and no user was given: %w", err)
+		err = fmt.Errorf("%w: %w", ErrLoginNeeded, err)
 	case bounded.Err() != nil:
 		err = fmt.Errorf("etcd did not answer within %s: %w", l.timeout, context.DeadlineExceeded)
 	}

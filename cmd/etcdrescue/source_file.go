@@ -27,7 +27,7 @@ func (s *session) openFile(path string) (*etcdstore.File, error) {
 	}
 	s.closeLater(file)
 	if !database.Kine && !file.HasChecksum() {
-		s.sayf("note: %s has no checksum, like a copy of a member's database, which may trail its WAL by the last few writes", database.Name)
+		s.sayf("note: %s has no checksum, like a copy of a member's database, which may trail its WAL and lack the last writes", database.Name)
 	}
 	return file, nil
 }
@@ -121,6 +121,8 @@ func fileHint(err error) string {
 		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`"
 	case errors.Is(err, kine.ErrDamaged):
 		return "use another copy, or recover what is intact with `sqlite3 FILE .recover | sqlite3 NEW`"
+	case errors.Is(err, etcdstore.ErrLoginNeeded):
+		return "give --user, or a client certificate whose common name is a user"
 	case errors.Is(err, etcdstore.ErrKine):
 		return kineHint
 	case errors.Is(err, unpack.ErrTooLarge):
