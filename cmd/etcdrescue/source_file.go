@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/atrest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
@@ -137,6 +138,8 @@ func fileHint(err error) string {
 		return "use the Full-* snapshot before it, or apply the deltas with `etcdbrctl restore` and give the data folder that it writes"
 	case errors.Is(err, unpack.ErrDqlite):
 		return "use kubectl, or MicroK8s's own `microk8s dbctl` and dqlite shell"
+	case errors.Is(err, registry.ErrNoCipher):
+		return "give the API server's file with --encryption-config"
 	case errors.Is(err, atrest.ErrNotInUse):
 		return "also give the file that the API server runs with now: --encryption-config repeats"
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
@@ -32,6 +33,9 @@ type Store struct {
 	Layout Layout
 	// Cipher is nil if no encryption configuration was given.
 	Cipher Cipher
+
+	// inTheClear holds the resources that were found not to be encrypted.
+	inTheClear *sync.Map
 }
 
 // Open pins a revision of source. The caller still closes source.
@@ -40,7 +44,7 @@ func Open(ctx context.Context, source etcdstore.Source, options Options) (*Store
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{View: view, Source: source, Layout: NewLayout(options.Prefixes...), Cipher: options.Cipher}
+	s := &Store{View: view, Source: source, Layout: NewLayout(options.Prefixes...), Cipher: options.Cipher, inTheClear: new(sync.Map)}
 	if len(options.Prefixes) == 0 {
 		if s.Layout, err = DetectLayout(ctx, view); err != nil {
 			return nil, err
@@ -123,7 +127,13 @@ func (s *Store) Read(ctx context.Context, kv etcdstore.KeyValue) (Value, error) 
 // Seal gives the bytes that the API server would store for a value at key.
 func (s *Store) Seal(ctx context.Context, key string, value Value) ([]byte, error) {
 	ref, isObject := s.Layout.Parse(key)
-	if s.Cipher == nil || !isObject {
+	if !isObject {
+		return value.Bytes(), nil
+	}
+	if s.Cipher == nil {
+		if err := s.refusePlaintext(ctx, ref.Resource); err != nil {
+			return nil, fmt.Errorf("writing %s: %w", key, err)
+		}
 		return value.Bytes(), nil
 	}
 	sealed, err := s.Cipher.Seal(ctx, ref.Resource, key, value.Bytes())
