@@ -1,0 +1,145 @@
+package output
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/columns"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+)
+
+// kubectl's layout of columns.
+const (
+	minWidth = 6
+	padding  = 3
+)
+
+// table prints one table for each run of queries of the same resource.
+type table struct {
+	w        io.Writer
+	options  Options
+	now      time.Time
+	showKind bool
+	started  bool
+
+	query   served.Query
+	columns columns.Table
+	rows    [][]string
+}
+
+func newTable(w io.Writer, options Options, queries []served.Query, now time.Time) *table {
+	mixed := slices.ContainsFunc(queries, func(q served.Query) bool { return q.Resource.Type != queries[0].Resource.Type })
+	return &table{w: w, options: options, now: now, showKind: mixed}
+}
+
+func (t *table) begin(q served.Query) error {
+	if q.Resource.Type == t.query.Resource.Type {
+		return nil
+	}
+	err := t.end()
+	t.query, t.columns = q, columns.For(q.Resource, t.now)
+	return err
+}
+
+func (t *table) render(o served.Object) (rendered, error) {
+	cells, err := t.columns.Row(o)
+	var set map[string]string
+	if err == nil && t.options.ShowLabels {
+		set, err = o.Labels()
+	}
+	if err != nil {
+		return rendered{}, err
+	}
+	return t.objectRow(o, cells, labels.FormatLabels(set)), nil
+}
+
+func (t *table) renderKey(o served.Object) rendered {
+	const encrypted = "<encrypted>"
+	return t.objectRow(o, t.columns.Placeholder(o, encrypted), encrypted)
+}
+
+func (t *table) objectRow(o served.Object, cells []string, labelled string) rendered {
+	for i := range t.columns.Columns {
+		if t.showKind && t.columns.Columns[i].Format == "name" {
+			cells[i] = t.query.Resource.Qualified() + "/" + cells[i]
+		}
+	}
+	var lastRevision string
+	if t.query.Deleted {
+		lastRevision = strconv.FormatInt(o.DeletedAt-1, 10)
+	}
+	return rendered{cells: t.row(o.Ref.Namespace, cells, labelled, lastRevision)}
+}
+
+// row chooses and escapes the cells that the options ask for.
+func (t *table) row(namespace string, cells []string, labelled, lastRevision string) []string {
+	row := make([]string, 0, len(cells)+1)
+	if t.options.ShowNamespace && t.query.Resource.Namespaced {
+		row = append(row, namespace)
+	}
+	for i, cell := range cells {
+		if t.columns.Columns[i].Priority == 0 || t.options.Format == "wide" {
+			row = append(row, cell)
+		}
+	}
+	if t.query.Deleted {
+		row = append(row, lastRevision)
+	}
+	if t.options.ShowLabels {
+		row = append(row, labelled)
+	}
+	for i, cell := range row {
+		row[i] = t.options.Escape(cell)
+	}
+	return row
+}
+
+func (t *table) write(r rendered) error {
+	t.rows = append(t.rows, r.cells)
+	return nil
+}
+
+// end pads the cells itself: a tab writer would copy and scan every one of a million cells again.
+func (t *table) end() error {
+	rows := t.rows
+	if t.rows = nil; len(rows) == 0 {
+		return nil
+	}
+	var line []byte
+	if !t.options.NoHeaders {
+		var header []string
+		for _, column := range t.columns.Columns {
+			header = append(header, strings.ToUpper(column.Name))
+		}
+		if rows = slices.Insert(rows, 0, t.row("NAMESPACE", header, "LABELS", "LAST REVISION")); t.started {
+			line = append(line, '\n')
+		}
+	}
+	t.started = true
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell)+padding, minWidth)
+		}
+	}
+	spaces := strings.Repeat(" ", slices.Max(widths))
+	for _, row := range rows {
+		for i, cell := range row {
+			if line = append(line, cell...); i < len(row)-1 {
+				line = append(line, spaces[:widths[i]-utf8.RuneCountInString(cell)]...)
+			}
+		}
+		line = append(line, '\n')
+		if _, err := t.w.Write(line); err != nil {
+			return err
+		}
+		line = line[:0]
+	}
+	return nil
+}
