@@ -31,14 +31,22 @@ func (p Page) count() int { return int(le.Uint16(p.data[10:])) }
 // Rows visits a leaf's keys and values.
 func (p Page) Rows(visit func(key, value []byte) error) error {
 	return p.elements(func(element []byte) error {
-		start := uint64(le.Uint32(element[4:]))
-		split := start + uint64(le.Uint32(element[8:]))
-		end := split + uint64(le.Uint32(element[12:]))
-		if end > uint64(len(element)) || start < elementSize || split == start {
+		key, value, ok := leafRow(element)
+		if !ok {
 			return &PageError{p.ID, "has a row out of bounds"}
 		}
-		return visit(element[start:split:split], element[split:end:end])
+		return visit(key, value)
 	})
+}
+
+func leafRow(element []byte) (key, value []byte, ok bool) {
+	start := uint64(le.Uint32(element[4:]))
+	split := start + uint64(le.Uint32(element[8:]))
+	end := split + uint64(le.Uint32(element[12:]))
+	if end > uint64(len(element)) || start < elementSize || split == start {
+		return nil, nil, false
+	}
+	return element[start:split:split], element[split:end:end], true
 }
 
 // Children visits the pages below a branch, each with its first key.

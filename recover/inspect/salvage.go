@@ -1,0 +1,49 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// Salvage writes what is intact in a damaged database to a new snapshot, and verifies that. On failure it leaves no file.
+func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcdstore.SalvageReport, err error) {
+	if _, err := os.Lstat(path); err == nil {
+		return etcdstore.SalvageReport{}, fmt.Errorf("%s: %w, and a snapshot never replaces one", path, fs.ErrExist)
+	}
+	remains, err := etcdstore.Salvage(ctx, damaged)
+	if err != nil {
+		return etcdstore.SalvageReport{}, err
+	}
+	defer func() { err = errors.Join(err, remains.Close()) }()
+	dir := filepath.Dir(path)
+	free, err := disk.Free(dir)
+	if err != nil {
+		return etcdstore.SalvageReport{}, err
+	}
+	// The database is built, then copied with its checksum; and the disk may be etcd's own.
+	if needed := 3 * remains.Size(); free < needed {
+		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, humanize.IBytes(uint64(free)), humanize.IBytes(uint64(needed)))
+	}
+	return remains.Report, durable.Write(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
+		file, err := etcdstore.OpenFile(ctx, temporary)
+		if err != nil {
+			return err
+		}
+		info, err := backup.VerifySnapshot(ctx, file)
+		if err == nil && info.Keys != remains.Report.Keys {
+			err = fmt.Errorf("the new snapshot has %d keys where %d were recovered", info.Keys, remains.Report.Keys)
+		}
+		return errors.Join(err, file.Close())
+	})
+}
