@@ -1,8 +1,162 @@
 package main
 
-import "github.com/urfave/cli/v2"
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+)
 
 // forensicCommands read a cluster as kubectl would.
-func forensicCommands() []*cli.Command { return nil }
+func forensicCommands() []*cli.Command {
+	return []*cli.Command{
+		getCommand(), describeCommand(), serveCommand(), historyCommand(), diffCommand(),
+		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
+	}
+}
 
-func forensicSnapshotCommands() []*cli.Command { return nil }
+func forensicSnapshotCommands() []*cli.Command { return []*cli.Command{salvageCommand()} }
+
+func pastRevisionFlag() cli.Flag {
+	return &cli.Int64Flag{
+		Name: "revision", Usage: "read the past, at revision `N`", DefaultText: "the newest",
+		Action: func(_ *cli.Context, revision int64) error {
+			if revision < 0 {
+				return usagef("--revision cannot be negative")
+			}
+			return nil
+		},
+	}
+}
+
+// openReader opens the cluster that the flags name, at --revision.
+func (s *session) openReader() (*served.Reader, error) {
+	store, err := s.openStore(s.Int64("revision"))
+	if err != nil {
+		return nil, err
+	}
+	return served.NewReader(s.ctx, store)
+}
+
+// keylessStore has the flags' prefixes and cipher, for values that come from no source.
+func (s *session) keylessStore() (*registry.Store, error) {
+	return s.storeOf(etcdstore.FileOf(nil, 0, 0, etcdstore.Status{}), 0)
+}
+
+func objectSelectionFlags() []cli.Flag {
+	return []cli.Flag{
+		namespaceFlag(), allNamespacesFlag(), selectorFlag(), pastRevisionFlag(),
+		&cli.StringFlag{Name: "field-selector", Usage: "only objects whose fields match `SELECTOR`, such as spec.nodeName=node-a"},
+	}
+}
+
+// selectedObjects reads the arguments and objectSelectionFlags.
+func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
+	if s.NArg() == 0 {
+		return nil, nil, s.wantArgs(1, 1)
+	}
+	reader, err := s.openReader()
+	if err != nil {
+		return nil, nil, err
+	}
+	queries, err := reader.Queries(s.ctx, served.Request{
+		Args: s.Args().Slice(), Namespace: s.String("namespace"), AllNamespaces: s.Bool("all-namespaces"),
+		LabelSelector: s.String("selector"), FieldSelector: s.String("field-selector"), Deleted: s.Bool("deleted"),
+	})
+	if errors.Is(err, served.ErrBadSelector) {
+		err = usagef("%w", err)
+	} else if errors.Is(err, registry.ErrUnknownType) {
+		err = withHint(err, "`etcdrescue stats` lists the resources that have objects")
+	}
+	return reader, queries, err
+}
+
+// reportUnprinted says what a result lacks, and decides the exit code: 3 for damage among other objects, and 1 if something else is missing.
+func (s *session) reportUnprinted(result output.Result, queries []served.Query) error {
+	if len(result.Opaque) > 0 {
+		s.sayf("note: %s listed by key alone: %v", count(len(result.Opaque), "opaque object"), result.Opaque[0].Err)
+	}
+	var locked []output.Problem
+	var failures []error
+	for _, problem := range result.Skipped {
+		if problem.Locked {
+			locked = append(locked, problem)
+		} else {
+			failures = append(failures, fmt.Errorf("%s cannot be read: %w", problem.Key, problem.Err))
+		}
+	}
+	damaged, hint := len(failures) > 0, "`etcdrescue history KEY` shows its last good revision, and `get KEY -o raw` its bytes"
+	for _, missing := range result.Missing {
+		failures, hint = append(failures, missing), "`etcdrescue get TYPE -A --deleted` lists what was deleted and is still in history"
+		if s.Bool("deleted") {
+			failures[len(failures)-1], hint = fmt.Errorf("%s is not among the deleted objects in history", missing.Key), "see `etcdrescue history KEY`"
+		}
+	}
+	if len(locked) > 0 {
+		err := fmt.Errorf("%s is opaque: %w", locked[0].Key, locked[0].Err)
+		if len(locked) > 1 {
+			err = fmt.Errorf("%w (and %d more)", err, len(locked)-1)
+		}
+		failures, hint = append(failures, err), "give the API server's own file with --encryption-config"
+	}
+	switch single := len(queries) == 1 && queries[0].Key != ""; {
+	case damaged && !single:
+		return &exitError{exitFound, withHint(errors.Join(failures...), "%s", hint)}
+	case len(failures) > 0:
+		return withHint(errors.Join(failures...), "%s", hint)
+	case result.Printed == 0 && queries[0].Namespace != "":
+		s.sayf("No resources found in %s namespace.", queries[0].Namespace)
+	case result.Printed == 0:
+		s.sayf("No resources found.")
+	}
+	return nil
+}
+
+// verbatimOutput is standard output for text that a program may parse: exact in a pipe, and escaped on a terminal.
+type verbatimOutput struct {
+	s        *session
+	terminal bool
+}
+
+func (s *session) verbatim() io.Writer { return verbatimOutput{s, isTerminal(os.Stdout)} }
+
+func (o verbatimOutput) Write(data []byte) (int, error) {
+	if o.s.idle(); !o.terminal {
+		return o.s.out.Write(data)
+	}
+	var safe bytes.Buffer
+	for rest := string(data); rest != ""; {
+		i := strings.IndexAny(rest, "\n\t")
+		if i < 0 {
+			safe.WriteString(escape(rest))
+			break
+		}
+		safe.WriteString(escape(rest[:i]) + rest[i:i+1])
+		rest = rest[i+1:]
+	}
+	_, err := safe.WriteTo(o.s.out)
+	return len(data), err
+}
+
+// readInput reads the file named by the only argument, or else standard input.
+func (s *session) readInput() ([]byte, error) {
+	if err := s.wantArgs(0, 1); err != nil {
+		return nil, err
+	}
+	if path := s.Args().First(); s.NArg() == 1 && path != "-" {
+		return os.ReadFile(path)
+	}
+	if s.NArg() == 0 && isTerminal(os.Stdin) {
+		return nil, usagef("%s needs a FILE, or a pipe to its standard input", s.Command.Name)
+	}
+	return io.ReadAll(os.Stdin)
+}

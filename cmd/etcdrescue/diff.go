@@ -1,0 +1,181 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+)
+
+func diffCommand() *cli.Command {
+	return &cli.Command{
+		Name: "diff", Category: groupLook, Usage: "show what differs between two snapshots, revisions or members", ArgsUsage: "A B",
+		Description: "A side is a snapshot's path, `live`, or a member's URL, each perhaps with @REVISION; or a revision alone,\n" +
+			"of the source that the flags name. Two URLs are compared exactly, at the newest revision that both have.\n" +
+			"The exit code is 3 if they differ.\n\nExamples:\n" +
+			"  etcdrescue diff monday.db tuesday.db\n  etcdrescue diff backup.db live -n shop\n  etcdrescue diff 4200 live\n" +
+			"  etcdrescue diff https://10.0.0.1:2379 https://10.0.0.2:2379",
+		Flags: []cli.Flag{
+			namespaceFlag(), showSecretsFlag(), outputFlag(),
+			&cli.BoolFlag{Name: "all", Usage: "include routine churn: leases, events and heartbeats"},
+			&cli.BoolFlag{Name: "members", Usage: "check that two copies of one database agree exactly, at a revision that both have"},
+		},
+		Action: action(runDiff),
+	}
+}
+
+// diffSide is one argument of diff. An empty Source is the one that the flags name.
+type diffSide struct {
+	Source   string `json:"source"`
+	Revision int64  `json:"revision"`
+}
+
+func parseDiffSide(arg string) diffSide {
+	at := strings.LastIndex(arg, "@")
+	revision, err := strconv.ParseUint(arg[at+1:], 10, 63)
+	if _, statErr := os.Stat(arg); err != nil || statErr == nil {
+		return diffSide{Source: arg}
+	}
+	return diffSide{Source: arg[:max(at, 0)], Revision: int64(revision)}
+}
+
+func (d diffSide) isURL() bool { return strings.Contains(d.Source, "://") }
+
+func (d diffSide) String() string { return fmt.Sprintf("%s@%d", d.Source, d.Revision) }
+
+func runDiff(s *session) error {
+	if err := s.wantArgs(2, 2); err != nil {
+		return err
+	}
+	if s.Args().Get(0) == "" || s.Args().Get(1) == "" {
+		return usagef("a side of the diff is empty")
+	}
+	sides := [2]diffSide{parseDiffSide(s.Args().Get(0)), parseDiffSide(s.Args().Get(1))}
+	a, b := &sides[0], &sides[1]
+	twoRevisions := a.Revision != 0 && b.Revision != 0 && a.Revision != b.Revision
+	if s.Bool("members") && twoRevisions {
+		return usagef("--members compares at one revision, and was given two")
+	}
+	options := inspect.DiffOptions{
+		Namespace: s.String("namespace"), Churn: s.Bool("all"), ShowSecrets: s.Bool("show-secrets"),
+		Exact: s.Bool("members") || (a.isURL() && b.isURL() && a.Source != b.Source && !twoRevisions),
+	}
+	stores, err := s.openDiffSides(&sides, options.Exact)
+	if err != nil {
+		return err
+	}
+	show, finish := s.printDifference, func(summary inspect.DiffSummary) { s.printDiffSummary(sides, summary, options.Exact) }
+	if s.wantsJSON() {
+		show, finish = s.streamDiffJSON(sides, options.Exact)
+	}
+	s.busy("comparing")
+	summary, err := inspect.Diff(s.ctx, stores[0], stores[1], options, show)
+	if err != nil {
+		return err
+	}
+	if finish(summary); summary.Differs() {
+		return errFound
+	}
+	return nil
+}
+
+// openDiffSides fills in the sides' revisions.
+func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2]*registry.Store, err error) {
+	sources := map[string]etcdstore.Source{}
+	// A URL is opened last, as it overrides --endpoints.
+	for _, urls := range []bool{false, true} {
+		for i, side := range sides {
+			if side.isURL() != urls {
+				continue
+			}
+			if sources[side.Source] == nil {
+				if sources[side.Source], err = s.openDiffSource(side); err != nil {
+					return stores, err
+				}
+			}
+			if stores[i], err = s.storeOf(sources[side.Source], side.Revision); err != nil {
+				return stores, err
+			}
+		}
+	}
+	common := min(stores[0].Revision(), stores[1].Revision())
+	for i := range stores {
+		if oneRevision {
+			if stores[i], err = stores[i].At(s.ctx, common); err != nil {
+				return stores, fmt.Errorf("%s has no revision in common with the other side: %w", sides[i].Source, err)
+			}
+		}
+		sides[i].Revision = stores[i].Revision()
+	}
+	return stores, nil
+}
+
+func (s *session) openDiffSource(side diffSide) (etcdstore.Source, error) {
+	switch {
+	case side.Source == "":
+		return s.openSource()
+	case side.Source == "live":
+		return s.dial()
+	case !side.isURL():
+		return s.openVerifiedFile(side.Source)
+	}
+	if err := s.Set("endpoints", side.Source); err != nil {
+		return nil, err
+	}
+	config, err := s.etcdConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.Endpoints = []string{side.Source}
+	live, err := etcdstore.Dial(s.ctx, config)
+	if err == nil {
+		s.closeLater(live)
+	}
+	return live, err
+}
+
+func (s *session) printDifference(d inspect.Difference) error {
+	s.printf("%-7s %s", d.Action, d.Key)
+	s.printFieldChanges(d.Fields, d.Note)
+	return nil
+}
+
+func (s *session) printDiffSummary(sides [2]diffSide, summary inspect.DiffSummary, exact bool) {
+	counts := fmt.Sprintf("%d added, %d removed, %d changed, %d the same", summary.Added, summary.Removed, summary.Changed, summary.Same)
+	if summary.Differs() {
+		s.printf("")
+	}
+	switch {
+	case exact && summary.Differs():
+		s.printf("%s and %s DISAGREE at revision %d: %s.", sides[0].Source, sides[1].Source, sides[0].Revision, counts)
+	case exact:
+		s.printf("%s and %s agree on all %s at revision %d.", sides[0].Source, sides[1].Source, count(summary.Same, "key"), sides[0].Revision)
+	default:
+		s.printf("From %s to %s: %s.", sides[0], sides[1], counts)
+	}
+	if summary.Hidden > 0 {
+		s.printf("Routine churn in %s is hidden; --all shows it.", count(summary.Hidden, "key"))
+	}
+}
+
+// streamDiffJSON prints one difference to a line, so that a large diff is never held in memory.
+func (s *session) streamDiffJSON(sides [2]diffSide, exact bool) (show func(inspect.Difference) error, finish func(inspect.DiffSummary)) {
+	text := func(value any) []byte { return escapeJSON(fieldValueText(value)) }
+	lead := fmt.Sprintf("{\n  \"from\": %s,\n  \"to\": %s,\n  \"exact\": %t,\n  \"differences\": [", text(sides[0]), text(sides[1]), exact)
+	show = func(d inspect.Difference) error {
+		s.idle()
+		_, err := fmt.Fprintf(s.out, "%s\n    %s", lead, text(d))
+		lead = ","
+		return err
+	}
+	return show, func(summary inspect.DiffSummary) {
+		s.idle()
+		_, _ = fmt.Fprintf(s.out, "%s\n  ],\n  \"summary\": %s\n}\n", strings.TrimSuffix(lead, ","), text(summary))
+	}
+}

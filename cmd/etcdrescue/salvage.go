@@ -1,0 +1,88 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+func salvageCommand() *cli.Command {
+	return &cli.Command{
+		Name: "salvage", Usage: "recover what is intact in a damaged database into a new snapshot", ArgsUsage: "FILE NEW",
+		Description: "FILE is never modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is\n" +
+			"written all the same.\n\nExamples:\n  etcdrescue snapshot salvage /var/lib/etcd/member/snap/db salvaged.db",
+		Flags: []cli.Flag{outputFlag()}, Action: action(runSalvage),
+	}
+}
+
+func runSalvage(s *session) error {
+	if err := s.wantArgs(2, 2); err != nil {
+		return err
+	}
+	damaged, path := s.Args().Get(0), s.Args().Get(1)
+	bare, err := s.unpackDamaged(damaged)
+	if err != nil {
+		return err
+	}
+	s.busy("salvaging " + damaged)
+	report, err := inspect.Salvage(s.ctx, durable.OS{}, bare, path)
+	if err != nil {
+		return fmt.Errorf("salvaging %s: %w", damaged, err)
+	}
+	if !s.wantsJSON() {
+		s.printSalvage(path, report)
+	} else if err := s.printJSON(struct {
+		Path string `json:"path"`
+		etcdstore.SalvageReport
+	}{path, report}); err != nil {
+		return err
+	}
+	if len(report.Damage)+len(report.Doubtful) > 0 {
+		return errFound
+	}
+	return nil
+}
+
+func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
+	s.printf("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, count(report.Keys, "key"), count(report.Records, "record"), report.Strays)
+	if len(report.Damage)+len(report.Doubtful) == 0 {
+		s.printf("No damage was found.")
+		return
+	}
+	var gaps, doubts []string
+	for _, gap := range report.Gaps {
+		span := fmt.Sprintf("revisions %d to %d", gap.From, gap.To)
+		if gap.To == 0 {
+			span = fmt.Sprintf("revisions from %d on", gap.From)
+		}
+		gaps = append(gaps, fmt.Sprintf("%s: %d known to be lost", span, gap.Missing))
+	}
+	for _, d := range report.Doubtful {
+		doubts = append(doubts, fmt.Sprintf("%s (revision %d): %s", d.Key, d.Revision, d.Reason))
+	}
+	s.printSalvageList("Damage:", report.Damage)
+	s.printSalvageList("A key written in these revisions may be missing or out of date, and one deleted in them may be back:", gaps)
+	s.printSalvageList("Doubtful keys:", doubts)
+	s.printf("")
+	s.printf("Before restoring it, look it over: %s", shell.Join("etcdrescue", "scan", "--snapshot", path))
+}
+
+func (s *session) printSalvageList(title string, lines []string) {
+	const shown = 20
+	if len(lines) == 0 {
+		return
+	}
+	s.printf("")
+	s.printf("%s", title)
+	for _, line := range lines[:min(len(lines), shown)] {
+		s.printf("  %s", line)
+	}
+	if len(lines) > shown {
+		s.printf("  and %d more, which -o json lists", len(lines)-shown)
+	}
+}
