@@ -117,6 +117,8 @@ func TestNamesWhatIsNoUsableDatabase(t *testing.T) {
 	database, identity := setUp(t), must(age.GenerateX25519Identity())
 	delta := []byte(`[{"etcdEvent":{"kv":{"key":"L2E="}},"time":"2026-01-01T00:00:00Z"}]`)
 	dqlite := []byte("\x01\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00k8s\x00\x00\x00\x00\x00")
+	// Go has no bzip2 writer.
+	deltaInBzip2 := []byte("BZh9\x31\x41\x59\x26\x53\x59\xdd\x1e\x58\x81\x00\x00\x01\x97\x80\x10\x00\x02\x00\x00\x08\x0e\x01\x05\x08\x20\x00\x22\x06\x8d\x32\x10\x03\x0e\x64\x02\xc2\x74\x9f\x8b\xb9\x22\x9c\x28\x48\x6e\x8f\x2c\x40\x80")
 	wrongSum := packtest.Gzip(t, packtest.Tar(t, packtest.Files{"db": database}))
 	wrongSum[len(wrongSum)-6]++
 	endless := database
@@ -142,6 +144,7 @@ func TestNamesWhatIsNoUsableDatabase(t *testing.T) {
 		"a folder with two":       {folder(t, packtest.Files{"a": database, "b": database}), ErrSeveral},
 		"a wrong gzip checksum":   {file(t, wrongSum), etcdstore.ErrChecksum},
 		"a Gardener delta":        {file(t, packtest.Gzip(t, delta)), ErrDelta},
+		"the same in bzip2":       {file(t, deltaInBzip2), ErrDelta},
 		"a dqlite snapshot":       {file(t, dqlite), ErrDqlite},
 		"a dqlite backup":         {file(t, packtest.Tar(t, packtest.Files{"backend/snapshot-1": dqlite})), ErrDqlite},
 		"a dqlite folder":         {folder(t, packtest.Files{"cluster.yaml": nil, "info.yaml": nil}), ErrDqlite},
