@@ -42,6 +42,8 @@ type sourceState struct {
 	node          *discover.Node
 	keyring       *atrest.Keyring
 	keyringLoaded bool
+	// keyless are the stores that were opened while there was no keyring.
+	keyless []*registry.Store
 }
 
 func (s *session) sourceState() *sourceState {
@@ -94,10 +96,18 @@ func (s *session) storeOf(source etcdstore.Source, revision int64) (*registry.St
 			store, err = registry.Open(s.ctx, source, options)
 		}
 	}
-	if err == nil && keyring != nil {
-		store.Cipher = keyring.For(store)
+	if err != nil {
+		return nil, err
 	}
-	return store, err
+	// In `diff old.db live`, the keys are discovered only after the file was opened.
+	state := s.sourceState()
+	if state.keyless = append(state.keyless, store); keyring != nil {
+		for _, waiting := range state.keyless {
+			waiting.Cipher = keyring.For(waiting)
+		}
+		state.keyless = nil
+	}
+	return store, nil
 }
 
 func usesPrefix(store *registry.Store, prefix string) bool {
