@@ -55,6 +55,10 @@ const (
 	DoubtCompacted Doubt = "it is older than the compaction point, and was found on a page that may have been free"
 )
 
+func (d Doubt) gravity() int {
+	return slices.Index([]Doubt{"", DoubtCompacted, DoubtUnindexed, DoubtFreed, DoubtZeroed}, d)
+}
+
 // Remains is what is intact in a database file.
 type Remains struct {
 	Report  SalvageReport
@@ -257,14 +261,11 @@ func newRecord(row boltfile.Row) (record, bool) {
 
 // sortRecords keeps the best copy of each.
 func sortRecords(records []record) []record {
-	rank := func(c record) int {
-		return slices.Index([]Doubt{"", DoubtCompacted, DoubtUnindexed, DoubtFreed, DoubtZeroed}, c.doubt)
-	}
 	slices.SortStableFunc(records, func(a, b record) int {
 		if order := bytes.Compare(a.Key[:revisionKeySize], b.Key[:revisionKeySize]); order != 0 {
 			return order
 		}
-		return cmp.Compare(rank(a), rank(b))
+		return cmp.Compare(a.doubt.gravity(), b.doubt.gravity())
 	})
 	return slices.CompactFunc(records, func(a, b record) bool { return bytes.Equal(a.Key[:revisionKeySize], b.Key[:revisionKeySize]) })
 }
@@ -287,6 +288,7 @@ func (r *Remains) sumUp(holes []boltfile.Hole) {
 			}
 		}
 	}
+	slices.SortStableFunc(report.Doubtful, func(a, b Doubtful) int { return cmp.Compare(b.Reason.gravity(), a.Reason.gravity()) })
 	for _, hole := range holes {
 		// Revision 1 is the empty database, and has no record.
 		gap := Gap{From: max(revisionOf(hole.From), 2), To: revisionOf(hole.To)}

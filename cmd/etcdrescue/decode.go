@@ -56,8 +56,12 @@ func runDecode(s *session) error {
 		}
 		failures = append(failures, fmt.Errorf("%s %s: %w", cmp.Or(problem.Key, "the value"), verdict, problem.Err))
 	}
-	if err == nil && len(skipped) > 0 && len(skipped) < len(objects) {
+	switch {
+	case err != nil || len(skipped) == 0:
+	case len(skipped) < len(objects):
 		return &exitError{exitFound, errors.Join(failures...)}
+	case skipped[0].Locked:
+		return withHint(errors.Join(failures...), "decrypting needs --encryption-config FILE and, for a raw value, --etcd-key KEY")
 	}
 	return errors.Join(append(failures, err)...)
 }

@@ -57,7 +57,7 @@ func TestDecodeAgreesWithKubernetesOwnTestData(t *testing.T) {
 		check(t, utiljson.Unmarshal(manifest, &want))
 		// Options, and the reviews that an API server sends to webhooks, are never stored.
 		meta, _ := want["metadata"].(map[string]any)
-		if version := want["apiVersion"].(string); meta["name"] == nil || strings.HasPrefix(version, "imagepolicy.") || strings.HasPrefix(version, "apidiscovery.") {
+		if version, _ := want["apiVersion"].(string); meta["name"] == nil || strings.HasPrefix(version, "imagepolicy.") || strings.HasPrefix(version, "apidiscovery.") {
 			continue
 		}
 		compared++

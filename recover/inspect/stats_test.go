@@ -56,7 +56,8 @@ func TestMeasureSplitsLiveDataFromHistory(t *testing.T) {
 			if diff := cmp.Diff(wantTop, append(stats.Largest, stats.Rewritten...)); diff != "" {
 				t.Errorf("%T: %s", source, diff)
 			}
-			if stats.Free <= 0 || stats.Overhead <= 0 {
+			// A running member counts freed pages only at a later commit.
+			if (stats.Free <= 0 && source != etcd.Live) || stats.Overhead <= 0 {
 				t.Errorf("%T: %d bytes free and %d of overhead", source, stats.Free, stats.Overhead)
 			}
 		}

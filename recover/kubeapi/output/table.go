@@ -27,6 +27,8 @@ type table struct {
 	now      time.Time
 	showKind bool
 	started  bool
+	// As in kubectl, once one table has had the column, so do those after it.
+	showNamespace bool
 
 	query   served.Query
 	columns columns.Table
@@ -43,6 +45,7 @@ func (t *table) begin(q served.Query) error {
 		return nil
 	}
 	err := t.end()
+	t.showNamespace = t.options.ShowNamespace && (q.Resource.Namespaced || (t.showNamespace && t.started))
 	t.query, t.columns = q, columns.For(q.Resource, t.now)
 	return err
 }
@@ -80,7 +83,7 @@ func (t *table) objectRow(o served.Object, cells []string, labelled string) rend
 // row chooses and escapes the cells that the options ask for.
 func (t *table) row(namespace string, cells []string, labelled, lastRevision string) []string {
 	row := make([]string, 0, len(cells)+1)
-	if t.options.ShowNamespace && t.query.Resource.Namespaced {
+	if t.showNamespace {
 		row = append(row, namespace)
 	}
 	for i, cell := range cells {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -204,6 +205,9 @@ func (r *Reader) deleted(ctx context.Context, span etcdstore.Span, wanted func(k
 	return nil
 }
 
+// Other Leases in kube-system are renewed from workers, whose clocks may be wrong.
+var controlPlaneLease = regexp.MustCompile(`^(kube-controller-manager$|kube-scheduler$|(kube-)?apiserver-)`)
+
 // Now is the time that ages count from: the wall clock for live etcd, and for a file the control plane's last heartbeat.
 func (r *Reader) Now(ctx context.Context) (time.Time, error) {
 	status, err := r.Store.Source.Status(ctx)
@@ -213,7 +217,7 @@ func (r *Reader) Now(ctx context.Context) (time.Time, error) {
 	var newest time.Time
 	err = r.Store.Walk(ctx, etcdstore.Prefix(r.Store.Layout.Dirs(registry.Leases, metav1.NamespaceSystem)[0]), func(kv etcdstore.KeyValue) error {
 		var lease coordinationv1.Lease
-		if o := Read(ctx, r.Store, kv); o.Err == nil && o.Value.Into(&lease) == nil && lease.Spec.RenewTime != nil && lease.Spec.RenewTime.After(newest) {
+		if o := Read(ctx, r.Store, kv); o.Err == nil && controlPlaneLease.MatchString(o.Ref.Name) && o.Value.Into(&lease) == nil && lease.Spec.RenewTime != nil && lease.Spec.RenewTime.After(newest) {
 			newest = lease.Spec.RenewTime.Time
 		}
 		return nil
