@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -76,6 +77,8 @@ func (l *Live) Commit(ctx context.Context, txn Txn) (int64, error) {
 		return l.client.Txn(ctx).If(compares...).Then(ops...).Commit()
 	})
 	switch {
+	case errors.Is(err, rpctypes.ErrNoSpace) && !slices.ContainsFunc(txn.Writes, func(w Write) bool { return !w.Delete }):
+		return l.deleteOverQuota(ctx, txn)
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		return 0, fmt.Errorf("%w: its lease expired", ErrMismatch)
 	case errors.Is(err, rpctypes.ErrTooManyOps), errors.Is(err, rpctypes.ErrRequestTooLarge), errors.Is(err, rpctypes.ErrPermissionDenied),

@@ -14,6 +14,8 @@ type Edit struct {
 	path []step
 	// set is a string field's new value. If it is nil, the field is removed.
 	set *string
+	// add makes set a new item of a list.
+	add bool
 	// where, if not nil, removes only the list items that it accepts.
 	where func(item string) bool
 	// by is the field of a list item that where looks at, unless the items are strings.
@@ -40,6 +42,11 @@ func RemoveNamespaceFinalizer(name string) Edit {
 	return Edit{path: []step{specStep, {"finalizers", 1}}, where: equals(name)}
 }
 
+// ensureNamespaceFinalizer leaves name in a Namespace's spec.finalizers, once.
+func ensureNamespaceFinalizer(name string) []Edit {
+	return []Edit{RemoveNamespaceFinalizer(name), {path: []step{specStep, {"finalizers", 1}}, set: &name, add: true}}
+}
+
 // RemoveOwner removes the owner reference to uid.
 func RemoveOwner(uid types.UID) Edit {
 	return Edit{path: []step{metadataStep, {"ownerReferences", 13}}, where: equals(string(uid)), by: step{"uid", 4}}
@@ -61,7 +68,8 @@ func ClearDeletion(resource Resource) []Edit {
 	}
 	switch resource {
 	case Namespaces:
-		return append(edits,
+		// Without its finalizer, the next deletion of the namespace would strand its content.
+		return append(append(edits, ensureNamespaceFinalizer(string(corev1.FinalizerKubernetes))...),
 			Edit{path: []step{statusStep, {"phase", 1}}, set: new(string(corev1.NamespaceActive))},
 			Edit{path: []step{statusStep, {"conditions", 2}}})
 	case Definitions:
@@ -113,7 +121,7 @@ func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
 		raw := rest[:f.size]
 		rest = rest[f.size:]
 		switch {
-		case f.number != number:
+		case f.number != number || (e.add && len(path) == 1):
 			out = append(out, raw...)
 		case len(path) > 1 || e.set != nil:
 			found = true
@@ -139,6 +147,10 @@ func (e Edit) applyToTree(object map[string]any) error {
 	names := make([]string, len(e.path))
 	for i, s := range e.path {
 		names[i] = s.name
+	}
+	if e.add {
+		items, _, _ := unstructured.NestedStringSlice(object, names...)
+		return unstructured.SetNestedStringSlice(object, append(items, *e.set), names...)
 	}
 	if e.set != nil {
 		return unstructured.SetNestedField(object, *e.set, names...)

@@ -1,0 +1,148 @@
+// Package audit keeps the log of what was done, by whom and why. docs/formats.md describes the file.
+//
+// Each record holds the hash of the one before, so an edited, removed or reordered record is found
+// out. Whoever can write the folder can also rewrite the whole chain: only a head that is kept
+// elsewhere proves otherwise. The log holds keys, and never values.
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const formatVersion = 1
+
+// Event is the point in an operation that a record marks.
+type Event string
+
+const (
+	// Intent is synced before the changes that it lists are made. An operation that meets stragglers, or is resumed, has several.
+	Intent Event = "intent"
+	// Outcome ends a run, including one that was refused.
+	Outcome Event = "outcome"
+)
+
+// Status is how a run ended.
+type Status string
+
+const (
+	// Done was carried out and verified.
+	Done Status = "done"
+	// Refused changed nothing. So did Failed and Interrupted.
+	Refused     Status = "refused"
+	Failed      Status = "failed"
+	Interrupted Status = "interrupted"
+	// Partial changed something, and did not finish.
+	Partial Status = "partial"
+	// Unknown may have changed something.
+	Unknown Status = "unknown"
+	// Unfinished is never written: it is an operation whose last intent has no outcome.
+	Unfinished Status = "unfinished"
+	// Planned is never written: it is a dry run.
+	Planned Status = "planned"
+)
+
+// Change is a key, and what is done to it.
+type Change struct {
+	Action string `json:"action"`
+	Key    string `json:"key"`
+}
+
+// Objection is a guard, and the key that it objected to.
+type Objection struct {
+	Guard string `json:"guard"`
+	Key   string `json:"key"`
+}
+
+// File is a file in the operation's folder.
+type File struct {
+	Name string `json:"name"`
+	// SHA256 is given for a backup. A snapshot carries its own.
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Record is one line of the log.
+type Record struct {
+	Version   int       `json:"version"`
+	Sequence  int       `json:"sequence"`
+	Time      time.Time `json:"time"`
+	Event     Event     `json:"event"`
+	Operation string    `json:"operation"`
+	// Command is the request, without the flags that say how to reach etcd or what to accept.
+	Command []string `json:"command"`
+	Reason  string   `json:"reason"`
+	User    string   `json:"user"`
+	Host    string   `json:"host"`
+	// Cluster is the UID of kube-system.
+	Cluster   types.UID `json:"cluster"`
+	Endpoints []string  `json:"endpoints"`
+	Revision  int64     `json:"revision"`
+
+	// Part counts an operation's intents from 1.
+	Part       int         `json:"part,omitempty"`
+	Targets    []string    `json:"targets,omitempty"`
+	Changes    []Change    `json:"changes,omitempty"`
+	Accepted   []Objection `json:"accepted,omitempty"`
+	Fenced     []string    `json:"fenced,omitempty"`
+	Backup     *File       `json:"backup,omitempty"`
+	Snapshot   *File       `json:"snapshot,omitempty"`
+	NoSnapshot bool        `json:"noSnapshot,omitempty"`
+
+	Status Status `json:"status,omitempty"`
+	// Applied counts the keys that this run is known to have changed.
+	Applied    int         `json:"applied,omitempty"`
+	Objections []Objection `json:"objections,omitempty"`
+	Message    string      `json:"message,omitempty"`
+
+	Previous string `json:"previous"`
+	// Hash is the SHA-256 of the line without this field, which comes last.
+	Hash string `json:"hash,omitempty"`
+}
+
+const hashField = `,"hash":"`
+
+var errNewerFormat = errors.New("use a newer etcdrescue")
+
+func digest(unsealed []byte) string {
+	sum := sha256.Sum256(unsealed)
+	return hex.EncodeToString(sum[:])
+}
+
+// seal sets the hash, and returns the line.
+func (r *Record) seal() ([]byte, error) {
+	r.Hash = ""
+	unsealed, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	r.Hash = digest(unsealed)
+	return fmt.Appendf(unsealed[:len(unsealed)-1], "%s%s\"}\n", hashField, r.Hash), nil
+}
+
+// parseRecord checks the hash over the bytes as they are, so that fields added by a later release are covered too.
+func parseRecord(line []byte) (Record, error) {
+	var r Record
+	split := bytes.LastIndex(line, []byte(hashField))
+	if split < 0 {
+		return r, errors.New("is not a record")
+	}
+	hash := digest(append(line[:split:split], '}'))
+	if string(line[split:]) != hashField+hash+`"}` {
+		return r, errors.New("does not match its own hash, so it has been edited or damaged")
+	}
+	err := json.Unmarshal(line, &r)
+	if r.Version > formatVersion {
+		return r, fmt.Errorf("has format version %d, and this build reads version %d: %w", r.Version, formatVersion, errNewerFormat)
+	}
+	if err != nil {
+		return r, fmt.Errorf("is not a record: %w", err)
+	}
+	return r, nil
+}

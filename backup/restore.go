@@ -1,0 +1,82 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// DefaultRevisionBump outruns over a week of 1,500 writes a second since the snapshot was taken.
+const DefaultRevisionBump = 1_000_000_000
+
+// Member is the etcd member that a snapshot is restored as. The fields are etcdutl's flags.
+type Member struct {
+	DataDir, WALDir string
+	Name            string
+	PeerURLs        []string
+	// InitialCluster is this member alone if it is empty.
+	InitialCluster, ClusterToken string
+	// RevisionBump keeps revisions from running backwards, which would leave clients' caches stale.
+	RevisionBump uint64
+}
+
+// RestoreSnapshot makes a data folder from a file that the caller has verified, and returns its revision.
+// It never writes into a folder that holds anything, and leaves nothing behind if it fails.
+func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revision int64, err error) {
+	view, err := file.View(ctx, 0)
+	if err != nil {
+		return 0, err
+	}
+	if m.RevisionBump > math.MaxInt64/2 {
+		return 0, fmt.Errorf("a bump of %d would leave no revisions", m.RevisionBump)
+	}
+	made := []string{filepath.Join(m.DataDir, "member")}
+	if entries, err := os.ReadDir(m.DataDir); errors.Is(err, fs.ErrNotExist) {
+		made = []string{m.DataDir}
+	} else if err != nil {
+		return 0, err
+	} else if len(entries) > 0 {
+		return 0, fmt.Errorf("%s is not empty, and a restore never replaces data: name a new folder", m.DataDir)
+	}
+	if m.WALDir != "" {
+		if _, err := os.Lstat(m.WALDir); !errors.Is(err, fs.ErrNotExist) {
+			return 0, fmt.Errorf("%s exists, and a restore never replaces data: name a new folder for the WAL", m.WALDir)
+		}
+		made = append(made, m.WALDir)
+	}
+	if m.InitialCluster == "" {
+		m.InitialCluster = m.Name + "=" + strings.Join(m.PeerURLs, ","+m.Name+"=")
+	}
+	if err = restore(file.Path(), m); err != nil {
+		for _, path := range made {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+		return 0, fmt.Errorf("restoring to %s: %w", m.DataDir, err)
+	}
+	return view.Revision() + int64(m.RevisionBump), nil
+}
+
+// restore turns etcdutl's panics and fatal logs, as on a full disk, into errors.
+func restore(path string, m Member) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	return snapshot.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(snapshot.RestoreConfig{
+		SnapshotPath: path, Name: m.Name, OutputDataDir: m.DataDir, OutputWALDir: m.WALDir,
+		PeerURLs: m.PeerURLs, InitialCluster: m.InitialCluster, InitialClusterToken: m.ClusterToken,
+		SkipHashCheck: true, RevisionBump: m.RevisionBump, MarkCompacted: m.RevisionBump > 0,
+	})
+}

@@ -1,0 +1,91 @@
+package backup
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+)
+
+// ErrBusy means that another run holds the state folder.
+var ErrBusy = errors.New("another etcdrescue is making a change")
+
+// State is the folder that holds the audit log and each operation's files.
+type State struct {
+	Dir  string
+	Disk durable.FS
+}
+
+// Lock creates the folder, and keeps other runs from changing it until the result is closed. It does not wait.
+func (s State) Lock() (io.Closer, error) {
+	if err := durable.MkdirAll(s.Disk, filepath.Join(s.Dir, "operations")); err != nil {
+		return nil, fmt.Errorf("the state folder %s cannot be used: %w", s.Dir, err)
+	}
+	lock := flock.New(filepath.Join(s.Dir, "lock"), flock.SetPermissions(0o600))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("the state folder %s cannot be used: %w", s.Dir, err)
+	} else if !locked {
+		return nil, fmt.Errorf("%w: it holds the lock on %s", ErrBusy, s.Dir)
+	}
+	return lock, nil
+}
+
+// NewOperationID sorts by time, and is short enough to type.
+func NewOperationID(now time.Time) string {
+	return now.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+}
+
+// OperationDir holds an operation's backup and snapshots.
+func (s State) OperationDir(operation string) string {
+	return filepath.Join(s.Dir, "operations", filepath.Base(filepath.Clean("/"+operation)))
+}
+
+// NewFile creates an operation's folder, and gives the first unused path there of the form STEM-001.EXTENSION.
+func (s State) NewFile(operation, stem, extension string) (string, error) {
+	dir := s.OperationDir(operation)
+	if err := durable.MkdirAll(s.Disk, dir); err != nil {
+		return "", err
+	}
+	for n := 1; ; n++ {
+		path := filepath.Join(dir, fmt.Sprintf("%s-%03d.%s", stem, n, extension))
+		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {
+			return path, nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+}
+
+// ReadBackup checks every part of an operation's backup against the audit log, and visits its entries in order.
+// They are to be trusted only if it then returns nil.
+func (s State) ReadBackup(operation *audit.Operation, visit func(Entry)) error {
+	for i, intent := range operation.Intents {
+		if intent.Backup == nil {
+			continue
+		}
+		if intent.Part != i+1 {
+			return fmt.Errorf("%w: the audit log has lost or reordered a record of operation %s", ErrDamaged, operation.ID)
+		}
+		path := filepath.Join(s.OperationDir(operation.ID), filepath.Base(intent.Backup.Name))
+		if err := ReadPart(path, intent.Backup.SHA256, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// HasMoreParts reports whether an operation's folder holds parts that the audit log does not list.
+func (s State) HasMoreParts(operation *audit.Operation) bool {
+	parts, _ := fs.Glob(os.DirFS(s.OperationDir(operation.ID)), "backup-*.jsonl")
+	return len(parts) > len(operation.Intents)
+}
