@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Node is a Node's own account of itself. [Index.NodeState] gives the verdict.
+type Node struct {
+	Ready        corev1.ConditionStatus
+	ReadyPosted  time.Time
+	OutOfService bool
+	// Attached and InUse hold the unique names of volumes.
+	Attached, InUse []string
+}
+
+// Volume is a PersistentVolume.
+type Volume struct {
+	Reclaim     corev1.PersistentVolumeReclaimPolicy
+	Phase       corev1.PersistentVolumePhase
+	AccessModes []corev1.PersistentVolumeAccessMode
+	// Claim is zero if the volume is held for none. ClaimUID is empty until it is bound.
+	Claim    registry.Ref
+	ClaimUID types.UID
+	// UniqueName is how a Node's status lists a CSI volume. It is empty for any other.
+	UniqueName string
+}
+
+// Reclaimable reports whether losing its claim destroys the volume's data.
+func (v *Volume) Reclaimable() bool {
+	return v.Reclaim == corev1.PersistentVolumeReclaimDelete || v.Reclaim == corev1.PersistentVolumeReclaimRecycle
+}
+
+// HeldFor reports whether the volume belongs to that very claim.
+func (v *Volume) HeldFor(claim *Object) bool {
+	return v.Claim == claim.Ref && (v.ClaimUID == "" || claim.Opaque() || v.ClaimUID == claim.UID)
+}
+
+// Claim is a PersistentVolumeClaim.
+type Claim struct {
+	Volume      string
+	Phase       corev1.PersistentVolumeClaimPhase
+	AccessModes []corev1.PersistentVolumeAccessMode
+}
+
+// Attachment is a VolumeAttachment.
+type Attachment struct {
+	Node, Attacher string
+	// Volume is empty for an inline volume.
+	Volume   string
+	Attached bool
+	// Error is the attacher's last failure, if any.
+	Error string
+}
+
+// NamespaceState is what a Namespace holds beyond its metadata.
+type NamespaceState struct {
+	Labels labels.Set
+	// Finalizers are those of its spec.
+	Finalizers []string
+	// Failures are the namespace controller's own reports.
+	Failures []string
+}
+
+// Service is what a Service has been allocated.
+type Service struct {
+	ExternalName bool
+	// Selects is set if a controller keeps its endpoints.
+	Selects   bool
+	IPs       []string
+	NodePorts []int32
+}
+
+// Backends are some of a Service's endpoints.
+type Backends struct {
+	Service   string
+	Endpoints []Endpoint
+}
+
+// Endpoint is one address behind a Service.
+type Endpoint struct {
+	// Pod is empty if the address is no pod's.
+	Pod string
+	// Serving without Ready means that it gets traffic only while no endpoint is ready.
+	Ready, Serving bool
+}
+
+// APIService is an entry in API discovery.
+type APIService struct {
+	// Service is nil if the API server serves the group itself.
+	Service *registry.Ref
+	// Unavailable is the reason, if its Available condition is False.
+	Unavailable string
+}
+
+// Admission is the webhooks of a configuration that fail closed and are served by a Service.
+type Admission struct {
+	Webhooks []Webhook
+}
+
+// Webhook is one admission webhook.
+type Webhook struct {
+	Name string
+	// Position is its index in the configuration.
+	Position   int
+	Service    registry.Ref
+	Rules      []admissionv1.RuleWithOperations
+	Namespaces labels.Selector
+	// Conditional is set if it also selects by things that the index does not hold.
+	Conditional bool
+}
+
+// Warning is an Event of that type.
+type Warning struct {
+	About           types.UID
+	Reason, Message string
+	Count           int32
+	Last            time.Time
+}
+
+// heartbeat is a Lease.
+type heartbeat struct {
+	// renewed is by the holder's clock, and written by the API server's.
+	renewed, written time.Time
+}

@@ -1,0 +1,215 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// ErrNoKeys means that there is no cluster to judge. It is an error so that a wrong prefix never reads as good health.
+var ErrNoKeys = errors.New("no Kubernetes keys")
+
+const (
+	batchKeys    = 512
+	loadAttempts = 4
+)
+
+// Load reads and validates every key of a cluster. If live etcd compacts the store's
+// revision meanwhile, it starts again at the newest: the index says which revision it holds.
+func Load(ctx context.Context, store *registry.Store) (*Index, error) {
+	for attempt := 1; ; attempt++ {
+		index, err := load(ctx, store)
+		if !errors.Is(err, etcdstore.ErrCompacted) || attempt == loadAttempts {
+			return index, err
+		}
+		if store, err = store.At(ctx, 0); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func load(ctx context.Context, store *registry.Store) (*Index, error) {
+	started := time.Now()
+	objects, err := readAll(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, fmt.Errorf("%w under %s", ErrNoKeys, strings.Join(store.Layout.Prefixes(), " or "))
+	}
+	index, err := build(ctx, store, objects, started)
+	if err != nil {
+		return nil, err
+	}
+	return index, index.findLastSeen(ctx)
+}
+
+// readAll decodes on every core while the walk goes on, and keeps the key order.
+func readAll(ctx context.Context, store *registry.Store) ([]*Object, error) {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(runtime.GOMAXPROCS(0) + 1)
+	var objects []*Object
+	var batch []etcdstore.KeyValue
+	flush := func() {
+		values, slots := batch, make([]Object, len(batch))
+		batch = make([]etcdstore.KeyValue, 0, batchKeys)
+		for i := range slots {
+			objects = append(objects, &slots[i])
+		}
+		workers.Go(func() error {
+			for i, kv := range values {
+				if err := slots[i].readWithHistory(ctx, store, kv); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	var err error
+	for _, span := range spans(store.Layout) {
+		if err = store.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
+			if batch = append(batch, kv); len(batch) == batchKeys {
+				flush()
+			}
+			return nil
+		}); err != nil {
+			break
+		}
+	}
+	flush()
+	if failure := workers.Wait(); failure != nil {
+		return nil, failure
+	}
+	return objects, err
+}
+
+// spans cover a layout's keys in order, each key once.
+func spans(layout registry.Layout) []etcdstore.Span {
+	var all []etcdstore.Span
+	for _, prefix := range layout.Prefixes() {
+		all = append(all, etcdstore.Prefix(prefix+"/"))
+	}
+	slices.SortFunc(all, func(a, b etcdstore.Span) int { return strings.Compare(a.From, b.From) })
+	return slices.CompactFunc(all, func(a, b etcdstore.Span) bool { return a.Contains(b.From) || b.Contains(a.From) })
+}
+
+// Refresh returns an index of the newest revision. It reads only what changed, if etcd can still tell.
+func (x *Index) Refresh(ctx context.Context) (*Index, error) {
+	started := time.Now()
+	store, err := x.Store.At(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	changed := map[string]etcdstore.Event{}
+	watched := spans(store.Layout)
+	err = store.History(ctx, etcdstore.Span{}, x.Store.Revision(), func(e etcdstore.Event) error {
+		if slices.ContainsFunc(watched, func(span etcdstore.Span) bool { return span.Contains(e.Key) }) {
+			changed[e.Key] = e
+		}
+		return nil
+	})
+	if err != nil || store.Revision() < x.Store.Revision() {
+		return Load(ctx, store)
+	}
+	objects := slices.DeleteFunc(slices.Clone(x.objects), func(o *Object) bool {
+		_, stale := changed[o.Key]
+		return stale
+	})
+	for _, e := range changed {
+		if !e.Deleted {
+			o := new(Object)
+			if err := o.readWithHistory(ctx, store, e.KeyValue); err != nil {
+				return nil, err
+			}
+			objects = append(objects, o)
+		}
+	}
+	slices.SortFunc(objects, func(a, b *Object) int { return strings.Compare(a.Key, b.Key) })
+	return build(ctx, store, objects, started)
+}
+
+// Read summarises one key, which need not be in any index.
+func Read(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) *Object {
+	o := new(Object)
+	o.read(ctx, store, kv)
+	return o
+}
+
+func (o *Object) read(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) {
+	*o = Object{Key: kv.Key, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Lease: kv.Lease, Size: len(kv.Key) + len(kv.Value)}
+	if o.Ref, _ = store.Layout.Parse(kv.Key); !o.IsAPIObject() {
+		return
+	}
+	value, err := store.Read(ctx, kv)
+	if err == nil {
+		err = o.fill(value)
+	}
+	if err == nil {
+		return
+	}
+	o.Fault = &Fault{Kind: Unreadable, Err: err}
+	if _, locked := errors.AsType[*registry.LockedError](err); locked {
+		o.Fault.Kind = Locked
+	} else if !o.Resource.Builtin() && o.Resource.Group() == "" && value.Kind == "" && !bytes.HasPrefix(kv.Value, []byte("k8s")) {
+		o.Fault.Kind = Foreign
+	}
+}
+
+func (o *Object) fill(value registry.Value) error {
+	if err := value.Validate(o.Resource); err != nil {
+		return err
+	}
+	meta, err := value.Meta()
+	if err != nil {
+		return err
+	}
+	detail, err := extractDetail(o.Ref, value)
+	if err != nil {
+		return err
+	}
+	o.APIVersion, o.Kind, o.UID, o.Owners, o.Finalizers = value.APIVersion, value.Kind, meta.UID, meta.Owners, meta.Finalizers
+	o.detail, o.created = detail, meta.Created.Unix()
+	o.Untyped = value.Encoding == registry.Protobuf && !value.Known()
+	if meta.Name != o.Name || meta.Namespace != o.Namespace {
+		o.Misfiled = &registry.Ref{Resource: o.Resource, Namespace: meta.Namespace, Name: meta.Name}
+	}
+	if meta.Deleted.IsZero() {
+		return nil
+	}
+	o.Deletion = &Deletion{Deadline: meta.Deleted, Grace: time.Duration(meta.GraceSeconds) * time.Second}
+	if len(o.Finalizers) > 0 {
+		o.Deletion.Managers = value.FinalizerManagers()
+	}
+	if o.Resource == registry.Pods {
+		o.Deletion.PreStop = preStopContainers(value)
+	}
+	return nil
+}
+
+// ReadPod decodes the whole of a pod. It returns nil for any other key, and for a pod that cannot be read.
+func (x *Index) ReadPod(ctx context.Context, key string) (*corev1.Pod, error) {
+	if o := x.Get(key); o.Pod() == nil || o.Fault != nil {
+		return nil, nil
+	}
+	kv, err := x.Store.Get(ctx, key)
+	if kv == nil {
+		return nil, err
+	}
+	value, err := x.Store.Read(ctx, *kv)
+	if err != nil {
+		return nil, err
+	}
+	pod := new(corev1.Pod)
+	return pod, value.Into(pod)
+}

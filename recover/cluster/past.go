@@ -1,0 +1,118 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Looking into the past costs requests, so it is bounded.
+const (
+	maxStepsBack   = 20
+	maxMissingKeys = 100
+)
+
+// readWithHistory falls back on a torn value's last good revision.
+func (o *Object) readWithHistory(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) error {
+	if o.read(ctx, store, kv); !o.Is(Unreadable) {
+		return nil
+	}
+	for range maxStepsBack {
+		if kv.ModRevision <= kv.CreateRevision {
+			break
+		}
+		revision := kv.ModRevision - 1
+		earlier, err := getAt(ctx, store, kv.Key, revision)
+		if earlier == nil {
+			return err
+		}
+		if good := Read(ctx, store, *earlier); good.Fault == nil {
+			good.ModRevision, good.Lease, good.Size, good.Misfiled = o.ModRevision, o.Lease, o.Size, nil
+			good.Fault = &Fault{Kind: Unreadable, Err: o.Fault.Err, LastGood: revision}
+			*o = *good
+			break
+		}
+		kv = *earlier
+	}
+	return nil
+}
+
+// getAt returns nil if the key was absent at the revision, or if that is no longer known.
+func getAt(ctx context.Context, store *registry.Store, key string, revision int64) (*etcdstore.KeyValue, error) {
+	view, err := store.Source.View(ctx, revision)
+	var kv *etcdstore.KeyValue
+	if err == nil {
+		kv, err = view.Get(ctx, key)
+	}
+	if errors.Is(err, etcdstore.ErrCompacted) {
+		return nil, nil
+	}
+	return kv, err
+}
+
+// LastSeen is a kept revision at which a missing namespace, CRD, volume or owner was about to go, or 0.
+func (x *Index) LastSeen(key string) int64 { return x.lastSeen[key] }
+
+// findLastSeen bisects with single reads. A watch over all of history would make etcd load all of it.
+func (x *Index) findLastSeen(ctx context.Context) error {
+	witnesses := x.missing()
+	if len(witnesses) == 0 {
+		return nil
+	}
+	oldest, err := x.Store.Source.Oldest(ctx)
+	if err != nil {
+		return err
+	}
+	x.lastSeen = map[string]int64{}
+	for key, witness := range witnesses {
+		existed := func(revision int64) bool {
+			kv, failure := getAt(ctx, x.Store, key, revision)
+			err = cmp.Or(err, failure)
+			return kv != nil
+		}
+		starts := []int64{witness.ModRevision, witness.CreateRevision, oldest}
+		if i := slices.IndexFunc(starts, existed); i >= 0 {
+			steps := sort.Search(int(x.Store.Revision()-starts[i]), func(n int) bool { return !existed(starts[i] + int64(n) + 1) })
+			x.lastSeen[key] = starts[i] + int64(steps)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// missing maps each key that is referred to but absent to an object that refers to it.
+func (x *Index) missing() map[string]*Object {
+	witnesses := map[string]*Object{}
+	note := func(ref registry.Ref, witness *Object) {
+		if len(witnesses) < maxMissingKeys && x.Find(ref) == nil {
+			witnesses[x.Key(ref)] = witness
+		}
+	}
+	for _, name := range x.MissingNamespaces() {
+		note(NamespaceRef(name), x.Content(name)[0])
+	}
+	for _, resource := range x.MissingDefinitions() {
+		note(DefinitionRef(resource), x.All(resource)[0])
+	}
+	for _, o := range x.All(registry.Claims) {
+		if claim := o.Claim(); claim != nil && claim.Volume != "" {
+			note(VolumeRef(claim.Volume), o)
+		}
+	}
+	for _, dependents := range x.dependents {
+		o := dependents[0]
+		for _, owner := range o.Owners {
+			if ref, known := x.OwnerRef(o, owner); known && o.Deletion == nil {
+				note(ref, o)
+			}
+		}
+	}
+	return witnesses
+}

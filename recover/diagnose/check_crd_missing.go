@@ -1,0 +1,30 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+var crdMissing = Check{
+	Name:      "crd-missing",
+	Subject:   "the missing CRD",
+	When:      "Custom resources outlive it. The API cannot see them, and they return when the CRD does.",
+	Lookalike: "Objects that an aggregated API keeps in this etcd.",
+	run:       (*pass).checkMissingDefinitions,
+}
+
+func (p *pass) checkMissingDefinitions() (findings []Finding) {
+	for _, resource := range p.MissingDefinitions() {
+		key, objects := p.Key(cluster.DefinitionRef(resource)), p.All(resource)
+		findings = append(findings, Finding{
+			Key:      key,
+			Summary:  fmt.Sprintf("The CRD is gone, but etcd still holds %s of it. Installing the CRD again brings them back.", count(len(objects), "object")),
+			Evidence: append([]string{"there is no key " + key}, p.listed("remains", objects)...),
+			Fixes: append(p.restoreFixes(key),
+				p.toolOn("Removes the objects and their dependents, skipping every finalizer's clean-up.", "left over from a deleted CRD", "delete", key)),
+			covers: func(o *cluster.Object) bool { return o.Resource == resource },
+		})
+	}
+	return findings
+}

@@ -1,0 +1,42 @@
+package diagnose
+
+import (
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+var finalizerStuck = Check{
+	Name:      "finalizer-stuck",
+	Subject:   "any object that no other check covers",
+	When:      "It is stuck. The finding names each finalizer, and who should have removed it.",
+	Lookalike: "A finalizer on an object that is not being deleted. An owner that only waits for a pod inside its grace period is a note.",
+	run:       func(p *pass) []Finding { return each(p.Objects(), p.checkFinalizers) },
+}
+
+func (p *pass) checkFinalizers(o *cluster.Object) *Finding {
+	if !p.stuck(o) {
+		return nil
+	}
+	switch o.Resource {
+	case registry.Namespaces, registry.Pods, registry.Claims, registry.Volumes, registry.VolumeAttachments, registry.Definitions:
+		return nil
+	}
+	f, holders := p.stuckFinding(o)
+	f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
+	f.BlockedBy = append(f.BlockedBy, p.missingContainers(o)...)
+	if f.Severity != Note {
+		f.Fixes = append(f.Fixes, p.toolOn("Removes it and its dependents from etcd, skipping every finalizer's clean-up.", "stuck terminating", "delete", o.Key))
+	}
+	return f
+}
+
+// missingContainers are the keys of an object's Namespace and CRD, if gone: without them the API cannot update it.
+func (p *pass) missingContainers(o *cluster.Object) (missing []string) {
+	if ref := cluster.NamespaceRef(o.Namespace); o.Namespace != "" && p.Find(ref) == nil {
+		missing = append(missing, p.Key(ref))
+	}
+	if ref := cluster.DefinitionRef(o.Resource); p.IsCustom(o.Resource) && p.Find(ref) == nil {
+		missing = append(missing, p.Key(ref))
+	}
+	return missing
+}

@@ -1,0 +1,66 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+var namespaceStuck = Check{
+	Name:      "namespace-stuck",
+	Subject:   "the Namespace",
+	When:      "It is stuck. The finding lists what remains in it, and what blocks it.",
+	Lookalike: "A namespace that only waits for a pod inside its grace period is a note.",
+	run:       func(p *pass) []Finding { return each(p.All(registry.Namespaces), p.checkNamespace) },
+}
+
+func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
+	if !p.stuck(ns) {
+		return nil
+	}
+	state, content := ns.NamespaceState(), p.Content(ns.Name)
+	f, holders := p.stuckFinding(ns)
+	f.Evidence = slices.Concat(f.Evidence, describeFinalizers(state.Finalizers, nil), p.listed("remains", content))
+	for _, failure := range state.Failures {
+		f.Evidence = append(f.Evidence, "the namespace controller reports "+failure)
+	}
+	if len(holders) == 0 && len(state.Finalizers) > 0 {
+		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content), p.stuckFixes(ns, nil)
+	}
+	if f.Severity == Note {
+		return f
+	}
+	if len(content) == 0 && len(state.Finalizers) > 0 {
+		f.Fixes = append(f.Fixes, p.finalizeFix(ns))
+	}
+	f.Fixes = append(f.Fixes, p.toolOn(
+		fmt.Sprintf("Removes the namespace and the %s in it, skipping every finalizer's clean-up. Guards refuse while a pod may be running or a volume's data would be lost.",
+			count(len(content), "object")), "stuck terminating", "delete", ns.Key))
+	return f
+}
+
+func (p *pass) unexplainedNamespace(ns *cluster.Object, content []*cluster.Object) string {
+	summary := "Terminating for " + p.since(ns.Deletion.Deadline)
+	foreign := slices.DeleteFunc(slices.Concat(ns.NamespaceState().Finalizers, ns.Finalizers), func(name string) bool { return name == "kubernetes" })
+	switch {
+	case len(foreign) > 0:
+		return fmt.Sprintf("%s, held by the finalizer %s.", summary, foreign[0])
+	case slices.ContainsFunc(content, (*cluster.Object).Opaque):
+		return fmt.Sprintf("%s. Some of what remains is encrypted, and may be what holds it: %s.", summary, cluster.Tally(content))
+	case len(content) > 0:
+		return fmt.Sprintf("%s, and nothing has asked its content to go: %s. Is %s running?", summary, cluster.Tally(content), controllerManager)
+	}
+	return fmt.Sprintf("%s, though it is empty. Is %s running?", summary, controllerManager)
+}
+
+// finalizeFix is offered only for an empty namespace: on any other it strands the content.
+func (p *pass) finalizeFix(ns *cluster.Object) Fix {
+	body := fmt.Sprintf(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%s,"uid":%s}}`, jsonString(ns.Name), jsonString(string(ns.UID)))
+	fix := apiFix("Clears the namespace's own finalizers. etcd holds nothing in it, but whatever an aggregated API keeps for it stays there.",
+		"replace", "--raw", "/api/v1/namespaces/"+ns.Name+"/finalize", "-f", "-")
+	fix.Command = shell.Join("echo", body) + " | " + fix.Command
+	return fix
+}

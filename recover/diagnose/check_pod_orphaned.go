@@ -1,0 +1,52 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+var podOrphaned = Check{
+	Name:      "pod-orphaned",
+	Subject:   "the Pod",
+	When:      "Its namespace, its node or its controlling owner is gone.",
+	Lookalike: "A pod that is shutting down after its owner was deleted, a static pod's mirror, and a pod whose owner an aggregated API serves.",
+	run:       func(p *pass) []Finding { return each(p.All(registry.Pods), p.checkOrphanedPod) },
+}
+
+func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
+	var f Finding
+	var missing []string
+	noNamespace := p.Find(cluster.NamespaceRef(pod.Namespace)) == nil
+	if noNamespace {
+		key := p.Key(cluster.NamespaceRef(pod.Namespace))
+		missing, f.BlockedBy = append(missing, "its namespace "+pod.Namespace), []string{key}
+		f.Evidence = append(f.Evidence, "there is no key "+key)
+		f.Fixes = append(f.Fixes, apiFix("Makes the pod manageable again, under a new Namespace.", "create", "namespace", pod.Namespace))
+	}
+	summary := pod.Pod()
+	noNode := summary != nil && summary.Node != "" && p.Find(cluster.NodeRef(summary.Node)) == nil
+	if noNode {
+		missing = append(missing, "its node "+summary.Node)
+		f.Evidence = append(f.Evidence, p.nodeEvidence(summary.Node))
+		f.Fixes = append(f.Fixes, p.waitFix(pod, controllerManager+" deletes the pods of a missing node within about a minute, if it is running."),
+			p.kubectl(p.forceRisk(pod), "delete", pod.Key, "--grace-period=0", "--force", "--wait=false"))
+	}
+	if owner := pod.Controller(); owner != nil && pod.Deletion == nil && (owner.Kind != "Node" || !noNode) {
+		if _, gone := p.Owner(pod, *owner); gone {
+			missing = append(missing, fmt.Sprintf("its owner %s %s", owner.Kind, owner.Name))
+			f.Evidence = append(f.Evidence, p.missingOwnerEvidence(pod, *owner))
+			f.Fixes = append(f.Fixes, p.ownerlessFixes(pod)...)
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	f.Summary = "It has outlived " + strings.Join(missing, " and ") + "."
+	if summary != nil {
+		f.Fixes = append(f.Fixes, p.removePodFix(pod, "orphaned"))
+	}
+	return new(f)
+}

@@ -1,0 +1,222 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// Explanation is all that etcd tells of why one object stays.
+type Explanation struct {
+	Key     string `json:"key"`
+	Summary string `json:"summary"`
+	Chain   Link   `json:"chain"`
+	// Findings are those on the chain, root causes first.
+	Findings []Finding `json:"findings"`
+	Sections []Section `json:"sections"`
+	// Fixes are those of the first few root causes and of the object itself, from the gentlest to the last resort.
+	Fixes   []Fix    `json:"fixes"`
+	Caveats []string `json:"caveats"`
+}
+
+// Link is an object in the chain, with what holds it or would if it were deleted.
+type Link struct {
+	Key    string      `json:"key"`
+	State  string      `json:"state"`
+	Checks []CheckName `json:"checks,omitempty"`
+	// Repeated is set where a key comes up again, as it does in a cycle. What holds it is given once.
+	Repeated  bool   `json:"repeated,omitempty"`
+	BlockedBy []Link `json:"blockedBy,omitempty"`
+}
+
+// Section is one side of an object's story.
+type Section struct {
+	Title string   `json:"title"`
+	Lines []string `json:"lines"`
+}
+
+// HasProblems reports whether anything on the chain needs action.
+func (e Explanation) HasProblems() bool { return Report{Findings: e.Findings}.HasProblems() }
+
+// fixedCauses bounds the root causes whose fixes an explanation spells out.
+const fixedCauses = 3
+
+// Explain follows the chain of what holds the object at key, stuck or not. pod is that object decoded, if it is a pod
+// (see [cluster.Index.ReadPod]). It reports false if there is neither such a key nor a finding on it.
+func Explain(index *cluster.Index, key string, pod *corev1.Pod, options Options) (Explanation, bool) {
+	p := newPass(index, options)
+	report := p.scan()
+	positions, o := byKey(report.Findings), p.Get(key)
+	if o == nil && len(positions[key]) == 0 {
+		return Explanation{}, false
+	}
+	c := &chain{pass: p, findings: report.Findings, positions: positions, seen: map[string]bool{}}
+	e := Explanation{Key: key, Chain: c.link(key), Sections: []Section{}, Caveats: report.Caveats}
+	e.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f Finding) bool { return !c.seen[f.Key] })
+
+	var own []Finding
+	var evidence []string
+	for _, i := range positions[key] {
+		own = append(own, report.Findings[i])
+		evidence = append(evidence, report.Findings[i].Evidence...)
+	}
+	e.Summary = p.verdict(o, own)
+	sections := p.sections(key, o, pod)
+	for _, section := range sections {
+		evidence = slices.DeleteFunc(evidence, func(line string) bool { return slices.Contains(section.Lines, line) || isRemainsLine(line) })
+	}
+	for _, section := range append([]Section{{"Evidence", evidence}}, sections...) {
+		if len(section.Lines) > 0 {
+			e.Sections = append(e.Sections, section)
+		}
+	}
+	e.Fixes = p.chainFixes(o, e.Findings, own)
+	return e, true
+}
+
+type chain struct {
+	*pass
+	findings  []Finding
+	positions map[string][]int
+	seen      map[string]bool
+}
+
+func (c *chain) link(key string) Link {
+	link, o := Link{Key: key, State: "missing", Repeated: c.seen[key]}, c.Get(key)
+	var next []string
+	if o != nil {
+		link.State, next = c.state(o), append(keys(c.holders(o)), c.missingContainers(o)...)
+	}
+	for _, i := range c.positions[key] {
+		link.Checks, next = append(link.Checks, c.findings[i].Check), append(next, c.findings[i].BlockedBy...)
+	}
+	if link.Repeated {
+		return link
+	}
+	c.seen[key] = true
+	for _, holder := range slices.Compact(slices.Sorted(slices.Values(next))) {
+		link.BlockedBy = append(link.BlockedBy, c.link(holder))
+	}
+	return link
+}
+
+func (p *pass) verdict(o *cluster.Object, own []Finding) string {
+	switch {
+	case len(own) > 0:
+		return own[0].Summary
+	case o.Fault != nil:
+		return fmt.Sprintf("Nothing can be told of it: it is %s (%v).", p.state(o), o.Fault.Err)
+	case !o.IsAPIObject():
+		return "It is no API object, and no check finds fault with it."
+	case p.inGrace(o):
+		return "It is shutting down inside its grace period, and is not stuck."
+	case o.Deletion != nil:
+		return fmt.Sprintf("It has been terminating for %s, which does not count as stuck until %s.", p.since(o.Deletion.Deadline), p.StuckAfter)
+	case len(p.holders(o)) > 0:
+		return "It is not being deleted. If it were, it would wait for " + p.Some(p.holders(o)) + "."
+	}
+	return "It is not being deleted, and no check finds fault with it."
+}
+
+func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
+	var fixes []Fix
+	if len(own) == 0 && o.Deletion != nil {
+		fixes = append(fixes, p.waitFix(o, "It is not stuck yet."))
+	}
+	groups := slices.DeleteFunc(Report{Findings: onChain}.Groups(), func(g Group) bool { return g.Cause.Severity == Note })
+	for _, group := range groups[:min(len(groups), fixedCauses)] {
+		fixes = append(fixes, group.Cause.Fixes...)
+	}
+	for _, f := range own {
+		fixes = append(fixes, f.Fixes...)
+	}
+	// What risks nothing comes first, whichever object it acts on.
+	slices.SortStableFunc(fixes, func(a, b Fix) int { return cmp.Compare(riskRank(a), riskRank(b)) })
+	return gentlestFirst(fixes)
+}
+
+func (p *pass) sections(key string, o *cluster.Object, pod *corev1.Pod) []Section {
+	ref, _ := p.Store.Layout.Parse(key)
+	remains := Section{"What is in it", p.inventory(ref)}
+	if o == nil || o.Opaque() {
+		return []Section{remains}
+	}
+	var managers map[string]string
+	if o.Deletion != nil {
+		managers = o.Deletion.Managers
+	}
+	finalizers := Section{"Finalizers", describeFinalizers(o.Finalizers, managers)}
+	if state := o.NamespaceState(); state != nil {
+		finalizers.Lines = append(finalizers.Lines, describeFinalizers(state.Finalizers, nil)...)
+	}
+	owners := Section{"Owners", p.ownerLines(o)}
+	switch {
+	case pod != nil && o.Pod() != nil:
+		return []Section{
+			{"Life", p.podLife(o, pod)}, {"Traffic", p.podTraffic(o)}, {"What holds it", p.podGate(o, pod)}, finalizers, owners,
+			{"Volumes", p.podVolumes(o)}, {"A forced delete", []string{p.forceRisk(o)}},
+		}
+	case o.Resource == registry.Claims:
+		return []Section{finalizers, owners, {"Volumes", append(p.claimLines(o), p.listed("used by", p.PodsUsing(o.Ref))...)}}
+	case o.Resource == registry.Volumes:
+		lines := p.volumeLines(o)
+		if claim := p.ClaimOf(o); claim != nil {
+			lines = append(p.claimLines(claim), p.listed("used by", p.PodsUsing(claim.Ref))...)
+		}
+		return []Section{finalizers, owners, {"Volumes", lines}}
+	case o.Resource == registry.Nodes:
+		lines := slices.Concat([]string{p.nodeEvidence(o.Name)}, p.listed("pod", p.PodsOn(o.Name)), p.listed("volume", p.AttachmentsOn(o.Name)))
+		return []Section{finalizers, owners, {"Node", lines}}
+	}
+	return []Section{finalizers, owners, remains}
+}
+
+// inventory lists all of a namespace or CRD, whatever `kubectl get all` would show.
+func (p *pass) inventory(ref registry.Ref) (lines []string) {
+	events := 0
+	for _, o := range p.Inside(ref) {
+		if o.Resource == registry.Events && o.Fault == nil {
+			events++
+		} else {
+			lines = append(lines, fmt.Sprintf("%s (%s)", p.Name(o.Key), p.state(o)))
+		}
+	}
+	if events > 0 {
+		lines = append(lines, count(events, "Event")+", which expire by themselves")
+	}
+	return lines
+}
+
+func (p *pass) ownerLines(o *cluster.Object) (lines []string) {
+	for _, owner := range o.Owners {
+		if _, gone := p.Owner(o, owner); gone {
+			lines = append(lines, p.missingOwnerEvidence(o, owner))
+		}
+	}
+	chain, at := p.OwnerChain(o), o
+	var direct *cluster.Object
+	for i, owner := range chain {
+		state := "not kept in this etcd"
+		if at, _ = p.Owner(at, owner); at != nil {
+			state = p.state(at)
+		}
+		if i == 0 {
+			direct = at
+		}
+		lines = append(lines, fmt.Sprintf("owned by %s %s (%s)", owner.Kind, owner.Name, state))
+	}
+	if len(chain) == 0 || !chain[0].Controller || (direct != nil && direct.Deletion != nil) || (o.Pod() != nil && o.Pod().Finished()) {
+		return lines
+	}
+	if top := chain[len(chain)-1]; top.Kind == "Node" && o.Resource == registry.Pods {
+		return append(lines, "it mirrors a static pod, so deleting it only brings it back: remove its manifest on "+top.Name)
+	} else if at != o {
+		return append(lines, fmt.Sprintf("deleting it only brings it back: to be rid of it, delete or scale down the top owner, %s %s", top.Kind, top.Name))
+	}
+	return lines
+}

@@ -1,0 +1,195 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+func (p *pass) stuck(o *cluster.Object) bool {
+	return o.Deletion != nil && p.Clock.Now.Sub(o.Deletion.Deadline) > p.StuckAfter
+}
+
+func (p *pass) inGrace(o *cluster.Object) bool {
+	return o.Resource == registry.Pods && o.Deletion != nil && o.Deletion.Grace > 0 && o.Deletion.Deadline.After(p.Clock.Now)
+}
+
+// holders lists what keeps an object from going, or would if it were deleted.
+func (p *pass) holders(o *cluster.Object) []*cluster.Object {
+	var holders []*cluster.Object
+	switch {
+	case o.Resource == registry.Namespaces && o.Deletion != nil:
+		holders = p.namespaceHolders(o)
+	case o.Resource == registry.Definitions && o.Deletion != nil:
+		holders = cluster.Where(p.Inside(o.Ref), p.lingers)
+	case o.Pod() != nil && awaitsKubelet(o):
+		holders = p.lostNode(o.Pod().Node)
+	case o.Attachment() != nil:
+		holders = p.lostNode(o.Attachment().Node)
+	}
+	for _, name := range o.Finalizers {
+		holders = append(holders, p.finalizerHolders(o, name)...)
+	}
+	if o.Deletion != nil && len(o.Finalizers) > 0 {
+		// Removing a finalizer is an update, which needs every webhook on its way.
+		holders = append(holders, p.deadWebhooksOver(o, admissionv1.Update)...)
+	}
+	if crd := p.deadConversionOf(o); crd != nil && o.Deletion != nil {
+		holders = append(holders, crd)
+	}
+	return distinct(holders)
+}
+
+// awaitsKubelet is false once the kubelet, or a forced delete, has cut the grace period to nothing.
+func awaitsKubelet(pod *cluster.Object) bool {
+	return pod.Deletion == nil || pod.Deletion.Grace > 0 || len(pod.Finalizers) == 0
+}
+
+// lostNode is the Node, if it exists and does not answer.
+func (p *pass) lostNode(name string) []*cluster.Object {
+	if node := p.Find(cluster.NodeRef(name)); node != nil && !p.NodeState(name).MayBeAlive() {
+		return []*cluster.Object{node}
+	}
+	return nil
+}
+
+// lingers is true of an object that has been asked to go and has not, or that the API cannot list in order to ask.
+func (p *pass) lingers(o *cluster.Object) bool {
+	return o.Deletion != nil || o.Is(cluster.Unreadable) || p.keyIsLost(o) || p.droppedVersion(o) != ""
+}
+
+func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
+	var holders []*cluster.Object
+	checked := map[registry.Resource]bool{}
+	for _, o := range p.InNamespace(ns.Name) {
+		if p.lingers(o) {
+			holders = append(holders, o)
+		} else if !checked[o.Resource] {
+			checked[o.Resource] = true
+			holders = append(holders, p.deadWebhooksOver(o, admissionv1.Delete)...)
+			if crd := p.deadConversionOf(o); crd != nil {
+				holders = append(holders, crd)
+			}
+		}
+	}
+	state := ns.NamespaceState()
+	if !slices.Contains(state.Finalizers, "kubernetes") {
+		return holders
+	}
+	// A dead conversion webhook can fail the purge even of a namespace that never held its resource.
+	for _, crd := range p.dead.definitions {
+		blames := func(failure string) bool {
+			return strings.Contains(failure, "conversion webhook for "+crd.Definition().Group+"/")
+		}
+		if slices.ContainsFunc(state.Failures, blames) {
+			holders = append(holders, crd)
+		}
+	}
+	return append(holders, p.dead.apiServices...)
+}
+
+// finalizerHolders lists the objects that one of Kubernetes' own finalizers waits for.
+func (p *pass) finalizerHolders(o *cluster.Object, finalizer string) []*cluster.Object {
+	switch {
+	case finalizer == foregroundDeletion:
+		return cluster.Where(p.Dependents(o.UID), func(dependent *cluster.Object) bool {
+			return slices.ContainsFunc(dependent.Owners, func(owner registry.Owner) bool { return owner.UID == o.UID && owner.Blocks })
+		})
+	case finalizer == claimProtection && o.Resource == registry.Claims:
+		return cluster.Where(p.PodsUsing(o.Ref), func(pod *cluster.Object) bool { return pod.Pod().Node != "" })
+	case finalizer == volumeProtection && o.Resource == registry.Volumes:
+		if claim := p.ClaimOf(o); claim != nil {
+			return []*cluster.Object{claim}
+		}
+	case strings.HasPrefix(finalizer, attacherPrefix) && o.Resource == registry.Volumes:
+		return p.AttachmentsOf(o.Name)
+	case finalizer == definitionCleanup && o.Resource == registry.Definitions:
+		return p.Inside(o.Ref)
+	}
+	return nil
+}
+
+// waitsForObjects reports whether a finalizer is doing its job: the fix then lies with what it waits for.
+func (p *pass) waitsForObjects(o *cluster.Object, finalizer string) bool {
+	holders := p.finalizerHolders(o, finalizer)
+	return len(holders) > 0 && (finalizer != foregroundDeletion || !p.ownsItself(o))
+}
+
+// ownsItself finds a cycle of owners, in which each would wait for the next for ever.
+func (p *pass) ownsItself(o *cluster.Object) bool {
+	seen := map[*cluster.Object]bool{}
+	for queue := []*cluster.Object{o}; len(queue) > 0; queue = queue[1:] {
+		for _, dependent := range p.Dependents(queue[0].UID) {
+			if !seen[dependent] {
+				queue, seen[dependent] = append(queue, dependent), true
+			}
+		}
+	}
+	return seen[o]
+}
+
+// onlyWaits reports whether all that holds an object is, in the end, pods that are shutting down in good time.
+func (p *pass) onlyWaits(o *cluster.Object) bool {
+	if verdict, known := p.patience[o]; known {
+		return verdict
+	}
+	p.patience[o] = false // a cycle waits for ever
+	p.patience[o] = p.judgeWaiting(o)
+	return p.patience[o]
+}
+
+func (p *pass) judgeWaiting(o *cluster.Object) bool {
+	if o.Attachment() != nil && o.Deletion == nil {
+		// It is detached only after the pods that use its volume have gone.
+		pv := p.Find(cluster.VolumeRef(o.Attachment().Volume))
+		return pv.Volume() != nil && p.ClaimOf(pv) != nil && p.onlyWaits(p.ClaimOf(pv))
+	}
+	if o.Deletion == nil || o.Fault != nil {
+		return false
+	}
+	if p.inGrace(o) {
+		return true
+	}
+	holders := p.holders(o)
+	if o.Resource == registry.Pods && len(o.Finalizers) == 0 {
+		return !p.stuck(o) && len(holders) == 0
+	}
+	return len(holders) > 0 &&
+		!slices.ContainsFunc(o.Finalizers, func(name string) bool { return !p.waitsForObjects(o, name) }) &&
+		!slices.ContainsFunc(holders, func(holder *cluster.Object) bool { return !p.onlyWaits(holder) })
+}
+
+// stuckFinding starts the finding on a stuck object with what all of them share.
+func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
+	holders := p.holders(o)
+	f := &Finding{BlockedBy: keys(holders), Fixes: p.stuckFixes(o, holders)}
+	f.Evidence = slices.Concat([]string{p.deletionEvidence(o)}, describeFinalizers(o.Finalizers, o.Deletion.Managers))
+	var causes []string
+	if own := slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return p.waitsForObjects(o, name) }); len(own) > 0 {
+		causes = append(causes, "the finalizer "+strings.Join(own, " and "))
+	}
+	if len(holders) > 0 {
+		causes = append(causes, p.Some(holders))
+	}
+	f.Summary = "Terminating for " + p.since(o.Deletion.Deadline)
+	switch {
+	case p.onlyWaits(o):
+		f.Severity = Note
+		f.Summary += ", but it only waits for pods that are still shutting down."
+	case len(causes) > 0:
+		f.Summary += ", held by " + strings.Join(causes, ", and by ") + "."
+	default:
+		f.Summary += " with no finalizer left: the API server finishes a deletion only during a request."
+		f.Fixes = append(f.Fixes, p.kubectlDelete("None. Asking again lets the API server finish.", o.Key))
+	}
+	return f, holders
+}
+
+func distinct(objects []*cluster.Object) []*cluster.Object {
+	slices.SortFunc(objects, func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) })
+	return slices.Compact(objects)
+}
