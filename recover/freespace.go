@@ -1,0 +1,97 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+// MemberSpace is one member's database size in bytes, before and after it was defragmented.
+type MemberSpace struct {
+	Name     string `json:"name"`
+	Endpoint string `json:"endpoint"`
+	Before   int64  `json:"before"`
+	After    int64  `json:"after"`
+}
+
+// FreeSpace compacts all history, defragments one member at a time with the leader last, and disarms NOSPACE.
+// It is snapshotted and audited. It changes no key, and has no undo.
+func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
+	o := r.newOperation(nil)
+	o.command = []string{"free-space"}
+	keeper, ok := r.Store.Source.(etcdstore.Maintainer)
+	if !ok {
+		return o.conclude(ctx, errors.New("only live etcd can be compacted and defragmented"))
+	}
+	return o.run(ctx, func(ctx context.Context) error {
+		members, err := o.showFreeSpace(ctx, keeper)
+		if err != nil || o.DryRun {
+			return err
+		}
+		if err := o.confirm(); err != nil {
+			return err
+		}
+		if err := o.takeSnapshot(ctx); err != nil {
+			return err
+		}
+		if err := o.intend(nil, nil); err != nil {
+			return err
+		}
+		return o.freeSpace(ctx, keeper, members)
+	})
+}
+
+func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintainer) (members []etcdstore.Member, err error) {
+	o.step("reading etcd")
+	if o.index, err = cluster.Load(ctx, o.Store); err != nil {
+		return nil, err
+	}
+	o.cluster = o.index.Identity()
+	o.setPlan(&plan.Plan{Name: "free-space"})
+	if err := o.objections(); err != nil {
+		return nil, err
+	}
+	if members, err = keeper.Members(ctx); err != nil {
+		return nil, err
+	}
+	// The leader goes last, so that at most one election follows.
+	if i := slices.IndexFunc(members, func(m etcdstore.Member) bool { return m.Leader }); i >= 0 {
+		members = append(slices.Concat(members[:i], members[i+1:]), members[i])
+	}
+	p := &plan.Plan{Name: "free-space", Irreversible: []string{"All history is compacted away, so restore --revision can no longer reach it. Every watch starts again."}}
+	for _, m := range members {
+		p.Consequences = append(p.Consequences, fmt.Sprintf("The member %s at %s (%s, %s in use) answers nothing while it is defragmented.",
+			m.Name, m.Endpoint, humanize.IBytes(uint64(m.Size)), humanize.IBytes(uint64(m.SizeInUse))))
+	}
+	o.setPlan(p)
+	o.preview()
+	return members, nil
+}
+
+func (o *operation) freeSpace(ctx context.Context, keeper etcdstore.Maintainer, members []etcdstore.Member) error {
+	o.step("compacting")
+	o.maintained = true
+	if err := keeper.Compact(ctx); err != nil {
+		return err
+	}
+	for _, member := range members {
+		o.step("defragmenting " + member.Name)
+		after, err := keeper.Defragment(ctx, member)
+		if err != nil {
+			return err
+		}
+		o.result.Members = append(o.result.Members, MemberSpace{Name: member.Name, Endpoint: member.Endpoint, Before: member.Size, After: after})
+	}
+	err := keeper.DisarmNoSpace(ctx)
+	if errors.Is(err, etcdstore.ErrStillFull) {
+		return fmt.Errorf("%w: delete what `scan` or `stats` shows, or raise --quota-backend-bytes, and run free-space again", err)
+	}
+	return err
+}

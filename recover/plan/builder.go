@@ -1,0 +1,203 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// builder is what every kind of plan is made with.
+type builder struct {
+	*cluster.Index
+	Options
+	progress Progress
+	plan     *Plan
+	objected map[Acceptance]bool
+	said     map[string]bool
+	// retained lists the volumes that this plan sets to Retain.
+	retained map[string]bool
+}
+
+func newBuilder(index *cluster.Index, options Options, progress Progress) *builder {
+	return &builder{
+		Index: index, Options: options, progress: progress, plan: &Plan{Targets: progress.Targets},
+		objected: map[Acceptance]bool{}, said: map[string]bool{}, retained: map[string]bool{},
+	}
+}
+
+func (b *builder) stage(changes ...Change) { b.plan.Stages = append(b.plan.Stages, changes) }
+
+func (b *builder) skip(key, why string) { b.plan.Skipped = append(b.plan.Skipped, Skip{key, why}) }
+
+func (b *builder) say(format string, args ...any) {
+	b.plan.Consequences = b.appendOnce(b.plan.Consequences, fmt.Sprintf(format, args...))
+}
+
+func (b *builder) sayIrreversible(format string, args ...any) {
+	b.plan.Irreversible = b.appendOnce(b.plan.Irreversible, fmt.Sprintf(format, args...))
+}
+
+func (b *builder) appendOnce(lines []string, line string) []string {
+	if b.said[line] {
+		return lines
+	}
+	b.said[line] = true
+	return append(lines, line)
+}
+
+// resolve fixes the targets' keys against a catalog, unless an earlier plan has: by now their CRD may be gone.
+func (b *builder) resolve(targets []registry.Target, catalog *registry.Catalog) error {
+	if !b.progress.Fixed {
+		for _, target := range targets {
+			key, err := target.Resolve(b.Store.Layout, catalog)
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(b.plan.Targets, key) {
+				b.plan.Targets = append(b.plan.Targets, key)
+			}
+		}
+	}
+	if len(b.plan.Targets) == 0 {
+		return fmt.Errorf("%w: there is none", registry.ErrBadTarget)
+	}
+	key := b.plan.Targets[0]
+	b.plan.Name = key[strings.LastIndex(key, "/")+1:]
+	if len(b.plan.Targets) > 1 {
+		b.plan.Name = fmt.Sprintf("%s and %d more", b.plan.Name, len(b.plan.Targets)-1)
+	}
+	return nil
+}
+
+// lookUp also finds keys outside the cluster's prefixes, which the index does not hold.
+func (b *builder) lookUp(ctx context.Context, key string) (*cluster.Object, error) {
+	if _, isObject := b.Store.Layout.Parse(key); isObject {
+		return b.Get(key), nil
+	}
+	kv, err := b.Store.Get(ctx, key)
+	if kv == nil {
+		return nil, err
+	}
+	return cluster.Read(ctx, b.Store, *kv), nil
+}
+
+func (b *builder) notFound(index *cluster.Index, key string) error {
+	ref, isObject := index.Store.Layout.Parse(key)
+	if !isObject {
+		return fmt.Errorf("the key %s was %w; a target is one exact key, never a prefix", key, ErrNotFound)
+	}
+	for _, o := range index.All(ref.Resource) {
+		if o.Name == ref.Name {
+			return fmt.Errorf("%s was %w; there is one in the namespace %s", index.Name(key), ErrNotFound, o.Namespace)
+		}
+	}
+	return fmt.Errorf("%s was %w: there is no key %s", index.Name(key), ErrNotFound, key)
+}
+
+// replaced reports whether the object at a planned key is a later one, which came after the operation began.
+func (b *builder) replaced(o *cluster.Object) bool {
+	planned, ok := b.progress.Planned[o.Key]
+	if !ok {
+		// A missing namespace or CRD was the target, and this is a new one.
+		return b.progress.Started() && slices.Contains(b.progress.Targets, o.Key)
+	}
+	return b.progress.Started() && (planned.UID != Identity(o) || (planned.Action == backup.Delete && b.progress.Applied[o.Key] == ThisRun))
+}
+
+func stored(ctx context.Context, store *registry.Store, key string) (etcdstore.KeyValue, error) {
+	kv, err := store.Get(ctx, key)
+	if err != nil {
+		return etcdstore.KeyValue{}, err
+	}
+	if kv == nil {
+		return etcdstore.KeyValue{}, fmt.Errorf("%s was %w at revision %d", key, ErrNotFound, store.Revision())
+	}
+	return *kv, nil
+}
+
+func readValue(ctx context.Context, store *registry.Store, key string) (registry.Value, error) {
+	kv, err := stored(ctx, store, key)
+	if err != nil {
+		return registry.Value{}, err
+	}
+	value, err := store.Read(ctx, kv)
+	if err != nil {
+		return registry.Value{}, fmt.Errorf("%s cannot be read: %w", key, err)
+	}
+	return value, nil
+}
+
+// edit plans an update on the wire.
+func (b *builder) edit(ctx context.Context, o *cluster.Object, edits ...registry.Edit) (Change, error) {
+	if o.Fault != nil {
+		return Change{}, fmt.Errorf("%s must be changed, but cannot be read: %w", b.Name(o.Key), o.Fault.Err)
+	}
+	value, err := readValue(ctx, b.Store, o.Key)
+	if err != nil {
+		return Change{}, err
+	}
+	if value, err = value.Edit(edits...); err != nil {
+		return Change{}, fmt.Errorf("editing %s: %w", o.Key, err)
+	}
+	return b.update(ctx, o, value)
+}
+
+// update keeps the object's lease, and encrypts as the API server would.
+func (b *builder) update(ctx context.Context, o *cluster.Object, value registry.Value) (Change, error) {
+	if err := value.Validate(o.Resource); err != nil {
+		return Change{}, fmt.Errorf("the API server could not decode the new value of %s: %w", o.Key, err)
+	}
+	sealed, err := b.Store.Seal(ctx, o.Key, value)
+	return Change{Action: backup.Update, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Value: sealed, Lease: o.Lease}, err
+}
+
+// retain plans to set a volume's reclaim policy to Retain.
+func (b *builder) retain(ctx context.Context, pv *cluster.Object) ([]Change, error) {
+	if b.retained[pv.Key] {
+		return nil, nil
+	}
+	b.retained[pv.Key] = true
+	b.sayIrreversible("%s is set to Retain, which keeps its data. Undo does not set %s again.", b.Name(pv.Key), pv.Volume().Reclaim)
+	change, err := b.edit(ctx, pv, registry.RetainVolume())
+	return []Change{change}, err
+}
+
+// ownerless reports whether the garbage collector is due to delete an object.
+func (b *builder) ownerless(o *cluster.Object) bool {
+	return len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner registry.Owner) bool {
+		_, gone := b.Owner(o, owner)
+		return !gone
+	})
+}
+
+func (b *builder) kubectl(verb, key string, flags ...string) string {
+	return shell.Join(slices.Concat([]string{"kubectl", verb}, b.Words(key), flags)...)
+}
+
+func targetWords(command string, targets []registry.Target) []string {
+	words := []string{command}
+	for _, t := range targets {
+		if t.Key != "" {
+			words = append(words, t.Key)
+		} else {
+			words = append(words, t.Type+"/"+t.Name)
+		}
+	}
+	var namespaces []string
+	for _, t := range targets {
+		namespaces = append(namespaces, t.Namespace)
+	}
+	for _, namespace := range slices.Compact(namespaces) {
+		if namespace != "" {
+			words = append(words, "-n", namespace)
+		}
+	}
+	return words
+}

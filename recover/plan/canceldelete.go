@@ -1,0 +1,145 @@
+package plan
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// CancelDelete keeps objects that are being deleted, with the content and dependents that their deletion has marked.
+type CancelDelete struct {
+	Targets []registry.Target
+}
+
+// Words implements [Request].
+func (c CancelDelete) Words() []string { return targetWords("cancel-delete", c.Targets) }
+
+type cancelling struct {
+	*repair
+	kept []*cluster.Object
+	seen map[*cluster.Object]bool
+}
+
+func (c CancelDelete) build(ctx context.Context, b *builder) error {
+	if err := b.resolve(c.Targets, b.Catalog); err != nil {
+		return err
+	}
+	s := &cancelling{repair: b.newRepair(), seen: map[*cluster.Object]bool{}}
+	var targets []*cluster.Object
+	for _, key := range b.plan.Targets {
+		o, err := s.subject(key)
+		switch {
+		case err != nil:
+			return err
+		case o == nil:
+		case o.Deletion == nil && b.progress.Applied[key] == 0:
+			b.skip(key, "it is not being deleted")
+		default:
+			targets, s.seen[o] = append(targets, o), true
+		}
+	}
+	for _, o := range targets {
+		if s.wouldGoAgain(o) {
+			continue
+		}
+		s.keep(o, o)
+		if err := s.reportPurge(ctx, o); err != nil {
+			return err
+		}
+	}
+	var changes []Change
+	for _, o := range s.kept {
+		change, err := b.edit(ctx, o, registry.ClearDeletion(o.Resource)...)
+		if err != nil {
+			return err
+		}
+		changes = append(changes, change)
+	}
+	b.stage(changes...)
+	return nil
+}
+
+// wouldGoAgain objects to keeping what a controller would delete again at once.
+func (s *cancelling) wouldGoAgain(o *cluster.Object) bool {
+	above := []*cluster.Object{s.Find(cluster.NamespaceRef(o.Namespace)), s.Find(cluster.DefinitionRef(o.Resource))}
+	if len(o.Owners) == 1 {
+		if owner, _ := s.Owner(o, o.Owners[0]); owner != nil && owner.HasFinalizer("foregroundDeletion") {
+			above = append(above, owner)
+		}
+	}
+	var why string
+	if i := slices.IndexFunc(above, func(a *cluster.Object) bool { return a != nil && a.Deletion != nil && !s.seen[a] }); i >= 0 {
+		why = s.Name(above[i].Key) + " is being deleted: cancel that instead"
+	} else if s.ownerless(o) {
+		why = "its owners are gone: restore one, or edit its ownerReferences away, first"
+	}
+	if why != "" && s.object(Conflict, o.Key, "%s would be deleted again at once, as %s", s.Name(o.Key), why) {
+		s.skip(o.Key, "it would be deleted again at once")
+	}
+	return why != ""
+}
+
+func (s *cancelling) keep(o, target *cluster.Object) {
+	if o.Deletion != nil || s.finalizedMeanwhile(o) {
+		s.kept = append(s.kept, o)
+		s.sayOfKept(o)
+	}
+	for _, child := range slices.Concat(s.Inside(o.Ref), s.Dependents(o.UID)) {
+		if s.seen[child] || (child.Deletion == nil && s.progress.Applied[child.Key] == 0) {
+			continue
+		}
+		s.seen[child] = true
+		if why := s.spares(child, target); why != "" {
+			s.skip(child.Key, why)
+		} else {
+			s.keep(child, target)
+		}
+	}
+}
+
+// finalizedMeanwhile finds a namespace on which a purge that was already running has left its last marks.
+func (s *cancelling) finalizedMeanwhile(o *cluster.Object) bool {
+	state := o.NamespaceState()
+	return state != nil && (!slices.Contains(state.Finalizers, "kubernetes") || len(state.Failures) > 0)
+}
+
+// spares says why a child's own deletion is left to run.
+func (s *cancelling) spares(child, target *cluster.Object) string {
+	_, planned := s.progress.Planned[child.Key]
+	switch {
+	case child.Fault != nil:
+		return "it cannot be read"
+	case child.Deletion == nil:
+		return ""
+	case child.Pod() != nil && child.Pod().Node != "":
+		return "its kubelet has been told to stop it, and never starts it again"
+	case s.ownerless(child):
+		return "its owners are gone, so it would be deleted again"
+	case target.Deletion != nil && began(child).Before(began(target)),
+		target.Deletion == nil && !planned && (s.progress.Spared[child.Key] || s.progress.Applied[target.Key] == EarlierRun):
+		return "its own deletion began earlier"
+	}
+	return ""
+}
+
+func began(o *cluster.Object) time.Time { return o.Deletion.Deadline.Add(-o.Deletion.Grace) }
+
+func (s *cancelling) sayOfKept(o *cluster.Object) {
+	var partner *cluster.Object
+	switch {
+	case o.Pod() != nil && o.Pod().Node != "":
+		s.say("A kubelet that has begun to stop %s never starts it again: only its record is kept.", s.Name(o.Key))
+	case o.Resource == registry.Volumes:
+		partner = s.ClaimOf(o)
+	case o.Resource == registry.Claims:
+		partner = s.VolumeOf(o)
+	case o.Resource != registry.Namespaces && o.Resource != registry.Definitions:
+		s.say("Clean-up that a finalizer's controller has already done is not reversed.")
+	}
+	if partner != nil && partner.Deletion != nil && !s.seen[partner] {
+		s.say("%s is being deleted too: cancel that as well to keep the data in use.", s.Name(partner.Key))
+	}
+}

@@ -1,0 +1,237 @@
+package plan
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// returner is one object that a restore or an undo puts back.
+type returner struct {
+	// Object summarises value.
+	*cluster.Object
+	value []byte
+	// current is what the key holds now, if anything.
+	current *cluster.Object
+	// expected is set if current is the very state that is being reversed, and so no conflict.
+	expected bool
+	// ownerless is set if its owners were already gone when it was removed.
+	ownerless bool
+}
+
+// comeback is the objects that return, by key. Restore and undo share its conflicts, its order and its care of volumes.
+type comeback struct {
+	*builder
+	returning map[string]*returner
+	byUID     map[types.UID]*returner
+	// removal holds what the returning objects displace.
+	removal *removal
+}
+
+func (b *builder) newComeback() *comeback {
+	return &comeback{builder: b, returning: map[string]*returner{}, removal: b.newRemoval(false)}
+}
+
+func (c *comeback) returns(key string) bool { return c.returning[key] != nil }
+
+func (c *comeback) sorted() []*returner {
+	all := make([]*returner, 0, len(c.returning))
+	for _, key := range slices.Sorted(maps.Keys(c.returning)) {
+		all = append(all, c.returning[key])
+	}
+	return all
+}
+
+// offer adds a stored value. A volume is set to Retain on the way, unless it only reverses an update of one that can be reclaimed anyway.
+func (c *comeback) offer(ctx context.Context, kv etcdstore.KeyValue, current *cluster.Object, expected bool) (*returner, error) {
+	r := &returner{Object: cluster.Read(ctx, c.Store, kv), value: kv.Value, current: current, expected: expected}
+	if current != nil {
+		if same, err := c.holds(ctx, r); err != nil || same {
+			return r, err
+		}
+	}
+	armed := expected && current.Volume() != nil && current.Volume().Reclaimable()
+	if r.Volume() != nil && r.Volume().Reclaimable() && !armed {
+		policy := r.Volume().Reclaim
+		if err := c.rewrite(ctx, r, kv, registry.RetainVolume()); err != nil {
+			return nil, err
+		}
+		c.say("%s has the reclaim policy Retain, not %s as before, so that nothing here can destroy its data.", c.Name(r.Key), policy)
+		if current == nil {
+			c.say("Check that the disk of %s still exists: it may have been reclaimed meanwhile.", c.Name(r.Key))
+		} else if same, err := c.holds(ctx, r); err != nil || same {
+			return r, err
+		}
+	}
+	if r.Resource == registry.Volumes && r.Is(cluster.Locked) {
+		c.object(Unverifiable, r.Key, "%s cannot be set to Retain, and may be reclaimed when it returns: it is %v", c.Name(r.Key), r.Fault.Err)
+	}
+	c.returning[r.Key] = r
+	return r, nil
+}
+
+func (c *comeback) rewrite(ctx context.Context, r *returner, kv etcdstore.KeyValue, edits ...registry.Edit) error {
+	value, err := c.Store.Read(ctx, kv)
+	if err == nil {
+		value, err = value.Edit(edits...)
+	}
+	if err == nil {
+		kv.Value, err = c.Store.Seal(ctx, kv.Key, value)
+	}
+	if err != nil {
+		return fmt.Errorf("editing %s: %w", kv.Key, err)
+	}
+	r.Object, r.value = cluster.Read(ctx, c.Store, kv), kv.Value
+	return nil
+}
+
+// holds reports whether the key already has the returning object, whatever its encryption.
+func (c *comeback) holds(ctx context.Context, r *returner) (bool, error) {
+	now, err := stored(ctx, c.Store, r.Key)
+	if err != nil || bytes.Equal(now.Value, r.value) {
+		return err == nil, err
+	}
+	ours, ourErr := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value})
+	theirs, theirErr := c.Store.Read(ctx, now)
+	return ourErr == nil && theirErr == nil && bytes.Equal(ours.Bytes(), theirs.Bytes()), nil
+}
+
+func (c *comeback) drop(r *returner, why string) {
+	delete(c.returning, r.Key)
+	c.skip(r.Key, why)
+}
+
+// dropExpired leaves out keys whose etcd lease has run out: they would be gone by now, and a put would fail.
+func (c *comeback) dropExpired(ctx context.Context) error {
+	server, live := c.Store.Source.(etcdstore.Server)
+	alive := map[int64]bool{0: true}
+	for _, r := range c.sorted() {
+		if _, asked := alive[r.Lease]; !asked && live {
+			var err error
+			if alive[r.Lease], err = server.LeaseAlive(ctx, r.Lease); err != nil {
+				return err
+			}
+		}
+		if live && !alive[r.Lease] {
+			c.drop(r, "its etcd lease has expired")
+		}
+	}
+	return nil
+}
+
+// stages settles conflicts, and orders what is left after any removals.
+func (c *comeback) stages(ctx context.Context) ([][]Change, error) {
+	if err := c.dropExpired(ctx); err != nil {
+		return nil, err
+	}
+	c.guardConflicts()
+	doomed := c.displace()
+	stages, err := c.removal.stages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	retains, err := c.protectVolumes(ctx, doomed)
+	if err != nil {
+		return nil, err
+	}
+	stages[0] = append(stages[0], retains...)
+	for i := range stages {
+		// A key that returns is written once.
+		stages[i] = slices.DeleteFunc(stages[i], func(change Change) bool { return c.returns(change.Key) })
+	}
+	for _, tier := range c.tiers() {
+		var changes []Change
+		for _, r := range tier {
+			changes = append(changes, c.change(r))
+		}
+		stages = append(stages, changes)
+	}
+	return stages, nil
+}
+
+// displace hands the objects that are overwritten by others to the removal. It returns the claims that will resume dying.
+func (c *comeback) displace() (doomed []*cluster.Object) {
+	var displaced []*cluster.Object
+	dying := c.newRemoval(false)
+	for _, r := range c.sorted() {
+		switch {
+		case r.current == nil || r.current.Opaque() || r.Opaque():
+		case r.current.UID != r.UID:
+			c.removal.overwritten[r.current], displaced = true, append(displaced, r.current)
+		case r.Deletion != nil && r.current.Deletion == nil:
+			c.sayIrreversible("%s resumes its deletion, and controllers will finish that outside the backup.", c.Name(r.Key))
+			dying.add(r.current, nil)
+		}
+	}
+	for _, o := range displaced {
+		c.removal.add(o, nil)
+	}
+	return cluster.Where(dying.objects(), func(o *cluster.Object) bool { return o.Resource == registry.Claims })
+}
+
+// protectVolumes sees to it that no volume is reclaimed because of what returns.
+func (c *comeback) protectVolumes(ctx context.Context, doomed []*cluster.Object) (changes []Change, err error) {
+	for _, claim := range doomed {
+		retains, _, err := c.removal.guardReclaim(ctx, claim)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, retains...)
+	}
+	for _, r := range c.sorted() {
+		// The garbage collector may take a claim that has an owner.
+		pv := c.volumeOf(r)
+		if pv == nil || len(r.Owners) == 0 || pv.Fault != nil || !pv.Volume().Reclaimable() {
+			continue
+		}
+		retains, err := c.retain(ctx, pv)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, retains...)
+	}
+	return changes, nil
+}
+
+// volumeOf is the volume that a returning claim names, if it exists and is not returning too.
+func (c *comeback) volumeOf(r *returner) *cluster.Object {
+	if claim := r.Claim(); claim != nil && !c.returns(c.Key(cluster.VolumeRef(claim.Volume))) {
+		return c.Find(cluster.VolumeRef(claim.Volume))
+	}
+	return nil
+}
+
+func (c *comeback) change(r *returner) Change {
+	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease}
+	if r.current != nil {
+		change.Action, change.UID, change.ModRevision = backup.Update, Identity(r.current), r.current.ModRevision
+	}
+	volumes := []*cluster.Object{c.volumeOf(r)}
+	if r.current.Claim() != nil {
+		volumes = append(volumes, c.VolumeOf(r.current))
+	}
+	for _, pv := range slices.Compact(volumes) {
+		if pv != nil {
+			change.Relies = append(change.Relies, etcdstore.Guard{Key: pv.Key, ModRevision: pv.ModRevision})
+		}
+	}
+	if claim := r.Claim(); claim != nil && claim.Volume != "" && volumes[0] == nil && !c.returns(c.Key(cluster.VolumeRef(claim.Volume))) {
+		c.say("%s will be Lost, as its volume %s is gone.", c.Name(r.Key), claim.Volume)
+	}
+	if ns := cluster.NamespaceRef(r.Namespace); r.Namespace != "" && c.Find(ns) == nil && !c.returns(c.Key(ns)) {
+		c.say("The namespace %s does not exist, so what returns to it is orphaned.", r.Namespace)
+	}
+	if service := r.Service(); service != nil && len(service.NodePorts) > 0 && r.current == nil {
+		c.say("The node ports of %s may be unreserved for about 2 minutes: create no NodePort Service until then.", c.Name(r.Key))
+	}
+	return change
+}

@@ -1,0 +1,210 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// ErrUnsafeEdit means that an edit would change an object's identity, or lose part of it.
+var ErrUnsafeEdit = errors.New("the edit is not safe")
+
+// Edit changes one object from Before to After, both its JSON in the stored version.
+// Fields that others change meanwhile are kept; if the edit touches one of them, the plan is stale.
+type Edit struct {
+	Key           string
+	Before, After []byte
+}
+
+// StartEdit reads an object, and returns an edit that as yet changes nothing.
+func StartEdit(ctx context.Context, store *registry.Store, target registry.Target) (Edit, error) {
+	catalog, err := store.Catalog(ctx)
+	if err != nil {
+		return Edit{}, err
+	}
+	key, err := target.Resolve(store.Layout, catalog)
+	if err != nil {
+		return Edit{}, err
+	}
+	value, err := readValue(ctx, store, key)
+	if err == nil {
+		err = checkLossless(key, value)
+	}
+	if err != nil {
+		return Edit{Key: key}, err
+	}
+	data, err := value.JSON()
+	return Edit{Key: key, Before: data, After: data}, err
+}
+
+// Uneditable reports whether [StartEdit] failed because the object exists but cannot safely be edited.
+func Uneditable(err error) bool {
+	_, locked := errors.AsType[*registry.LockedError](err)
+	return locked || errors.Is(err, ErrUnsafeEdit)
+}
+
+// checkLossless refuses a value that a typed decode and encode would not keep whole.
+func checkLossless(key string, value registry.Value) error {
+	const instead = "cancel-delete and remove-finalizer keep them, and so does kubectl"
+	unknown, err := value.UnknownFields()
+	switch {
+	case errors.Is(err, registry.ErrUnknownKind):
+		return fmt.Errorf("%w: the fields of %s would be dropped, as %w; %s", ErrUnsafeEdit, key, err, instead)
+	case len(unknown) > 0:
+		return fmt.Errorf("%w: %s has fields that this build does not know and would drop (%s); %s", ErrUnsafeEdit, key, strings.Join(unknown, ", "), instead)
+	}
+	return err
+}
+
+// Words implements [Request].
+func (e Edit) Words() []string { return []string{"edit", e.Key} }
+
+func (e Edit) build(ctx context.Context, b *builder) error {
+	if err := b.resolve([]registry.Target{{Key: e.Key}}, b.Catalog); err != nil {
+		return err
+	}
+	r := b.newRepair()
+	o, err := r.subject(e.Key)
+	if err == nil && o != nil && b.progress.Applied[e.Key] != ThisRun {
+		err = e.apply(ctx, r, o)
+	}
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx)
+}
+
+func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
+	current, err := readValue(ctx, r.Store, o.Key)
+	if err == nil {
+		err = checkLossless(o.Key, current)
+	}
+	if err != nil {
+		return err
+	}
+	var before, after map[string]any
+	now, err := current.Object()
+	if err = errors.Join(err, json.Unmarshal(e.Before, &before), json.Unmarshal(e.After, &after)); err != nil {
+		return fmt.Errorf("the edit is not one JSON object: %w", err)
+	}
+	if err := checkIdentity(before, after); err != nil {
+		return err
+	}
+	if uid, _, _ := unstructured.NestedString(before, "metadata", "uid"); uid != string(o.UID) {
+		return fmt.Errorf("%w: %s is now another object", ErrStale, r.Name(o.Key))
+	}
+	merged, clash := rebase(before, after, now)
+	if clash != nil {
+		return fmt.Errorf("%w: someone else has changed %s meanwhile", ErrStale, strings.Join(clash, "."))
+	}
+	data, err := json.Marshal(merged)
+	if err != nil {
+		return err
+	}
+	value, err := registry.EncodeValue(data, current.Encoding)
+	if err != nil {
+		return fmt.Errorf("the edited object cannot be stored: %w", err)
+	}
+	if r.plan.Diff, err = diff(current, value); err != nil || r.plan.Diff == "" {
+		return err
+	}
+	r.say("Nothing validates this edit as the API server would: it is only checked to decode.")
+	next := r.summarize(ctx, o, value)
+	if next.Fault != nil {
+		return fmt.Errorf("the API server could not decode the edited object: %w", next.Fault.Err)
+	}
+	if err := r.checkVersion(o, next); err != nil {
+		return err
+	}
+	if goOn, err := r.guardEdit(ctx, o, next); err != nil || !goOn {
+		return err
+	}
+	return r.replace(ctx, o, value)
+}
+
+func checkIdentity(before, after map[string]any) error {
+	for _, path := range []string{
+		"kind", "metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion",
+		"metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds",
+	} {
+		was, _, _ := unstructured.NestedFieldNoCopy(before, strings.Split(path, ".")...)
+		is, _, _ := unstructured.NestedFieldNoCopy(after, strings.Split(path, ".")...)
+		switch {
+		case reflect.DeepEqual(was, is):
+		case strings.Contains(path, "deletion"):
+			return fmt.Errorf("%w: it changes %s; use cancel-delete or delete", ErrUnsafeEdit, path)
+		default:
+			return fmt.Errorf("%w: it changes %s", ErrUnsafeEdit, path)
+		}
+	}
+	return nil
+}
+
+// checkVersion lets a custom resource be relabelled as a version that its CRD has, and nothing else.
+func (r *repair) checkVersion(o, next *cluster.Object) error {
+	if next.APIVersion == o.APIVersion {
+		return nil
+	}
+	to, _ := schema.ParseGroupVersion(next.APIVersion)
+	if d := r.Find(cluster.DefinitionRef(o.Resource)).Definition(); d == nil || to.Group != d.Group || !slices.Contains(d.Versions, to.Version) {
+		return fmt.Errorf("%w: apiVersion can change only for a custom resource, to a version that its CRD has", ErrUnsafeEdit)
+	}
+	return nil
+}
+
+// rebase makes the change from before to after in now. If now has changed the same field, it returns the field's path.
+func rebase(before, after, now any) (merged any, clash []string) {
+	switch {
+	case reflect.DeepEqual(before, after):
+		return now, nil
+	case reflect.DeepEqual(before, now) || reflect.DeepEqual(after, now):
+		return after, nil
+	}
+	was, _ := before.(map[string]any)
+	wanted, wantsMap := after.(map[string]any)
+	is, isMap := now.(map[string]any)
+	if !wantsMap || !isMap {
+		return nil, []string{}
+	}
+	fields := maps.Clone(is)
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(was)), slices.Sorted(maps.Keys(wanted))) {
+		value, clash := rebase(was[name], wanted[name], is[name])
+		if clash != nil {
+			return nil, append([]string{name}, clash...)
+		}
+		if value != nil {
+			fields[name] = value
+		} else if is[name] != nil {
+			delete(fields, name)
+		}
+	}
+	return fields, nil
+}
+
+func diff(before, after registry.Value) (string, error) {
+	var texts [2]string
+	for i, value := range []registry.Value{before, after} {
+		data, err := value.JSON()
+		if err == nil {
+			data, err = yaml.JSONToYAML(data)
+		}
+		if err != nil {
+			return "", err
+		}
+		texts[i] = string(data)
+	}
+	return udiff.Unified("stored", "edited", texts[0], texts[1]), nil
+}

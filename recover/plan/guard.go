@@ -1,0 +1,79 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Guard names a reason to refuse a plan.
+type Guard string
+
+// The guards. docs/safety.md says when each objects.
+const (
+	NotStuck      Guard = "not-stuck"
+	NodeAlive     Guard = "node-alive"
+	NodeUnfenced  Guard = "node-unfenced"
+	VolumeInUse   Guard = "volume-in-use"
+	VolumeReclaim Guard = "volume-reclaim"
+	Protected     Guard = "protected"
+	Unverifiable  Guard = "unverifiable"
+	Conflict      Guard = "conflict"
+	OtherCluster  Guard = "other-cluster"
+)
+
+// Guards lists every guard.
+func Guards() []Guard {
+	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster}
+}
+
+// Objection is one guard against one key.
+type Objection struct {
+	Guard   Guard  `json:"guard"`
+	Key     string `json:"key"`
+	Summary string `json:"summary"`
+	// Firm is set if no [Acceptance] lifts it.
+	Firm bool `json:"-"`
+}
+
+// Acceptance lifts a guard for one key or, if Key is empty, for all.
+type Acceptance struct {
+	Guard Guard
+	Key   string
+}
+
+// ParseAcceptance reads "GUARD" or "GUARD=KEY".
+func ParseAcceptance(text string) (Acceptance, error) {
+	guard, key, hasKey := strings.Cut(text, "=")
+	if !slices.Contains(Guards(), Guard(guard)) {
+		return Acceptance{}, fmt.Errorf("there is no guard %q; the guards are %v", guard, Guards())
+	}
+	if hasKey && key == "" {
+		return Acceptance{}, fmt.Errorf("%q needs an etcd key after it", text)
+	}
+	return Acceptance{Guard(guard), key}, nil
+}
+
+func (b *builder) accepts(guard Guard, key string) bool {
+	return slices.ContainsFunc(b.Accept, func(a Acceptance) bool { return a.Guard == guard && (a.Key == "" || a.Key == key) })
+}
+
+// object records an objection, and reports whether the operator has accepted it.
+func (b *builder) object(guard Guard, key, format string, args ...any) (accepted bool) {
+	accepted = b.accepts(guard, key)
+	if id := (Acceptance{guard, key}); !b.objected[id] {
+		b.objected[id] = true
+		objection := Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...)}
+		if accepted {
+			b.plan.Accepted = append(b.plan.Accepted, objection)
+		} else {
+			b.plan.Objections = append(b.plan.Objections, objection)
+		}
+	}
+	return accepted
+}
+
+func (b *builder) objectFirmly(guard Guard, key, format string, args ...any) {
+	b.objected[Acceptance{guard, key}] = true
+	b.plan.Objections = append(b.plan.Objections, Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...), Firm: true})
+}

@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// guardConflicts drops what cannot return. Dropping an owner can strand its dependents, so it repeats until nothing changes.
+func (c *comeback) guardConflicts() {
+	taken := c.takenAddresses()
+	// yielded holds the keys that gave way to what controllers made while the operation ran.
+	yielded := map[types.UID]bool{}
+	for again := true; again; {
+		again = false
+		for _, r := range c.sorted() {
+			why := c.conflict(r, taken)
+			if why == "" {
+				continue
+			}
+			again = true
+			delete(c.returning, r.Key)
+			switch {
+			case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
+				yielded[r.UID] = true
+				c.skip(r.Key, "its controller has already made a new one")
+			case c.object(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
+				c.skip(r.Key, "it "+why)
+			}
+		}
+	}
+}
+
+// remade reports whether an owner that this operation put back was quicker to replace its dependent.
+func (c *comeback) remade(r *returner) bool {
+	if !c.progress.Started() || r.current == nil || r.current.Controller() == nil || r.Controller() == nil {
+		return false
+	}
+	owner, _ := c.Owner(r.current, *r.current.Controller())
+	return owner != nil && owner.UID == r.Controller().UID && c.progress.Applied[owner.Key] != 0
+}
+
+// conflict says what a returning object would collide with, if anything.
+func (c *comeback) conflict(r *returner, taken map[string]*cluster.Object) string {
+	if why := c.volumeConflict(r); why != "" {
+		return why
+	}
+	if r.current != nil && !r.expected && !r.current.Is(cluster.Unreadable) && !c.Overwrite {
+		if r.UID != "" && r.current.UID == r.UID {
+			return "exists, and has changed since. --overwrite replaces it"
+		}
+		return "exists, and is not known to be the same object. --overwrite replaces it"
+	}
+	for _, address := range addresses(r.Object) {
+		if holder := taken[address]; holder != nil && holder.Key != r.Key {
+			return fmt.Sprintf("had the %s, which now belongs to %s", address, c.Name(holder.Key))
+		}
+	}
+	if len(r.Owners) > 0 && !r.ownerless && len(c.returningOwners(r)) == 0 && c.ownerless(r.Object) && (r.current == nil || !c.ownerless(r.current)) {
+		return fmt.Sprintf("would be collected at once, as its owner %s %s is gone", r.Owners[0].Kind, r.Owners[0].Name)
+	}
+	return ""
+}
+
+// volumeConflict is not lifted by --overwrite: that would hand one claim's data to another.
+func (c *comeback) volumeConflict(r *returner) string {
+	if pv := c.volumeOf(r); pv.Volume() != nil && pv.Volume().Claim != (registry.Ref{}) && !pv.Volume().HeldFor(r.Object) {
+		// A claim that was already broken may be healed, or have an update reversed.
+		if r.current == nil || r.current.UID != r.UID {
+			return fmt.Sprintf("had the volume %s, which is now bound to the claim %s with UID %s", pv.Name, pv.Volume().Claim.Path(), pv.Volume().ClaimUID)
+		}
+	}
+	volume := r.Volume()
+	if volume == nil || r.expected {
+		return ""
+	}
+	if now := r.current.Volume(); now != nil {
+		if claim := c.ClaimOf(r.current); claim != nil && !volume.HeldFor(claim) {
+			return "is now bound to " + c.Name(claim.Key)
+		}
+		return ""
+	}
+	// Two volumes may share a disk on purpose, but not one that a single node mounts for writing.
+	exclusive := !slices.Contains(volume.AccessModes, corev1.ReadWriteMany) && !slices.Contains(volume.AccessModes, corev1.ReadOnlyMany)
+	for _, other := range c.All(registry.Volumes) {
+		if v := other.Volume(); exclusive && v != nil && v.UniqueName != "" && v.UniqueName == volume.UniqueName && other.Key != r.Key {
+			return "had a disk that now belongs to " + c.Name(other.Key)
+		}
+	}
+	return ""
+}
+
+// takenAddresses maps each IP and node port in use to its Service. The API server would let two keep the same one.
+func (c *comeback) takenAddresses() map[string]*cluster.Object {
+	taken := map[string]*cluster.Object{}
+	for _, service := range c.All(registry.Services) {
+		for _, address := range addresses(service) {
+			taken[address] = service
+		}
+	}
+	if hidden := cluster.Where(c.All(registry.Services), (*cluster.Object).Opaque); len(hidden) > 0 {
+		for _, r := range c.sorted() {
+			if len(addresses(r.Object)) > 0 && r.current == nil {
+				c.object(Unverifiable, r.Key, "the addresses of %s cannot be checked: %s cannot be read", c.Name(r.Key), c.Some(hidden))
+			}
+		}
+	}
+	return taken
+}
+
+func addresses(o *cluster.Object) (all []string) {
+	if service := o.Service(); service != nil {
+		for _, ip := range service.IPs {
+			all = append(all, "ClusterIP "+ip)
+		}
+		for _, port := range service.NodePorts {
+			all = append(all, "node port "+strconv.Itoa(int(port)))
+		}
+	}
+	return all
+}

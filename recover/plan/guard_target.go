@@ -1,0 +1,30 @@
+package plan
+
+import (
+	"sync"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+)
+
+// findings runs the checks, at most once and only if asked.
+func (b *builder) findings() func() []diagnose.Finding {
+	return sync.OnceValue(func() []diagnose.Finding {
+		return diagnose.Scan(b.Index, diagnose.Options{StuckAfter: b.StuckAfter}).Findings
+	})
+}
+
+// guardTargets objects to deleting what kubectl could delete, and what cannot be seen.
+func (b *builder) guardTargets(targets []*cluster.Object, findings func() []diagnose.Finding) {
+	concerned := sync.OnceValue(func() func(*cluster.Object) bool { return diagnose.Concerned(findings()) })
+	for _, o := range targets {
+		switch {
+		case o.Is(cluster.Locked):
+			b.object(Unverifiable, o.Key, "%s is %v", b.Name(o.Key), o.Fault.Err)
+		// Once the operation has begun, it may itself have cleared the finding that allowed it.
+		case o.Deletion != nil || !o.IsAPIObject() || o.Fault != nil || b.progress.Started():
+		case !concerned()(o):
+			b.object(NotStuck, o.Key, "%s is not being deleted, and no finding concerns it: use kubectl", b.Name(o.Key))
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package plan
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+)
+
+// RemoveFinalizer removes one finalizer, from metadata or from a Namespace's spec.
+// Where the API server would then finish a deletion, it does so under the guards of [Delete].
+type RemoveFinalizer struct {
+	Targets   []registry.Target
+	Finalizer string
+}
+
+// Words implements [Request].
+func (f RemoveFinalizer) Words() []string {
+	return append(targetWords("remove-finalizer", f.Targets), "--finalizer", f.Finalizer)
+}
+
+func (f RemoveFinalizer) build(ctx context.Context, b *builder) error {
+	if err := b.resolve(f.Targets, b.Catalog); err != nil {
+		return err
+	}
+	r := b.newRepair()
+	for _, key := range b.plan.Targets {
+		o, err := r.subject(key)
+		if err == nil && o != nil {
+			err = f.removeFrom(ctx, r, o)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.finish(ctx)
+}
+
+func (f RemoveFinalizer) removeFrom(ctx context.Context, r *repair, o *cluster.Object) error {
+	names, edits := o.Finalizers, []registry.Edit{registry.RemoveFinalizer(f.Finalizer)}
+	if state := o.NamespaceState(); state != nil {
+		names, edits = slices.Concat(names, state.Finalizers), append(edits, registry.RemoveNamespaceFinalizer(f.Finalizer))
+	}
+	switch has := slices.Contains(names, f.Finalizer); {
+	case has && r.progress.Applied[o.Key] != 0:
+		r.skip(o.Key, "a controller has put the finalizer back")
+		return nil
+	case !has && r.progress.Fixed:
+		return nil
+	case !has:
+		return fmt.Errorf("the finalizer %s was %w on %s, which has %q", f.Finalizer, ErrNotFound, r.Name(o.Key), names)
+	}
+	value, err := readValue(ctx, r.Store, o.Key)
+	if err == nil {
+		value, err = value.Edit(edits...)
+	}
+	if err == nil {
+		err = r.replace(ctx, o, value)
+	}
+	if r.stays(o) {
+		r.say("The finalizer %s on %s is skipped: %s.", f.Finalizer, r.Name(o.Key), diagnose.FinalizerLeak(f.Finalizer))
+	}
+	if i := slices.Index(o.Finalizers, f.Finalizer); i >= 0 && len(r.plan.Targets) == 1 && (r.stays(o) || !hasOwnDeletion(o.Resource)) {
+		name, _ := json.Marshal(f.Finalizer)
+		r.plan.Kubectl = r.kubectl("patch", o.Key, "--type=json", "-p",
+			fmt.Sprintf(`[{"op":"test","path":"/metadata/finalizers/%d","value":%s},{"op":"remove","path":"/metadata/finalizers/%[1]d"}]`, i, name))
+	}
+	return err
+}

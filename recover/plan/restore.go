@@ -1,0 +1,254 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// Restore brings objects back from a snapshot or from an earlier revision, with their UIDs and without any deletion state.
+type Restore struct {
+	// From is the cluster as it was. Make it with [LoadPast].
+	From *cluster.Index
+	// File names the snapshot behind From. It is empty if From is an earlier revision of the same etcd.
+	File string
+	// Give Targets or Selection.
+	Targets   []registry.Target
+	Selection *Selection
+	// Generated also restores what controllers make again by themselves.
+	Generated bool
+}
+
+// Words implements [Request].
+func (r Restore) Words() []string {
+	words := targetWords("restore", r.Targets)
+	if r.Selection != nil {
+		words = r.Selection.words("restore")
+	}
+	if r.File != "" {
+		words = append(words, "--from", r.File)
+	}
+	if words = append(words, "--revision", strconv.FormatInt(r.From.Store.Revision(), 10)); r.Generated {
+		words = append(words, "--include-generated")
+	}
+	return words
+}
+
+// want says how strongly an object is wanted, which decides what happens if it exists or is generated.
+type want int
+
+const (
+	// needed objects are brought only if they are missing.
+	needed want = iota + 1
+	// contained ones are in a namespace, CRD or selection that was asked for.
+	contained
+	named
+)
+
+type restoring struct {
+	*comeback
+	Restore
+	wanted map[*cluster.Object]want
+	order  []*cluster.Object
+	keys   map[registry.Resource]map[encryptionKey]bool
+}
+
+func (r Restore) build(ctx context.Context, b *builder) error {
+	// A restore never costs a volume its data, even by overwriting a claim.
+	b.RetainVolumes = true
+	s := &restoring{comeback: b.newComeback(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
+	if err := s.gather(ctx); err != nil {
+		return err
+	}
+	for _, old := range s.order {
+		if err := s.bring(ctx, old); err != nil {
+			return err
+		}
+	}
+	if r.File != "" {
+		b.guardCluster("snapshot", r.From.Identity(), s.returns)
+	}
+	var err error
+	b.plan.Stages, err = s.stages(ctx)
+	s.guardDyingContainers()
+	return err
+}
+
+func (s *restoring) gather(ctx context.Context) error {
+	if s.Selection != nil && s.progress.Fixed {
+		s.plan.Name = s.Selection.Type
+		for _, key := range s.plan.Targets {
+			ref, _ := s.Store.Layout.Parse(key)
+			s.want(s.From.Find(ref), contained)
+		}
+		return nil
+	}
+	if s.Selection != nil {
+		chosen, err := s.choose(ctx, s.From, s.Selection, newBuilder(s.From, s.Options, Progress{}).findings())
+		for _, old := range chosen {
+			s.plan.Targets = append(s.plan.Targets, s.keyOf(old))
+			s.want(old, contained)
+		}
+		return err
+	}
+	if err := s.resolve(s.Targets, s.From.Catalog); err != nil {
+		return err
+	}
+	for _, key := range s.plan.Targets {
+		ref, isObject := s.Store.Layout.Parse(key)
+		if !isObject {
+			return fmt.Errorf("%w: %s is no API object, and only those can be restored", registry.ErrBadTarget, key)
+		}
+		old := s.From.Find(ref)
+		switch {
+		case old == nil:
+			return fmt.Errorf("at revision %d, %w", s.From.Store.Revision(), s.notFound(s.From, s.From.Key(ref)))
+		case old.Is(cluster.Unreadable):
+			return fmt.Errorf("%s is unreadable at revision %d too: %w", s.Name(key), s.From.Store.Revision(), old.Fault.Err)
+		case s.heals(key):
+			s.wanted[old], s.order = named, append(s.order, old)
+		default:
+			s.want(old, named)
+		}
+	}
+	return nil
+}
+
+// heals reports whether a key is merely torn: all that belongs to it is then still there.
+func (s *restoring) heals(key string) bool {
+	current := s.Get(key)
+	return (current != nil && current.Is(cluster.Unreadable)) || (s.progress.Applied[key] != 0 && len(s.progress.Planned) == 1)
+}
+
+func (s *restoring) keyOf(old *cluster.Object) string { return s.Key(old.Ref) }
+
+// want adds an object, what it needs and, unless it is only needed itself, what belongs to it.
+func (s *restoring) want(old *cluster.Object, level want) {
+	if old == nil || s.wanted[old] >= level {
+		return
+	}
+	if s.wanted[old] == 0 {
+		s.order = append(s.order, old)
+	}
+	s.wanted[old] = level
+	if s.skipsAsGenerated(old) != "" {
+		return
+	}
+	s.want(s.From.Find(cluster.NamespaceRef(old.Namespace)), needed)
+	s.want(s.From.Find(cluster.DefinitionRef(old.Resource)), needed)
+	if old.Resource == registry.Claims {
+		s.want(s.From.VolumeOf(old), needed)
+	}
+	container := old.Resource == registry.Namespaces || old.Resource == registry.Definitions
+	if level == needed && container {
+		return
+	}
+	for _, inner := range s.From.Inside(old.Ref) {
+		s.want(inner, contained)
+	}
+	for _, dependent := range s.From.Dependents(old.UID) {
+		s.want(dependent, needed)
+	}
+}
+
+func (s *restoring) skipsAsGenerated(old *cluster.Object) string {
+	if s.Generated || s.wanted[old] == named {
+		return ""
+	}
+	if why := regenerated(s.From, old); why != "" {
+		return why
+	}
+	// An ephemeral volume's claim goes with its pod.
+	if controller := old.Controller(); controller != nil && controller.Kind == "Pod" {
+		if pod, _ := s.From.Owner(old, *controller); pod != nil && s.wanted[pod] != named && regenerated(s.From, pod) != "" {
+			return "it belongs to a pod that is made anew"
+		}
+	}
+	return ""
+}
+
+// regenerated says why an object is not worth bringing back. An old copy would carry a dead lease or a stale status.
+func regenerated(index *cluster.Index, o *cluster.Object) string {
+	switch o.Resource {
+	case registry.Events:
+		return "Events expire"
+	case registry.Pods:
+		if o.Controller() != nil {
+			return "its controller makes a new pod"
+		}
+	case registry.VolumeAttachments:
+		return "attachments are made again when a pod needs them"
+	case registry.EndpointSlices:
+		if len(o.Owners) > 0 {
+			return "a controller makes the endpoints again"
+		}
+	case registry.Endpoints:
+		// Endpoints for a Service with no selector were written by someone, and nothing else has them.
+		if service := index.Find(registry.Ref{Resource: registry.Services, Namespace: o.Namespace, Name: o.Name}).Service(); service != nil && service.Selects {
+			return "a controller makes the endpoints again"
+		}
+	}
+	return ""
+}
+
+func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
+	key := s.keyOf(old)
+	current := s.Get(key)
+	// Every namespace gets its own copy of the cluster's CA.
+	soft := s.wanted[old] == needed || (s.wanted[old] != named && old.Resource == registry.ConfigMaps && old.Name == "kube-root-ca.crt")
+	switch why := s.skipsAsGenerated(old); {
+	case s.progress.Applied[key] != 0:
+		return nil
+	case why != "":
+		s.skip(key, why)
+		return nil
+	case soft && current != nil && !current.Is(cluster.Unreadable):
+		return nil
+	case old.Is(cluster.Unreadable):
+		s.skip(key, "it is unreadable in the source too")
+		return nil
+	}
+	kv, err := stored(ctx, s.From.Store, old.Key)
+	if err != nil {
+		return err
+	}
+	if !s.guardEncryption(old, key) {
+		return nil
+	}
+	if old.Fault == nil {
+		value, err := s.From.Store.Read(ctx, kv)
+		if err == nil && old.Deletion != nil {
+			value, err = value.Edit(registry.ClearDeletion(old.Resource)...)
+			s.say("What was being deleted in the source returns without its deletion state.")
+		}
+		if err == nil {
+			kv.Value, err = s.Store.Seal(ctx, key, value)
+		}
+		if err != nil {
+			return fmt.Errorf("preparing %s: %w", key, err)
+		}
+	}
+	kv.Key = key
+	if _, err = s.offer(ctx, kv, current, false); err == nil && !s.returns(key) {
+		s.skip(key, "it exists, unchanged")
+	}
+	if old.Resource == registry.Pods && s.returns(key) && current == nil {
+		s.say("A restored pod starts afresh on its old node, and shows its old status until the kubelet reports.")
+	}
+	return err
+}
+
+// guardDyingContainers objects to restoring into a namespace or CRD that would purge it again.
+func (s *restoring) guardDyingContainers() {
+	for _, r := range s.sorted() {
+		for _, ref := range []registry.Ref{cluster.NamespaceRef(r.Namespace), cluster.DefinitionRef(r.Resource)} {
+			// Healing a torn value is how a purge gets moving again.
+			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.heals(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
+				s.objectFirmly(Conflict, o.Key, "%s is being deleted, and would purge what returns. Run cancel-delete on it first", s.Name(o.Key))
+			}
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+)
+
+// Selection is many objects of one type. With neither Labels nor Finding it is all of them.
+type Selection struct {
+	Type string
+	// Namespace is "default" if empty, unless AllNamespaces is set.
+	Namespace     string
+	AllNamespaces bool
+	Labels        labels.Selector
+	// Finding keeps the objects that a finding of this check concerns.
+	Finding diagnose.CheckName
+}
+
+func (s *Selection) words(command string) []string {
+	words := []string{command, s.Type}
+	if s.AllNamespaces {
+		words = append(words, "-A")
+	} else if s.Namespace != "" {
+		words = append(words, "-n", s.Namespace)
+	}
+	if s.Labels != nil {
+		words = append(words, "-l", s.Labels.String())
+	}
+	if s.Finding != "" {
+		words = append(words, "--finding", string(s.Finding))
+	}
+	if s.Labels == nil && s.Finding == "" {
+		words = append(words, "--all")
+	}
+	return words
+}
+
+// choose lists the matching objects of an index, which for a restore is not the builder's own.
+func (b *builder) choose(ctx context.Context, index *cluster.Index, s *Selection, findings func() []diagnose.Finding) ([]*cluster.Object, error) {
+	b.plan.Name = s.Type
+	t, err := index.Catalog.Find(s.Type)
+	if err != nil && b.progress.Fixed {
+		return nil, nil // the last object of a resource without a CRD has gone
+	} else if err != nil {
+		return nil, err
+	}
+	namespace := ""
+	if t.Namespaced && !s.AllNamespaces {
+		namespace = cmp.Or(s.Namespace, "default")
+	}
+	objects := cluster.Where(index.All(t.Resource), func(o *cluster.Object) bool { return namespace == "" || o.Namespace == namespace })
+	if s.Finding != "" {
+		objects = cluster.Where(objects, diagnose.Concerned(diagnose.Report{Findings: findings()}.Only(s.Finding).Findings))
+	}
+	if s.Labels == nil {
+		return objects, nil
+	}
+	if opaque := cluster.Where(objects, func(o *cluster.Object) bool { return o.Fault != nil }); len(opaque) > 0 {
+		b.say("The labels of these cannot be read, so they are not selected: %s.", cluster.Tally(opaque))
+	}
+	matching, err := matchLabels(ctx, index.Store, t.Resource, namespace, s.Labels)
+	return cluster.Where(objects, func(o *cluster.Object) bool { return o.Fault == nil && matching[o.Key] }), err
+}
+
+// matchLabels reads the values again, as labels are too many for the index to keep.
+func matchLabels(ctx context.Context, store *registry.Store, resource registry.Resource, namespace string, selector labels.Selector) (map[string]bool, error) {
+	matching := map[string]bool{}
+	for _, dir := range store.Layout.Dirs(resource, namespace) {
+		err := store.Walk(ctx, etcdstore.Prefix(dir), func(kv etcdstore.KeyValue) error {
+			// The caller has said which values cannot be read.
+			if value, err := store.Read(ctx, kv); err == nil {
+				meta, err := value.ObjectMeta()
+				matching[kv.Key] = err == nil && selector.Matches(labels.Set(meta.Labels))
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, fmt.Errorf("reading labels: %w", err)
+		}
+	}
+	return matching, nil
+}

@@ -1,0 +1,195 @@
+package plan
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// Undo reverses an operation, finished or not. A backup holds what was meant to be done, so the plan
+// goes by what each key holds now: one that was never changed is left alone.
+type Undo struct {
+	Operation string
+	Cluster   types.UID
+	// Entries are the operation's whole backup, in order.
+	Entries []backup.Entry
+}
+
+// Words implements [Request].
+func (u Undo) Words() []string { return []string{"undo", u.Operation} }
+
+func (u Undo) build(ctx context.Context, b *builder) error {
+	b.plan.Name = u.Operation
+	byKey := map[string][]backup.Entry{}
+	for _, entry := range u.Entries {
+		byKey[entry.Key] = append(byKey[entry.Key], entry)
+	}
+	undoing := &undoing{comeback: b.newComeback(), changed: map[*cluster.Object]bool{}}
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		if b.progress.Applied[key] != 0 {
+			continue
+		}
+		if err := undoing.reverse(ctx, byKey[key]); err != nil {
+			return err
+		}
+	}
+	b.guardCluster("backup", u.Cluster, undoing.returns)
+	undoing.removeCreated()
+	var err error
+	b.plan.Stages, err = undoing.stages(ctx)
+	return err
+}
+
+type undoing struct {
+	*comeback
+	// created are the objects that the operation made. Some have changed since.
+	created []*cluster.Object
+	changed map[*cluster.Object]bool
+}
+
+// original is the entry that holds a key as it was when the operation first changed it.
+// Later entries follow other writers, up to the point where the operation's own effects show.
+func (u *undoing) original(ctx context.Context, entries []backup.Entry) backup.Entry {
+	original := entries[0]
+	for _, entry := range entries[1:] {
+		if entry.Again {
+			break
+		}
+		if entry.Before != nil && original.Before != nil {
+			was, is := cluster.Read(ctx, u.Store, *original.Before), cluster.Read(ctx, u.Store, *entry.Before)
+			// The garbage collector marks dependents as soon as their owner has gone.
+			if was.Deletion == nil && is.Deletion != nil && len(is.Owners) > 0 && is.UID == was.UID {
+				break
+			}
+		}
+		original = entry
+	}
+	return original
+}
+
+func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
+	original, last := u.original(ctx, entries), entries[len(entries)-1]
+	current, err := u.lookUp(ctx, last.Key)
+	if err != nil {
+		return err
+	}
+	var now etcdstore.KeyValue
+	if current != nil {
+		if now, err = stored(ctx, u.Store, last.Key); err != nil {
+			return err
+		}
+	}
+	asWritten := current != nil && slices.ContainsFunc(entries, func(e backup.Entry) bool { return e.After != nil && bytes.Equal(e.After.Value, now.Value) })
+	switch {
+	case original.Before == nil:
+		u.noteCreated(ctx, current, now, last, asWritten)
+		return nil
+	case current == nil && last.Action != backup.Delete && !u.Overwrite:
+		if u.object(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
+			u.skip(last.Key, "it has been deleted since")
+		}
+		return nil
+	case current != nil && !asWritten && last.Action == backup.Delete && now.CreateRevision == last.Before.CreateRevision:
+		return nil // it was never deleted
+	case current != nil && u.onlyRetained(ctx, original):
+		u.skip(last.Key, "its reclaim policy stays Retain: nothing here sets Delete again")
+		return nil
+	}
+	r, err := u.offer(ctx, *original.Before, current, asWritten)
+	if err != nil {
+		return err
+	}
+	r.ownerless = original.Ownerless
+	if locked := r.Lock(); locked != nil && locked.Cause != nil && u.returns(r.Key) {
+		u.object(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
+	}
+	if r.Is(cluster.Unreadable) && u.returns(r.Key) {
+		u.say("%s returns as unreadable as it was, and will fail lists again.", u.Name(r.Key))
+	}
+	return nil
+}
+
+// onlyRetained reports whether all that an entry did was to set a volume to Retain.
+func (u *undoing) onlyRetained(ctx context.Context, entry backup.Entry) bool {
+	if ref, _ := u.Store.Layout.Parse(entry.Key); ref.Resource != registry.Volumes || entry.After == nil {
+		return false
+	}
+	before, beforeErr := u.Store.Read(ctx, *entry.Before)
+	after, afterErr := u.Store.Read(ctx, *entry.After)
+	if beforeErr != nil || afterErr != nil {
+		return false
+	}
+	retained, err := before.Edit(registry.RetainVolume())
+	return err == nil && bytes.Equal(retained.Bytes(), after.Bytes())
+}
+
+func (u *undoing) noteCreated(ctx context.Context, current *cluster.Object, now etcdstore.KeyValue, entry backup.Entry, asWritten bool) {
+	switch {
+	case current == nil:
+	case !asWritten && current.UID != entry.UID:
+		u.skip(current.Key, "another object has taken its name, and is left alone")
+	default:
+		u.created = append(u.created, current)
+		u.changed[current] = !asWritten && (entry.After == nil || !u.sameButForStatus(ctx, now, *entry.After))
+	}
+}
+
+// sameButForStatus lets controllers report on a restored object without that counting as a change by someone.
+func (u *undoing) sameButForStatus(ctx context.Context, a, b etcdstore.KeyValue) bool {
+	intent := func(kv etcdstore.KeyValue) map[string]any {
+		value, err := u.Store.Read(ctx, kv)
+		if err != nil {
+			return nil
+		}
+		object, _ := value.Object()
+		unstructured.RemoveNestedField(object, "status")
+		unstructured.RemoveNestedField(object, "metadata", "managedFields")
+		return object
+	}
+	first := intent(a)
+	return first != nil && reflect.DeepEqual(first, intent(b))
+}
+
+// removeCreated removes what the operation made, but not at the cost of anything that was made or changed since.
+func (u *undoing) removeCreated() {
+	ours := map[*cluster.Object]bool{}
+	for _, o := range u.created {
+		ours[o] = !u.changed[o]
+	}
+	kept := map[*cluster.Object]bool{}
+	for again := true; again; {
+		again, u.removal = false, u.newRemoval(false)
+		for _, o := range u.created {
+			if !kept[o] {
+				u.removal.add(o, nil)
+			}
+		}
+		u.removal.addRemainder()
+		for _, o := range u.removal.objects() {
+			if ours[o] || u.Overwrite || regenerated(u.Index, o) != "" || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) {
+				continue
+			}
+			// Keeping it means keeping whatever would take it along.
+			root := o
+			for u.removal.going[root] != nil {
+				root = u.removal.going[root]
+			}
+			if u.object(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
+				kept[root], again = true, true
+				u.skip(root.Key, "it, or something that belongs to it, was created or changed since")
+			} else if _, ours := ours[root]; !ours {
+				delete(u.removal.going, o) // its container is already gone, and is all that named it
+			}
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+// intend syncs the record that allows the next writes.
+func (o *operation) intend(changes []plan.Change, part *audit.File) error {
+	intent := o.record(audit.Intent)
+	intent.Part, intent.Backup, intent.Changes = o.parts+1, part, auditChanges(changes)
+	intent.Accepted, intent.Fenced = auditObjections(o.plan.Accepted), o.Guards.Fenced
+	if !o.intended {
+		intent.Targets, intent.Snapshot, intent.NoSnapshot = o.progress.Targets, o.snapshot, o.NoSnapshot
+	}
+	if err := o.log.Append(o.State.Disk, intent); err != nil {
+		return err
+	}
+	if !o.intended {
+		o.result.Changes = []audit.Change{}
+	}
+	o.parts, o.intended = o.parts+1, true
+	return nil
+}
+
+// conclude decides the status, and audits it.
+func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
+	changed := o.parts > 0 && (o.progress.Started() || o.maintained)
+	switch {
+	case err == nil && o.DryRun:
+		o.result.Status = audit.Planned
+	case err == nil:
+		o.result.Status = audit.Done
+	case len(o.doubtful) > 0:
+		o.result.Status = audit.Unknown
+	case changed:
+		o.result.Status = audit.Partial
+	case errors.Is(err, ErrRefused):
+		o.result.Status = audit.Refused
+	case ctx.Err() != nil:
+		o.result.Status = audit.Interrupted
+	default:
+		o.result.Status = audit.Failed
+	}
+	if !o.intended && o.result.Status != audit.Refused && o.result.Status != audit.Planned {
+		o.result.Changes = []audit.Change{}
+	}
+	// A mistyped target, or a request with nothing to do, is no event.
+	if o.log == nil || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil) {
+		return o.result, err
+	}
+	outcome := o.record(audit.Outcome)
+	outcome.Status, outcome.Objections = o.result.Status, auditObjections(o.result.Objections)
+	if changed {
+		outcome.Applied = len(o.result.Changes)
+	}
+	if err != nil {
+		outcome.Message = err.Error()
+	}
+	if auditErr := o.log.Append(o.State.Disk, outcome); auditErr != nil {
+		if err == nil {
+			o.result.Status = audit.Failed
+			if changed {
+				o.result.Status, auditErr = audit.Partial, fmt.Errorf("the change was made, but that could not be recorded: %w", auditErr)
+			}
+		}
+		err = errors.Join(err, auditErr)
+	}
+	o.result.Operation, o.result.AuditHead, o.result.Undoable = o.id, o.log.Head(), o.parts > 0 && o.request != nil
+	return o.result, err
+}
+
+func (o *operation) record(event audit.Event) audit.Record {
+	host, _ := os.Hostname()
+	r := audit.Record{Event: event, Operation: o.id, Command: o.command, Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
+	if o.index != nil {
+		r.Endpoints, r.Revision = o.index.Status.Endpoints, o.index.Store.Revision()
+	}
+	return r
+}
+
+func whoAmI() string {
+	name := "uid " + strconv.Itoa(os.Getuid())
+	if me, err := user.Current(); err == nil {
+		name = me.Username
+	}
+	if person := os.Getenv("SUDO_USER"); person != "" {
+		return fmt.Sprintf("%s (sudo by %s)", name, person)
+	}
+	return name
+}
+
+func auditObjections(objections []plan.Objection) (all []audit.Objection) {
+	for _, objection := range objections {
+		all = append(all, audit.Objection{Guard: string(objection.Guard), Key: objection.Key})
+	}
+	return all
+}
+
+func auditChanges(changes []plan.Change) []audit.Change {
+	all := make([]audit.Change, len(changes))
+	for i, change := range changes {
+		all[i] = audit.Change{Action: string(change.Action), Key: change.Key}
+	}
+	return all
+}

@@ -1,0 +1,56 @@
+package recover
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// verify checks that what was written has stayed. That nothing is left to delete, the last plan has shown.
+func (o *operation) verify(ctx context.Context) error {
+	o.doubtful = nil
+	for _, skip := range o.plan.Skipped {
+		if _, planned := o.progress.Planned[skip.Key]; planned && o.intended {
+			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s: %s.", o.index.Name(skip.Key), skip.Why))
+		}
+	}
+	if o.plan.Left > 0 {
+		o.result.Notes = append(o.result.Notes, fmt.Sprintf("%d more matched after the keys were fixed, and were left.", o.plan.Left))
+	}
+	var collected []string
+	for _, made := range o.result.Changes {
+		change, now := o.saved[made.Key], o.index.Get(made.Key)
+		if change.Action == backup.Delete || !o.intended || change.Lease != 0 {
+			continue
+		}
+		written := cluster.Read(ctx, o.index.Store, etcdstore.KeyValue{Key: change.Key, Value: change.Value})
+		switch gone := now == nil || (now.Deletion != nil && written.Deletion == nil); {
+		case !gone || !written.IsAPIObject():
+		case change.Action == backup.Create && len(written.Owners) > 0 && !o.dying(written):
+			collected = append(collected, made.Key)
+		default:
+			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s was written, and a controller has since deleted it.", o.index.Name(made.Key)))
+		}
+	}
+	if len(collected) > 0 {
+		return fmt.Errorf("%d of the objects that returned were deleted again, among them %s: the garbage collector remembers absent owners, so restart kube-controller-manager and run this again",
+			len(collected), o.index.Name(collected[0]))
+	}
+	return nil
+}
+
+// dying reports whether an object was bound to go again: an undo puts back deletion states too.
+func (o *operation) dying(written *cluster.Object) bool {
+	for _, ref := range []registry.Ref{cluster.NamespaceRef(written.Namespace), cluster.DefinitionRef(written.Resource)} {
+		// A container that this operation wrote and that is gone again has finished its purge.
+		if container := o.index.Find(ref); (container != nil && container.Deletion != nil) || (container == nil && o.progress.Applied[o.index.Key(ref)] != 0) {
+			return true
+		}
+	}
+	// Its controller is free to scale a pod down.
+	return written.Deletion != nil || written.Resource == registry.Pods
+}
