@@ -23,6 +23,7 @@ func snapshotCommand() *cli.Command {
 				Description: "Examples:\n  etcdrescue snapshot verify before.db",
 				Flags:       []cli.Flag{outputFlag()}, Action: action(verifySnapshot),
 			},
+			snapshotRestoreCommand(), snapshotPruneCommand(),
 		}, forensicSnapshotCommands()...),
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
 )
 
 func stateDirFlag() cli.Flag {
@@ -13,6 +16,11 @@ func stateDirFlag() cli.Flag {
 		Name: "state-dir", EnvVars: []string{"ETCDRESCUE_STATE_DIR"}, Usage: "keep backups and the audit log in `FOLDER`",
 		DefaultText: "/var/lib/etcdrescue for root, else $XDG_STATE_HOME/etcdrescue",
 	}
+}
+
+func (s *session) state() (backup.State, error) {
+	dir, err := s.stateDir()
+	return backup.State{Dir: dir, Disk: durable.OS{}}, err
 }
 
 func (s *session) stateDir() (string, error) {

@@ -1,0 +1,204 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+func auditCommand() *cli.Command {
+	return &cli.Command{
+		Name: "audit", Category: groupKeep, Usage: "see what was done, by whom and why",
+		Description: "Examples:\n  etcdrescue audit list\n  etcdrescue audit show last",
+		Subcommands: []*cli.Command{
+			{
+				Name: "list", Usage: "list the operations, oldest first", Description: "Examples:\n  etcdrescue audit list -o json",
+				Flags: []cli.Flag{outputFlag()}, Action: action(listAudit),
+			},
+			{
+				Name: "show", Usage: "show every record of one operation", ArgsUsage: "ID|last", Description: "Examples:\n  etcdrescue audit show last",
+				Flags: []cli.Flag{outputFlag()}, Action: action(showAudit),
+			},
+			{
+				Name: "verify", Usage: "check the log's hash chain, and every backup against it",
+				Description: "The exit code is 3 if anything was edited, cut or reordered. Whoever can write the state folder can\n" +
+					"also rewrite the whole chain: only a head that you kept elsewhere proves that nobody has.\n\n" +
+					"Examples:\n  etcdrescue audit verify\n  etcdrescue audit verify --head \"$(cat head-from-the-ticket)\"",
+				Flags:  []cli.Flag{&cli.StringFlag{Name: "head", Usage: "the log must hold the record with this `HASH`"}, outputFlag()},
+				Action: action(verifyAudit),
+			},
+		},
+	}
+}
+
+func (s *session) readAudit(args int) (backup.State, *audit.Log, error) {
+	state, err := s.state()
+	if err = cmp.Or(s.wantArgs(args, args), err); err != nil {
+		return state, nil, err
+	}
+	log, err := audit.Read(state.Dir)
+	if err == nil && len(log.Damage) > 0 {
+		s.sayf("warning: the audit log is damaged, so this may be incomplete; see `etcdrescue audit verify`: %s", log.Damage[0])
+	}
+	return state, log, err
+}
+
+type operationSummary struct {
+	Operation string       `json:"operation"`
+	Status    audit.Status `json:"status"`
+	Time      time.Time    `json:"time"`
+	User      string       `json:"user"`
+	Command   []string     `json:"command"`
+	Reason    string       `json:"reason"`
+	UndoneBy  string       `json:"undoneBy,omitempty"`
+}
+
+func summarize(o *audit.Operation) operationSummary {
+	first := o.Records[0]
+	return operationSummary{o.ID, o.Status, first.Time, first.User, first.Command, first.Reason, o.UndoneBy}
+}
+
+func listAudit(s *session) error {
+	state, log, err := s.readAudit(0)
+	if err != nil {
+		return err
+	}
+	summaries, rows := []operationSummary{}, [][]string{}
+	for _, o := range log.Operations() {
+		summary, status := summarize(o), string(o.Status)
+		if o.UndoneBy != "" {
+			status += ", undone"
+		}
+		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, status, summary.User, shell.Join(summary.Command...), summary.Reason})
+	}
+	switch {
+	case s.wantsJSON():
+		return s.printJSON(struct {
+			Operations []operationSummary `json:"operations"`
+		}{summaries})
+	case len(rows) == 0:
+		s.sayf("No operations are recorded in %s.", state.Dir)
+		return nil
+	}
+	return s.printTable([]string{"OPERATION", "STATUS", "USER", "COMMAND", "REASON"}, rows)
+}
+
+func showAudit(s *session) error {
+	state, log, err := s.readAudit(1)
+	if err != nil {
+		return err
+	}
+	o, err := log.Find(s.Args().First())
+	if err != nil {
+		return withHint(err, "`etcdrescue audit list` shows them")
+	}
+	if s.wantsJSON() {
+		return s.printJSON(struct {
+			operationSummary
+			Records []*audit.Record `json:"records"`
+		}{summarize(o), o.Records})
+	}
+	s.printField("Operation", o.ID)
+	s.printField("Command", shell.Join(o.Records[0].Command...))
+	s.printField("Status", string(o.Status))
+	s.printField("Undone by", o.UndoneBy)
+	for _, record := range o.Records {
+		s.printRecord(record, state.OperationDir(o.ID))
+	}
+	if o.Open() {
+		s.printf("")
+		s.printf("Run its command again to finish it, or take it back:")
+		s.printCommand("  ", s.invocation()+" "+shell.Join("undo", o.ID, "--reason", "taking it back"))
+	}
+	return nil
+}
+
+func (s *session) printField(name, value string) {
+	if value != "" {
+		s.printf("%-11s %s", name+":", value)
+	}
+}
+
+func (s *session) printRecord(r *audit.Record, dir string) {
+	s.printf("")
+	s.printField("Record", fmt.Sprintf("%d, %s at %s", r.Sequence, r.Event, r.Time.Format(time.RFC3339)))
+	s.printField("By", r.User+" on "+r.Host)
+	s.printField("Reason", r.Reason)
+	if r.Revision > 0 {
+		s.printField("Cluster", fmt.Sprintf("%s at %s, revision %d", r.Cluster, strings.Join(r.Endpoints, ","), r.Revision))
+	}
+	s.printField("Outcome", string(r.Status))
+	s.printField("Message", r.Message)
+	s.printField("Fenced", strings.Join(r.Fenced, ", "))
+	for _, o := range r.Accepted {
+		s.printField("Accepted", o.Guard+" on "+o.Key)
+	}
+	for _, o := range r.Objections {
+		s.printField("Objection", o.Guard+" on "+o.Key)
+	}
+	if r.Snapshot != nil {
+		s.printField("Snapshot", filepath.Join(dir, r.Snapshot.Name))
+	} else if r.NoSnapshot {
+		s.printField("Snapshot", "skipped with --no-snapshot")
+	}
+	if r.Backup != nil {
+		s.printField("Backup", filepath.Join(dir, r.Backup.Name))
+		s.printField("SHA-256", r.Backup.SHA256)
+	}
+	for _, change := range r.Changes {
+		s.printf("  %-6s  %s", change.Action, change.Key)
+	}
+}
+
+func verifyAudit(s *session) error {
+	state, err := s.state()
+	if err = cmp.Or(s.wantArgs(0, 0), err); err != nil {
+		return err
+	}
+	if s.IsSet("head") && s.String("head") == "" {
+		return usagef("the hash after --head is empty")
+	}
+	s.busy("verifying " + state.Dir)
+	v, err := state.Verify(s.String("head"))
+	switch {
+	case err != nil:
+		return err
+	case s.wantsJSON():
+		if err := s.printJSON(v); err != nil {
+			return err
+		}
+	default:
+		s.printVerification(state.Dir, v)
+	}
+	if len(v.Problems) > 0 {
+		return errFound
+	}
+	return nil
+}
+
+func (s *session) printVerification(dir string, v backup.Verification) {
+	for _, problem := range v.Problems {
+		s.printWrapped("Problem: ", "  ", problem)
+	}
+	for _, note := range v.Notes {
+		s.printWrapped("Note: ", "  ", note)
+	}
+	switch {
+	case len(v.Problems) > 0:
+		s.printf("Found %s in %s.", count(len(v.Problems), "problem"), dir)
+	case v.Records == 0:
+		s.printf("No operations are recorded in %s.", dir)
+	default:
+		s.printf("The chain of %s is whole, and the backups of %s match it.", count(v.Records, "record"), count(v.Operations, "operation"))
+		s.printf("Audit head: %s", v.Head)
+		s.printf("Keep the head elsewhere: whoever can write the state folder can rewrite the whole chain.")
+	}
+}

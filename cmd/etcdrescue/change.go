@@ -1,0 +1,179 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+// changeFlags are those of every command that changes etcd.
+func changeFlags(own ...cli.Flag) []cli.Flag {
+	return append(own,
+		&cli.StringFlag{Name: "reason", Usage: "why, as `TEXT` for the audit log; required"},
+		&cli.BoolFlag{Name: "dry-run", Usage: "show the plan and stop; also works on a snapshot"},
+		&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask for confirmation"},
+		&cli.BoolFlag{Name: "no-snapshot", Usage: "skip the snapshot of all of etcd; the backup of the keys is never skipped"},
+		outputFlag())
+}
+
+// guardedFlags are those of every command that changes keys.
+func guardedFlags(own ...cli.Flag) []cli.Flag {
+	return changeFlags(append(own,
+		&cli.StringSliceFlag{Name: "accept", Usage: "lift the objections of `GUARD[=KEY]`; repeat it for each"},
+		&cli.StringSliceFlag{Name: "fenced", Usage: "you have powered off `NODE`; repeat it for each"},
+		&cli.BoolFlag{Name: "retain-volumes", Usage: "first set Retain on each volume whose data would be destroyed"},
+		stuckAfterFlag(),
+		&cli.DurationFlag{
+			Name: "settle", EnvVars: []string{"ETCDRESCUE_SETTLE"}, Value: recover.DefaultSettle, Action: notNegative("settle"),
+			Usage: "how long controllers get to notice each stage; raise it on a slow control plane",
+		})...)
+}
+
+func overwriteFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "overwrite", Usage: "replace an object that exists, after backing it up"}
+}
+
+func (s *session) targets() ([]registry.Target, error) {
+	if s.IsSet("namespace") && s.String("namespace") == "" {
+		return nil, usagef("the namespace after -n is empty")
+	}
+	return registry.ParseTargets(s.Args().Slice(), s.String("namespace"))
+}
+
+// rescuer checks the flags before it connects, so that a slip costs no time.
+func (s *session) rescuer() (recover.Rescuer, error) {
+	r := recover.Rescuer{
+		Reason: s.String("reason"), DryRun: s.Bool("dry-run"), NoSnapshot: s.Bool("no-snapshot"), Settle: s.Duration("settle"),
+		Guards: plan.Options{
+			Fenced: s.StringSlice("fenced"), RetainVolumes: s.Bool("retain-volumes"), Overwrite: s.Bool("overwrite"),
+			StuckAfter: s.Duration("stuck-after"), Tool: s.invocation(),
+		},
+		Show: s.showPreview, Confirm: s.confirm, Step: s.busy,
+	}
+	for _, text := range s.StringSlice("accept") {
+		acceptance, err := plan.ParseAcceptance(text)
+		if err != nil {
+			return r, usagef("--accept: %w", err)
+		}
+		r.Guards.Accept = append(r.Guards.Accept, acceptance)
+	}
+	var err error
+	switch {
+	case slices.Contains(r.Guards.Fenced, ""):
+		return r, usagef("the node after --fenced is empty")
+	case r.DryRun:
+		r.Store, err = s.openStore(0)
+	case s.IsSet("snapshot"):
+		return r, withHint(usagef("a snapshot is never modified"), "add --dry-run to see the plan, or rehearse on `etcdrescue sandbox --from FILE`")
+	case strings.TrimSpace(r.Reason) == "":
+		return r, withHint(usagef("%s needs --reason TEXT, for the audit log", s.Command.Name), "--dry-run shows the plan, and needs none")
+	default:
+		var live *etcdstore.Live
+		if live, err = s.dial(); err == nil {
+			r.Store, err = s.storeOf(live, 0)
+		}
+		// A reader that goes away must not kill a change midway.
+		signal.Ignore(syscall.SIGPIPE)
+	}
+	if err != nil {
+		return r, err
+	}
+	r.State, err = s.state()
+	return r, err
+}
+
+// apply carries out a request that needs nothing from the cluster to be made.
+func (s *session) apply(request plan.Request) error {
+	r, err := s.rescuer()
+	if err != nil {
+		return err
+	}
+	return s.conclude(r.Apply(s.ctx, request))
+}
+
+func (s *session) confirm(name string) error {
+	if err := s.out.Flush(); err != nil {
+		return fmt.Errorf("the plan could not be shown: %w", err)
+	}
+	if s.Bool("yes") {
+		return nil
+	}
+	if !isTerminal(os.Stdin) {
+		return withHint(errors.New("there is no terminal to confirm on"), "read the plan, then add --yes")
+	}
+	answer, err := s.ask(fmt.Sprintf("Type %q to go ahead: ", name))
+	if err == nil && answer != name && answer != escape(name) {
+		return errors.New("the answer was not the name that was asked for")
+	}
+	return err
+}
+
+// conclude prints how a change ended, and turns its status into an exit code.
+func (s *session) conclude(result recover.Result, err error) error {
+	printErr := s.printResult(result)
+	if printErr == nil {
+		printErr = s.out.Flush()
+	}
+	if printErr != nil && result.Status == audit.Done {
+		// Exit code 1 would say that nothing was changed.
+		s.out.Reset(os.Stdout)
+		s.sayf("warning: operation %s is done, but its result could not be written: %v", result.Operation, printErr)
+	}
+	if err == nil {
+		return nil
+	}
+	if hint := changeHint(result, err); hint != "" && hintFor(err) == "" {
+		err = withHint(err, "%s", hint)
+	}
+	switch result.Status {
+	case audit.Partial:
+		return &exitError{exitPartial, fmt.Errorf("%w\nthe operation is partly applied", err)}
+	case audit.Unknown:
+		return &exitError{exitPartial, fmt.Errorf("%w\nwhether the last write was applied is unknown", err)}
+	case audit.Interrupted:
+		return &exitError{exitInterrupted, errors.New("interrupted; nothing was changed")}
+	}
+	code := exitFailed
+	if result.Status == audit.Refused {
+		code = exitRefused
+	} else if errors.Is(err, registry.ErrBadTarget) {
+		code = exitUsage
+	}
+	return &exitError{code, fmt.Errorf("%w\nnothing was changed", err)}
+}
+
+func changeHint(result recover.Result, err error) string {
+	switch {
+	case result.Status == audit.Partial || result.Status == audit.Unknown:
+		if !result.Undoable {
+			return "run the same command again to finish it"
+		}
+		return "run the same command again to finish it, or take it back with the undo command above"
+	case errors.Is(err, plan.ErrStale):
+		return "run the same command again to see the new plan"
+	case errors.Is(err, backup.ErrNoRoom):
+		return "give --state-dir on another disk, or --no-snapshot: the backup of the keys is still made"
+	case errors.Is(err, backup.ErrDamaged):
+		return "`etcdrescue audit verify` lists the damage; `etcdrescue restore --from` can use the operation's snapshot"
+	case errors.Is(err, backup.ErrBusy):
+		return "wait for it to end, and run this again"
+	case errors.Is(err, audit.ErrNoOperation):
+		return "`etcdrescue audit list` shows the operations in the state folder; --state-dir names another"
+	case errors.Is(err, os.ErrPermission):
+		return "run as root, or give a --state-dir that you can write"
+	}
+	return ""
+}

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/recover"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// A long list is cut to this many lines on the screen. -o json always has all of it.
+const shownKeys, shownRemarks = 200, 20
+
+// showPreview prints the plan as the result or, when that is to be JSON, as a message.
+func (s *session) showPreview(preview recover.Preview) {
+	if s.wantsJSON() {
+		stdout := s.out
+		s.out = bufio.NewWriter(os.Stderr)
+		defer func() {
+			_ = s.out.Flush()
+			s.out = stdout
+		}()
+	}
+	index, p := preview.Index, preview.Plan
+	s.printWrapped("etcd:    ", "         ", cmp.Or(strings.Join(index.Status.Endpoints, ", "), s.String("snapshot"), "a file"))
+	s.printf("cluster: %s, with %s, at revision %d", cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision())
+	if preview.Resumes != "" {
+		s.printf("This resumes the unfinished operation %s.", preview.Resumes)
+	}
+	for _, warning := range preview.Warnings {
+		s.sayf("warning: %s", warning)
+	}
+	s.printStages(index, p)
+	if p.Diff != "" {
+		s.printf("")
+		for line := range strings.Lines(p.Diff) {
+			s.printf("%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	s.printList("Left alone", cut(describeSkips(index, p.Skipped), shownRemarks))
+	s.printList("Already purged", cut(p.Lost, shownRemarks))
+	s.printList("Consequences", cut(p.Consequences, shownRemarks))
+	s.printList("Undo cannot reverse", cut(p.Irreversible, shownRemarks))
+	s.printList("Accepted", cut(describeObjections(p.Accepted, false), shownRemarks))
+	if p.Kubectl != "" {
+		s.printf("")
+		s.printf("If the API server works, this would do instead:")
+		s.printCommand("  ", p.Kubectl)
+	}
+	s.printf("")
+}
+
+func (s *session) printStages(index *cluster.Index, p *plan.Plan) {
+	room := shownKeys / max(1, len(p.Stages))
+	for i, stage := range p.Stages {
+		s.printf("")
+		s.printf("Stage %d of %d, %s:", i+1, len(p.Stages), count(len(stage), "key"))
+		for _, change := range stage[:min(len(stage), room)] {
+			s.printf("  %-6s  %s", change.Action, change.Key)
+		}
+		if len(stage) <= room {
+			continue
+		}
+		rest := map[string]int{}
+		for _, change := range stage[room:] {
+			ref, _ := index.Store.Layout.Parse(change.Key)
+			rest[fmt.Sprintf("%-6s  more %s", change.Action, cmp.Or(string(ref.Resource), "keys"))]++
+		}
+		for _, what := range slices.Sorted(maps.Keys(rest)) {
+			s.printf("  %s (%d), which --dry-run -o json lists", what, rest[what])
+		}
+	}
+}
+
+func cut(lines []string, most int) []string {
+	if len(lines) <= most {
+		return lines
+	}
+	return append(lines[:most:most], fmt.Sprintf("and %d more, which -o json lists", len(lines)-most))
+}
+
+// describeSkips gives a line for each reason.
+func describeSkips(index *cluster.Index, skips []plan.Skip) (lines []string) {
+	byReason := map[string][]string{}
+	for _, skip := range skips {
+		byReason[skip.Why] = append(byReason[skip.Why], skip.Key)
+	}
+	for _, why := range slices.Sorted(maps.Keys(byReason)) {
+		keys := byReason[why]
+		var names []string
+		for _, key := range keys[:min(len(keys), 3)] {
+			names = append(names, index.Name(key))
+		}
+		if len(keys) > len(names) {
+			names = append(names, fmt.Sprintf("and %d more", len(keys)-len(names)))
+		}
+		lines = append(lines, strings.Join(names, ", ")+": "+why)
+	}
+	return lines
+}
+
+func describeObjections(objections []plan.Objection, withFlag bool) (lines []string) {
+	for _, o := range objections {
+		line := fmt.Sprintf("%s: %s.", o.Guard, o.Summary)
+		if withFlag && !o.Firm {
+			line += " To accept this: " + shell.Join("--accept", string(o.Guard)+"="+o.Key)
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func (s *session) printResult(result recover.Result) error {
+	undo := s.invocation() + " " + shell.Join("undo", result.Operation, "--reason", "taking it back")
+	undoable := result.Undoable && (result.Status == audit.Done || result.Status == audit.Partial || result.Status == audit.Unknown)
+	if s.wantsJSON() {
+		if undoable {
+			s.sayf("To take it back: %s", undo)
+		}
+		return s.printJSON(result)
+	}
+	if len(result.Objections) > 0 {
+		s.printf("Objections:")
+		for _, line := range cut(describeObjections(result.Objections, true), shownRemarks) {
+			s.printWrapped("  - ", "    ", line)
+		}
+		s.printf("")
+	}
+	if err := s.printMembers(result.Members); err != nil {
+		return err
+	}
+	switch {
+	case result.Status == audit.Planned:
+		s.printf("This was a dry run: nothing was changed.")
+	case result.Status == audit.Done && result.Operation == "":
+		s.printf("There is nothing to do: nothing was changed.")
+	case result.Status == audit.Done || undoable:
+		s.printf("Operation %s is %s: %s.", result.Operation, result.Status, describeChanges(result.Changes))
+	}
+	for _, note := range cut(result.Notes, shownRemarks) {
+		s.printWrapped("Note: ", "  ", note)
+	}
+	if len(result.Recovery) > 0 && result.Status != audit.Refused {
+		if result.Status != audit.Planned {
+			s.printList("Lost to the purge", cut(result.Lost, shownKeys))
+		}
+		s.printf("To bring back what was purged:")
+		for _, command := range result.Recovery {
+			s.printCommand("  ", command)
+		}
+	}
+	if result.AuditHead != "" {
+		s.printf("Audit head: %s", result.AuditHead)
+	}
+	if undoable {
+		s.printf("To take it back:")
+		s.printCommand("  ", undo)
+	}
+	return nil
+}
+
+func describeChanges(changes []audit.Change) string {
+	counts := map[backup.Action]int{}
+	for _, change := range changes {
+		counts[backup.Action(change.Action)]++
+	}
+	var parts []string
+	for _, action := range []backup.Action{backup.Delete, backup.Create, backup.Update} {
+		if counts[action] > 0 {
+			parts = append(parts, fmt.Sprintf("%sd %s", action, count(counts[action], "key")))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "this run changed no key")
+}

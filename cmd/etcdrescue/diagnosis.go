@@ -1,0 +1,90 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+func stuckAfterFlag() cli.Flag {
+	return &cli.DurationFlag{
+		Name: "stuck-after", Value: diagnose.DefaultStuckAfter, Usage: "an object is stuck once its deletionTimestamp is this long past",
+		Action: notNegative("stuck-after"),
+	}
+}
+
+func notNegative(flag string) func(*cli.Context, time.Duration) error {
+	return func(_ *cli.Context, d time.Duration) error {
+		if d < 0 {
+			return usagef("--%s cannot be negative", flag)
+		}
+		return nil
+	}
+}
+
+func skipHashCheckFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "skip-hash-check", Usage: "go on even if the snapshot's checksum is wrong"}
+}
+
+func parseCheck(name string) (diagnose.CheckName, error) {
+	var names []string
+	for _, check := range diagnose.Checks() {
+		names = append(names, string(check.Name))
+	}
+	if !slices.Contains(names, name) {
+		slices.Sort(names)
+		return "", withHint(usagef("there is no check %q", name), "choose from: %s", strings.Join(names, ", "))
+	}
+	return diagnose.CheckName(name), nil
+}
+
+func (s *session) diagnoseOptions() diagnose.Options {
+	return diagnose.Options{StuckAfter: s.Duration("stuck-after"), Tool: s.invocation()}
+}
+
+// loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
+func (s *session) loadIndex() (*cluster.Index, error) {
+	source, err := s.openSource()
+	if err != nil {
+		return nil, err
+	}
+	verified := make(chan error, 1)
+	if file, ok := source.(*etcdstore.File); ok && !s.Bool("skip-hash-check") {
+		go func() { verified <- file.Verify(s.ctx) }()
+	} else if verified <- nil; ok && file.HasChecksum() {
+		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
+	}
+	var index *cluster.Index
+	store, err := s.storeOf(source, 0)
+	if err == nil {
+		s.busy("reading every key")
+		index, err = cluster.Load(s.ctx, store)
+	}
+	if wrong := <-verified; wrong != nil && s.ctx.Err() == nil {
+		return nil, withHint(wrong, "use another copy, or look at this one regardless with --skip-hash-check")
+	} else if wrong != nil {
+		return nil, wrong
+	}
+	return index, err
+}
+
+// lookInvocation is how to run another look command on the same source.
+func (s *session) lookInvocation() string {
+	if s.IsSet("snapshot") {
+		return s.invocation() + " " + shell.Quote("--snapshot="+s.String("snapshot"))
+	}
+	return s.invocation()
+}
+
+func (s *session) printCaveats(caveats []string) {
+	for _, caveat := range caveats {
+		s.printWrapped("Caveat: ", "  ", caveat)
+	}
+}

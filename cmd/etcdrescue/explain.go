@@ -1,0 +1,120 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// shownHolders bounds each level of the tree, and the causes that are spelled out.
+const shownHolders = 20
+
+func explainCommand() *cli.Command {
+	return &cli.Command{
+		Name: "explain", Category: groupLook, Usage: "show what blocks one object, the evidence, and the fixes from gentlest to last resort", ArgsUsage: "TARGET",
+		Description: "It takes any object, stuck or not. The exit code is 3 if the chain has a problem.\n\n" +
+			"Examples:\n  etcdrescue explain ns/payments\n  etcdrescue explain pod db-0 -n ledger",
+		Flags:  []cli.Flag{namespaceFlag(), stuckAfterFlag(), skipHashCheckFlag(), outputFlag()},
+		Action: action(runExplain),
+	}
+}
+
+func (s *session) oneTarget() (registry.Target, error) {
+	targets, err := s.targets()
+	if err != nil {
+		return registry.Target{}, err
+	}
+	if len(targets) > 1 {
+		return registry.Target{}, usagef("%s takes one target", s.Command.Name)
+	}
+	return targets[0], nil
+}
+
+func runExplain(s *session) error {
+	target, err := s.oneTarget()
+	if err != nil {
+		return err
+	}
+	index, err := s.loadIndex()
+	if err != nil {
+		return err
+	}
+	key, err := target.Resolve(index.Store.Layout, index.Catalog)
+	if err != nil {
+		return err
+	}
+	pod, err := index.ReadPod(s.ctx, key)
+	if err != nil {
+		return err
+	}
+	explanation, found := diagnose.Explain(index, key, pod, s.diagnoseOptions())
+	if !found {
+		return withHint(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
+			"if it has just gone, see %s %s", s.lookInvocation(), shell.Join("history", key))
+	}
+	if !s.wantsJSON() {
+		s.printExplanation(index, explanation)
+	} else if err := s.printJSON(explanation); err != nil {
+		return err
+	}
+	if explanation.HasProblems() {
+		return errFound
+	}
+	return nil
+}
+
+func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation) {
+	s.printWrapped("", "", index.Name(e.Key)+": "+e.Summary)
+	s.printf("")
+	s.printLink(index, e.Chain, "", "")
+	var causes []string
+	for _, f := range e.Findings {
+		if f.Key != e.Key && len(causes) < shownHolders {
+			causes = append(causes, index.Name(f.Key)+": "+f.Summary)
+		}
+	}
+	s.printList("Causes, root first", causes)
+	for _, section := range e.Sections {
+		s.printList(section.Title, section.Lines)
+	}
+	if len(e.Fixes) > 0 {
+		s.printf("")
+		s.printf("Fixes, gentlest first:")
+	}
+	for i, fix := range e.Fixes {
+		s.printWrapped(fmt.Sprintf("%3d. [%s] Risk: ", i+1, fix.Via), "     ", fix.Risk)
+		s.printCommand("       ", fix.Command)
+	}
+	if len(e.Caveats) > 0 {
+		s.printf("")
+	}
+	s.printCaveats(e.Caveats)
+}
+
+// printLink draws an object after lead, and what holds it under indent.
+func (s *session) printLink(index *cluster.Index, link diagnose.Link, lead, indent string) {
+	text := fmt.Sprintf("%s (%s)", index.Name(link.Key), link.State)
+	if link.Repeated {
+		text = index.Name(link.Key) + " (see above)"
+	} else if len(link.Checks) > 0 {
+		text += " " + strings.ReplaceAll(fmt.Sprint(link.Checks), " ", ", ")
+	}
+	s.printWrapped(lead, indent+"    ", text)
+	for i, holder := range link.BlockedBy {
+		switch {
+		case i == shownHolders:
+			s.printf("%s└─ and %d more, which -o json lists", indent, len(link.BlockedBy)-i)
+			return
+		case i == len(link.BlockedBy)-1:
+			s.printLink(index, holder, indent+"└─ ", indent+"   ")
+		default:
+			s.printLink(index, holder, indent+"├─ ", indent+"│  ")
+		}
+	}
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+func selectionFlags(own ...cli.Flag) []cli.Flag {
+	return append([]cli.Flag{
+		namespaceFlag(), allNamespacesFlag(), selectorFlag(),
+		&cli.BoolFlag{Name: "all", Usage: "every object of the type"},
+	}, own...)
+}
+
+// targetsOrSelection reads either named objects, or a type with --all, -l or --finding.
+// An empty shell variable must never widen what is chosen.
+func (s *session) targetsOrSelection() ([]registry.Target, *plan.Selection, error) {
+	if !s.Bool("all") && !s.IsSet("selector") && !s.IsSet("finding") {
+		if s.Bool("all-namespaces") {
+			return nil, nil, usagef("-A needs a type with --all or -l; a named object takes -n")
+		}
+		targets, err := s.targets()
+		return targets, nil, err
+	}
+	selection := &plan.Selection{Type: s.Args().First(), Namespace: s.String("namespace"), AllNamespaces: s.Bool("all-namespaces")}
+	switch {
+	case s.NArg() != 1 || selection.Type == "" || strings.ContainsAny(selection.Type, "/,"):
+		return nil, nil, usagef("with --all, -l or --finding, give one type and no name")
+	case s.IsSet("namespace") && (selection.AllNamespaces || selection.Namespace == ""):
+		return nil, nil, usagef("give -n with a namespace, or -A, and not both")
+	case s.Bool("all") && (s.IsSet("selector") || s.IsSet("finding")):
+		return nil, nil, usagef("--all cannot be narrowed: leave it out")
+	}
+	var err error
+	if s.IsSet("selector") {
+		if selection.Labels, err = labels.Parse(s.String("selector")); err != nil {
+			return nil, nil, usagef("-l: %w", err)
+		} else if selection.Labels.Empty() {
+			return nil, nil, usagef("the selector after -l is empty; --all chooses everything")
+		}
+	}
+	if s.IsSet("finding") {
+		selection.Finding, err = parseCheck(s.String("finding"))
+	}
+	return nil, selection, err
+}
