@@ -1,0 +1,19 @@
+.PHONY: build demo test race e2e soak fuzz bench lint docs dist
+
+build:
+	go build -o bin/etcdrescue ./cmd/etcdrescue
+
+demo: build
+	e2e/demo bin/etcdrescue
+
+test:
+	go test ./...
+
+# One control plane at a time. See docs/development.md for the versions.
+e2e:
+	e2e/install-tools
+	go test -tags e2e -p 1 -count 1 -timeout 60m $(E2E_FLAGS) ./e2e/...
+
+lint:
+	go vet -tags e2e ./...
+	golangci-lint run ./...
