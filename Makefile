@@ -14,6 +14,11 @@ e2e:
 	e2e/install-tools
 	go test -tags e2e -p 1 -count 1 -timeout 60m $(E2E_FLAGS) ./e2e/...
 
+# Linux only. BENCH_FLAGS=-help lists the options; see docs/performance.md.
+bench: build
+	e2e/install-tools
+	go run ./e2e/bench $(BENCH_FLAGS)
+
 lint:
 	go vet -tags e2e ./...
 	golangci-lint run ./...

@@ -1,0 +1,77 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+const (
+	megabyte = 1_000_000
+	// memoryLimit is for a process's own memory, without the mapped file.
+	memoryLimit = 400 * megabyte
+)
+
+// line is one figure beside its baseline and its limits. What does not apply is zero.
+type line struct {
+	work, baseline string
+	unit           string
+	own, base      float64
+	maxRatio       float64
+	memory         int64
+	maxMemory      int64
+}
+
+// timing compares two commands' times.
+func timing(work string, own usage, baseline string, base usage, maxRatio float64) line {
+	return line{
+		work: work, baseline: baseline, unit: "s", own: own.wall.Seconds(), base: base.wall.Seconds(),
+		maxRatio: maxRatio, memory: own.memory, maxMemory: memoryLimit,
+	}
+}
+
+func (l line) falls() bool {
+	return (l.maxRatio > 0 && l.base > 0 && l.own > l.maxRatio*l.base) || (l.maxMemory > 0 && l.memory > l.maxMemory)
+}
+
+type report struct {
+	started bool
+	short   []string
+}
+
+func (r *report) print(row string, lines []line) {
+	const layout = "%-9s %-26s %10s  %-28s %10s %7s %8s %8s  %s"
+	printCells := func(cells ...any) { fmt.Println(strings.TrimRight(fmt.Sprintf(layout, cells...), " ")) }
+	if !r.started {
+		r.started = true
+		printCells("ROW", "WORK", "TOOK", "BASELINE", "TOOK", "RATIO", "AT MOST", "MEMORY", "")
+	}
+	for _, l := range lines {
+		base, ratio, limit, memory, mark := "-", "-", "-", "-", ""
+		if l.base > 0 {
+			base, ratio = fmt.Sprintf("%.2f %s", l.base, l.unit), fmt.Sprintf("%.3g", l.own/l.base)
+		}
+		if l.maxRatio > 0 {
+			limit = fmt.Sprint(l.maxRatio)
+		}
+		if l.memory > 0 {
+			memory = fmt.Sprintf("%d MB", l.memory/megabyte)
+		}
+		if l.falls() {
+			mark, r.short = "FALLS SHORT", append(r.short, row+" ("+l.work+")")
+		}
+		printCells(row, l.work, fmt.Sprintf("%.2f %s", l.own, l.unit), l.baseline, base, ratio, limit, memory, mark)
+	}
+}
+
+func (r *report) verdict() error {
+	switch {
+	case !r.started:
+		return errors.New("no row matches -rows")
+	case len(r.short) > 0:
+		return fmt.Errorf("over the limit: %s", strings.Join(r.short, ", "))
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// exitFound is etcdrescue's code for "looked and found".
+const exitFound = 3
+
+type row struct {
+	name    string
+	measure func(context.Context) ([]line, error)
+}
+
+func (b *bench) rows() []row {
+	onFile := func(name string, measure func(context.Context, database) ([]line, error)) row {
+		return row{name, func(ctx context.Context) ([]line, error) {
+			db, err := b.database(ctx, b.pods)
+			if err != nil {
+				return nil, err
+			}
+			return measure(ctx, db)
+		}}
+	}
+	onEtcd := func(name string, release etcdRelease, measure func(context.Context, database, etcdRelease) ([]line, error)) row {
+		return onFile(name, func(ctx context.Context, db database) ([]line, error) { return measure(ctx, db, release) })
+	}
+	return []row{
+		onFile("scan", b.againstStatus("scan", 1.5, b.scan)),
+		onFile("pods", b.againstStatus("get pods -A", 1, b.podTable)),
+		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
+		onFile("one", b.againstStatus("get of one object", 0.35, b.onePod)),
+		onFile("json", b.podsAsJSON),
+		onFile("cold", b.coldScan),
+		onFile("growth", b.growth),
+		onFile("diff", b.diff),
+		onEtcd("live-3.4", b.etcd34(), b.liveScan),
+		onEtcd("live-3.7", b.etcd37(), b.liveScan),
+		onEtcd("bulk", b.etcd37(), b.bulk),
+	}
+}
+
+func (b *bench) etcd37() etcdRelease {
+	return etcdRelease{bin: filepath.Join(b.tools, "etcd-3.7", "bin"), restorer: "etcdutl"}
+}
+
+func (b *bench) etcd34() etcdRelease {
+	// It is installed along with Kubernetes.
+	return etcdRelease{bin: filepath.Join(b.tools, "k8s-"+cmp.Or(os.Getenv("ETCDRESCUE_E2E_K8S"), "1.34.3"), "bin"), restorer: "etcdctl"}
+}
+
+func (b *bench) look(db database, check func(io.Reader) error, args ...string) command {
+	return command{args: append([]string{b.product, "--snapshot", db.path}, args...), before: db.cache, check: check}
+}
+
+func (b *bench) scan(db database) command {
+	c := b.look(db, checkFindings, "scan", "-o", "json")
+	c.exit = exitFound
+	return c
+}
+
+func (b *bench) podTable(db database) command {
+	return b.look(db, countLines(db.pods, namespacePrefix, " 2/2 ", " Running "), "get", "pods", "-A")
+}
+
+func (b *bench) stats(db database) command { return b.look(db, db.checkStats, "stats", "-o", "json") }
+
+func (b *bench) onePod(db database) command {
+	pod := appAt(db.pods / podsPerApp / 2).pod(0)
+	return b.look(db, countLines(1, "uid: "+string(pod.UID)), "get", "pod", pod.Name, "-n", pod.Namespace, "-o", "yaml")
+}
+
+func (b *bench) againstStatus(work string, maxRatio float64, own func(database) command) func(context.Context, database) ([]line, error) {
+	return func(ctx context.Context, db database) ([]line, error) {
+		status := command{args: []string{b.etcd37().program("etcdutl"), "snapshot", "status", db.path}, before: db.cache}
+		cost, base, err := b.inTurn(ctx, own(db), status)
+		return []line{timing(work, cost, "etcdutl snapshot status", base, maxRatio)}, err
+	}
+}
+
+func (b *bench) podsAsJSON(ctx context.Context, db database) ([]line, error) {
+	cost, _, err := b.inTurn(ctx, b.look(db, db.checkPodList, "get", "pods", "-A", "-o", "json"), command{})
+	baseline, base := "auger was not given", usage{}
+	if b.auger != "" && err == nil {
+		// Once is enough: it takes minutes.
+		baseline = "auger extract"
+		base, err = b.once(ctx, command{
+			args:  []string{b.auger, "extract", "--file", db.path, "--keys-by-prefix", "/registry/pods/", "--fields", "value"},
+			check: func(output io.Reader) error { return atLeastLines(db.pods, output) },
+		})
+	}
+	return []line{timing("get pods -A -o json", cost, baseline, base, 0.1)}, err
+}
+
+func (b *bench) coldScan(ctx context.Context, db database) ([]line, error) {
+	scan := b.scan(db)
+	scan.before = db.evict
+	cost, base, err := b.inTurn(ctx, scan, command{args: []string{"cat", db.path}, before: db.evict})
+	return []line{timing("scan, file not cached", cost, "cat, file not cached", base, 2)}, err
+}
+
+func (b *bench) growth(ctx context.Context, db database) ([]line, error) {
+	small, err := b.database(ctx, db.pods/10)
+	if err != nil {
+		return nil, err
+	}
+	cost, base, err := b.inTurn(ctx, b.scan(db), b.scan(small))
+	return []line{timing("scan", cost, fmt.Sprintf("scan of %d pods", small.pods), base, 12)}, err
+}
+
+// diff opens the file twice, under two names, and compares the cluster when it was half grown with the whole.
+func (b *bench) diff(ctx context.Context, db database) ([]line, error) {
+	half := fmt.Sprintf("%s/./%s@%d", filepath.Dir(db.path), filepath.Base(db.path), db.revisionAt(db.pods/2))
+	cost, _, err := b.inTurn(ctx, command{
+		args: []string{b.product, "diff", half, db.path}, exit: exitFound, before: db.cache,
+		check: countLines(db.pods/2, "added ", "/registry/pods/"+namespacePrefix),
+	}, command{})
+	return []line{timing("diff of two files", cost, "", usage{}, 0)}, err
+}
+
+// cache reads the whole file into the page cache.
+func (db database) cache() error {
+	file, err := os.Open(db.path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, file)
+	return errors.Join(err, file.Close())
+}
+
+// evict drops the file from the page cache.
+func (db database) evict() error {
+	file, err := os.Open(db.path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
+}
