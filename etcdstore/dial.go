@@ -73,7 +73,7 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 		}
 	}
 	if len(client.Endpoints) == 0 {
-		return nil, errors.Join(live.unreachable...)
+		return nil, errors.Join(append(live.unreachable, config.expired())...)
 	}
 	client.Username, client.Password = config.User, config.Password
 	if live.client, err = clientv3.New(client); errors.Is(err, context.DeadlineExceeded) {
@@ -116,6 +116,14 @@ func (c Config) tls() (*tls.Config, error) {
 	return config, nil
 }
 
+// expired names a client certificate that has run out, as the server's refusal of it may be only a closed connection.
+func (c Config) expired() error {
+	if pair, err := tls.LoadX509KeyPair(c.Cert, c.Key); err == nil && time.Now().After(pair.Leaf.NotAfter) {
+		return fmt.Errorf("the client certificate %s expired at %s: renew it", c.Cert, pair.Leaf.NotAfter.Format(time.RFC3339))
+	}
+	return nil
+}
+
 // probe makes one call that does not wait for a connection: the client's own calls retry until their deadline, and hide the cause.
 func probe(ctx context.Context, config clientv3.Config, endpoint string) error {
 	config.Endpoints = []string{endpoint}
@@ -155,7 +163,7 @@ func explainUnavailable(message string, secure bool) string {
 	case has("x509"):
 		return cause + " (the CA certificate or the host name does not match the server's certificate)"
 	case has("remote error: tls"):
-		return cause + " (the server wants a client certificate signed by its own CA)"
+		return cause + " (the server wants a valid client certificate signed by its own CA)"
 	case has("dial "):
 		return cause
 	case has("handshake"):
