@@ -23,6 +23,9 @@ func ParseTargets(args []string, namespace string) ([]Target, error) {
 	if len(args) == 0 {
 		return nil, fmt.Errorf("%w: name an object, as TYPE/NAME, TYPE NAME or an etcd key", ErrBadTarget)
 	}
+	if strings.Contains(namespace, "/") {
+		return nil, fmt.Errorf("%w: %q is no namespace", ErrBadTarget, namespace)
+	}
 	sharedType := ""
 	if !strings.Contains(args[0], "/") {
 		if sharedType, args = args[0], args[1:]; len(args) == 0 {
