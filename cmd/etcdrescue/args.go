@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -12,8 +13,7 @@ import (
 // urfave/cli stops reading flags at the first argument, so that `delete pod x --dry-run` would delete.
 // Here every word is accounted for: one that looks like a flag is either a known flag or an error.
 func orderArgs(app *cli.App, args []string) ([]string, error) {
-	everyFlag := slices.Concat(app.Flags, []cli.Flag{cli.HelpFlag, cli.VersionFlag}, flagsBelow(app.Commands))
-	flags, words, err := splitArgs(args, everyFlag)
+	flags, words, err := splitArgs(args, everyFlag(app))
 	if err != nil {
 		return nil, err
 	}
@@ -37,6 +37,9 @@ func orderArgs(app *cli.App, args []string) ([]string, error) {
 	case len(command.Subcommands) > 0:
 		return nil, usagef("%s needs one of: %s", strings.Join(path, " "), strings.Join(commandNames(command.Subcommands), ", "))
 	}
+	if err := keepDryRun(command, flags, words); err != nil {
+		return nil, err
+	}
 	var global, local []string
 	for _, f := range flags {
 		if flag := findFlag(command.Flags, f.name); flag != nil {
@@ -49,6 +52,24 @@ func orderArgs(app *cli.App, args []string) ([]string, error) {
 		}
 	}
 	return slices.Concat(global, path, local, []string{"--"}, words), nil
+}
+
+// keepDryRun refuses the two ways in which a line could say --dry-run and not be one.
+func keepDryRun(command *cli.Command, flags []givenFlag, words []string) error {
+	const name = "dry-run"
+	if findFlag(command.Flags, name) != nil && slices.Contains(words, "--"+name) {
+		return usagef("--%s comes after --, where it would be taken for a name", name)
+	}
+	var on, off bool
+	for _, f := range flags {
+		if value, _ := strconv.ParseBool(f.value); f.name == name {
+			on, off = on || value || !f.hasValue, off || (f.hasValue && !value)
+		}
+	}
+	if on && off {
+		return usagef("--%s is given twice, with different values", name)
+	}
+	return nil
 }
 
 type givenFlag struct {
@@ -131,6 +152,10 @@ func takesValue(flag cli.Flag) bool {
 	return ok && described.TakesValue()
 }
 
+func everyFlag(app *cli.App) []cli.Flag {
+	return slices.Concat(app.Flags, []cli.Flag{cli.HelpFlag, cli.VersionFlag}, flagsBelow(app.Commands))
+}
+
 func flagsBelow(commands []*cli.Command) (flags []cli.Flag) {
 	for _, command := range commands {
 		flags = slices.Concat(flags, command.Flags, flagsBelow(command.Subcommands))
@@ -151,10 +176,11 @@ func findCommand(choices []*cli.Command, words []string) (path []string, command
 	return path, command, words, nil
 }
 
-func commandNames(commands []*cli.Command) []string {
-	names := make([]string, len(commands))
-	for i, command := range commands {
-		names[i] = command.Name
+func commandNames(commands []*cli.Command) (names []string) {
+	for _, command := range commands {
+		if !command.Hidden {
+			names = append(names, command.Name)
+		}
 	}
 	return names
 }
