@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// runManPage writes the help of every command as one page. urfave/cli's own leaves out the descriptions, and so the examples.
+func runManPage(s *session) error {
+	app, page := newApp(), roffPage{s.out}
+	page.request(fmt.Sprintf(`TH ETCDRESCUE 1 "" %q`, "etcdrescue "+app.Version), "")
+	page.request("SH NAME", app.Name+" - "+app.Usage)
+	page.request("SH SYNOPSIS", app.Name+" COMMAND [ARGUMENT...] [FLAG...]")
+	page.request("SH DESCRIPTION", "")
+	page.description(app.Description)
+	page.request("SH GLOBAL FLAGS", "")
+	page.flags(app.Flags)
+	page.request("SH COMMANDS", "")
+	page.commands(app.Name, app.Commands)
+	page.request("SH SEE ALSO", "The manual and the runbooks, in /usr/share/doc/etcdrescue.")
+	return nil
+}
+
+type roffPage struct{ out io.Writer }
+
+var roffEscapes = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "^", `\(ha`, "\n.", "\n\\&.")
+
+// request writes a request, and the text that it applies to.
+func (p roffPage) request(request, text string) {
+	_, _ = fmt.Fprint(p.out, "."+request+roffEscapes.Replace(strings.TrimSuffix("\n"+text, "\n"))+"\n")
+}
+
+func (p roffPage) commands(parent string, commands []*cli.Command) {
+	for _, command := range commands {
+		name := parent + " " + command.Name
+		switch {
+		case command.Hidden:
+		case len(command.Subcommands) > 0:
+			p.commands(name, command.Subcommands)
+		default:
+			p.request("SS", strings.TrimSpace(name+" "+command.ArgsUsage))
+			p.description(strings.ToUpper(command.Usage[:1]) + command.Usage[1:] + ".\n\n" + command.Description)
+			p.flags(command.Flags)
+		}
+	}
+}
+
+func (p roffPage) description(text string) {
+	for paragraph := range strings.SplitSeq(text, "\n\n") {
+		if !strings.HasPrefix(paragraph, "Examples:") {
+			p.request("PP", paragraph)
+			continue
+		}
+		p.request("PP", "")
+		p.request("nf", paragraph)
+		p.request("fi", "")
+	}
+}
+
+func (p roffPage) flags(flags []cli.Flag) {
+	for _, flag := range flags {
+		spelling, meaning, _ := strings.Cut(flag.String(), "\t")
+		spelling, _, _ = strings.Cut(spelling, " [ ")
+		p.request("TP", "")
+		p.request("B", spelling+"\n"+strings.Replace(meaning, " (default: false)", "", 1))
+	}
+}
