@@ -53,7 +53,7 @@ func (s State) OperationDir(operation string) string {
 // NewFile creates an operation's folder, and gives the first unused path there of the form STEM-001.EXTENSION.
 func (s State) NewFile(operation, stem, extension string) (string, error) {
 	dir := s.OperationDir(operation)
-	if err := durable.MkdirAll(s.Disk, dir); err != nil {
+	if err := durable.Mkdir(s.Disk, dir); err != nil {
 		return "", err
 	}
 	for n := 1; ; n++ {

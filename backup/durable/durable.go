@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // File is an open file that can be made durable.
@@ -82,20 +83,29 @@ func finish(file File, err error) error {
 	return err
 }
 
-// MkdirAll creates a private folder and its missing parents, and makes their names durable.
-func MkdirAll(disk FS, path string) error {
-	parent := filepath.Dir(path)
+// Mkdir creates a private folder, unless it exists, and makes its name durable.
+func Mkdir(disk FS, path string) error {
 	err := disk.Mkdir(path)
-	if errors.Is(err, fs.ErrNotExist) && parent != path {
-		if err = MkdirAll(disk, parent); err == nil {
-			err = disk.Mkdir(path)
-		}
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	existed := errors.Is(err, fs.ErrExist)
+	if err != nil && !existed {
 		return err
 	}
-	if syncErr := disk.SyncDir(parent); err == nil || !errors.Is(syncErr, fs.ErrPermission) {
-		return syncErr
+	// Even if it existed, as the run that made it may have died before this step.
+	err = disk.SyncDir(filepath.Dir(path))
+	if existed && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS)) {
+		return nil // somebody else made it, in a parent that this user cannot sync
 	}
-	return nil // somebody else made the folder, in a parent that this user cannot read
+	return err
+}
+
+// MkdirAll is [Mkdir] for a folder and each of its parents.
+func MkdirAll(disk FS, path string) error {
+	parent := filepath.Dir(path)
+	if parent == path {
+		return nil
+	}
+	if err := MkdirAll(disk, parent); err != nil {
+		return err
+	}
+	return Mkdir(disk, path)
 }

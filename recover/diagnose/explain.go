@@ -154,6 +154,16 @@ func (p *pass) sections(key string, o *cluster.Object, pod *corev1.Pod) []Sectio
 	if state := o.NamespaceState(); state != nil {
 		finalizers.Lines = append(finalizers.Lines, describeFinalizers(state.Finalizers, nil)...)
 	}
+	for _, holder := range p.holders(o) {
+		if holder.Deletion == nil {
+			continue
+		}
+		for _, line := range describeFinalizers(holder.Finalizers, holder.Deletion.Managers) {
+			if !slices.Contains(finalizers.Lines, line) {
+				finalizers.Lines = append(finalizers.Lines, line)
+			}
+		}
+	}
 	owners := Section{"Owners", p.ownerLines(o)}
 	switch {
 	case pod != nil && o.Pod() != nil:

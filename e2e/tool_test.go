@@ -1,0 +1,201 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
+)
+
+// tool runs the built binary against one etcd, from a shell, as an operator would.
+type tool struct {
+	*rig.Etcd
+	t *testing.T
+}
+
+// startTool puts the binary on the rig's PATH, and gives the test a state folder of its own.
+func startTool(t *testing.T, etcd *rig.Etcd) tool {
+	t.Helper()
+	etcd.Path = append(etcd.Path, filepath.Dir(rig.Product(t)))
+	etcd.Env = append(etcd.Env, "ETCDRESCUE_STATE_DIR="+t.TempDir(), "ETCDCTL_DIAL_TIMEOUT=30s")
+	return tool{etcd, t}
+}
+
+// paste runs a command line, and wants one of the exit codes.
+func (u tool) paste(line string, codes ...int) string {
+	u.t.Helper()
+	output, code := u.Shell(line)
+	if !slices.Contains(codes, code) {
+		u.t.Fatalf("%s\nexit code %d, want %v:\n%s", line, code, codes, output)
+	}
+	return output
+}
+
+// says runs the tool, and wants the exit code and each of the texts, however the output is wrapped.
+func (u tool) says(code int, args string, texts ...string) string {
+	u.t.Helper()
+	output := u.paste("etcdrescue "+args, code)
+	for _, text := range texts {
+		if !strings.Contains(strings.Join(strings.Fields(output), " "), text) {
+			u.t.Fatalf("etcdrescue %s\ndoes not say %q:\n%s", args, text, output)
+		}
+	}
+	return output
+}
+
+func (u tool) decode(args string, into any, codes ...int) {
+	u.t.Helper()
+	path := filepath.Join(u.t.TempDir(), "output.json")
+	u.paste("etcdrescue "+args+" -o json >"+path, codes...)
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, into)
+	}
+	if err != nil {
+		u.t.Fatalf("etcdrescue %s: %v", args, err)
+	}
+}
+
+type result struct {
+	Operation, Status string
+	Changes           []struct{ Action, Key string }
+	Objections        []struct{ Guard, Key string }
+	Lost, Recovery    []string
+}
+
+const confirmed = " --yes --reason test"
+
+func (u tool) change(args string) (r result) {
+	u.t.Helper()
+	u.decode(args+confirmed, &r, 0)
+	return r
+}
+
+// refuses wants an objection from the guard, and none of the plan's keys written.
+func (u tool) refuses(guard, args string) {
+	u.t.Helper()
+	before := u.Dump()
+	var r result
+	u.decode(args+confirmed, &r, 4)
+	if !slices.ContainsFunc(r.Objections, func(o struct{ Guard, Key string }) bool { return o.Guard == guard }) {
+		u.t.Fatalf("etcdrescue %s: objections %v, want one from %s", args, r.Objections, guard)
+	}
+	after := u.Dump()
+	for _, change := range r.Changes {
+		if (before[change.Key] == nil) != (after[change.Key] == nil) {
+			u.t.Fatalf("etcdrescue %s was refused, but did %s %s", args, change.Action, change.Key)
+		}
+	}
+}
+
+type finding struct {
+	Check, Severity, Key string
+	Evidence             []string
+	Fixes                []struct{ Via, Command, Risk string }
+}
+
+func (u tool) findings() []finding {
+	u.t.Helper()
+	var report struct{ Findings []finding }
+	u.decode("scan --stuck-after 1s", &report, 0, 3)
+	return report.Findings
+}
+
+func (u tool) problems() rig.Findings {
+	u.t.Helper()
+	problems := rig.Findings{}
+	for _, f := range u.findings() {
+		if f.Severity == "problem" {
+			problems[f.Key] = f.Check
+		}
+	}
+	return problems
+}
+
+// finds waits for a problem.
+func (u tool) finds(check, key string) (found finding) {
+	u.t.Helper()
+	u.Until(check+" on "+key, func() bool {
+		findings := u.findings()
+		i := slices.IndexFunc(findings, func(f finding) bool { return f.Check == check && f.Key == key && f.Severity == "problem" })
+		if i >= 0 {
+			found = findings[i]
+		}
+		return i >= 0
+	})
+	return found
+}
+
+// fixes waits for a problem, pastes the suggested command that holds the words, and waits for the problem to clear.
+func (u tool) fixes(check, key, words string) {
+	u.t.Helper()
+	f := u.finds(check, key)
+	i := slices.IndexFunc(f.Fixes, func(fix struct{ Via, Command, Risk string }) bool { return strings.Contains(fix.Command, words) })
+	if i < 0 || len(f.Evidence) == 0 || f.Fixes[i].Risk == "" {
+		u.t.Fatalf("no fix with %q, a risk and evidence: %+v", words, f)
+	}
+	command := f.Fixes[i].Command
+	if f.Fixes[i].Via == "etcd" {
+		command += " --yes"
+	}
+	u.paste(command, 0)
+	u.Until(check+" on "+key+" to clear", func() bool {
+		return !slices.ContainsFunc(u.findings(), func(f finding) bool { return f.Check == check && f.Key == key })
+	})
+}
+
+// keysOf lists the keys that have name as one of their parts.
+func (u tool) keysOf(name string) []string {
+	u.t.Helper()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(u.Dump())), func(key string) bool {
+		return !slices.Contains(strings.Split(key, "/"), name) || strings.Contains(key, "/events/")
+	})
+}
+
+// write changes a key behind the API server's back. A nil value deletes it.
+func (u tool) write(key string, value []byte) {
+	u.t.Helper()
+	var err error
+	if value == nil {
+		_, err = u.Client.Delete(u.t.Context(), key)
+	} else {
+		_, err = u.Client.Put(u.t.Context(), key, string(value))
+	}
+	if err != nil {
+		u.t.Fatal(err)
+	}
+}
+
+// scenario runs a subtest on a cluster that others share.
+func scenario(t *testing.T, cluster *rig.Cluster, name string, run func(t *testing.T, c *rig.Cluster, u tool)) {
+	t.Run(name, func(t *testing.T) {
+		c := cluster.With(t)
+		run(t, c, startTool(t, c.Etcd))
+	})
+}
+
+// workingCluster has the live node node-a, whose kubelet the rig plays.
+func workingCluster(t *testing.T) *rig.Cluster {
+	c := rig.Start(t, rig.Options{})
+	c.AddNode("node-a")
+	c.PlayKubelet()
+	return c
+}
+
+func field(c *rig.Cluster, target, path string) string {
+	return c.Kubectl(append([]string{"get", "--output=jsonpath=" + path}, strings.Fields(target)...)...)
+}
+
+func wantField(t *testing.T, c *rig.Cluster, target, path, want string) {
+	t.Helper()
+	if got := field(c, target, path); got != want {
+		t.Fatalf("%s of %s is %q, want %q", path, target, got, want)
+	}
+}
