@@ -37,3 +37,6 @@ fuzz:
 # See docs/install.md.
 dist:
 	cmd/etcdrescue/packaging/dist
+
+docs:
+	go test ./recover/diagnose -run TestReferenceIsCurrent -update

@@ -1,0 +1,247 @@
+package diagnose_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+)
+
+const (
+	crd       = "apiextensions.k8s.io/customresourcedefinitions/dbs.example.com"
+	crdSpec   = `group: example.com, scope: Namespaced, names: {plural: dbs, kind: DB}, versions: [{name: v1, served: true, storage: true}, {name: v2}]`
+	defined   = crd + ` {spec: {` + crdSpec + "}}\n"
+	converted = crd + ` {spec: {` + crdSpec + `, conversion: {strategy: Webhook, webhook: {clientConfig: {service: {namespace: shop, name: hook}}}}}}` + "\n"
+	db        = "example.com/dbs/shop/main {apiVersion: example.com/v1, kind: DB}\n"
+	api       = "apiregistration.k8s.io/apiservices/v1.metrics.example.com"
+	served    = api + " {spec: {service: {namespace: shop, name: hook}}}\n"
+	hook      = "services/specs/shop/hook {}\n"
+	hookReady = hook + "endpointslices/shop/hook-1 {metadata: {labels: {kubernetes.io/service-name: hook}}, endpoints: [{conditions: {ready: true}}]}\n"
+	bound     = `persistentvolumeclaims/shop/data {spec: {volumeName: disk}}
+		persistentvolumes/disk {spec: {claimRef: {namespace: shop, name: data, uid: data}, csi: {driver: d, volumeHandle: h}}}` + "\n"
+	dyingClaim = bound + "persistentvolumeclaims/shop/data {metadata: {$stuck, finalizers: [kubernetes.io/pvc-protection]}, spec: {volumeName: disk}}\n"
+	mounts     = "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"
+	dyingShop  = "namespaces/shop {metadata: {$stuck}, spec: {finalizers: [kubernetes]}}\n"
+	attachment = "volumeattachments/va {metadata: {creationTimestamp: $old}, spec: {nodeName: %s, source: {persistentVolumeName: disk}}, status: {attached: true}}\n"
+	listsDisk  = `minions/alive {status: {conditions: [{type: Ready, status: "True"}], volumesAttached: [{name: "kubernetes.io/csi/d^h"}]}}` + "\n"
+	admission  = "validatingwebhookconfigurations/policy {webhooks: [{name: p, %s}]}\n"
+	hookClient = "clientConfig: {service: {namespace: shop, name: hook}}"
+)
+
+func ownedBy(apiVersion, kind, name string) string {
+	return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %[3]s, controller: true, blockOwnerDeletion: true}]", apiVersion, kind, name)
+}
+
+type incident struct{ key, says, cluster string }
+
+// cases gives each check its incidents, and the lookalikes in which no check may find a problem.
+var cases = map[diagnose.CheckName]struct {
+	incidents  []incident
+	lookalikes []string
+}{
+	"namespace-stuck": {
+		[]incident{
+			{"namespaces/shop", "held by configmap/c", dyingShop + "configmaps/shop/c {metadata: {$stuck, finalizers: [x/y]}}"},
+			{"namespaces/shop", "though it is empty", dyingShop},
+			{"namespaces/shop", "held by apiservice/", dyingShop + served},
+		},
+		[]string{"namespaces/shop {metadata: {$justDeleted}}", dyingShop + "pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive}}"},
+	},
+	"namespace-orphaned": {
+		[]incident{{"namespaces/shop", "--revision 8", "configmaps/shop/c {}\nnamespaces/shop deleted"}},
+		[]string{"events/gone/e {}"},
+	},
+	"pod-stuck": {
+		[]incident{
+			{"pods/shop/p", "its node lost is unreachable", clustertest.Lost + "pods/shop/p {metadata: {$stuck, deletionGracePeriodSeconds: 30}, spec: {nodeName: lost}}"},
+			{"pods/shop/p", "the finalizer x/y", "pods/shop/p {metadata: {$stuck, finalizers: [x/y]}, spec: {nodeName: alive}}"},
+			{"pods/shop/p", "preStop hook of app", "pods/shop/p {metadata: {$stuck}, spec: {nodeName: alive, containers: [{name: app, lifecycle: {preStop: {}}}]}}"},
+			{"pods/shop/p", "device is busy", `pods/shop/p {metadata: {$stuck}, spec: {nodeName: alive}}
+				events/shop/e {type: Warning, reason: FailedUnMount, message: device is busy, involvedObject: {uid: p}}`},
+		},
+		[]string{"pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive}}"},
+	},
+	"pod-orphaned": {
+		[]incident{
+			{"pods/gone/p", "its namespace gone", "pods/gone/p {}"},
+			{"pods/shop/p", "its node gone", "pods/shop/p {spec: {nodeName: gone}}"},
+			{"pods/shop/p", "now has UID other", "replicasets/shop/web {metadata: {uid: other}}\npods/shop/p {metadata: {" + ownedBy("apps/v1", "ReplicaSet", "web") + "}}"},
+		},
+		[]string{
+			"pods/shop/p {metadata: {" + ownedBy("v1", "Node", "alive") + "}, spec: {nodeName: alive}}",
+			"pods/shop/p {metadata: {$inGrace, " + ownedBy("apps/v1", "ReplicaSet", "web") + "}, spec: {nodeName: alive}}",
+		},
+	},
+	"node-unreachable": {
+		[]incident{
+			{"minions/lost", "pod: pod/p -n shop", clustertest.Lost + "pods/shop/p {spec: {nodeName: lost}}"},
+			{"minions/alive", "Ready is True", "leases/kube-node-lease/alive {spec: {renewTime: $old}}"},
+		},
+		[]string{
+			`minions/alive {status: {conditions: [{type: Ready, status: "False"}]}}`,
+			"minions/ahead {}\nleases/kube-node-lease/ahead {spec: {renewTime: $later}}",
+			`leases/kube-node-lease/alive {metadata: {managedFields: [{time: $now, fieldsV1: {"f:spec": {"f:renewTime": {}}}}]}, spec: {renewTime: $old}}`,
+		},
+	},
+	"attachment-stuck": {
+		[]incident{
+			{"volumeattachments/va", "its node gone is gone", bound + fmt.Sprintf(attachment, "gone")},
+			{"volumeattachments/va", "its PV is gone", fmt.Sprintf(attachment, "alive")},
+			{"volumeattachments/va", "does not list the volume", bound + fmt.Sprintf(attachment, "alive")},
+			{"volumeattachments/va", "has been detaching", "volumeattachments/va {metadata: {$stuck, finalizers: [external-attacher/d]}, spec: {nodeName: alive}}"},
+		},
+		[]string{bound + listsDisk + fmt.Sprintf(attachment, "alive"), "volumeattachments/va {spec: {nodeName: alive, source: {inlineVolumeSpec: {}}}}"},
+	},
+	"volume-stuck": {
+		[]incident{{"persistentvolumeclaims/shop/data", "used by: pod/p", dyingClaim + "pods/shop/p {spec: {nodeName: alive, " + mounts + "}, status: {phase: Succeeded}}"}},
+		[]string{dyingClaim + "pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive, " + mounts + "}}"},
+	},
+	"binding-broken": {
+		[]incident{
+			{"persistentvolumeclaims/shop/data", "which is gone", bound + "persistentvolumes/disk deleted"},
+			{"persistentvolumeclaims/shop/data", "an earlier claim", bound + "persistentvolumeclaims/shop/data {metadata: {uid: new}, spec: {volumeName: disk}}"},
+			{"persistentvolumeclaims/shop/other", "another claim", bound + "persistentvolumeclaims/shop/other {spec: {volumeName: disk}}"},
+		},
+		[]string{bound, "persistentvolumeclaims/shop/data {}", bound + "persistentvolumes/disk {spec: {claimRef: {namespace: shop, name: data}}}"},
+	},
+	"finalizer-stuck": {
+		[]incident{
+			{"services/specs/shop/lb", "the cloud controller manager", "services/specs/shop/lb {metadata: {$stuck, finalizers: [service.kubernetes.io/load-balancer-cleanup]}}"},
+			{"secrets/shop/s", `set by "backup-operator"`, `secrets/shop/s {metadata: {$stuck, finalizers: [x/y], managedFields: [{manager: backup-operator, fieldsV1: {"f:metadata": {"f:finalizers": {"v:\"x/y\"": {}}}}}]}}`},
+		},
+		[]string{
+			"secrets/shop/s {metadata: {finalizers: [x/y]}}",
+			"replicasets/shop/web {metadata: {$stuck, finalizers: [foregroundDeletion]}}\npods/shop/p {metadata: {$inGrace, " + ownedBy("apps/v1", "ReplicaSet", "web") + "}, spec: {nodeName: alive}}",
+		},
+	},
+	"owner-missing": {
+		[]incident{{"secrets/shop/s", "DB main is gone", defined + "secrets/shop/s {metadata: {" + ownedBy("example.com/v1", "DB", "main") + "}}"}},
+		[]string{
+			defined + db + "secrets/shop/s {metadata: {" + ownedBy("example.com/v2", "DB", "main") + "}}",
+			served + hook + "secrets/shop/s {metadata: {" + ownedBy("metrics.example.com/v1", "Probe", "p") + "}}",
+		},
+	},
+	"apiservice-dead": {
+		[]incident{
+			{api, "shop/hook is gone", served},
+			{api, "FailedDiscoveryCheck", hook + api + ` {spec: {service: {namespace: shop, name: hook}}, status: {conditions: [{type: Available, status: "False", reason: FailedDiscoveryCheck}]}}`},
+		},
+		[]string{api + " {}", served + hook},
+	},
+	"webhook-dead": {
+		[]incident{
+			{crd, "shop/hook is gone", converted},
+			{"validatingwebhookconfigurations/policy", "no ready endpoint", hook + fmt.Sprintf(admission, hookClient)},
+		},
+		[]string{
+			converted + hookReady, fmt.Sprintf(admission, "failurePolicy: Ignore, "+hookClient), fmt.Sprintf(admission, `clientConfig: {url: "https://policy.example"}`),
+			"services/specs/shop/hook {spec: {type: ExternalName}}\n" + fmt.Sprintf(admission, hookClient),
+		},
+	},
+	"crd-stuck": {
+		[]incident{{crd, "remains: dbs.example.com/main", db + crd + " {metadata: {$stuck, finalizers: [customresourcecleanup.apiextensions.k8s.io]}, spec: {" + crdSpec + "}}"}},
+		[]string{db + crd + " {metadata: {$justDeleted}, spec: {" + crdSpec + "}}"},
+	},
+	"crd-missing": {
+		[]incident{{crd, "still holds 1 object", db}},
+		[]string{served + hook + "metrics.example.com/probes/shop/p {apiVersion: metrics.example.com/v1, kind: Probe}"},
+	},
+	"version-dropped": {
+		[]incident{{"example.com/dbs/shop/main", "stored as v1alpha1", defined + strings.Replace(db, "/v1", "/v1alpha1", 1)}},
+		[]string{defined + strings.Replace(db, "/v1", "/v2", 1)},
+	},
+	"value-unreadable": {
+		[]incident{
+			{"configmaps/shop/c", "last good at revision 8", "configmaps/shop/c {}\nconfigmaps/shop/c raw k8s\x00\x0a\x7f"},
+			{"configmaps/shop/c", "no good revision", `configmaps/shop/c raw {"apiVersion": "v1", "kind": "ConfigMap", "data": 3}`},
+		},
+		[]string{"secrets/shop/s raw k8s:enc:aescbc:v1:key1:noise", "ranges/serviceips raw anything", "someone-elses/data raw anything"},
+	},
+	"key-mismatch": {
+		[]incident{{"configmaps/shop/copy", `says "shop/original"`, "configmaps/shop/copy {metadata: {name: original}}"}},
+		[]string{`masterleases/192.0.2.1 leased {"apiVersion": "v1", "kind": "Endpoints"}`},
+	},
+	"masterlease-stale": {
+		[]incident{{"masterleases/192.0.2.1", "never expire", "masterleases/192.0.2.1 raw x"}},
+		[]string{"masterleases/192.0.2.1 leased x"},
+	},
+}
+
+func scan(index *cluster.Index) diagnose.Report {
+	return diagnose.Scan(index, diagnose.Options{StuckAfter: diagnose.DefaultStuckAfter})
+}
+
+func wantProblem(t *testing.T, report diagnose.Report, check diagnose.CheckName, key, says string) {
+	t.Helper()
+	if !slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool {
+		return f.Check == check && f.Key == "/registry/"+key && f.Severity == diagnose.Problem &&
+			len(f.Evidence) > 0 && len(f.Fixes) > 0 && strings.Contains(fmt.Sprint(f), says)
+	}) {
+		t.Errorf("no problem on %s that says %q, with evidence and a fix: %v", key, says, report.Findings)
+	}
+}
+
+func TestEveryCheckTellsIncidentsFromLookalikes(t *testing.T) {
+	for _, check := range diagnose.Checks() {
+		if check.Name == "space-low" || check.Name == "value-locked" {
+			continue // they need more than keys, and have the tests below
+		}
+		t.Run(string(check.Name), func(t *testing.T) {
+			c := cases[check.Name]
+			if len(c.incidents) == 0 || len(c.lookalikes) == 0 {
+				t.Fatal("a check needs an incident and a lookalike")
+			}
+			for _, incident := range c.incidents {
+				wantProblem(t, scan(clustertest.Index(t, incident.cluster)), check.Name, incident.key, incident.says)
+			}
+			for _, lookalike := range c.lookalikes {
+				if report := scan(clustertest.Index(t, lookalike)); report.HasProblems() {
+					t.Errorf("%s\nhas problems: %v", lookalike, report.Findings)
+				}
+			}
+		})
+	}
+}
+
+func TestSpaceLow(t *testing.T) {
+	var flood strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&flood, "events/shop/e%d raw {\"metadata\": {\"namespace\": \"shop\", \"name\": \"e%[1]d\"}}\n", i)
+	}
+	wantProblem(t, scan(clustertest.IndexWith(t, etcdstore.Status{Alarms: []etcdstore.Alarm{etcdstore.AlarmNoSpace}}, flood.String())), "space-low", "events/", "NOSPACE")
+	wantProblem(t, scan(clustertest.IndexWith(t, etcdstore.Status{Size: 81, Quota: 100}, flood.String())), "space-low", "events/", "81%")
+	if report := scan(clustertest.IndexWith(t, etcdstore.Status{Size: 80, Quota: 100}, flood.String())); report.HasProblems() || len(report.Findings) != 1 {
+		t.Errorf("a flood alone is one note, not %v", report.Findings)
+	}
+}
+
+type wrongKey struct{ registry.Cipher }
+
+func (wrongKey) Open(context.Context, registry.Resource, string, []byte) ([]byte, error) {
+	return nil, errors.New("no such key")
+}
+
+func TestValueLocked(t *testing.T) {
+	index := clustertest.Index(t, "secrets/shop/a raw k8s:enc:aescbc:v1:key1:noise\nsecrets/shop/b raw k8s:enc:kms:v2:vault:noise")
+	if report := scan(index); report.HasProblems() || len(report.Findings) != 1 || !strings.Contains(fmt.Sprint(report.Caveats), "secrets (2)") {
+		t.Errorf("with no configuration there is one note and a caveat, not %v", report)
+	}
+	index.Store.Cipher = wrongKey{}
+	index, err := cluster.Load(t.Context(), index.Store)
+	if err != nil {
+		t.Fatal(err)
+	}
+	report := scan(index)
+	wantProblem(t, report, "value-locked", "secrets/shop/a", `aescbc key "key1"`)
+	if len(report.Findings) != 2 || report.Findings[1].Severity != diagnose.Note {
+		t.Errorf("the value under KMS is a note: %v", report.Findings)
+	}
+}

@@ -1,0 +1,81 @@
+package diagnose_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+)
+
+func explain(t *testing.T, text, key string) diagnose.Explanation {
+	t.Helper()
+	index := clustertest.Index(t, text)
+	pod, err := index.ReadPod(t.Context(), "/registry/"+key)
+	explanation, found := diagnose.Explain(index, "/registry/"+key, pod, diagnose.Options{StuckAfter: diagnose.DefaultStuckAfter})
+	if err != nil || !found {
+		t.Fatalf("found: %t, %v", found, err)
+	}
+	return explanation
+}
+
+func draw(link diagnose.Link) string {
+	text := strings.TrimPrefix(link.Key, "/registry/")
+	for _, holder := range link.BlockedBy {
+		text += " <(" + draw(holder) + ")"
+	}
+	return text
+}
+
+func TestChainLeadsToTheRootCause(t *testing.T) {
+	e := explain(t, clustertest.Lost+dyingShop+dyingClaim+"pods/shop/p {metadata: {$stuck}, spec: {nodeName: lost, "+mounts+"}}", "namespaces/shop")
+	const want = "namespaces/shop <(persistentvolumeclaims/shop/data <(pods/shop/p <(minions/lost))) <(pods/shop/p)"
+	if got := draw(e.Chain); got != want || e.Findings[0].Check != "node-unreachable" {
+		t.Errorf("chain %s, root cause %s", got, e.Findings[0].Check)
+	}
+	if first, last := e.Fixes[0], e.Fixes[len(e.Fixes)-1]; first.Via != diagnose.ViaNode || !strings.HasPrefix(last.Command, "etcdrescue delete namespace/shop") {
+		t.Errorf("the fixes run from %v to %v", first, last)
+	}
+}
+
+func TestChainSurvivesACycle(t *testing.T) {
+	const dying = "configmaps/shop/%s {metadata: {$stuck, finalizers: [foregroundDeletion], %s}}\n"
+	e := explain(t, fmt.Sprintf(dying, "a", ownedBy("v1", "ConfigMap", "b"))+fmt.Sprintf(dying, "b", ownedBy("v1", "ConfigMap", "a")), "configmaps/shop/a")
+	if got := draw(e.Chain); got != "configmaps/shop/a <(configmaps/shop/b <(configmaps/shop/a))" || !strings.Contains(fmt.Sprint(e.Fixes), "remove-finalizer") {
+		t.Errorf("chain %s, fixes %v", got, e.Fixes)
+	}
+}
+
+func TestAPodsWholeStory(t *testing.T) {
+	e := explain(t, defined+db+bound+listsDisk+fmt.Sprintf(attachment, "alive")+`
+		statefulsets/shop/db {metadata: {`+ownedBy("example.com/v1", "DB", "main")+`}}
+		events/shop/e {type: Warning, reason: Unhealthy, message: "Liveness probe failed", involvedObject: {uid: db-0}}
+		endpointslices/shop/db-1 {metadata: {labels: {kubernetes.io/service-name: db}}, endpoints: [{conditions: {ready: false, serving: true}, targetRef: {kind: Pod, name: db-0}}]}
+		pods/shop/db-0 {metadata: {$inGrace, `+ownedBy("apps/v1", "StatefulSet", "db")+`}, spec: {nodeName: alive, `+mounts+
+		`, initContainers: [{name: init}], containers: [{name: app}]}, status: {phase: Unknown, initContainerStatuses: [{name: init, state: {terminated: {reason: Completed}}}],`+
+		` containerStatuses: [{name: app, restartCount: 7, state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 137, reason: OOMKilled}}}]}}`,
+		"pods/shop/db-0")
+	for _, want := range []string{
+		"phase Unknown on alive", "init container init: exited with code 0", "waiting (CrashLoopBackOff), 7 restarts, last exited with code 137 (OOMKilled)",
+		"Liveness probe failed", "ends at 2030-01-01T13:00:00Z", "only while it has no ready endpoint", "SIGTERM", "the top owner, DB main",
+		"claim pvc/data", "volume pv/disk", "attachment volumeattachment/va to alive", "at most one pod per identity",
+	} {
+		if !strings.Contains(fmt.Sprint(e.Sections), want) {
+			t.Errorf("it does not say %q: %v", want, e.Sections)
+		}
+	}
+	if e.HasProblems() || len(e.Fixes) != 1 || !strings.HasPrefix(e.Fixes[0].Command, "kubectl wait") {
+		t.Errorf("a pod inside its grace period only needs waiting for: %v", e.Fixes)
+	}
+}
+
+func TestFortySymptomsAreOneThingToFix(t *testing.T) {
+	text := served
+	for i := range 40 {
+		text += strings.Replace(dyingShop, "shop", fmt.Sprint("team-", i), 1)
+	}
+	if groups := scan(clustertest.Index(t, text)).Groups(); len(groups) != 1 || groups[0].Cause.Check != "apiservice-dead" || len(groups[0].Symptoms) != 40 {
+		t.Errorf("groups: %v", groups)
+	}
+}

@@ -1,0 +1,185 @@
+package plan_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+const (
+	volume = "persistentvolumes/disk {spec: {persistentVolumeReclaimPolicy: %s, claimRef: {namespace: shop, name: data, uid: data}}}\n"
+	claim  = "persistentvolumeclaims/shop/data {metadata: {$stuck, finalizers: [x/y]}, spec: {volumeName: disk}}\n"
+	user   = "pods/shop/p {metadata: {$stuck}, spec: {nodeName: %s, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}\n"
+	attach = "volumeattachments/va {spec: {nodeName: %s, source: {persistentVolumeName: disk}}, status: {attached: true}}\n"
+	owner  = "deployments/shop/web {metadata: {$stuck, finalizers: [%s]}}\n"
+	owned  = "ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: web}]"
+	locked = " raw k8s:enc:aescbc:v1:key1:noise\n"
+)
+
+var (
+	kept, armed = claim + fmt.Sprintf(volume, "Retain"), claim + fmt.Sprintf(volume, "Delete")
+	lostUser    = clustertest.Lost + kept + fmt.Sprintf(user, "lost") + fmt.Sprintf(attach, "lost")
+)
+
+func key(path string) []registry.Target { return []registry.Target{{Key: "/registry/" + path}} }
+
+func deleting(path string) plan.Request { return plan.Delete{Targets: key(path)} }
+
+func accepting(guard plan.Guard, key string) plan.Options {
+	return plan.Options{Accept: []plan.Acceptance{{Guard: guard, Key: key}}}
+}
+
+// outcome is the standing objections or, if there are none, the stages.
+func outcome(t *testing.T, index *cluster.Index, request plan.Request, options plan.Options) string {
+	t.Helper()
+	p, err := plan.Make(t.Context(), index, request, options, plan.Progress{})
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	var parts []string
+	for _, objection := range p.Objections {
+		parts = append(parts, string(objection.Guard))
+	}
+	if len(parts) > 0 {
+		return strings.Join(slices.Compact(parts), " ")
+	}
+	for _, stage := range p.Stages {
+		var changes []string
+		for _, change := range stage {
+			changes = append(changes, string(change.Action)+" "+strings.TrimPrefix(change.Key, "/registry/"))
+		}
+		parts = append(parts, strings.Join(changes, ", "))
+	}
+	return strings.Join(parts, " | ")
+}
+
+func TestRemovals(t *testing.T) {
+	none, fenced, retain := plan.Options{}, plan.Options{Fenced: []string{"lost"}}, plan.Options{RetainVolumes: true}
+	for name, test := range map[string]struct {
+		cluster string
+		request plan.Request
+		options plan.Options
+		want    string
+	}{
+		"a healthy object":               {"secrets/shop/s {}", deleting("secrets/shop/s"), none, "not-stuck"},
+		"accepted for that key":          {"secrets/shop/s {}", deleting("secrets/shop/s"), accepting(plan.NotStuck, "/registry/secrets/shop/s"), "delete secrets/shop/s"},
+		"accepted for another key":       {"secrets/shop/s {}", deleting("secrets/shop/s"), accepting(plan.NotStuck, "/registry/secrets/shop/t"), "not-stuck"},
+		"a running pod":                  {fmt.Sprintf(user, "alive"), deleting("pods/shop/p"), none, "node-alive"},
+		"a finished pod":                 {"pods/shop/p {metadata: {$stuck}, spec: {nodeName: alive}, status: {phase: Failed}}", deleting("pods/shop/p"), none, "delete pods/shop/p"},
+		"a running pod, as a dependent":  {fmt.Sprintf(owner, "x/y") + "pods/shop/p {metadata: {" + owned + "}, spec: {nodeName: alive}}", deleting("deployments/shop/web"), none, "node-alive"},
+		"an orphan finalizer":            {fmt.Sprintf(owner, "orphan") + "pods/shop/p {metadata: {" + owned + "}, spec: {nodeName: alive}}", deleting("deployments/shop/web"), none, "update pods/shop/p, delete deployments/shop/web"},
+		"a live node":                    {"", deleting("minions/alive"), accepting(plan.NotStuck, ""), "node-alive"},
+		"a stateless pod on a lost node": {clustertest.Lost + "pods/shop/p {metadata: {$stuck}, spec: {nodeName: lost}}", deleting("pods/shop/p"), none, "delete pods/shop/p"},
+		"a volume's pod on a lost node":  {lostUser, deleting("pods/shop/p"), accepting(plan.NodeUnfenced, ""), "node-unfenced"},
+		"the same on a gone node":        {kept + fmt.Sprintf(user, "gone"), deleting("pods/shop/p"), none, "node-unfenced"},
+		"fenced by the operator":         {lostUser, deleting("pods/shop/p"), fenced, "delete pods/shop/p, delete volumeattachments/va"},
+		"fenced by the taint": {
+			lostUser + "minions/lost {spec: {taints: [{key: node.kubernetes.io/out-of-service}]}, status: {conditions: [{type: Ready, status: Unknown}]}}",
+			deleting("pods/shop/p"), none, "delete pods/shop/p, delete volumeattachments/va",
+		},
+		"a live node called fenced": {kept, deleting("persistentvolumeclaims/shop/data"), plan.Options{Fenced: []string{"alive"}}, "node-alive"},
+		"a claim in use":            {kept + fmt.Sprintf(user, "alive"), deleting("persistentvolumeclaims/shop/data"), none, "volume-in-use"},
+		"an attached volume":        {kept + fmt.Sprintf(attach, "alive"), deleting("persistentvolumes/disk"), accepting(plan.NotStuck, ""), "volume-in-use"},
+		"a claim with data":         {armed, deleting("persistentvolumeclaims/shop/data"), none, "volume-reclaim"},
+		"the same, by finalizer":    {armed, plan.RemoveFinalizer{Targets: key("persistentvolumeclaims/shop/data"), Finalizer: "x/y"}, none, "volume-reclaim"},
+		"retained first": {
+			armed + "namespaces/shop {metadata: {$stuck}}", deleting("namespaces/shop"), retain,
+			"update persistentvolumes/disk | delete namespaces/shop | delete persistentvolumeclaims/shop/data",
+		},
+		"a system namespace":            {"namespaces/default {metadata: {$stuck}}", deleting("namespaces/default"), none, "protected"},
+		"no API object":                 {"ranges/serviceips raw x", deleting("ranges/serviceips"), none, "protected"},
+		"an encrypted target":           {"secrets/shop/s" + locked, deleting("secrets/shop/s"), none, "unverifiable"},
+		"an encrypted Secret, swept":    {"secrets/gone/s" + locked, deleting("namespaces/gone"), none, "delete secrets/gone/s"},
+		"an encrypted pod, swept":       {"pods/gone/p" + locked, deleting("namespaces/gone"), none, "unverifiable"},
+		"a claim's encrypted volume":    {claim + "persistentvolumes/disk" + locked, deleting("persistentvolumeclaims/shop/data"), none, "unverifiable"},
+		"a torn pod that was running":   {fmt.Sprintf(user, "alive") + "pods/shop/p raw torn", deleting("pods/shop/p"), none, "node-alive"},
+		"a prefix":                      {"secrets/shop/s {}", deleting("secrets/shop"), none, "error: the key /registry/secrets/shop was not found; a target is one exact key, never a prefix"},
+		"one finalizer of two":          {fmt.Sprintf(owner, "x/y, x/z"), plan.RemoveFinalizer{Targets: key("deployments/shop/web"), Finalizer: "x/y"}, none, "update deployments/shop/web"},
+		"the last, in the grace period": {"pods/shop/p {metadata: {$inGrace, finalizers: [x/y]}, spec: {nodeName: alive}}", plan.RemoveFinalizer{Targets: key("pods/shop/p"), Finalizer: "x/y"}, none, "update pods/shop/p"},
+		"a namespace's own finalizer": {
+			"namespaces/shop {metadata: {$stuck}, spec: {finalizers: [kubernetes]}}\nsecrets/shop/s {}",
+			plan.RemoveFinalizer{Targets: key("namespaces/shop"), Finalizer: "kubernetes"}, none, "delete namespaces/shop | delete secrets/shop/s",
+		},
+		"a cancelled namespace spares earlier deletions and started pods": {
+			"namespaces/shop {metadata: {$justDeleted}}\nsecrets/shop/earlier {metadata: {$stuck}}\nsecrets/shop/s {metadata: {$justDeleted}}\npods/shop/p {metadata: {$justDeleted}, spec: {nodeName: alive}}",
+			plan.CancelDelete{Targets: key("namespaces/shop")}, none, "update namespaces/shop, update secrets/shop/s",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := outcome(t, clustertest.Index(t, test.cluster), test.request, test.options); got != test.want {
+				t.Errorf("got  %s\nwant %s", got, test.want)
+			}
+		})
+	}
+}
+
+func TestRestores(t *testing.T) {
+	const gone = "namespaces/shop deleted\n"
+	web := "deployments/shop/web {}\nreplicasets/shop/web-1 {metadata: {" + owned + "}}\n"
+	for name, test := range map[string]struct {
+		past, now, target string
+		options           plan.Options
+		want              string
+	}{
+		"owners first, the namespace last, and nothing generated": {
+			web + "events/shop/e {}\npods/shop/bare {}\npods/shop/made {metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-1, uid: web-1, controller: true}]}}",
+			gone, "namespaces/shop", plan.Options{}, "create deployments/shop/web, create pods/shop/bare | create replicasets/shop/web-1 | create namespaces/shop",
+		},
+		"a claim brings its volume and namespace": {armed, gone, "persistentvolumeclaims/shop/data", plan.Options{}, "create persistentvolumes/disk | create persistentvolumeclaims/shop/data | create namespaces/shop"},
+		"an object that exists":                   {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", plan.Options{}, "conflict"},
+		"the same, accepted":                      {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", accepting(plan.Conflict, ""), ""},
+		"the same, overwritten":                   {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", plan.Options{Overwrite: true}, "update secrets/shop/s"},
+		"a torn object":                           {"secrets/shop/s {}", "secrets/shop/s raw torn", "secrets/shop/s", plan.Options{}, "update secrets/shop/s"},
+		"a missing owner":                         {web, "", "replicasets/shop/web-1", plan.Options{}, "conflict"},
+		"a taken node port":                       {"services/specs/shop/a {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/b {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/a", plan.Options{}, "conflict"},
+		"a dying namespace":                       {"secrets/shop/s {}", "namespaces/shop {metadata: {$stuck}}", "secrets/shop/s", accepting(plan.Conflict, ""), "conflict"},
+		"another cluster":                         {"secrets/shop/s {}", "namespaces/kube-system {metadata: {uid: other}}", "secrets/shop/s", plan.Options{}, "other-cluster"},
+		"an owned claim disarms its volume": {
+			"deployments/shop/web {}\npersistentvolumeclaims/shop/data {metadata: {" + owned + "}, spec: {volumeName: disk}}\n" + fmt.Sprintf(volume, "Delete"),
+			"deployments/shop/web {}\n" + fmt.Sprintf(volume, "Delete"), "persistentvolumeclaims/shop/data", plan.Options{},
+			"update persistentvolumes/disk | create persistentvolumeclaims/shop/data",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			request := plan.Restore{From: clustertest.Index(t, test.past), File: "past.db", Targets: key(test.target)}
+			if got := outcome(t, clustertest.Index(t, test.now), request, test.options); got != test.want {
+				t.Errorf("got  %s\nwant %s", got, test.want)
+			}
+		})
+	}
+}
+
+func TestEdits(t *testing.T) {
+	const released = "persistentvolumes/free {spec: {persistentVolumeReclaimPolicy: Retain, claimRef: {namespace: shop, name: gone, uid: gone}}}\n"
+	index := clustertest.Index(t, armed+released+"secrets/shop/s {}")
+	for _, test := range []struct{ path, patch, want string }{
+		{"secrets/shop/s", "{type: Opaque}", "update secrets/shop/s"},
+		{"secrets/shop/s", "[{op: add, path: /type, value: Opaque}]", "update secrets/shop/s"},
+		{"secrets/shop/s", "{}", ""},
+		{"secrets/shop/s", "{metadata: {name: t}}", "it changes metadata.name"},
+		{"secrets/shop/s", "{metadata: {namespace: t}}", "it changes metadata.namespace"},
+		{"secrets/shop/s", "{metadata: {uid: null}}", "it changes metadata.uid"},
+		{"secrets/shop/s", "{apiVersion: apps/v1}", "has no type"},
+		{"secrets/shop/s", "{tpye: Opaque}", `unknown field "tpye"`},
+		{"secrets/shop/s", "{metadata: {" + owned + "}}", "conflict"},
+		{"persistentvolumeclaims/shop/data", "{metadata: {deletionTimestamp: null}}", "use cancel-delete"},
+		{"persistentvolumeclaims/shop/data", "{metadata: {finalizers: null}}", "volume-reclaim"},
+		{"persistentvolumeclaims/shop/data", "{spec: {volumeName: free}}", "volume-reclaim"},
+		{"persistentvolumes/free", "{spec: {persistentVolumeReclaimPolicy: Delete}}", "volume-reclaim"},
+		{"persistentvolumes/disk", "{spec: {claimRef: {uid: other}}}", "volume-reclaim"},
+	} {
+		edit, err := plan.StartEdit(t.Context(), index.Store, key(test.path)[0])
+		if err == nil {
+			err = edit.Patch([]byte(test.patch))
+		}
+		if got := outcome(t, index, edit, plan.Options{}); err != nil || !strings.Contains(got, test.want) || (got == "") != (test.want == "") {
+			t.Errorf("%s: got %q, %v; want %q", test.patch, got, err, test.want)
+		}
+	}
+}
