@@ -124,7 +124,7 @@ func TestRestore(t *testing.T) {
 		named := func(lines []string) []string {
 			return slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, " default") || strings.Contains(line, "kube-root-ca") })
 		}
-		wantSameObjects(t, named(inventory(c, "oops")), named(before), "Pod")
+		wantSameObjects(t, named(inventory(c, "oops")), named(before), "ReplicaSet", "Pod")
 	})
 
 	scenario(t, cluster, "a foreground deletion is cancelled with its dependents", func(t *testing.T, c *rig.Cluster, u tool) {

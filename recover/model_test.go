@@ -170,7 +170,6 @@ func (w *world) randomOperation(random *rand.Rand, key string) string {
 	r := w.rescuer()
 	r.NoSnapshot = true
 	result, err := r.Apply(t.Context(), request)
-	t.Log(request.Words(), result.Status, result.Changes)
 	if result.Status == audit.Refused && result.Objections[0].Guard == plan.Conflict && wantGone == nil {
 		w.want("after a refusal", before)
 		return ""
@@ -183,10 +182,10 @@ func (w *world) randomOperation(random *rand.Rand, key string) string {
 	}
 	gone := slices.DeleteFunc(slices.Sorted(maps.Keys(was)), func(key string) bool { return now[key].Name != "" })
 	if changed := w.keys().differences(before); !slices.Equal(changed, slices.Sorted(slices.Values(reported))) {
-		t.Fatalf("%v changed, and it reports %v", changed, reported)
+		t.Fatalf("%v: %v changed, and it reports %v", request.Words(), changed, reported)
 	}
 	if !slices.Equal(gone, wantGone) || !holds(now[key]) {
-		t.Fatalf("%v went, want %v; the target is now %+v", gone, wantGone, now[key].ObjectMeta)
+		t.Fatalf("%v: %v went, want %v; the target is now %+v", request.Words(), gone, wantGone, now[key].ObjectMeta)
 	}
 	return result.Operation
 }

@@ -30,6 +30,8 @@ type operation struct {
 	id string
 	// resumes is the unfinished operation whose ID this run takes over with its first intent.
 	resumes *audit.Operation
+	// closes is set for the undo of an unfinished operation, which is recorded even if it finds nothing to do.
+	closes bool
 	// parts counts the intents under id, those of earlier runs included.
 	parts int
 	// intended is set once this run has written an intent.

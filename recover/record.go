@@ -53,7 +53,7 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		o.result.Changes = []audit.Change{}
 	}
 	// A mistyped target, or a request with nothing to do, is no event.
-	if o.log == nil || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil) {
+	if o.log == nil || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.closes) {
 		return o.result, err
 	}
 	outcome := o.record(audit.Outcome)

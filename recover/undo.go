@@ -15,39 +15,40 @@ import (
 func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 	o := r.newOperation(plan.Undo{Operation: id})
 	return o.run(ctx, func(ctx context.Context) error {
-		request, err := readUndo(r.State, id)
+		request, open, err := readUndo(r.State, id)
 		if errors.Is(err, backup.ErrDamaged) {
 			return refusef("%w", err)
 		} else if err != nil {
 			return err
 		}
-		o.request, o.command = request, request.Words()
+		o.request, o.command, o.closes = request, request.Words(), open
 		return o.change(ctx)
 	})
 }
 
-func readUndo(state backup.State, id string) (plan.Undo, error) {
+// readUndo also reports whether the operation stopped midway.
+func readUndo(state backup.State, id string) (undo plan.Undo, open bool, err error) {
 	log, err := audit.Read(state.Dir)
 	if err != nil {
-		return plan.Undo{}, err
+		return undo, false, err
 	}
 	if id == "last" && len(log.Damage) > 0 {
-		return plan.Undo{}, refusef("the audit log is damaged, so which operation was last cannot be told; name it by its ID: %s", log.Damage[0])
+		return undo, false, refusef("the audit log is damaged, so which operation was last cannot be told; name it by its ID: %s", log.Damage[0])
 	}
 	operation, err := log.Find(id)
 	if err != nil {
-		return plan.Undo{}, err
+		return undo, false, err
 	}
 	if len(log.Damage) > 0 && state.HasMoreParts(operation) {
-		return plan.Undo{}, fmt.Errorf("%w: the audit log has lost a record of operation %s: %s", backup.ErrDamaged, operation.ID, log.Damage[0])
+		return undo, false, fmt.Errorf("%w: the audit log has lost a record of operation %s: %s", backup.ErrDamaged, operation.ID, log.Damage[0])
 	}
 	if len(operation.Intents) == 0 {
-		return plan.Undo{}, fmt.Errorf("operation %s has no intent in the audit log, so there is nothing to undo: its status is %s", operation.ID, operation.Status)
+		return undo, false, fmt.Errorf("operation %s has no intent in the audit log, so there is nothing to undo: its status is %s", operation.ID, operation.Status)
 	}
 	if operation.Intents[0].Backup == nil {
-		return plan.Undo{}, fmt.Errorf("operation %s changed no key, and has no undo: it was %s", operation.ID, strings.Join(operation.Intents[0].Command, " "))
+		return undo, false, fmt.Errorf("operation %s changed no key, and has no undo: it was %s", operation.ID, strings.Join(operation.Intents[0].Command, " "))
 	}
-	undo := plan.Undo{Operation: operation.ID, Cluster: operation.Intents[0].Cluster}
+	undo = plan.Undo{Operation: operation.ID, Cluster: operation.Intents[0].Cluster}
 	err = state.ReadBackup(operation, func(entry backup.Entry) { undo.Entries = append(undo.Entries, entry) })
-	return undo, err
+	return undo, operation.Open(), err
 }

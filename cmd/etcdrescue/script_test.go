@@ -34,6 +34,7 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata/script", nil) }
 //	has KEY...           the keys exist; with "!", none does
 //	mark, unchanged      remember every key and value; check that they are the same again
 //	exits CODE ARGS...   run a program, and expect that exit code
+//	expected NAME        the last output is a scan with the findings in NAME.expected.json
 func runScripts(t *testing.T, dir string, extra map[string]func(*testscript.TestScript, bool, []string)) {
 	t.Helper()
 	fixtureDir, err := filepath.Abs(fixtures)
@@ -55,6 +56,7 @@ func runScripts(t *testing.T, dir string, extra map[string]func(*testscript.Test
 		"mark":      func(ts *testscript.TestScript, _ bool, _ []string) { stateOf(ts).marked = stateOf(ts).etcd.Dump() },
 		"unchanged": unchanged,
 		"exits":     exits,
+		"expected":  expectedFindings,
 	}
 	maps.Copy(commands, extra)
 	testscript.Run(t, testscript.Params{

@@ -93,6 +93,9 @@ func ParseValue(plain []byte) (Value, error) {
 // parseEnvelope reads a runtime.Unknown without copying the object inside it.
 func parseEnvelope(plain []byte) (Value, error) {
 	envelope := plain[len(protobufMagic):]
+	if len(envelope) == 0 {
+		return Value{}, errors.New("bad protobuf: nothing follows its prefix")
+	}
 	if !envelopeShape().accepts(envelope, 0) {
 		if err := new(runtime.Unknown).Unmarshal(envelope); err != nil {
 			return Value{}, fmt.Errorf("bad protobuf: %w", err)

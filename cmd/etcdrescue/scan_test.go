@@ -1,0 +1,46 @@
+package main
+
+import (
+	"encoding/json"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+func expectedFindings(ts *testscript.TestScript, _ bool, args []string) {
+	var report diagnose.Report
+	var expected struct {
+		Findings map[string]diagnose.CheckName
+		Healthy  []string
+	}
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &report))
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile(filepath.Join(ts.Getenv("FIXTURES"), args[0]+".expected.json"))), &expected))
+	for key, check := range expected.Findings {
+		if !slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool {
+			return f.Key == key && f.Check == check && f.Severity == diagnose.Problem && len(f.Evidence) > 0 && len(f.Fixes) > 0
+		}) {
+			ts.Fatalf("no %s on %s with evidence and a fix", check, key)
+		}
+	}
+	for _, f := range report.Findings {
+		if f.Severity == diagnose.Problem && slices.Contains(expected.Healthy, f.Key) {
+			ts.Fatalf("%s on the healthy key %s", f.Check, f.Key)
+		}
+	}
+}
+
+func TestWrappedCommandsMeanTheSameToAShell(t *testing.T) {
+	words := slices.Repeat([]string{"plain", "two  spaces", "it's", `back\`, "$(false) `false` *", "\x1b[2J \n", "", "\xff", "世界", "~"}, 4)
+	lines := wrapCommand("    ", `printf '%s\0' `+shell.Join(words...))
+	output, err := exec.Command("bash", "-c", strings.Join(lines, "\n")).Output()
+	if want := strings.Join(words, "\x00") + "\x00"; err != nil || string(output) != want || len(lines) < 3 {
+		t.Fatalf("%s\ngives %q, %v", strings.Join(lines, "\n"), output, err)
+	}
+}
