@@ -106,6 +106,16 @@ func TestEditsKeepUnknownProtobufFields(t *testing.T) {
 	}
 }
 
+func TestTheEmptyClusterNameOfOlderReleasesIsNoUnknownField(t *testing.T) {
+	for body, want := range map[string][]string{"\x0a\x02\x7a\x00": nil, "\x0a\x03\x7a\x01a": {"metadata.#15"}, "\x7a\x00": {"#15"}} {
+		value, err := registry.ParseValue(enveloped(t, registry.Value{APIVersion: "v1", Kind: "ConfigMap"}, []byte(body)))
+		succeed(t, err)
+		if got, err := value.UnknownFields(); !slices.Equal(got, want) || err != nil {
+			t.Errorf("%q has the unknown fields %v, %v, want %v", body, got, err, want)
+		}
+	}
+}
+
 func TestAnEditWithNothingToDoChangesNoByte(t *testing.T) {
 	for _, sample := range upstreamValues(t, "*") {
 		if edited, err := sample.Edit(registry.RemoveFinalizer("absent"), registry.RemoveOwner("absent")); err != nil || !bytes.Equal(edited.Bytes(), sample.Bytes()) {

@@ -162,6 +162,8 @@ func isPlainQuantity(text []byte) bool {
 func (s *shape) appendUnknown(found []string, r *wireReader, message []byte, path string) []string {
 	for f := range r.fields(message) {
 		switch field := s.field(f.number); {
+		// Until 1.25 retired it, every object had an empty metadata.clusterName, which said nothing.
+		case f.number == 15 && f.wireType == protowire.BytesType && len(f.bytes) == 0 && s == shapeOf(reflect.TypeFor[metav1.ObjectMeta]()):
 		case field.form == formUnknown:
 			found = append(found, fmt.Sprintf("%s#%d", path, f.number))
 		case field.form == formMessage && field.name == "":
