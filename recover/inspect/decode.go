@@ -11,8 +11,10 @@ import (
 	"io"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -33,6 +35,8 @@ func Decode(ctx context.Context, store *registry.Store, input []byte, key string
 		} `json:"kvs"`
 	}
 	var objects []served.Object
+	// An editor may have put a BOM before etcdctl's JSON. No stored value starts with one.
+	input = bytes.TrimPrefix(input, []byte("\ufeff"))
 	switch {
 	case len(bytes.TrimSpace(input)) == 0:
 		return nil, errors.New("the input is empty; etcdctl prints nothing for a key that does not exist")
@@ -118,6 +122,10 @@ func Encode(manifest []byte, encoding registry.Encoding) (registry.Value, error)
 		return registry.Value{}, err
 	}
 	value, err := registry.EncodeValue(data, cmp.Or(encoding, registry.JSON))
+	// Taken for a custom resource, "kind: configmap" would give a value that no API server can read.
+	if version := schema.FromAPIVersionAndKind(value.APIVersion, "").GroupVersion(); err == nil && encoding == "" && !value.Known() && scheme.Scheme.IsVersionRegistered(version) {
+		return registry.Value{}, fmt.Errorf("%w %q in %s: check its spelling, or choose JSON as the encoding", registry.ErrUnknownKind, value.Kind, value.APIVersion)
+	}
 	if err != nil || encoding != "" || !value.Known() || value.Kind == "CustomResourceDefinition" || value.Kind == "APIService" {
 		return value, err
 	}
