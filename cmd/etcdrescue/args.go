@@ -134,7 +134,8 @@ func unknownFlag(f givenFlag, known []cli.Flag) error {
 	if f.name == "force" {
 		return withHint(err, "there is no --force: each objection names its guard, and --accept GUARD lifts that one")
 	}
-	if suggestion := cli.SuggestFlag(known, f.name, true); suggestion != "" {
+	// The library suggests something however unlike it is.
+	if suggestion := cli.SuggestFlag(known, f.name, true); len(f.name) > 2 && strings.HasPrefix(suggestion, "--"+f.name[:2]) {
 		return withHint(err, "did you mean %s?", suggestion)
 	}
 	return err

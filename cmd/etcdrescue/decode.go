@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -62,6 +63,8 @@ func runDecode(s *session) error {
 		return &exitError{exitFound, errors.Join(failures...)}
 	case skipped[0].Locked:
 		return withHint(errors.Join(failures...), "decrypting needs --encryption-config FILE and, for a raw value, --etcd-key KEY")
+	case errors.Is(skipped[0].Err, registry.ErrUnknownEncoding):
+		return withHint(errors.Join(failures...), "decode takes stored bytes; a manifest goes to `etcdrescue encode`, and a snapshot to `etcdrescue get --snapshot FILE`")
 	}
 	return errors.Join(append(failures, err)...)
 }

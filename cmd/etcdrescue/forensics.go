@@ -107,6 +107,9 @@ func (s *session) reportUnprinted(result output.Result, queries []served.Query) 
 			err = fmt.Errorf("%w (and %d more)", err, len(locked)-1)
 		}
 		failures, hint = append(failures, err), "give the API server's own file with --encryption-config"
+		if s.sourceState().keyring != nil {
+			hint = "--encryption-config repeats: add the file that was in use when it was written; under KMS, its plugin must be running"
+		}
 	}
 	switch single := len(queries) == 1 && queries[0].Key != ""; {
 	case damaged && !single:

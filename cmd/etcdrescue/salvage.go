@@ -25,6 +25,9 @@ func runSalvage(s *session) error {
 		return err
 	}
 	damaged, path := s.Args().Get(0), s.Args().Get(1)
+	if path == "-" || path == "" {
+		return usagef("NEW must be a file's path, not %q", path)
+	}
 	bare, err := s.unpackDamaged(damaged)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"math"
 
 	"github.com/urfave/cli/v2"
 
@@ -34,6 +35,9 @@ func runServe(s *session) error {
 	path := s.String("kubeconfig-out")
 	if path == "" {
 		return usagef("serve needs --kubeconfig-out FILE")
+	}
+	if s.Uint("port") > math.MaxUint16 {
+		return usagef("--port takes at most %d", math.MaxUint16)
 	}
 	reader, err := s.openReader()
 	if err != nil {

@@ -30,12 +30,16 @@ import (
 //	damage cut|flip|page FILE    halve FILE, change a byte of its checksum, or wipe the pages that hold pods
 //	lock FILE                    hold the lock that a running member does
 //	expand FILE                  replace the $VARIABLES in FILE
+//	notepad FILE                 give FILE a BOM and CRLF
 //	findings ARGS...             scan; every use in a script must give the same findings as the first
 //	recorded NAME ARGS...        get gives the objects that kubectl recorded with the fixture NAME
 func TestSources(t *testing.T) {
 	runScripts(t, "testdata/sources", map[string]func(*testscript.TestScript, bool, []string){
 		"wrap": wrapEveryWay, "datadir": restoreBumped, "kine": copyToKine, "reprefix": copyUnderPrefix,
 		"damage": damageSource, "lock": lockAsMember, "findings": wantSameFindings, "recorded": wantRecordedObjects,
+		"notepad": func(ts *testscript.TestScript, _ bool, args []string) {
+			ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte("\ufeff"+strings.ReplaceAll(ts.ReadFile(args[0]), "\n", "\r\n")), 0o600))
+		},
 		"expand": func(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(os.Expand(ts.ReadFile(args[0]), ts.Getenv)), 0o600))
 		},
