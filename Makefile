@@ -9,10 +9,18 @@ demo: build
 test:
 	go test ./...
 
+race:
+	go test -race ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
+
+soak:
+	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
+	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
+
 # One control plane at a time. See docs/development.md for the versions.
+E2E_PACKAGES = ./e2e/...
 e2e:
 	e2e/install-tools
-	go test -tags e2e -p 1 -count 1 -timeout 60m $(E2E_FLAGS) ./e2e/...
+	go test -tags e2e -p 1 -count 1 -timeout 60m $(E2E_FLAGS) $(E2E_PACKAGES)
 
 # Linux only. BENCH_FLAGS=-help lists the options; see docs/performance.md.
 bench: build

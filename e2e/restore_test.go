@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -17,8 +16,6 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 )
-
-var restoreRuns = flag.Int("restore-runs", 1, "how often TestRestoreNamespace deletes and restores a namespace")
 
 func (u tool) snapshot() string {
 	u.t.Helper()
@@ -34,7 +31,7 @@ func TestRestoreNamespace(t *testing.T) {
 	// The garbage collector must know the kind, or it would spare the operator's dependents anyway.
 	cluster.StopControllers()
 	cluster.StartControllers()
-	for run := range *restoreRuns {
+	for run := range rounds(20) {
 		scenario(t, cluster, fmt.Sprint(run), func(t *testing.T, c *rig.Cluster, u tool) {
 			name := fmt.Sprintf("shop-%d", run)
 			volume := "pv-" + name + "-orders"

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"flag"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,6 +14,16 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 )
+
+var soak = flag.Bool("soak", false, "repeat the tests that depend on timing")
+
+// rounds is how often to repeat such a test.
+func rounds(whenSoaking int) int {
+	if *soak {
+		return whenSoaking
+	}
+	return 1
+}
 
 // tool runs the built binary against one etcd, from a shell, as an operator would.
 type tool struct {

@@ -26,7 +26,7 @@ type EtcdOptions struct {
 	Flags []string
 }
 
-// Etcd is a single-member etcd in a process of its own.
+// Etcd is one etcd member in a process of its own.
 type Etcd struct {
 	URL     string
 	Client  *clientv3.Client
@@ -49,6 +49,11 @@ type Etcd struct {
 // StartEtcd starts an etcd and waits until it answers.
 func StartEtcd(t testing.TB, options EtcdOptions) *Etcd {
 	t.Helper()
+	return StartMembers(t, 1, options)[0]
+}
+
+func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster string) *Etcd {
+	t.Helper()
 	dir := t.TempDir()
 	e := &Etcd{
 		URL:      "http://127.0.0.1:" + freePort(t),
@@ -65,10 +70,9 @@ func StartEtcd(t testing.TB, options EtcdOptions) *Etcd {
 		"ETCDRESCUE_STATE_DIR=" + filepath.Join(dir, "state"),
 	}
 
-	peer := "http://127.0.0.1:" + freePort(t)
 	member := []string{
-		"--name=default", "--data-dir=" + e.DataDir,
-		"--initial-cluster=default=" + peer, "--initial-advertise-peer-urls=" + peer,
+		"--name=" + name, "--data-dir=" + e.DataDir,
+		"--initial-cluster=" + initialCluster, "--initial-advertise-peer-urls=" + peer,
 	}
 	if options.Snapshot != "" {
 		// Before etcd 3.5 there was no etcdutl, and etcdctl restored.
@@ -84,14 +88,16 @@ func StartEtcd(t testing.TB, options EtcdOptions) *Etcd {
 	must(t, err)
 	e.Client = client
 	t.Cleanup(func() { _ = client.Close() }) // Close reports its own cancellation as an error
-	e.Start()
 	return e
 }
 
 // Start brings a stopped etcd back, with the same data and address.
-func (e *Etcd) Start() {
+func (e *Etcd) Start() { Revive(e) }
+
+func (e *Etcd) launch() { e.server.start(e.t, e.programs.find(e.t, "etcd"), e.args) }
+
+func (e *Etcd) awaitLeader() {
 	e.t.Helper()
-	e.server.start(e.t, e.programs.find(e.t, "etcd"), e.args)
 	e.server.await(e.t, func(ctx context.Context) error {
 		e.Client.ActiveConnection().ResetConnectBackoff()
 		status, err := e.Client.Status(ctx, e.URL)
@@ -104,6 +110,9 @@ func (e *Etcd) Start() {
 
 // Stop shuts etcd down cleanly, so that the database in DataDir is complete.
 func (e *Etcd) Stop() { e.server.stop(syscall.SIGTERM) }
+
+// Kill ends etcd at once, so that a leader cannot hand over.
+func (e *Etcd) Kill() { e.server.stop(os.Kill) }
 
 // Dump returns every key with its value.
 func (e *Etcd) Dump() map[string][]byte {
