@@ -58,7 +58,7 @@ var everyKindOfPlan = map[string]func(w *world) command{
 }
 
 func (w *world) patch(target, patch string) plan.Edit {
-	edit, err := plan.StartEdit(w.t.Context(), w.rescuer().Store, targets(w.t, target)[0])
+	edit, err := plan.StartEdit(w.t.Context(), w.now(), targets(w.t, target)[0])
 	must(w.t, err)
 	must(w.t, edit.Patch([]byte(patch)))
 	return edit

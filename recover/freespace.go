@@ -9,7 +9,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -49,11 +48,9 @@ func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
 }
 
 func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintainer) (members []etcdstore.Member, err error) {
-	o.step("reading etcd")
-	if o.index, err = cluster.Load(ctx, o.Store); err != nil {
+	if err := o.load(ctx); err != nil {
 		return nil, err
 	}
-	o.cluster = o.index.Identity()
 	o.setPlan(&plan.Plan{Name: "free-space"})
 	if err := o.objections(); err != nil {
 		return nil, err

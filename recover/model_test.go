@@ -114,7 +114,7 @@ func TestRandomOperationsAndUndos(t *testing.T) {
 			w.reset(keys{})
 			randomCluster(w, random)
 			var err error
-			w.past, err = plan.LoadPast(t.Context(), w.rescuer().Store)
+			w.past, err = plan.LoadPast(t.Context(), w.now())
 			must(t, err)
 			candidates := slices.DeleteFunc(slices.Sorted(maps.Keys(w.keys())), func(key string) bool { return strings.HasSuffix(key, "kube-system") })
 			var ids []string

@@ -127,13 +127,24 @@ func (o *operation) change(ctx context.Context) error {
 	return o.carryOut(ctx)
 }
 
-// show makes the first plan, and stops at any objection.
-func (o *operation) show(ctx context.Context) (err error) {
+// load reads the newest revision, whichever the store was opened at.
+func (o *operation) load(ctx context.Context) error {
 	o.step("reading etcd")
-	if o.index, err = cluster.Load(ctx, o.Store); err != nil {
+	store, err := o.Store.At(ctx, 0)
+	if err == nil {
+		o.index, err = cluster.Load(ctx, store)
+	}
+	if err == nil {
+		o.cluster = o.index.Identity()
+	}
+	return err
+}
+
+// show makes the first plan, and stops at any objection.
+func (o *operation) show(ctx context.Context) error {
+	if err := o.load(ctx); err != nil {
 		return err
 	}
-	o.cluster = o.index.Identity()
 	if err := o.findResumable(ctx); err != nil {
 		return err
 	}

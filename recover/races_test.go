@@ -183,7 +183,7 @@ func TestTwoStateFoldersAtOnce(t *testing.T) {
 func TestRestoreOutlivesACompaction(t *testing.T) {
 	w := demoWorld(t)
 	w.Put("/registry/health", nil)
-	past, err := plan.LoadPast(t.Context(), w.rescuer().Store)
+	past, err := plan.LoadPast(t.Context(), w.now())
 	must(t, err)
 	w.apply(plan.Delete{Targets: targets(t, "ns/shop")})
 	w.onCall("commit", func(int) { must(t, w.Live.Compact(t.Context())) })

@@ -80,14 +80,18 @@ func (w *world) forgetState() {
 
 // rescuer accepts every guard but conflict, so that tests reach the writes.
 func (w *world) rescuer() recover.Rescuer {
-	store, err := w.store.At(w.t.Context(), 0)
-	must(w.t, err)
-	r := recover.Rescuer{Store: store, State: w.state(), Reason: "test", Confirm: func(string) error { return nil }}
+	r := recover.Rescuer{Store: w.store, State: w.state(), Reason: "test", Confirm: func(string) error { return nil }}
 	r.Guards.RetainVolumes = true
 	for _, guard := range []plan.Guard{plan.NotStuck, plan.NodeAlive, plan.VolumeInUse} {
 		r.Guards.Accept = append(r.Guards.Accept, plan.Acceptance{Guard: guard})
 	}
 	return r
+}
+
+func (w *world) now() *registry.Store {
+	store, err := w.store.At(w.t.Context(), 0)
+	must(w.t, err)
+	return store
 }
 
 func (w *world) apply(request plan.Request) recover.Result {

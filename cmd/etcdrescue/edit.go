@@ -71,10 +71,6 @@ func (s *session) editByHand(r recover.Rescuer, edit plan.Edit) error {
 		err = edit.SetYAML(edited)
 	}
 	if err == nil {
-		// Minutes may have passed.
-		r.Store, err = r.Store.At(s.ctx, 0)
-	}
-	if err == nil {
 		err = s.conclude(r.Apply(s.ctx, edit))
 	}
 	if err != nil && readErr == nil && !bytes.Equal(edited, text) {
