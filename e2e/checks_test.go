@@ -33,7 +33,9 @@ func TestPrintedFixesWork(t *testing.T) {
 	scenario(t, cluster, "namespace-stuck", func(t *testing.T, c *rig.Cluster, u tool) {
 		c.Apply(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "held"}, "spec": {"finalizers": ["example.com/gone"]}}`)
 		c.Kubectl("delete", "ns", "held", "--wait=false")
-		c.Until("the purge", func() bool { return len(u.keysOf("held")) == 1 && field(c, "ns held", "{.spec.finalizers[*]}") == "example.com/gone" })
+		c.Until("the purge", func() bool {
+			return len(u.keysOf("held")) == 1 && field(c, "ns held", "{.spec.finalizers[*]}") == "example.com/gone"
+		})
 		u.fixes("namespace-stuck", c.Key("namespaces/held"), "/finalize")
 	})
 
@@ -233,7 +235,9 @@ func TestHealthyClusterHasNoProblem(t *testing.T) {
 	c.ServeAggregatedAPI("flunders.example.com")
 	c.Apply(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "made-by-flunder", "namespace": "shop",
 		"ownerReferences": [{"apiVersion": "flunders.example.com/v1", "kind": "Flunder", "name": "f", "uid": "1"}]}}`)
-	c.Until("the rollout's old pod to go", func() bool { return len(strings.Fields(c.Kubectl("get", "pods", "-l", "app=web", "-n", "shop", "-o", "name"))) == 1 })
+	c.Until("the rollout's old pod to go", func() bool {
+		return len(strings.Fields(c.Kubectl("get", "pods", "-l", "app=web", "-n", "shop", "-o", "name"))) == 1
+	})
 
 	snapshot := t.TempDir() + "/healthy.db"
 	u.says(0, "snapshot save "+snapshot)

@@ -119,7 +119,9 @@ func TestRestore(t *testing.T) {
 		time.Sleep(controllersReact)
 		// Controllers furnish a namespace again as soon as it is active.
 		named := func(lines []string) []string {
-			return slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, " default") || strings.Contains(line, "kube-root-ca") })
+			return slices.DeleteFunc(lines, func(line string) bool {
+				return strings.Contains(line, " default") || strings.Contains(line, "kube-root-ca")
+			})
 		}
 		wantSameObjects(t, named(inventory(c, "oops")), named(before), "ReplicaSet", "Pod")
 	})

@@ -13,7 +13,7 @@ func cancelDeleteCommand() *cli.Command {
 			"lists what was lost and prints the command that restores it.\n\nExamples:\n" +
 			"  etcdrescue cancel-delete pv/pv-photos --reason 'deleted by mistake'\n  etcdrescue cancel-delete ns/shop --dry-run",
 		Flags: guardedFlags(namespaceFlag()),
-		Action: action(func(s *session) error {
+		Action: changeAction(func(s *session) error {
 			targets, err := s.targets()
 			if err != nil {
 				return err

@@ -53,17 +53,28 @@ func (s *session) targets() ([]registry.Target, error) {
 	return registry.ParseTargets(s.Args().Slice(), s.String("namespace"))
 }
 
+// changeAction is action for a command that changes etcd. An error that comes before the operation says so.
+func changeAction(run func(*session) error) cli.ActionFunc {
+	return action(func(s *session) error {
+		err := run(s)
+		if _, concluded := errors.AsType[*exitError](err); err != nil && !concluded {
+			return fmt.Errorf("%w\nnothing was changed", err)
+		}
+		return err
+	})
+}
+
 // rescuer checks the flags before it connects, so that a slip costs no time.
 func (s *session) rescuer() (recover.Rescuer, error) {
 	r := recover.Rescuer{
 		Reason: s.String("reason"), DryRun: s.Bool("dry-run"), NoSnapshot: s.Bool("no-snapshot"), Settle: s.Duration("settle"),
 		Guards: plan.Options{
-			Fenced: s.StringSlice("fenced"), RetainVolumes: s.Bool("retain-volumes"), Overwrite: s.Bool("overwrite"),
+			Fenced: s.commaList("fenced"), RetainVolumes: s.Bool("retain-volumes"), Overwrite: s.Bool("overwrite"),
 			StuckAfter: s.Duration("stuck-after"), Tool: s.invocation(),
 		},
 		Show: s.showPreview, Confirm: s.confirm, Step: s.busy,
 	}
-	for _, text := range s.StringSlice("accept") {
+	for _, text := range s.commaList("accept") {
 		acceptance, err := plan.ParseAcceptance(text)
 		if err != nil {
 			return r, usagef("--accept: %w", err)
@@ -162,6 +173,8 @@ func changeHint(result recover.Result, err error) string {
 			return "run the same command again to finish it"
 		}
 		return "run the same command again to finish it, or take it back with the undo command above"
+	case errors.Is(err, plan.ErrNotFound):
+		return "`etcdrescue history TARGET` shows whether it has just gone, and the revision from which `restore` can bring it back"
 	case errors.Is(err, plan.ErrStale):
 		return "run the same command again to see the new plan"
 	case errors.Is(err, backup.ErrNoRoom):

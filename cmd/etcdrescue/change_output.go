@@ -18,7 +18,7 @@ import (
 )
 
 // A long list is cut to this many lines on the screen. -o json always has all of it.
-const shownKeys, shownRemarks = 200, 20
+const shownKeys, shownRemarks, shownObjections = 200, 20, 10
 
 // showPreview prints the plan as the result or, when that is to be JSON, as a message.
 func (s *session) showPreview(preview recover.Preview) {
@@ -50,7 +50,7 @@ func (s *session) showPreview(preview recover.Preview) {
 	s.printList("Already purged", cut(p.Lost, shownRemarks))
 	s.printList("Consequences", cut(p.Consequences, shownRemarks))
 	s.printList("Undo cannot reverse", cut(p.Irreversible, shownRemarks))
-	s.printList("Accepted", cut(describeObjections(p.Accepted, false), shownRemarks))
+	s.printList("Accepted", describeObjections(p.Accepted))
 	if p.Kubectl != "" {
 		s.printf("")
 		s.printf("If the API server works, this would do instead:")
@@ -108,15 +108,45 @@ func describeSkips(index *cluster.Index, skips []plan.Skip) (lines []string) {
 	return lines
 }
 
-func describeObjections(objections []plan.Objection, withFlag bool) (lines []string) {
-	for _, o := range objections {
-		line := fmt.Sprintf("%s: %s.", o.Guard, o.Summary)
-		if withFlag && !o.Firm {
-			line += " To accept this: " + shell.Join("--accept", string(o.Guard)+"="+o.Key)
+// describeObjections gives the first few of each guard, so that many of one never hide another.
+func describeObjections(objections []plan.Objection) (lines []string) {
+	for _, guard := range plan.Guards() {
+		var own []string
+		for _, o := range objections {
+			if o.Guard == guard {
+				own = append(own, fmt.Sprintf("%s: %s.", guard, o.Summary))
+			}
 		}
-		lines = append(lines, line)
+		lines = append(lines, cut(own, shownObjections)...)
 	}
 	return lines
+}
+
+func (s *session) printObjections(objections []plan.Objection) {
+	if len(objections) == 0 {
+		return
+	}
+	s.printf("Objections:")
+	for _, line := range describeObjections(objections) {
+		s.printWrapped("  - ", "    ", line)
+	}
+	keys := map[plan.Guard][]string{}
+	for _, o := range objections {
+		if !o.Firm {
+			keys[o.Guard] = append(keys[o.Guard], o.Key)
+		}
+	}
+	if len(keys) > 0 {
+		s.printf("Only if you accept what a guard says, add:")
+	}
+	for _, guard := range slices.Sorted(maps.Keys(keys)) {
+		if n := len(keys[guard]); n > 1 {
+			s.printf("  --accept %s    (for all %d; --accept %[1]s=KEY is for one)", guard, n)
+		} else {
+			s.printf("  %s", shell.Join("--accept", string(guard)+"="+keys[guard][0]))
+		}
+	}
+	s.printf("")
 }
 
 func (s *session) printResult(result recover.Result) error {
@@ -128,13 +158,7 @@ func (s *session) printResult(result recover.Result) error {
 		}
 		return s.printJSON(result)
 	}
-	if len(result.Objections) > 0 {
-		s.printf("Objections:")
-		for _, line := range cut(describeObjections(result.Objections, true), shownRemarks) {
-			s.printWrapped("  - ", "    ", line)
-		}
-		s.printf("")
-	}
+	s.printObjections(result.Objections)
 	if err := s.printMembers(result.Members); err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ func deleteCommand() *cli.Command {
 			&cli.StringFlag{Name: "finding", Usage: "the objects of the type that a finding of `CHECK` concerns"},
 			&cli.StringFlag{Name: "cascade", Value: "background", Usage: "`MODE`: background takes dependents along, and orphan keeps them"},
 		)...),
-		Action: action(runDelete),
+		Action: changeAction(runDelete),
 	}
 }
 

@@ -23,7 +23,7 @@ func editCommand() *cli.Command {
 			`  etcdrescue edit pv/data --patch '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' --dry-run`,
 		Flags: guardedFlags(namespaceFlag(),
 			&cli.StringFlag{Name: "patch", Aliases: []string{"p"}, Usage: "apply `PATCH`, in JSON or YAML: an object is a merge patch, and a list a JSON patch"}),
-		Action: action(runEdit),
+		Action: changeAction(runEdit),
 	}
 }
 
@@ -91,7 +91,7 @@ func (s *session) runEditor(path string) error {
 	command := exec.Command("/bin/sh", "-c", cmp.Or(editor, "vi")+` "$1"`, "sh", path)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stderr, os.Stderr
 	if err := command.Run(); err != nil {
-		return fmt.Errorf("the editor failed, so nothing was changed: %w", err)
+		return fmt.Errorf("the editor failed: %w", err)
 	}
 	return nil
 }

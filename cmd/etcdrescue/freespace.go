@@ -11,7 +11,7 @@ func freeSpaceCommand() *cli.Command {
 		Name: "free-space", Category: groupChange, Usage: "compact, defragment and disarm NOSPACE",
 		Description: "It defragments one member at a time, the leader last. It deletes no object, and has no undo.\n\nExamples:\n" +
 			"  etcdrescue free-space --dry-run\n  etcdrescue free-space --reason 'NOSPACE after an event flood'",
-		Flags: changeFlags(), Action: action(runFreeSpace),
+		Flags: changeFlags(), Action: changeAction(runFreeSpace),
 	}
 }
 

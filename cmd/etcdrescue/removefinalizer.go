@@ -12,7 +12,7 @@ func removeFinalizerCommand() *cli.Command {
 		Description: "A deletion is finished under the guards of delete.\n\nExamples:\n" +
 			"  etcdrescue remove-finalizer svc/web -n shop --finalizer service.k8s.aws/resources --dry-run",
 		Flags:  guardedFlags(namespaceFlag(), &cli.StringSliceFlag{Name: "finalizer", Usage: "the `NAME` of the one to remove"}),
-		Action: action(runRemoveFinalizer),
+		Action: changeAction(runRemoveFinalizer),
 	}
 }
 

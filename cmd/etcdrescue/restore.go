@@ -23,7 +23,7 @@ func restoreCommand() *cli.Command {
 			&cli.BoolFlag{Name: "include-generated", Usage: "also restore what controllers make again: Events, owned pods, endpoints and attachments"},
 			overwriteFlag(),
 		)...),
-		Action: action(runRestore),
+		Action: changeAction(runRestore),
 	}
 }
 

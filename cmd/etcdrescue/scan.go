@@ -35,14 +35,12 @@ func runScan(s *session) error {
 		return err
 	}
 	var checks []diagnose.CheckName
-	for _, name := range s.StringSlice("check") {
-		for name := range strings.SplitSeq(name, ",") {
-			check, err := parseCheck(name)
-			if err != nil {
-				return err
-			}
-			checks = append(checks, check)
+	for _, name := range s.commaList("check") {
+		check, err := parseCheck(name)
+		if err != nil {
+			return err
 		}
+		checks = append(checks, check)
 	}
 	index, err := s.loadIndex()
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 )
@@ -82,6 +83,18 @@ func outputFlag() cli.Flag {
 			return nil
 		},
 	}
+}
+
+// commaList reads a flag that repeats, or takes commas. A value with "=" in it is kept whole, as a key may hold a comma.
+func (s *session) commaList(flag string) (values []string) {
+	for _, value := range s.StringSlice(flag) {
+		if strings.Contains(value, "=") {
+			values = append(values, value)
+		} else {
+			values = append(values, strings.Split(value, ",")...)
+		}
+	}
+	return values
 }
 
 func (s *session) wantsJSON() bool { return s.String("output") == "json" }

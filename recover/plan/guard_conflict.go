@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -16,7 +17,7 @@ import (
 func (c *comeback) guardConflicts() {
 	taken := c.takenAddresses()
 	// yielded holds the keys that gave way to what controllers made while the operation ran.
-	yielded := map[types.UID]bool{}
+	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
 	for again := true; again; {
 		again = false
 		for _, r := range c.sorted() {
@@ -30,6 +31,10 @@ func (c *comeback) guardConflicts() {
 			case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
 				yielded[r.UID] = true
 				c.skip(r.Key, "its controller has already made a new one")
+			case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
+				// The rest still returns. The verification reports the owner.
+				stranded[r.UID] = true
+				c.skip(r.Key, "its owner returned, and was deleted again")
 			case c.object(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
 				c.skip(r.Key, "it "+why)
 			}
@@ -44,6 +49,13 @@ func (c *comeback) remade(r *returner) bool {
 	}
 	owner, _ := c.Owner(r.current, *r.current.Controller())
 	return owner != nil && owner.UID == r.Controller().UID && c.progress.Applied[owner.Key] != 0
+}
+
+func (c *comeback) lostOwnerAgain(r *returner) bool {
+	return slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool {
+		ref, known := c.OwnerRef(r.Object, owner)
+		return known && c.Find(ref) == nil && c.progress.Applied[c.Key(ref)] == ThisRun && c.progress.Planned[c.Key(ref)].Action == backup.Create
+	})
 }
 
 // conflict says what a returning object would collide with, if anything.

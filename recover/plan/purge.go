@@ -88,3 +88,17 @@ func (b *builder) beforeDeletion(ctx context.Context, o *cluster.Object) (view e
 	}
 	return view, false, nil
 }
+
+// sayIfPurged warns of a source in which a namespace or CRD was already losing its content.
+func (s *restoring) sayIfPurged(ctx context.Context, old *cluster.Object) error {
+	if s.progress.Fixed || old.Deletion == nil || (old.Resource != registry.Namespaces && old.Resource != registry.Definitions) {
+		return nil
+	}
+	before, exact, err := newBuilder(s.From, s.Options, Progress{}).beforeDeletion(ctx, old)
+	advice := "An older snapshot may have more."
+	if exact {
+		advice = fmt.Sprintf("--revision %d is from just before that.", before.Revision())
+	}
+	s.say("The deletion of %s had already begun in the source, so part of its content may be missing. %s", s.Name(s.keyOf(old)), advice)
+	return err
+}

@@ -113,6 +113,9 @@ func (s *restoring) gather(ctx context.Context) error {
 		default:
 			s.want(old, named)
 		}
+		if err := s.sayIfPurged(ctx, old); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -113,6 +113,9 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 	if locked := r.Lock(); locked != nil && locked.Cause != nil && u.returns(r.Key) {
 		u.object(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
 	}
+	if r.Deletion != nil && current == nil {
+		u.say("What was being deleted returns in that state, and controllers carry on with it. To keep it, run cancel-delete next, or use restore.")
+	}
 	if r.Is(cluster.Unreadable) && u.returns(r.Key) {
 		u.say("%s returns as unreadable as it was, and will fail lists again.", u.Name(r.Key))
 	}
