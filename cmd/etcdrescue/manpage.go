@@ -12,6 +12,7 @@ import (
 func runManPage(s *session) error {
 	app, page := newApp(), roffPage{s.out}
 	page.request(fmt.Sprintf(`TH ETCDRESCUE 1 "" %q`, "etcdrescue "+app.Version), "")
+	page.request("nh", "") // a hyphen would pass for part of a flag or a variable
 	page.request("SH NAME", app.Name+" - "+app.Usage)
 	page.request("SH SYNOPSIS", app.Name+" COMMAND [ARGUMENT...] [FLAG...]")
 	page.request("SH DESCRIPTION", "")

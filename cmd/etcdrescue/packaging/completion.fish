@@ -6,7 +6,10 @@ function __etcdrescue_complete
     if set -q candidates[1]
         printf '%s\n' $candidates
     else
-        __fish_complete_path "$current"
+        set -l flag (string match --regex -- '^--[^=]+=' "$current")
+        for path in (__fish_complete_path (string replace -- "$flag" '' "$current"))
+            printf '%s%s\n' "$flag" $path
+        end
     end
 end
 complete --command etcdrescue --no-files --arguments '(__etcdrescue_complete)'
