@@ -4,16 +4,20 @@ package e2e
 
 import (
 	"bufio"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
 // Leases are left out because they change between any two reads.
@@ -31,15 +35,59 @@ func forensicAgeless(table string) string {
 	return forensicPadding.ReplaceAllString(forensicAge.ReplaceAllString(table, "AGE"), "  ")
 }
 
+// forensicManifest spells testdata/kinds.yaml for a release.
+func forensicManifest(t *testing.T, minor int) string {
+	content, err := os.ReadFile("testdata/kinds.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	manifest := string(content)
+	for _, change := range []struct {
+		since       int
+		now, before string
+	}{
+		{21, "batch/v1, kind: CronJob", "batch/v1beta1, kind: CronJob"}, {21, "policy/v1,", "policy/v1beta1,"},
+		{23, "autoscaling/v2\n", "autoscaling/v2beta2\n"}, {24, "protocol: UDP", "protocol: TCP"},
+	} {
+		if minor < change.since {
+			manifest = strings.Replace(manifest, change.now, change.before, 1)
+		}
+	}
+	return manifest
+}
+
+// forensicTree drops what releases before 1.34 print and this build's types leave out: nulls, and a list's empty selfLink.
+func forensicTree(t *testing.T, text string) string {
+	var tree any
+	if err := yaml.Unmarshal([]byte(text), &tree); err != nil {
+		t.Fatal(err)
+	}
+	var prune func(node any)
+	prune = func(node any) {
+		items, _ := node.([]any)
+		fields, _ := node.(map[string]any)
+		maps.DeleteFunc(fields, func(name string, value any) bool { return value == nil || (name == "selfLink" && value == "") })
+		for _, child := range slices.AppendSeq(items, maps.Values(fields)) {
+			prune(child)
+		}
+	}
+	prune(tree)
+	pruned, err := yaml.Marshal(tree)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(pruned)
+}
+
 func TestForensicsAgreeWithKubectl(t *testing.T) {
 	product := rig.Product(t)
 	cluster := rig.Start(t, rig.Options{})
 	cluster.AddNode("node-a")
 	cluster.HealthyApp("shop", "node-a")
 	cluster.AddNamespace("kinds")
-	cluster.Kubectl("apply", "--validate=false", "-f", "testdata/kinds.yaml")
+	cluster.Apply(forensicManifest(t, cluster.Minor()))
 	cluster.Kubectl("wait", "--for=condition=Established", "crd/widgets.example.com")
-	cluster.Apply(`{apiVersion: example.com/v1, kind: Widget, metadata: {name: a, namespace: kinds}, spec: {size: 3, ratio: 0.5, checks: [{type: Ready, status: "True"}]}}`)
+	cluster.Apply("---\n" + `{apiVersion: example.com/v1, kind: Widget, metadata: {name: a, namespace: kinds}, spec: {size: 3, ratio: 0.5, checks: [{type: Ready, status: "True"}]}}`)
 	cluster.Until("the job's pods", func() bool { return strings.Contains(cluster.Kubectl("get", "pods", "-n", "kinds"), "once-") })
 	cluster.StopControllers()
 	cluster.StopNode("node-a")
@@ -64,15 +112,44 @@ func TestForensicsAgreeWithKubectl(t *testing.T) {
 		}
 	}
 
+	sameObjects := func(t *testing.T, what, want, got string) {
+		t.Helper()
+		if cluster.Minor() < 34 {
+			want, got = forensicTree(t, want), forensicTree(t, got)
+		}
+		same(t, what, want, got)
+	}
+
+	t.Run("no field is unknown, so edit takes every object", func(t *testing.T) {
+		for key, stored := range cluster.With(t).Dump() {
+			if value, err := registry.ParseValue(stored); err == nil && value.Known() {
+				if unknown, err := value.UnknownFields(); len(unknown) > 0 || err != nil {
+					t.Errorf("%s has %v, %v", key, unknown, err)
+				}
+			}
+		}
+	})
+
 	t.Run("get", func(t *testing.T) {
 		c, all := cluster.With(t), strings.ReplaceAll(forensicKinds, " ", ",")
-		for _, args := range [][]string{
-			{all, "-A", "-o", "json", "--show-managed-fields"}, {all, "-A", "-o", "yaml"}, {all, "-A", "-o", "name"},
-			{"widgets.v1beta1.example.com", "a", "-n", "kinds", "-o", "json"},
-			{"pods", "-A", "-l", "app", "--field-selector", "status.phase=Running", "--sort-by", ".metadata.uid", "-o", "custom-columns=A:.metadata.name,B:.spec.nodeName"},
+		for _, line := range []string{
+			all + " -A -o name", "deployments,wd -A -o jsonpath={.items[*].metadata.resourceVersion}", "pvc -A -o go-template={{range.items}}{{.spec.volumeName}},{{end}}",
+			"pods -A -l app --field-selector status.phase=Running --sort-by .metadata.uid -o custom-columns=A:.metadata.name,B:.spec.nodeName",
 		} {
-			args = append([]string{"get"}, args...)
-			same(t, strings.Join(args, " "), c.Kubectl(args...), ours(t, append(args, "--snapshot", snapshot)...))
+			same(t, line, c.Kubectl(strings.Fields("get "+line)...), ours(t, strings.Fields("get "+line+" --snapshot "+snapshot)...))
+		}
+		alike := all
+		if c.Minor() < 21 {
+			// This release stores three kinds in another version than it serves, and a StatefulSet has no availableReplicas yet.
+			alike = regexp.MustCompile(`(ingresses|\w+webhookconfigurations|statefulsets),`).ReplaceAllString(all, "")
+		}
+		for _, line := range []string{alike + " -A -o json --show-managed-fields", alike + " -A -o yaml", "widgets.v1beta1.example.com a -n kinds -o json"} {
+			kubectlLine := line
+			if c.Minor() < 21 { // whose kubectl always shows them
+				kubectlLine, line = strings.TrimSuffix(line, " --show-managed-fields"), line+" --show-managed-fields"
+			}
+			want, got := c.Kubectl(strings.Fields("get "+kubectlLine)...), ours(t, strings.Fields("get "+line+" --snapshot "+snapshot)...)
+			sameObjects(t, line, want, got)
 		}
 		// The columns are those of Kubernetes 1.34, and other releases have others.
 		kinds := "deployments,replicasets,statefulsets,services,configmaps,secrets,wd"
@@ -102,15 +179,23 @@ func TestForensicsAgreeWithKubectl(t *testing.T) {
 		served := func(line string) (string, error) {
 			return c.TryKubectl(append(strings.Fields(line), "--kubeconfig", kubeconfig)...)
 		}
-		for _, line := range []string{
+		lines := []string{
 			"get deployments,services,wd -A -o wide --chunk-size 1", "get pods -n shop -o yaml", "get secrets -A --sort-by .metadata.name",
-			"describe pods,deployments,statefulsets,pvc,services -n shop", "describe node node-a", "describe wd,secrets,jobs -n kinds",
-		} {
+			"describe pods,deployments,statefulsets,pvc,services -n shop", "describe wd/a secret/db job/once -n kinds",
+		}
+		if c.Minor() >= 21 { // an older kubectl asks for the node's Lease in a beta version
+			lines = append(lines, "describe node node-a")
+		}
+		for _, line := range lines {
 			got, err := served(line)
 			if err != nil {
 				t.Fatalf("%s: %v", line, err)
 			}
-			same(t, line, forensicAgeless(c.Kubectl(strings.Fields(line)...)), forensicAgeless(got))
+			if want := c.Kubectl(strings.Fields(line)...); strings.HasSuffix(line, "yaml") {
+				sameObjects(t, line, want, got)
+			} else {
+				same(t, line, forensicAgeless(want), forensicAgeless(got))
+			}
 		}
 		for line, want := range map[string]string{
 			"delete namespace shop": "read-only", "label node node-a a=b": "read-only", "get secrets -A --token wrong": "logged in",
