@@ -21,7 +21,7 @@ const definitions = "apiextensions.k8s.io/customresourcedefinitions"
 func TestPrintedFixesWork(t *testing.T) {
 	cluster := workingCluster(t)
 
-	scenario(t, cluster, "finalizer-stuck", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "finalizer-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.OperatorGone("billing", rig.CRD{Group: "billing.example.com", Plural: "ledgers", Kind: "Ledger"})
 		u.finds("namespace-stuck", c.Key("namespaces/billing"))
 		u.says(3, "explain ns/billing --stuck-after 1s", "├─ ledgers.billing.example.com/main -n billing", `was set by "rig"`)
@@ -30,7 +30,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		c.Until("the namespace to go", func() bool { return c.Gone("ns", "billing") })
 	})
 
-	scenario(t, cluster, "namespace-stuck", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "namespace-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.Apply(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "held"}, "spec": {"finalizers": ["example.com/gone"]}}`)
 		c.Kubectl("delete", "ns", "held", "--wait=false")
 		c.Until("the purge", func() bool {
@@ -40,7 +40,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	})
 
 	for i, fix := range []string{"kubectl create namespace", "etcdrescue restore"} {
-		scenario(t, cluster, "namespace-orphaned by "+fix, func(t *testing.T, c *rig.Cluster, u tool) {
+		scenario(t, cluster, "namespace-orphaned by "+fix, func(_ *testing.T, c *rig.Cluster, u tool) {
 			name := fmt.Sprintf("old-team-%d", i)
 			c.BareKeyDelete(name, "node-a")
 			u.fixes("namespace-orphaned", c.Key("namespaces", name), fix)
@@ -48,14 +48,14 @@ func TestPrintedFixesWork(t *testing.T) {
 		})
 	}
 
-	scenario(t, cluster, "pod-orphaned", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "pod-orphaned", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.BareKeyDelete("left", "node-a")
 		u.refuses("node-alive", "delete ns/left")
 		u.fixes("pod-orphaned", c.Key("pods/left/worker"), "etcdrescue delete")
 		u.fixes("namespace-orphaned", c.Key("namespaces/left"), "etcdrescue delete")
 	})
 
-	scenario(t, cluster, "pod-stuck", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "pod-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.BusyMount("logs", "node-a")
 		u.finds("pod-stuck", c.Key("pods/logs/writer"))
 		u.says(3, "explain pod/writer -n logs --stuck-after 1s", "cannot unmount", "device is busy")
@@ -84,7 +84,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		c.Until("the claim to bind again", func() bool { return field(c, "pvc films -n media", "{.status.phase}") == "Bound" })
 	})
 
-	scenario(t, cluster, "attachment-stuck", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "attachment-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.Apply(`{"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": "stale"},
 			"spec": {"attacher": "disk.csi.example", "nodeName": "node-a", "source": {"persistentVolumeName": "long-gone"}}}`)
 		u.fixes("attachment-stuck", c.Key("volumeattachments/stale"), "kubectl delete")
@@ -113,7 +113,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		}
 	})
 
-	scenario(t, cluster, "crd-missing", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "crd-missing", func(_ *testing.T, c *rig.Cluster, u tool) {
 		d := rig.CRD{Group: "dns.example.com", Plural: "zones", Kind: "Zone", ClusterScoped: true}
 		c.AddCRD(d)
 		c.AddCustomResource(d, "", "internal")
@@ -127,7 +127,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		u.fixes("crd-missing", c.Key(definitions, d.Name()), "etcdrescue delete")
 	})
 
-	scenario(t, cluster, "version-dropped", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "version-dropped", func(_ *testing.T, c *rig.Cluster, u tool) {
 		d := rig.CRD{Group: "cache.example.com", Plural: "caches", Kind: "Cache"}
 		c.AddCRD(d)
 		c.AddCustomResource(d, "default", "old")
@@ -142,7 +142,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		}
 	})
 
-	scenario(t, cluster, "value-unreadable", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "value-unreadable", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.TornValue("edge", "front")
 		u.fixes("value-unreadable", c.Key("ingress/edge/front"), "--revision")
 		c.Until("lists to work", func() bool {
@@ -171,12 +171,12 @@ func TestPrintedFixesWork(t *testing.T) {
 		wantField(t, c, "cm original", "{.metadata.name}", "original")
 	})
 
-	scenario(t, cluster, "masterlease-stale", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "masterlease-stale", func(_ *testing.T, c *rig.Cluster, u tool) {
 		u.write(c.Key("masterleases/192.0.2.7"), u.Dump()[c.Key("configmaps/default/kube-root-ca.crt")])
 		u.fixes("masterlease-stale", c.Key("masterleases/192.0.2.7"), "etcdrescue delete")
 	})
 
-	scenario(t, cluster, "webhook-dead for admission", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "webhook-dead for admission", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.Apply(admissionWebhook("policy", `{"service": {"namespace": "uninstalled", "name": "policy"}}`))
 		c.Until("the webhook to fail requests", func() bool {
 			_, err := c.TryKubectl("create", "quota", "q", "--dry-run=server")
@@ -189,7 +189,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		})
 	})
 
-	scenario(t, cluster, "webhook-dead for conversion", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "webhook-dead for conversion", func(_ *testing.T, c *rig.Cluster, u tool) {
 		d := rig.CRD{Group: "pki.example.com", Plural: "issuers", Kind: "Issuer"}
 		c.DeadConversionWebhook("certs", d)
 		u.fixes("webhook-dead", c.Key(definitions, d.Name()), "kubectl patch")
@@ -199,7 +199,7 @@ func TestPrintedFixesWork(t *testing.T) {
 		})
 	})
 
-	scenario(t, cluster, "apiservice-dead", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "apiservice-dead", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.DeadAPIService("empty", "metrics.example.com")
 		u.finds("namespace-stuck", c.Key("namespaces/empty"))
 		u.says(3, "scan -n empty --stuck-after 1s", "1 root cause", "It holds up 1 more: namespace-stuck namespace/empty")

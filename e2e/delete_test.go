@@ -91,7 +91,7 @@ func TestDelete(t *testing.T) {
 		wantField(t, c, "rs -n blog", "{.items[*].metadata.ownerReferences[*].name}", "web")
 	})
 
-	scenario(t, cluster, "a claim never takes its data along unasked", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "a claim never takes its data along unasked", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.AddNamespace("files")
 		c.AddVolume("files", "data", "pv-files", corev1.PersistentVolumeReclaimDelete)
 		c.Kubectl("patch", "pvc", "data", "-n", "files", "-p", `{"metadata": {"finalizers": ["example.com/backup"]}}`)
@@ -104,7 +104,7 @@ func TestDelete(t *testing.T) {
 		})
 	})
 
-	scenario(t, cluster, "a StatefulSet's pod on a lost node needs a fence", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "a StatefulSet's pod on a lost node needs a fence", func(_ *testing.T, c *rig.Cluster, u tool) {
 		for key, check := range c.LostNode("ledger", "node-d") {
 			u.finds(check, key)
 		}

@@ -73,7 +73,7 @@ func TestRestore(t *testing.T) {
 		wantField(t, c, "svc first", "{.spec.clusterIP}", ip)
 	})
 
-	scenario(t, cluster, "a rebound volume is refused", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "a rebound volume is refused", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.AddVolume("default", "first", "pv-shared", corev1.PersistentVolumeReclaimRetain)
 		backup := u.snapshot()
 		c.Kubectl("delete", "pvc", "first")
@@ -84,7 +84,7 @@ func TestRestore(t *testing.T) {
 		u.refuses("conflict", "restore pvc/first --overwrite --from "+backup)
 	})
 
-	scenario(t, cluster, "another cluster's snapshot is refused", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "another cluster's snapshot is refused", func(_ *testing.T, c *rig.Cluster, u tool) {
 		u.refuses("other-cluster", "restore cm/settings -n shop --from testdata/demo.db.gz")
 	})
 

@@ -16,7 +16,7 @@ var (
 	ErrCompacted = errors.New("the revision has been compacted")
 	// ErrFutureRevision means that the source has not reached the revision asked for.
 	ErrFutureRevision = errors.New("the revision is in the future")
-	// ErrStop, returned by a visitor, ends a walk early and without an error.
+	// ErrStop from a visitor ends a walk early and without an error.
 	ErrStop = errors.New("stop walking")
 )
 

@@ -32,6 +32,7 @@ const (
 // Status is how a run ended.
 type Status string
 
+// The statuses.
 const (
 	// Done was carried out and verified.
 	Done Status = "done"

@@ -3,6 +3,7 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -76,6 +77,6 @@ func (r *repair) finish(ctx context.Context) error {
 			updates = append(updates, change)
 		}
 	}
-	r.plan.Stages = append(stages, r.first, updates)
+	r.plan.Stages = slices.Concat(stages, [][]Change{r.first, updates})
 	return err
 }

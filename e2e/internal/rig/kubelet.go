@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// HoldAnnotation, with any value, keeps PlayKubelet from finishing the deletion of a pod or a
+// HoldAnnotation with any value keeps PlayKubelet from finishing the deletion of a pod or a
 // VolumeAttachment. Removing it is the rig's way of repairing the node.
 const HoldAnnotation = "example.com/hold-deletion"
 
