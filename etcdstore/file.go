@@ -2,12 +2,14 @@ package etcdstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -32,19 +34,46 @@ type File struct {
 	name, path string
 	data       []byte
 	status     Status
+
+	// Work in the background reads data, and must end before that is unmapped.
+	background sync.WaitGroup
+	stop       context.CancelFunc
+	// verified is closed once verdict is set. It is nil unless the checksum was started on opening.
+	verified chan struct{}
+	verdict  error
+}
+
+// OpenOptions are for [OpenWith].
+type OpenOptions struct {
+	// Name is what errors call the file, if it is an unpacked copy of another.
+	Name string
+	// WillVerify starts on the checksum at once, while the file is still being read. [File.Verify] gives the result.
+	WillVerify bool
 }
 
 // OpenFile opens a bare database file and checks its structure. It leaves the checksum to [File.Verify].
-func OpenFile(ctx context.Context, path string) (*File, error) { return OpenCopy(ctx, path, path) }
+func OpenFile(ctx context.Context, path string) (*File, error) {
+	return OpenWith(ctx, path, OpenOptions{})
+}
 
-// OpenCopy is [OpenFile] for an unpacked copy. Errors call it by the name of the original.
-func OpenCopy(ctx context.Context, path, name string) (*File, error) {
+// OpenWith is [OpenFile] with options.
+func OpenWith(ctx context.Context, path string, options OpenOptions) (*File, error) {
+	name := cmp.Or(options.Name, path)
 	data, err := mapFile(path, name)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{name: name, path: path, data: data}
-	if err := f.load(ctx); err != nil {
+	untilClosed, stop := context.WithCancel(context.WithoutCancel(ctx))
+	f := &File{name: name, path: path, data: data, stop: stop}
+	f.background.Go(func() { prefetch(untilClosed, data) })
+	if options.WillVerify {
+		f.verified = make(chan struct{})
+		f.background.Go(func() {
+			f.verdict = f.verify(untilClosed)
+			close(f.verified)
+		})
+	}
+	if err := CatchFault(func() error { return f.load(ctx) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), f.Close())
 	}
 	return f, nil
@@ -53,7 +82,11 @@ func OpenCopy(ctx context.Context, path, name string) (*File, error) {
 // FileOf serves a history that was read from a database other than etcd's. Events are in revision order.
 // It has no Path and no checksum.
 func FileOf(events []Event, newest, compacted int64, status Status) *File {
-	return &File{eventLog: newEventLog(events, newest, compacted), status: status}
+	var table eventTable
+	for _, e := range events {
+		table.add(e)
+	}
+	return &File{eventLog: newEventLog(table, newest, compacted), status: status, stop: func() {}}
 }
 
 func (f *File) load(ctx context.Context) error {
@@ -83,16 +116,17 @@ func (f *File) load(ctx context.Context) error {
 }
 
 func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
-	var events []Event
+	var events eventTable
+	var keys keyArena
 	var newest, compacted int64
 	used, err := db.Walk("key", func(key, row []byte) error {
-		e, err := parseRow(key, row)
+		e, err := keys.parseRow(key, row)
 		if err != nil {
 			return err
 		}
 		newest = e.ModRevision
 		if e.Key != "" {
-			events = append(events, e)
+			events.add(e)
 		}
 		return ctx.Err()
 	})
@@ -142,19 +176,37 @@ func (f *File) HasChecksum() bool { return len(f.data)%512 == sha256.Size }
 
 // Verify checks the checksum, if the file has one. It may run while views are read.
 func (f *File) Verify(ctx context.Context) error {
+	if f.verified == nil {
+		return f.verify(ctx)
+	}
+	select {
+	case <-f.verified:
+		return f.verdict
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (f *File) verify(ctx context.Context) error {
 	if !f.HasChecksum() {
 		return nil
 	}
 	split := len(f.data) - sha256.Size
 	sum := sha256.New()
-	for chunk := range slices.Chunk(f.data[:split], 8<<20) {
-		if err := ctx.Err(); err != nil {
-			return err
+	err := CatchFault(func() error {
+		for chunk := range slices.Chunk(f.data[:split], 1<<20) {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			sum.Write(chunk)
 		}
-		sum.Write(chunk)
-	}
-	if !bytes.Equal(sum.Sum(nil), f.data[split:]) {
-		return fmt.Errorf("%s: %w: the file has changed since it was saved", f.name, ErrChecksum)
+		if !bytes.Equal(sum.Sum(nil), f.data[split:]) {
+			return fmt.Errorf("%w: the file has changed since it was saved", ErrChecksum)
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	return nil
 }
@@ -164,6 +216,8 @@ func (f *File) Status(context.Context) (Status, error) { return f.status, nil }
 
 // Close releases the file. Values read from it must not be used afterwards.
 func (f *File) Close() error {
+	f.stop()
+	f.background.Wait()
 	data := f.data
 	f.data = nil
 	return unmapFile(data)

@@ -11,14 +11,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// etcd counts the whole remaining range for every page, so small pages are quadratic; large ones cost it memory.
-// Pages therefore start small and are resized to hold about pageBytes.
-const (
-	firstPageKeys = 64
-	maxPageKeys   = 20000
-	pageBytes     = 16 << 20
-)
-
 type liveView struct {
 	live     *Live
 	revision int64
@@ -43,30 +35,6 @@ func (v liveView) Walk(ctx context.Context, span Span, visit func(KeyValue) erro
 
 func (v liveView) Keys(ctx context.Context, span Span, visit func(string) error) error {
 	return unlessStopped(v.pages(ctx, span, func(kv KeyValue) error { return visit(kv.Key) }, clientv3.WithKeysOnly()))
-}
-
-func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) error, options ...clientv3.OpOption) error {
-	// To etcd, a zero byte stands for either end of the key space.
-	from, limit := cmp.Or(span.From, "\x00"), firstPageKeys
-	options = append(options, clientv3.WithRange(cmp.Or(span.To, "\x00")), clientv3.WithRev(v.revision))
-	for {
-		page, err := v.live.get(ctx, from, append(options, clientv3.WithLimit(int64(limit)))...)
-		if err != nil {
-			return fmt.Errorf("reading revision %d: %w", v.revision, err)
-		}
-		size := 1
-		for _, kv := range page.Kvs {
-			size += len(kv.Key) + len(kv.Value)
-			if err := visit(fromWire(kv)); err != nil {
-				return err
-			}
-		}
-		if !page.More || len(page.Kvs) == 0 {
-			return nil
-		}
-		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
-		limit = max(1, min(limit*4, maxPageKeys, limit*pageBytes/size))
-	}
 }
 
 // History watches every key, because only then is the view's own revision sure to arrive and mark the end.

@@ -1,24 +1,42 @@
 package etcdstore
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"sort"
-	"strings"
 	"sync"
 )
 
+// eventTable holds events in blocks, so that growing it copies nothing.
+type eventTable struct {
+	blocks [][]Event
+	count  int32
+}
+
+const blockEvents = 1 << 10
+
+func (t *eventTable) add(e Event) {
+	if t.count%blockEvents == 0 {
+		t.blocks = append(t.blocks, make([]Event, blockEvents))
+	}
+	*t.at(t.count) = e
+	t.count++
+}
+
+func (t *eventTable) at(i int32) *Event {
+	return &t.blocks[uint32(i)/blockEvents][uint32(i)%blockEvents]
+}
+
 // eventLog serves views from a database's whole history, held in memory in revision order.
 type eventLog struct {
-	events           []Event
+	events           eventTable
 	newest, oldest   int64
 	sortOnce         sync.Once
 	byKeyAndRevision []int32
 }
 
-func newEventLog(events []Event, newest, compacted int64) *eventLog {
+func newEventLog(events eventTable, newest, compacted int64) *eventLog {
 	return &eventLog{events: events, newest: max(newest, compacted, 1), oldest: max(compacted, 1)}
 }
 
@@ -44,14 +62,15 @@ func (l *eventLog) compacted(revision int64) error {
 
 func (l *eventLog) sorted() []int32 {
 	l.sortOnce.Do(func() {
-		order := make([]int32, len(l.events))
-		for i := range order {
-			order[i] = int32(i)
+		items := make([]sortItem, l.events.count)
+		for i := range items {
+			items[i].event = int32(i)
 		}
-		slices.SortFunc(order, func(a, b int32) int {
-			return cmp.Or(strings.Compare(l.events[a].Key, l.events[b].Key), cmp.Compare(a, b))
-		})
-		l.byKeyAndRevision = order
+		l.events.sortByKey(items, 0)
+		l.byKeyAndRevision = make([]int32, len(items))
+		for i, item := range items {
+			l.byKeyAndRevision[i] = item.event
+		}
 	})
 	return l.byKeyAndRevision
 }
@@ -66,7 +85,8 @@ func (v logView) Revision() int64 { return v.revision }
 func (v logView) Get(ctx context.Context, key string) (*KeyValue, error) {
 	var found *KeyValue
 	err := v.Walk(ctx, Only(key), func(kv KeyValue) error {
-		found = &kv
+		// The copy cannot fault once it has left the walk.
+		found, kv.Value = &kv, bytes.Clone(kv.Value)
 		return nil
 	})
 	return found, err
@@ -77,21 +97,25 @@ func (v logView) Keys(ctx context.Context, span Span, visit func(string) error) 
 }
 
 func (v logView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
-	events, order := v.log.events, v.log.sorted()
-	i := sort.Search(len(order), func(i int) bool { return events[order[i]].Key >= span.From })
-	for i < len(order) && span.Contains(events[order[i]].Key) {
+	return unlessStopped(CatchFault(func() error { return v.walk(ctx, span, visit) }))
+}
+
+func (v logView) walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
+	events, order := &v.log.events, v.log.sorted()
+	i := sort.Search(len(order), func(i int) bool { return events.at(order[i]).Key >= span.From })
+	for i < len(order) && span.Contains(events.at(order[i]).Key) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		var last *Event
-		for key := events[order[i]].Key; i < len(order) && events[order[i]].Key == key; i++ {
-			if e := &events[order[i]]; e.ModRevision <= v.revision {
+		for key := events.at(order[i]).Key; i < len(order) && events.at(order[i]).Key == key; i++ {
+			if e := events.at(order[i]); e.ModRevision <= v.revision {
 				last = e
 			}
 		}
 		if last != nil && !last.Deleted {
 			if err := visit(last.KeyValue); err != nil {
-				return unlessStopped(err)
+				return err
 			}
 		}
 	}
@@ -102,8 +126,12 @@ func (v logView) History(ctx context.Context, span Span, after int64, visit func
 	if max(after, 1) < v.log.oldest {
 		return v.log.compacted(after)
 	}
-	for i := range v.log.events {
-		e := &v.log.events[i]
+	return unlessStopped(CatchFault(func() error { return v.history(ctx, span, after, visit) }))
+}
+
+func (v logView) history(ctx context.Context, span Span, after int64, visit func(Event) error) error {
+	for i := range v.log.events.count {
+		e := v.log.events.at(i)
 		if e.ModRevision <= after || e.ModRevision > v.revision || !span.Contains(e.Key) {
 			continue
 		}
@@ -111,7 +139,7 @@ func (v logView) History(ctx context.Context, span Span, after int64, visit func
 			return err
 		}
 		if err := visit(*e); err != nil {
-			return unlessStopped(err)
+			return err
 		}
 	}
 	return nil

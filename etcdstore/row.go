@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -13,14 +14,31 @@ const revisionKeySize = 17
 
 var errBadRow = errors.New("a row cannot be read")
 
+// keyArena copies keys side by side, which spares the allocator and the sort. A nil arena allocates each.
+type keyArena struct{ block strings.Builder }
+
+func (a *keyArena) keep(key []byte) string {
+	if a == nil {
+		return string(key)
+	}
+	if a.block.Cap()-a.block.Len() < len(key) {
+		a.block.Reset()
+		a.block.Grow(max(len(key), 64<<10))
+	}
+	a.block.Write(key)
+	return a.block.String()[a.block.Len()-len(key):]
+}
+
 // parseRow reads one row without copying its value. The row that a bumped revision leaves has an empty Key.
-func parseRow(rowKey, row []byte) (Event, error) {
+func parseRow(rowKey, row []byte) (Event, error) { return (*keyArena)(nil).parseRow(rowKey, row) }
+
+func (a *keyArena) parseRow(rowKey, row []byte) (Event, error) {
 	deleted := len(rowKey) == revisionKeySize+1 && rowKey[revisionKeySize] == 't'
 	if (len(rowKey) != revisionKeySize && !deleted) || rowKey[8] != '_' {
 		return Event{}, fmt.Errorf("%w: its revision is damaged", errBadRow)
 	}
 	revision := int64(binary.BigEndian.Uint64(rowKey))
-	kv, ok := parseKeyValue(row)
+	kv, ok := a.parseKeyValue(row)
 	if !ok || revision <= 0 || (!deleted && kv.Key != "" && kv.ModRevision != revision) {
 		return Event{}, fmt.Errorf("%w: revision %d", errBadRow, revision)
 	}
@@ -29,7 +47,7 @@ func parseRow(rowKey, row []byte) (Event, error) {
 }
 
 // parseKeyValue decodes an mvccpb.KeyValue. The generated decoder would copy every value in the file.
-func parseKeyValue(row []byte) (kv KeyValue, ok bool) {
+func (a *keyArena) parseKeyValue(row []byte) (kv KeyValue, ok bool) {
 	for len(row) > 0 {
 		number, wireType, n := protowire.ConsumeTag(row)
 		if n < 0 {
@@ -52,7 +70,7 @@ func parseKeyValue(row []byte) (kv KeyValue, ok bool) {
 		row = row[n:]
 		switch number {
 		case 1:
-			kv.Key = string(data)
+			kv.Key = a.keep(data)
 		case 2:
 			kv.CreateRevision = int64(integer)
 		case 3:

@@ -90,7 +90,7 @@ func Salvage(ctx context.Context, path string) (*Remains, error) {
 		return nil, err
 	}
 	r := &Remains{data: data, buckets: map[string][]boltfile.Row{}, Report: SalvageReport{Damage: []string{}, Gaps: []Gap{}, Doubtful: []Doubtful{}}}
-	if err := r.read(ctx); err != nil {
+	if err := CatchFault(func() error { return r.read(ctx) }); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -51,14 +52,14 @@ func (s *session) diagnoseOptions() diagnose.Options {
 
 // loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
 func (s *session) loadIndex() (*cluster.Index, error) {
+	verify := !s.Bool("skip-hash-check")
+	s.willVerify = verify
 	source, err := s.openSource()
-	if err != nil {
+	if s.willVerify = false; err != nil {
 		return nil, err
 	}
-	verified := make(chan error, 1)
-	if file, ok := source.(*etcdstore.File); ok && !s.Bool("skip-hash-check") {
-		go func() { verified <- file.Verify(s.ctx) }()
-	} else if verified <- nil; ok && file.HasChecksum() {
+	file, isFile := source.(*etcdstore.File)
+	if isFile && !verify && file.HasChecksum() {
 		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
 	}
 	var index *cluster.Index
@@ -67,10 +68,12 @@ func (s *session) loadIndex() (*cluster.Index, error) {
 		s.busy("reading every key")
 		index, err = cluster.Load(s.ctx, store)
 	}
-	if wrong := <-verified; wrong != nil && s.ctx.Err() == nil {
-		return nil, withHint(wrong, "use another copy, or look at this one regardless with --skip-hash-check")
-	} else if wrong != nil {
-		return nil, wrong
+	if isFile && verify {
+		if wrong := file.Verify(s.ctx); errors.Is(wrong, etcdstore.ErrChecksum) {
+			return nil, withHint(wrong, "use another copy, or look at this one regardless with --skip-hash-check")
+		} else if wrong != nil {
+			return nil, wrong
+		}
 	}
 	return index, err
 }

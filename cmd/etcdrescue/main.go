@@ -22,6 +22,7 @@ const (
 const orderedArgsKey = "args"
 
 func main() {
+	paceCollector()
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// The first signal asks for a clean stop. A second one kills, which every operation survives.
 	context.AfterFunc(ctx, restore)

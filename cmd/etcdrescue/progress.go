@@ -17,22 +17,42 @@ const progressDelay = 500 * time.Millisecond
 type spinner struct {
 	done, total atomic.Int64
 	stop, gone  chan struct{}
+	due         time.Time
+	// apart is set if results go to a file, where they cannot meet the line.
+	apart bool
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
+// isFile is false for a terminal, and for a pipe, whose reader may write to the terminal.
+func isFile(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) == 0 && !isTerminal(file)
+}
+
 // busy shows label while work goes on. Calling the returned function turns the spinner into a bar.
 func (s *session) busy(label string) (advance func(done, total int64)) {
+	sp := &spinner{stop: make(chan struct{}), gone: make(chan struct{}), due: time.Now().Add(progressDelay)}
+	// Several quick steps in a row are slow work too.
+	if s.spinner != nil {
+		sp.due = s.spinner.due
+	}
 	s.idle()
-	sp := &spinner{stop: make(chan struct{}), gone: make(chan struct{})}
 	if isTerminal(os.Stderr) {
 		_ = s.out.Flush()
-		s.spinner = sp
+		s.spinner, sp.apart = sp, isFile(os.Stdout)
 		go sp.draw(escape(label))
 	}
 	return func(done, total int64) {
 		sp.done.Store(done)
 		sp.total.Store(total)
+	}
+}
+
+// makeWay is called before a result is printed.
+func (s *session) makeWay() {
+	if s.spinner != nil && !s.spinner.apart {
+		s.idle()
 	}
 }
 
@@ -49,7 +69,7 @@ func (sp *spinner) draw(label string) {
 	defer close(sp.gone)
 	var bar *progressbar.ProgressBar
 	var barTotal int64
-	for wait := progressDelay; ; wait = 100 * time.Millisecond {
+	for wait := time.Until(sp.due); ; wait = 100 * time.Millisecond {
 		select {
 		case <-sp.stop:
 			if bar != nil {
@@ -68,6 +88,10 @@ func (sp *spinner) draw(label string) {
 				progressbar.OptionSetDescription(label), progressbar.OptionSetSpinnerChangeInterval(0)), total
 		}
 		// A bar that reaches its total finishes for good, and can no longer be cleared.
-		_ = bar.Set64(max(0, min(sp.done.Load(), total-1)))
+		done := max(0, min(sp.done.Load(), total-1))
+		// The library draws only when the percentage rises, and a spinner's never does.
+		if _ = bar.Set64(done); done == 0 {
+			_ = bar.RenderBlank()
+		}
 	}
 }

@@ -23,6 +23,8 @@ type session struct {
 	out     *bufio.Writer
 	opened  []io.Closer
 	spinner *spinner
+	// willVerify is set while opening a file whose checksum will be verified.
+	willVerify bool
 }
 
 // action adapts a command's function to urfave/cli.
@@ -48,7 +50,7 @@ func (s *session) closeLater(closer io.Closer) { s.opened = append(s.opened, clo
 
 // printf writes one line of the result. Whatever the arguments hold is escaped, line breaks included.
 func (s *session) printf(format string, args ...any) {
-	s.idle()
+	s.makeWay()
 	_, _ = fmt.Fprintln(s.out, escape(fmt.Sprintf(format, args...)))
 }
 

@@ -22,6 +22,7 @@ func (s *session) openFile(path string) (*etcdstore.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	database.WillVerify = s.willVerify
 	file, err := database.Open(s.ctx)
 	if err != nil {
 		return nil, err
@@ -35,7 +36,9 @@ func (s *session) openFile(path string) (*etcdstore.File, error) {
 
 // openVerifiedFile is openFile for a snapshot whose content will be trusted.
 func (s *session) openVerifiedFile(path string) (*etcdstore.File, error) {
+	s.willVerify = true
 	file, err := s.openFile(path)
+	s.willVerify = false
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +123,8 @@ func fileHint(err error) string {
 		return "read that member with --endpoints, or take a copy with `etcdrescue snapshot save`"
 	case errors.Is(err, etcdstore.ErrDamaged), errors.Is(err, etcdstore.ErrTruncated), errors.Is(err, etcdstore.ErrChecksum):
 		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`"
+	case errors.Is(err, etcdstore.ErrVanished):
+		return "wait until nothing writes to the file, or copy it to a sound disk, and run this again"
 	case errors.Is(err, kine.ErrDamaged):
 		return "use another copy, or recover what is intact with `sqlite3 FILE .recover | sqlite3 NEW`"
 	case errors.Is(err, etcdstore.ErrLoginNeeded):

@@ -20,7 +20,7 @@ const screenWidth = 100
 
 // escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
 func escape(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, isHidden) {
+	if isPlainASCII(text) || utf8.ValidString(text) && !strings.ContainsFunc(text, isHidden) {
 		return text
 	}
 	var b strings.Builder
@@ -34,6 +34,15 @@ func escape(text string) string {
 		text = text[size:]
 	}
 	return b.String()
+}
+
+func isPlainASCII(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 func isHidden(r rune) bool { return !unicode.IsGraphic(r) }

@@ -77,9 +77,9 @@ func (r *wireReader) owner(message []byte) (o Owner) {
 		case 1:
 			o.Kind = intern(f.bytes)
 		case 3:
-			o.Name = string(f.bytes)
+			o.Name = intern(f.bytes)
 		case 4:
-			o.UID = types.UID(f.bytes)
+			o.UID = types.UID(intern(f.bytes))
 		case 5:
 			o.APIVersion = intern(f.bytes)
 		case 6:

@@ -30,6 +30,13 @@ func (v Value) Project(mask Mask) Value {
 
 func (m Mask) appendSelected(out, message []byte) ([]byte, bool) {
 	for len(message) > 0 {
+		// Most fields are short, and not wanted.
+		if tag := int(message[0]); len(message) >= 2 && message[0]|message[1] < 0x80 && tag&7 == int(protowire.BytesType) && tag >= 1<<3 {
+			if size := 2 + int(message[1]); size <= len(message) && (tag>>3 >= len(m) || m[tag>>3] == nil) {
+				message = message[size:]
+				continue
+			}
+		}
 		f, ok := nextField(message)
 		switch {
 		case !ok:

@@ -18,6 +18,8 @@ type shape struct {
 	fields []fieldShape
 	// entry marks a map entry, whose generated decoder is laxer and stranger than any other.
 	entry bool
+	// byTag has the forms of the fields with a one-byte tag, for the wire type that each should have.
+	byTag [0x80]form
 }
 
 type fieldShape struct {
@@ -88,6 +90,14 @@ func buildShape(t reflect.Type) *shape {
 			}
 		}
 	}
+	for number, field := range s.fields[:min(len(s.fields), len(s.byTag)>>3)] {
+		switch field.form {
+		case formVarint:
+			s.byTag[protowire.EncodeTag(protowire.Number(number), protowire.VarintType)] = field.form
+		case formBytes, formMessage:
+			s.byTag[protowire.EncodeTag(protowire.Number(number), protowire.BytesType)] = field.form
+		}
+	}
 	return s
 }
 
@@ -118,9 +128,29 @@ func (s *shape) field(number protowire.Number) fieldShape {
 
 // accepts reports whether the generated decoder is sure to accept message. False means only "ask the decoder".
 func (s *shape) accepts(message []byte, depth int) bool {
+	if depth > maxShapeDepth {
+		return false
+	}
 	for len(message) > 0 {
+		// Most of a scan is spent here, on fields with a one-byte tag and a one-byte length or value.
+		if len(message) >= 2 && message[0]|message[1] < 0x80 {
+			switch form, size := s.byTag[message[0]&0x7f], 2+int(message[1]); {
+			case form == formBytes && size <= len(message):
+				message = message[size:]
+				continue
+			case form == formMessage && size <= len(message):
+				if size > 2 && !s.fields[message[0]>>3].message.accepts(message[2:size], depth+1) {
+					return false
+				}
+				message = message[size:]
+				continue
+			case form == formVarint:
+				message = message[2:]
+				continue
+			}
+		}
 		f, ok := nextField(message)
-		if !ok || depth > maxShapeDepth {
+		if !ok {
 			return false
 		}
 		message = message[f.size:]

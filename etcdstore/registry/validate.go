@@ -16,14 +16,13 @@ func (v Value) Validate(resource Resource) error {
 	if err := v.checkKind(resource); err != nil {
 		return err
 	}
-	goType, known := scheme().AllKnownTypes()[v.groupVersionKind()]
-	switch {
-	case !known && v.Encoding == Protobuf:
+	switch kind := v.goKind(); {
+	case kind == nil && v.Encoding == Protobuf:
 		_, err := v.ObjectMeta()
 		return err
-	case !known:
+	case kind == nil:
 		return nil
-	case v.Encoding == Protobuf && shapeOf(goType).accepts(v.body, 0):
+	case v.Encoding == Protobuf && kind.shape().accepts(v.body, 0):
 		return nil
 	}
 	_, err := v.Typed()

@@ -135,7 +135,7 @@ func (v Value) groupVersionKind() schema.GroupVersionKind {
 }
 
 // Known reports whether this build has a Go type for the value. It has none for custom resources.
-func (v Value) Known() bool { return scheme().Recognizes(v.groupVersionKind()) }
+func (v Value) Known() bool { return v.goKind() != nil }
 
 // Typed decodes the value in its stored version. Fields that this build lacks are dropped, so never write the result back.
 func (v Value) Typed() (Message, error) {

@@ -2,9 +2,10 @@ package registry
 
 import (
 	"errors"
+	"hash/maphash"
 	"iter"
+	"sync/atomic"
 	"time"
-	"unique"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -88,5 +89,19 @@ func (r *wireReader) time(message []byte) time.Time {
 	return time.Unix(int64(r.child(message, 1).integer), 0).UTC()
 }
 
-// intern shares one copy of a string that thousands of objects repeat.
-func intern(text []byte) string { return unique.Make(string(text)).Value() }
+// interned is a cache, in which a later string pushes out an earlier one of the same hash.
+var (
+	interned   [1 << 15]atomic.Pointer[string]
+	internSeed = maphash.MakeSeed()
+)
+
+// intern shares one copy of a string that many objects repeat.
+func intern(text []byte) string {
+	slot := &interned[maphash.Bytes(internSeed, text)%uint64(len(interned))]
+	known := slot.Load()
+	if known == nil || *known != string(text) {
+		known = new(string(text))
+		slot.Store(known)
+	}
+	return *known
+}

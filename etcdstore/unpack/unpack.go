@@ -56,6 +56,8 @@ type Database struct {
 	Kine bool
 	// Damage is why the copy is incomplete. It is set only under [Options.Damaged].
 	Damage error
+	// WillVerify may be set before Open, to start on the checksum early.
+	WillVerify bool
 
 	scratch *scratch
 }
@@ -70,7 +72,7 @@ func Find(ctx context.Context, path string, options Options) (*Database, error) 
 // Open reads the database. Close the file before the database.
 func (d *Database) Open(ctx context.Context) (*etcdstore.File, error) {
 	if !d.Kine {
-		return etcdstore.OpenCopy(ctx, d.Path, d.Name)
+		return etcdstore.OpenWith(ctx, d.Path, etcdstore.OpenOptions{Name: d.Name, WillVerify: d.WillVerify})
 	}
 	file, err := kine.Read(ctx, d.Path, d.Name)
 	// It is all in memory now, and a copy that SQLite can open would outlive a crash.

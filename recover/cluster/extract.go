@@ -32,7 +32,7 @@ func extractDetail(ref registry.Ref, value registry.Value) (any, error) {
 	case registry.Definitions:
 		return value.Definition()
 	case registry.Nodes:
-		return decodeAs(value, nodeOf)
+		return decodeAs(value.Project(nodeMask), nodeOf)
 	case registry.Leases:
 		return decodeAs(value, heartbeatOf)
 	case registry.Volumes:
@@ -78,6 +78,9 @@ func warningOf(e *corev1.Event) *Warning {
 	}
 	return w
 }
+
+// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,volumesInUse,volumesAttached}.
+var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 9: registry.Whole, 10: registry.Whole}}
 
 func nodeOf(n *corev1.Node) *Node {
 	node := &Node{OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })}

@@ -42,9 +42,15 @@ func build(ctx context.Context, store *registry.Store, objects []*Object, pinned
 	if err != nil {
 		return nil, err
 	}
+	named := 0
+	for _, o := range objects {
+		if !numerous(o.Resource) {
+			named++
+		}
+	}
 	x := &Index{
 		Store: store, Status: status, Catalog: registry.NewCatalog(store.Layout), objects: objects,
-		byResource: map[registry.Resource][]*Object{}, byRef: map[registry.Ref]*Object{}, inNamespace: map[string][]*Object{},
+		byResource: map[registry.Resource][]*Object{}, byRef: make(map[registry.Ref]*Object, named), inNamespace: map[string][]*Object{},
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
 		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{},
 	}

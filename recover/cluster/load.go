@@ -68,12 +68,14 @@ func readAll(ctx context.Context, store *registry.Store) ([]*Object, error) {
 			objects = append(objects, &slots[i])
 		}
 		workers.Go(func() error {
-			for i, kv := range values {
-				if err := slots[i].readWithHistory(ctx, store, kv); err != nil {
-					return err
+			return etcdstore.CatchFault(func() error {
+				for i, kv := range values {
+					if err := slots[i].readWithHistory(ctx, store, kv); err != nil {
+						return err
+					}
 				}
-			}
-			return nil
+				return nil
+			})
 		})
 	}
 	var err error

@@ -3,7 +3,6 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -78,15 +77,14 @@ func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error)
 	}
 	err = store.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
 		k := Key{Key: kv.Key, Live: sizeOf(kv), Writes: kv.Version}
-		if past, ok := changed[kv.Key]; ok {
-			k.History, k.Writes = past.bytes-k.Live, max(k.Writes, past.writes)
-			delete(changed, kv.Key)
+		if past := changed.of(kv.Key); past != nil {
+			k.History, k.Writes, past.exists = past.bytes-k.Live, max(k.Writes, past.writes), true
 		}
 		add(k)
 		return nil
 	})
-	for _, key := range slices.Sorted(maps.Keys(changed)) {
-		add(Key{Key: key, History: changed[key].bytes, Writes: changed[key].writes})
+	for _, k := range changed.deleted() {
+		add(k)
 	}
 	stats.Resources, stats.Namespaces = resources.sorted(), namespaces.sorted()
 	// A member reports its size as of its last commit, which may trail the keys just read.
@@ -99,22 +97,56 @@ func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error)
 func sizeOf(kv etcdstore.KeyValue) int64 { return int64(len(kv.Key) + len(kv.Value)) }
 
 // keyPast is all the kept revisions of a key, its newest included.
-type keyPast struct{ bytes, writes int64 }
+type keyPast struct {
+	bytes, writes int64
+	// older is set if the key already had a value at the oldest revision, and exists if it has one now.
+	older, exists bool
+}
 
 // Up to this many keys are fetched one by one, rather than by reading the whole of the oldest revision.
 const fewKeys = 500
 
-func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (map[string]keyPast, error) {
-	changed := map[string]keyPast{}
-	older := map[string]bool{} // keys that already had a value at the oldest revision
-	add := func(kv etcdstore.KeyValue) {
-		changed[kv.Key] = keyPast{changed[kv.Key].bytes + sizeOf(kv), changed[kv.Key].writes + min(kv.Version, 1)}
+// pasts holds the keys that changed in history, in a table: on an uncompacted database that is every key.
+type pasts struct {
+	place map[string]int32
+	table []keyPast
+}
+
+func (p *pasts) of(key string) *keyPast {
+	if i, ok := p.place[key]; ok {
+		return &p.table[i]
 	}
-	err := store.History(ctx, etcdstore.Span{}, oldest, func(e etcdstore.Event) error {
-		if _, seen := changed[e.Key]; !seen && e.Version != 1 {
-			older[e.Key] = true
+	return nil
+}
+
+// deleted lists, in order, the keys that were not found to exist.
+func (p *pasts) deleted() (keys []Key) {
+	for key, i := range p.place {
+		if past := p.table[i]; !past.exists {
+			keys = append(keys, Key{Key: key, History: past.bytes, Writes: past.writes})
 		}
-		add(e.KeyValue)
+	}
+	slices.SortFunc(keys, func(a, b Key) int { return cmp.Compare(a.Key, b.Key) })
+	return keys
+}
+
+func (p *keyPast) add(kv etcdstore.KeyValue) {
+	p.bytes, p.writes = p.bytes+sizeOf(kv), p.writes+min(kv.Version, 1)
+}
+
+func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (*pasts, error) {
+	changed := &pasts{place: make(map[string]int32, min(max(store.Revision()-oldest, 0), 1<<19))}
+	var older []etcdstore.Span
+	err := store.History(ctx, etcdstore.Span{}, oldest, func(e etcdstore.Event) error {
+		past := changed.of(e.Key)
+		if past == nil {
+			changed.place[e.Key] = int32(len(changed.table))
+			changed.table = append(changed.table, keyPast{older: e.Version != 1})
+			if past = &changed.table[len(changed.table)-1]; past.older {
+				older = append(older, etcdstore.Only(e.Key))
+			}
+		}
+		past.add(e.KeyValue)
 		return nil
 	})
 	if err != nil {
@@ -124,17 +156,13 @@ func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (m
 	if err != nil {
 		return nil, err
 	}
-	spans := []etcdstore.Span{{}}
-	if len(older) <= fewKeys {
-		spans = nil
-		for key := range older {
-			spans = append(spans, etcdstore.Only(key))
-		}
+	if len(older) > fewKeys {
+		older = []etcdstore.Span{{}}
 	}
-	for _, span := range spans {
+	for _, span := range older {
 		if err := start.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
-			if older[kv.Key] {
-				add(kv)
+			if past := changed.of(kv.Key); past != nil && past.older {
+				past.add(kv)
 			}
 			return nil
 		}); err != nil {

@@ -85,7 +85,7 @@ func (f *jsonFormat) render(o served.Object) (rendered, error) {
 	if err != nil {
 		return rendered{}, err
 	}
-	return rendered{text: appendIndented(make([]byte, 0, 3*len(data)), data, f.depth)}, nil
+	return rendered{text: appendIndented(nil, data, f.depth)}, nil
 }
 
 type yamlFormat struct {

@@ -44,6 +44,7 @@ type batch[T any] struct {
 	results []T
 	size    int
 	done    chan struct{}
+	err     error
 }
 
 // Map calls convert concurrently for each selected object, and visit with the results in key order.
@@ -62,7 +63,10 @@ func Map[T any](ctx context.Context, r *Reader, q Query, convert func(Object) (T
 		send := func() error {
 			b := next
 			next, b.done = &batch[T]{objects: make([]Object, 0, batchObjects)}, make(chan struct{})
-			running.Go(func() { b.convert(ctx, r, q, convert) })
+			running.Go(func() {
+				defer close(b.done)
+				b.err = etcdstore.CatchFault(func() error { return b.convert(ctx, r, q, convert) })
+			})
 			select {
 			case ordered <- b:
 				return nil
@@ -82,20 +86,28 @@ func Map[T any](ctx context.Context, r *Reader, q Query, convert func(Object) (T
 		}
 	})
 	for b := range ordered {
-		<-b.done
-		for i, o := range b.objects {
-			if err := visit(o, b.results[i]); errors.Is(err, etcdstore.ErrStop) {
-				return nil
-			} else if err != nil {
-				return err
-			}
+		if <-b.done; b.err != nil {
+			return b.err
+		}
+		if err := etcdstore.CatchFault(func() error { return b.visit(visit) }); errors.Is(err, etcdstore.ErrStop) {
+			return nil
+		} else if err != nil {
+			return err
 		}
 	}
 	return walkErr
 }
 
-func (b *batch[T]) convert(ctx context.Context, r *Reader, q Query, convert func(Object) (T, error)) {
-	defer close(b.done)
+func (b *batch[T]) visit(visit func(Object, T) error) error {
+	for i, o := range b.objects {
+		if err := visit(o, b.results[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *batch[T]) convert(ctx context.Context, r *Reader, q Query, convert func(Object) (T, error)) error {
 	kept, relabel := b.objects[:0], ""
 	if q.Resource.relabels() {
 		relabel = q.Resource.GroupVersion().String()
@@ -117,6 +129,7 @@ func (b *batch[T]) convert(ctx context.Context, r *Reader, q Query, convert func
 		kept, b.results = append(kept, o), append(b.results, result)
 	}
 	b.objects = kept
+	return ctx.Err()
 }
 
 func (q Query) selects(o Object) (bool, error) {

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// The heap may grow by this much between collections: a fixed amount, and a share of what is in use.
+const (
+	headroomBytes   = 64 << 20
+	headroomPercent = 25
+)
+
+// paceCollector replaces Go's rule that the heap may double. That collects a small heap, as while
+// printing objects, far too often, and lets a large index take twice its size from the node.
+func paceCollector() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		setHeadroom([]metrics.Sample{{Name: "/gc/heap/live:bytes"}})
+	}
+}
+
+// setHeadroom runs again after each collection.
+func setHeadroom(live []metrics.Sample) {
+	const smallestHeap = 4 << 20 // the runtime's own floor
+	metrics.Read(live)
+	debug.SetGCPercent(headroomPercent + int(100*headroomBytes/max(live[0].Value.Uint64(), smallestHeap)))
+	runtime.AddCleanup(new(*byte), setHeadroom, live)
+}

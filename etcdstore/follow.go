@@ -1,0 +1,109 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+)
+
+// maxMoves bounds the compactions that one read may meet without getting any further.
+const maxMoves = 4
+
+// Follower is a view for output that cannot be taken back. When its revision is compacted, it goes on
+// from the same key at the newest, so what it gave is not all of one moment: whoever uses it must report its Moves.
+type Follower struct {
+	source Source
+	mutex  sync.Mutex
+	view   View
+	moves  []Move
+}
+
+// Move says that reading went on at another revision, from Key.
+type Move struct {
+	From, To int64
+	Key      string
+}
+
+// Follow starts at a view of source.
+func Follow(source Source, view View) *Follower { return &Follower{source: source, view: view} }
+
+// Moves is empty if everything came from the first revision.
+func (f *Follower) Moves() []Move {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return slices.Clone(f.moves)
+}
+
+func (f *Follower) current() View {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.view
+}
+
+// read calls attempt until it meets no compaction. An attempt moves *next past the keys that it has given.
+func (f *Follower) read(ctx context.Context, next *string, attempt func(View) error) error {
+	for stuck := 0; ; stuck++ {
+		view, from := f.current(), *next
+		err := attempt(view)
+		if *next != from {
+			stuck = 0
+		}
+		if !errors.Is(err, ErrCompacted) || stuck == maxMoves {
+			return err
+		}
+		newest, err := f.source.View(ctx, 0)
+		if err != nil {
+			return err
+		}
+		f.mutex.Lock()
+		if now := f.view.Revision(); newest.Revision() > now {
+			f.view, f.moves = newest, append(f.moves, Move{From: now, To: newest.Revision(), Key: *next})
+		}
+		f.mutex.Unlock()
+	}
+}
+
+// Revision is the one that is read now.
+func (f *Follower) Revision() int64 { return f.current().Revision() }
+
+// Get implements [View].
+func (f *Follower) Get(ctx context.Context, key string) (kv *KeyValue, err error) {
+	err = f.read(ctx, &key, func(view View) (err error) {
+		kv, err = view.Get(ctx, key)
+		return err
+	})
+	return kv, err
+}
+
+// Walk visits each key at most once, and every key that existed throughout.
+func (f *Follower) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
+	return followWalk(ctx, f, span, View.Walk, visit, func(kv KeyValue) string { return kv.Key })
+}
+
+// Keys implements [View].
+func (f *Follower) Keys(ctx context.Context, span Span, visit func(string) error) error {
+	return followWalk(ctx, f, span, View.Keys, visit, func(key string) string { return key })
+}
+
+func followWalk[T any](ctx context.Context, f *Follower, span Span, walk func(View, context.Context, Span, func(T) error) error,
+	visit func(T) error, keyOf func(T) string,
+) error {
+	// The visitor's own error is kept apart, as it may be about a compaction elsewhere.
+	var refused error
+	err := f.read(ctx, &span.From, func(view View) error {
+		return walk(view, ctx, span, func(item T) error {
+			if refused = visit(item); refused != nil {
+				return ErrStop
+			}
+			span.From = keyOf(item) + "\x00"
+			return nil
+		})
+	})
+	return errors.Join(unlessStopped(refused), err)
+}
+
+// History does not move: what a compaction has removed is gone at every revision.
+func (f *Follower) History(ctx context.Context, span Span, after int64, visit func(Event) error) error {
+	return f.current().History(ctx, span, after, visit)
+}

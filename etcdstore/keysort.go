@@ -1,0 +1,54 @@
+package etcdstore
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+)
+
+// sortItem is an event's place in the log, with the eight bytes of its key that are being compared.
+type sortItem struct {
+	word  uint64
+	event int32
+}
+
+// sortByKey orders events by key and then by revision. Keys share long prefixes, so it compares
+// them a word at a time, and never looks again at the depth bytes on which all the items agree.
+func (t *eventTable) sortByKey(items []sortItem, depth int) {
+	for len(items) > 1 {
+		longest, alike := 0, true
+		for i := range items {
+			key := t.at(items[i].event).Key
+			items[i].word = wordAt(key, depth)
+			longest, alike = max(longest, len(key)), alike && items[i].word == items[0].word
+		}
+		if longest <= depth {
+			// Words are padded with zeros, so only their lengths tell "a" from "a\x00".
+			slices.SortFunc(items, func(a, b sortItem) int {
+				return cmp.Or(cmp.Compare(len(t.at(a.event).Key), len(t.at(b.event).Key)), cmp.Compare(a.event, b.event))
+			})
+			return
+		}
+		if depth += 8; alike {
+			continue
+		}
+		slices.SortFunc(items, func(a, b sortItem) int { return cmp.Compare(a.word, b.word) })
+		for len(items) > 0 {
+			n := 1
+			for n < len(items) && items[n].word == items[0].word {
+				n++
+			}
+			t.sortByKey(items[:n], depth)
+			items = items[n:]
+		}
+	}
+}
+
+func wordAt(key string, offset int) uint64 {
+	var word [8]byte
+	if offset+len(word) <= len(key) {
+		return binary.BigEndian.Uint64([]byte(key[offset : offset+len(word)]))
+	}
+	copy(word[:], key[min(offset, len(key)):])
+	return binary.BigEndian.Uint64(word[:])
+}
