@@ -111,6 +111,10 @@ func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2
 				return stores, fmt.Errorf("%s has no revision in common with the other side: %w", sides[i].Source, err)
 			}
 		}
+		// Members are compared at one revision or not at all.
+		if !oneRevision {
+			stores[i].View = s.follow(stores[i].Source, stores[i].View, sides[i].Revision)
+		}
 		sides[i].Revision = stores[i].Revision()
 	}
 	return stores, nil
@@ -169,7 +173,7 @@ func (s *session) streamDiffJSON(sides [2]diffSide, exact bool) (show func(inspe
 	text := func(value any) []byte { return escapeJSON(fieldValueText(value)) }
 	lead := fmt.Sprintf("{\n  \"from\": %s,\n  \"to\": %s,\n  \"exact\": %t,\n  \"differences\": [", text(sides[0]), text(sides[1]), exact)
 	show = func(d inspect.Difference) error {
-		s.idle()
+		s.makeWay()
 		_, err := fmt.Fprintf(s.out, "%s\n    %s", lead, text(d))
 		lead = ","
 		return err

@@ -44,7 +44,8 @@ func (s *session) openReader() (*served.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return served.NewReader(s.ctx, store)
+	s.busy("finding the resources")
+	return startingOver(s, store, func(store *registry.Store) (*served.Reader, error) { return served.NewReader(s.ctx, store) })
 }
 
 // keylessStore has the flags' prefixes and cipher, for values that come from no source.
@@ -68,6 +69,8 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	reader.Store.View = s.follow(reader.Store.Source, reader.Store.View, s.Int64("revision"))
+	s.busy("reading objects")
 	queries, err := reader.Queries(s.ctx, served.Request{
 		Args: s.Args().Slice(), Namespace: s.String("namespace"), AllNamespaces: s.Bool("all-namespaces"),
 		LabelSelector: s.String("selector"), FieldSelector: s.String("field-selector"), Deleted: s.Bool("deleted"),
@@ -133,7 +136,7 @@ type verbatimOutput struct {
 func (s *session) verbatim() io.Writer { return verbatimOutput{s, isTerminal(os.Stdout)} }
 
 func (o verbatimOutput) Write(data []byte) (int, error) {
-	if o.s.idle(); !o.terminal {
+	if o.s.makeWay(); !o.terminal {
 		return o.s.out.Write(data)
 	}
 	var safe bytes.Buffer

@@ -40,7 +40,6 @@ func runGet(s *session) error {
 	if err != nil {
 		return err
 	}
-	s.busy("reading objects")
 	result, err := printer.Print(s.ctx, s.verbatim(), reader, queries)
 	if errors.Is(err, output.ErrBadFormat) {
 		return usagef("%w", err)

@@ -36,11 +36,16 @@ func runHistory(s *session) error {
 	if err != nil {
 		return err
 	}
-	key, err := reader.ResolvePast(s.ctx, targets[0])
-	if err != nil {
-		return err
-	}
-	history, err := inspect.KeyHistory(s.ctx, reader.Store, key, s.Bool("show-secrets"))
+	s.busy("reading history")
+	history, err := startingOver(s, reader.Store, func(store *registry.Store) (inspect.History, error) {
+		reader.Store = store
+		key, err := reader.ResolvePast(s.ctx, targets[0])
+		if err != nil {
+			return inspect.History{}, err
+		}
+		return inspect.KeyHistory(s.ctx, store, key, s.Bool("show-secrets"))
+	})
+	key := history.Key
 	switch {
 	case err != nil:
 		return err

@@ -38,6 +38,8 @@ func runKeys(s *session) error {
 	if err != nil {
 		return err
 	}
+	view = s.follow(source, view, s.Int64("revision"))
+	s.busy("reading keys")
 	span := etcdstore.Prefix(s.Args().First())
 	if !s.wantsJSON() {
 		return view.Keys(s.ctx, span, func(key string) error {
@@ -45,7 +47,7 @@ func runKeys(s *session) error {
 			return nil
 		})
 	}
-	keys := []listedKey{}
+	revision, keys := view.Revision(), []listedKey{}
 	if err := view.Walk(s.ctx, span, func(kv etcdstore.KeyValue) error {
 		keys = append(keys, listedKey{kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value)})
 		return nil
@@ -55,5 +57,5 @@ func runKeys(s *session) error {
 	return s.printJSON(struct {
 		Revision int64       `json:"revision"`
 		Keys     []listedKey `json:"keys"`
-	}{view.Revision(), keys})
+	}{revision, keys})
 }

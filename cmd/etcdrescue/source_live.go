@@ -21,6 +21,7 @@ func (s *session) dial() (*etcdstore.Live, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.busy("reading from etcd")
 	live, err := etcdstore.Dial(s.ctx, config)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -31,7 +32,7 @@ func runStats(s *session) error {
 	}
 	top := int(min(s.Uint("top"), 1<<30))
 	s.busy("measuring")
-	stats, err := inspect.Measure(s.ctx, store, top)
+	stats, err := startingOver(s, store, func(store *registry.Store) (inspect.Stats, error) { return inspect.Measure(s.ctx, store, top) })
 	if err != nil {
 		return err
 	}
