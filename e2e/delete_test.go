@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 )
@@ -102,6 +103,44 @@ func TestDelete(t *testing.T) {
 		c.Until("the volume to be released", func() bool {
 			return field(c, "pv pv-files", "{.status.phase} {.spec.persistentVolumeReclaimPolicy}") == "Released Retain"
 		})
+	})
+
+	scenario(t, cluster, "a flood is cleared while its producer runs", func(t *testing.T, c *rig.Cluster, u tool) {
+		c.AddNamespace("flood")
+		produce := func() error {
+			_, err := c.Kube.CoreV1().ConfigMaps("flood").Create(t.Context(), &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{GenerateName: "report-", Labels: map[string]string{"made-by": "scanner"}},
+			}, metav1.CreateOptions{})
+			return err
+		}
+		stop, stopped := make(chan struct{}), make(chan error)
+		go func() {
+			for {
+				select {
+				case <-stop:
+					stopped <- nil
+					return
+				case <-time.After(5 * time.Millisecond):
+					if err := produce(); err != nil {
+						stopped <- err
+						return
+					}
+				}
+			}
+		}()
+		c.Until("a flood", func() bool { return len(u.keysOf("flood")) > 300 })
+		before := u.keysOf("flood")
+		u.says(0, "delete cm -l made-by=scanner -n flood --accept not-stuck"+confirmed, "more matched after the keys were fixed, and were left")
+		close(stop)
+		if err := <-stopped; err != nil {
+			t.Fatal(err)
+		}
+		now := u.keysOf("flood")
+		for _, key := range before {
+			if slices.Contains(now, key) == strings.Contains(key, "/report-") {
+				t.Fatalf("%s exists: %t", key, slices.Contains(now, key))
+			}
+		}
 	})
 
 	scenario(t, cluster, "a StatefulSet's pod on a lost node needs a fence", func(_ *testing.T, c *rig.Cluster, u tool) {

@@ -126,6 +126,44 @@ func TestRestore(t *testing.T) {
 		wantSameObjects(t, named(inventory(c, "oops")), named(before), "ReplicaSet", "Pod")
 	})
 
+	scenario(t, cluster, "a purge that is cancelled while it runs is watched to its end", func(t *testing.T, c *rig.Cluster, u tool) {
+		c.AddNamespace("big")
+		c.AddConfigMap("big", "held", "example.com/keep") // so that there is a namespace to keep, however the race goes
+		for i := range 600 {
+			c.AddConfigMap("big", fmt.Sprint("c", i))
+		}
+		before := u.keysOf("big")
+		c.Kubectl("delete", "ns", "big", "--wait=false")
+		c.Until("the purge to begin", func() bool { return len(u.keysOf("big")) < len(before) })
+		r := u.change("cancel-delete ns/big --no-snapshot")
+		time.Sleep(controllersReact)
+		now := u.keysOf("big")
+		for _, key := range before {
+			if !slices.Contains(now, key) && !slices.Contains(r.Lost, key) {
+				t.Fatalf("%s has gone, and is not among the %d keys that it says it lost", key, len(r.Lost))
+			}
+		}
+		wantField(t, c, "ns big", "{.status.phase} {.spec.finalizers[*]}", "Active kubernetes")
+	})
+
+	scenario(t, cluster, "a CRD returns with its resources, from a snapshot and by undo", func(t *testing.T, c *rig.Cluster, u tool) {
+		d := rig.CRD{Group: "mq.example.com", Plural: "queues", Kind: "Queue"}
+		c.AddCRD(d)
+		uid := string(c.AddCustomResource(d, "default", "jobs").GetUID())
+		backup := u.snapshot()
+		served := func() bool {
+			object, _ := c.TryKubectl("get", "--raw", "/apis/mq.example.com/v1/namespaces/default/queues/jobs")
+			return strings.Contains(object, uid)
+		}
+		c.Kubectl("delete", "crd", d.Name())
+		u.change("restore crd/" + d.Name() + " --from " + backup)
+		c.Until("the restored object to be served", served)
+		u.change("delete crd/" + d.Name() + " --accept not-stuck")
+		c.Until("the object to go", func() bool { return !served() })
+		u.change("undo last")
+		c.Until("the object to be served again", served)
+	})
+
 	scenario(t, cluster, "a foreground deletion is cancelled with its dependents", func(t *testing.T, c *rig.Cluster, u tool) {
 		c.AddConfigMap("default", "parent")
 		c.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "child", "namespace": "default", "finalizers": ["example.com/keep"],

@@ -49,11 +49,11 @@ func runExplain(s *session) error {
 	if err != nil {
 		return err
 	}
-	pod, err := index.ReadPod(s.ctx, key)
+	subject, err := index.CloseUp(s.ctx, key)
 	if err != nil {
 		return err
 	}
-	explanation, found := diagnose.Explain(index, key, pod, s.diagnoseOptions())
+	explanation, found := diagnose.Explain(index, subject, s.diagnoseOptions())
 	if !found {
 		return withHint(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
 			"if it has just gone, see %s %s", s.lookInvocation(), shell.Join("history", key))

@@ -92,7 +92,10 @@ func (s *session) printReport(index *cluster.Index, report diagnose.Report) {
 	if problems := len(report.Findings) - notes; problems > 0 {
 		verdict = fmt.Sprintf("%s from %s", count(problems, "problem"), count(causes, "root cause"))
 	}
-	s.printWrapped("", "", fmt.Sprintf("%s, and %s, in %s at revision %d, as of %s.", verdict, count(notes, "note"),
+	if notes > 0 {
+		verdict += ", and " + count(notes, "note") + ","
+	}
+	s.printWrapped("", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict,
 		count(len(index.Objects()), "key"), index.Store.Revision(), index.Clock.Now.Format(time.RFC3339)))
 	if causes > 0 {
 		s.printf("For the evidence and every fix:")

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -197,21 +196,4 @@ func (o *Object) fill(value registry.Value) error {
 		o.Deletion.PreStop = preStopContainers(value)
 	}
 	return nil
-}
-
-// ReadPod decodes the whole of a pod. It returns nil for any other key, and for a pod that cannot be read.
-func (x *Index) ReadPod(ctx context.Context, key string) (*corev1.Pod, error) {
-	if o := x.Get(key); o.Pod() == nil || o.Fault != nil {
-		return nil, nil
-	}
-	kv, err := x.Store.Get(ctx, key)
-	if kv == nil {
-		return nil, err
-	}
-	value, err := x.Store.Read(ctx, *kv)
-	if err != nil {
-		return nil, err
-	}
-	pod := new(corev1.Pod)
-	return pod, value.Into(pod)
 }

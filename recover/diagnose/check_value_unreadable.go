@@ -22,7 +22,10 @@ func (p *pass) checkReadable(o *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("The value cannot be decoded, so every list of %s that includes it fails.", o.Resource),
 		Evidence: []string{fmt.Sprintf("%s written at revision %d: %v", count(o.Size-len(o.Key), "byte"), o.ModRevision, o.Fault.Err)},
 	}
-	const risk = "Removes the key. Its bytes stay in the backup, and the object can then be created again or restored from a snapshot."
+	risk := "Removes the key, and any dependents. Its bytes stay in the backup, and the object can then be created again or restored from a snapshot."
+	if content := p.Inside(o.Ref); len(content) > 0 {
+		risk = fmt.Sprintf("Removes it with the %s in it. To keep those, restore it from a snapshot instead.", count(len(content), "object"))
+	}
 	if good := o.Fault.LastGood; good != 0 {
 		f.Summary += fmt.Sprintf(" It was last good at revision %d.", good)
 		f.Evidence = append(f.Evidence, fmt.Sprintf("its last good revision is %d", good))

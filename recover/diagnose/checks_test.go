@@ -161,6 +161,7 @@ var cases = map[diagnose.CheckName]struct {
 	"value-unreadable": {
 		[]incident{
 			{"configmaps/shop/c", "last good at revision 8", "configmaps/shop/c {}\nconfigmaps/shop/c raw k8s\x00"},
+			{"namespaces/shop", "with the 1 object in it", "configmaps/shop/c {}\nnamespaces/shop raw torn"},
 			{"configmaps/shop/c", "no good revision", `configmaps/shop/c raw {"apiVersion": "v1", "kind": "ConfigMap", "data": 3}`},
 		},
 		[]string{"secrets/shop/s raw k8s:enc:aescbc:v1:key1:noise", "ranges/serviceips raw anything", "someone-elses/data raw anything"},

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -46,10 +44,10 @@ func (e Explanation) HasProblems() bool { return Report{Findings: e.Findings}.Ha
 // fixedCauses bounds the root causes whose fixes an explanation spells out.
 const fixedCauses = 3
 
-// Explain follows the chain of what holds the object at key, stuck or not. pod is that object decoded, if it is a pod
-// (see [cluster.Index.ReadPod]). It reports false if there is neither such a key nor a finding on it.
-func Explain(index *cluster.Index, key string, pod *corev1.Pod, options Options) (Explanation, bool) {
-	p := newPass(index, options)
+// Explain follows the chain of what holds an object, stuck or not.
+// It reports false if there is neither such a key nor a finding on it.
+func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Explanation, bool) {
+	p, key := newPass(index, options), subject.Key
 	report := p.scan()
 	positions, o := byKey(report.Findings), p.Get(key)
 	if o == nil && len(positions[key]) == 0 {
@@ -66,7 +64,7 @@ func Explain(index *cluster.Index, key string, pod *corev1.Pod, options Options)
 		evidence = append(evidence, report.Findings[i].Evidence...)
 	}
 	e.Summary = p.verdict(o, own)
-	sections := p.sections(key, o, pod)
+	sections := p.sections(o, subject)
 	for _, section := range sections {
 		evidence = slices.DeleteFunc(evidence, func(line string) bool { return slices.Contains(section.Lines, line) || isRemainsLine(line) })
 	}
@@ -140,15 +138,15 @@ func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
 	return gentlestFirst(fixes)
 }
 
-func (p *pass) sections(key string, o *cluster.Object, pod *corev1.Pod) []Section {
-	ref, _ := p.Store.Layout.Parse(key)
+func (p *pass) sections(o *cluster.Object, subject cluster.CloseUp) []Section {
+	ref, _ := p.Store.Layout.Parse(subject.Key)
 	remains := Section{"What is in it", p.inventory(ref)}
 	if o == nil || o.Opaque() {
 		return []Section{remains}
 	}
-	var managers map[string]string
+	managers := subject.Managers
 	if o.Deletion != nil {
-		managers = o.Deletion.Managers
+		managers = o.Deletion.Managers // a torn value has them from its last good revision
 	}
 	finalizers := Section{"Finalizers", describeFinalizers(o.Finalizers, managers)}
 	if state := o.NamespaceState(); state != nil {
@@ -165,8 +163,8 @@ func (p *pass) sections(key string, o *cluster.Object, pod *corev1.Pod) []Sectio
 		}
 	}
 	owners := Section{"Owners", p.ownerLines(o)}
-	switch {
-	case pod != nil && o.Pod() != nil:
+	switch pod := subject.Pod; {
+	case pod != nil:
 		return []Section{
 			{"Life", p.podLife(o, pod)}, {"Traffic", p.podTraffic(o)}, {"What holds it", p.podGate(o, pod)}, finalizers, owners,
 			{"Volumes", p.podVolumes(o)}, {"A forced delete", []string{p.forceRisk(o)}},

@@ -12,8 +12,8 @@ import (
 func explain(t *testing.T, text, key string) diagnose.Explanation {
 	t.Helper()
 	index := clustertest.Index(t, text)
-	pod, err := index.ReadPod(t.Context(), "/registry/"+key)
-	explanation, found := diagnose.Explain(index, "/registry/"+key, pod, diagnose.Options{StuckAfter: diagnose.DefaultStuckAfter})
+	subject, err := index.CloseUp(t.Context(), "/registry/"+key)
+	explanation, found := diagnose.Explain(index, subject, diagnose.Options{StuckAfter: diagnose.DefaultStuckAfter})
 	if err != nil || !found {
 		t.Fatalf("found: %t, %v", found, err)
 	}
@@ -77,5 +77,12 @@ func TestFortySymptomsAreOneThingToFix(t *testing.T) {
 	}
 	if groups := scan(clustertest.Index(t, text)).Groups(); len(groups) != 1 || groups[0].Cause.Check != "apiservice-dead" || len(groups[0].Symptoms) != 40 {
 		t.Errorf("groups: %v", groups)
+	}
+}
+
+func TestWhoSetAFinalizerIsToldBeforeAnyDeletion(t *testing.T) {
+	e := explain(t, `secrets/shop/s {metadata: {finalizers: [x/y], managedFields: [{manager: vault, fieldsV1: {"f:metadata": {"f:finalizers": {"v:\"x/y\"": {}}}}}]}}`, "secrets/shop/s")
+	if !strings.Contains(fmt.Sprint(e.Sections), `was set by "vault"`) {
+		t.Errorf("sections: %v", e.Sections)
 	}
 }

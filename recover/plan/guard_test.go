@@ -92,6 +92,10 @@ func TestRemovals(t *testing.T) {
 			armed + "namespaces/shop {metadata: {$stuck}}", deleting("namespaces/shop"), retain,
 			"update persistentvolumes/disk | delete namespaces/shop | delete persistentvolumeclaims/shop/data",
 		},
+		"the last pod of a deleted claim": {
+			armed + fmt.Sprintf(user, "gone"), deleting("pods/shop/p"), plan.Options{Fenced: []string{"gone"}, RetainVolumes: true},
+			"update persistentvolumes/disk | delete pods/shop/p",
+		},
 		"a system namespace":            {"namespaces/default {metadata: {$stuck}}", deleting("namespaces/default"), none, "protected"},
 		"no API object":                 {"ranges/serviceips raw x", deleting("ranges/serviceips"), none, "protected"},
 		"an encrypted target":           {"secrets/shop/s" + locked, deleting("secrets/shop/s"), none, "unverifiable"},
@@ -116,6 +120,22 @@ func TestRemovals(t *testing.T) {
 				t.Errorf("got  %s\nwant %s", got, test.want)
 			}
 		})
+	}
+}
+
+func TestConsequencesAreSaid(t *testing.T) {
+	index := clustertest.Index(t, armed+fmt.Sprintf(user, "alive")+`
+		services/specs/shop/lb {metadata: {finalizers: [service.k8s.aws/resources]}, spec: {clusterIP: 10.0.0.9, ports: [{nodePort: 30009}]}}
+		deployments/shop/web {}
+		pods/shop/made {metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: web, controller: true}]}}`)
+	p, err := plan.Make(t.Context(), index, plan.Delete{Targets: slices.Concat(key("pods/shop/p"), key("pods/shop/made"), key("services/specs/shop/lb"))}, plan.Options{}, plan.Progress{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"the data on pv/disk is then destroyed", "10.0.0.9", "30009", "target groups", "Deployment web will replace its pod"} {
+		if said := fmt.Sprint(p.Consequences, p.Irreversible); !strings.Contains(said, want) {
+			t.Errorf("it does not say %q: %s", want, said)
+		}
 	}
 }
 

@@ -105,3 +105,31 @@ func (r *removal) guardReclaim(ctx context.Context, claim *cluster.Object) (firs
 	}
 	return first, []etcdstore.Guard{{Key: pv.Key, ModRevision: pv.ModRevision}}, err
 }
+
+// mindFreedClaims looks at a pod that is all that keeps a deleted claim, and so its data. That deletion was asked for
+// elsewhere, so it is no objection; but it is said, and --retain-volumes keeps the data.
+func (r *removal) mindFreedClaims(ctx context.Context, o *cluster.Object) (first []Change, err error) {
+	if o.Pod() == nil {
+		return nil, nil
+	}
+	for _, name := range o.Pod().Claims {
+		claim := r.Find(cluster.ClaimRef(o.Namespace, name))
+		if claim == nil || claim.Deletion == nil || !r.stays(claim) || slices.ContainsFunc(r.PodsUsing(claim.Ref), func(other *cluster.Object) bool {
+			return r.stays(other) && other.Pod().Node != ""
+		}) {
+			continue
+		}
+		switch pv := r.VolumeOf(claim); {
+		case pv.Volume() == nil || !pv.Volume().Reclaimable() || !r.stays(pv):
+		case r.RetainVolumes && pv.Fault == nil:
+			retains, err := r.retain(ctx, pv)
+			if err != nil {
+				return nil, err
+			}
+			first = append(first, retains...)
+		default:
+			r.sayIrreversible("%s is being deleted, and goes once its pods have: the data on %s is then destroyed. --retain-volumes keeps it.", r.Name(claim.Key), r.Name(pv.Key))
+		}
+	}
+	return first, nil
+}

@@ -175,6 +175,11 @@ func (r *removal) stages(ctx context.Context) ([][]Change, error) {
 			}
 			first = append(first, retains...)
 		}
+		retains, err := r.mindFreedClaims(ctx, o)
+		if err != nil {
+			return nil, err
+		}
+		first = append(first, retains...)
 		if !r.overwritten[o] {
 			r.guardProtected(o.Key, o)
 			deletions[o] = change

@@ -1,0 +1,37 @@
+package cluster
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// CloseUp is what is worth reading of one object, and too much to keep of all.
+type CloseUp struct {
+	Key string
+	// Pod is nil for any other object.
+	Pod *corev1.Pod
+	// Managers names the client that set each finalizer, where managedFields tell.
+	Managers map[string]string
+}
+
+// CloseUp reads a key again. Of one that is absent or cannot be read, it gives only the key.
+func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
+	c, o := CloseUp{Key: key}, x.Get(key)
+	if o == nil || o.Fault != nil || !o.IsAPIObject() {
+		return c, nil
+	}
+	kv, err := x.Store.Get(ctx, key)
+	if kv == nil {
+		return c, err
+	}
+	value, err := x.Store.Read(ctx, *kv)
+	if err != nil {
+		return c, err
+	}
+	if c.Managers = value.FinalizerManagers(); o.Pod() != nil {
+		c.Pod = new(corev1.Pod)
+		err = value.Into(c.Pod)
+	}
+	return c, err
+}
