@@ -133,7 +133,8 @@ func FuzzWireReaders(f *testing.F) {
 func agreesWithTypedDecoder(t *testing.T, stored []byte) bool {
 	t.Helper()
 	value, err := registry.ParseValue(stored)
-	if envelope, isProtobuf := strings.CutPrefix(string(stored), "k8s\x00"); isProtobuf {
+	// The API server rejects an empty envelope before it asks the decoder.
+	if envelope, isProtobuf := strings.CutPrefix(string(stored), "k8s\x00"); isProtobuf && envelope != "" {
 		var want runtime.Unknown
 		if wantErr := want.Unmarshal([]byte(envelope)); (wantErr == nil) != (err == nil) || (err == nil && (want.Kind != value.Kind || !slices.Equal(want.Raw, value.Body()))) {
 			t.Fatalf("the envelope gives %v, and the decoder %v: %q", err, wantErr, stored)
