@@ -44,9 +44,9 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 }
 
 func (r *wireReader) appendClaim(claims []string, pod string, volume []byte) []string {
-	source := r.child(volume, 2).bytes
-	if claim := r.child(source, 10); claim.size > 0 {
-		return append(claims, string(r.child(claim.bytes, 1).bytes))
+	source, _ := r.nested(volume, 2)
+	if claim, found := r.nested(source, 10); found {
+		return append(claims, string(r.child(claim, 1).bytes))
 	}
 	if r.child(source, 29).size > 0 {
 		return append(claims, pod+"-"+string(r.child(volume, 1).bytes))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -79,6 +80,20 @@ func (r *wireReader) child(message []byte, number protowire.Number) (found wireF
 		}
 	}
 	return found
+}
+
+// nested is child for a field that holds a message. A decoder merges the repeats of such a field, which is to join their bytes.
+func (r *wireReader) nested(message []byte, number protowire.Number) (content []byte, found bool) {
+	for f := range r.fields(message) {
+		switch {
+		case f.number != number:
+		case found:
+			content = slices.Concat(content, f.bytes)
+		default:
+			content, found = f.bytes, true
+		}
+	}
+	return content, found
 }
 
 // time reads a metav1.Time, which keeps whole seconds.

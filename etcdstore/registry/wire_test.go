@@ -117,6 +117,8 @@ func FuzzWireReaders(f *testing.F) {
 		f.Add(sample.Kind, sample.Body())
 	}
 	f.Add("Pod", []byte("\x0a\x03\x0a\x01a\x12\x0f\x0a\x0a\x0a\x01v\x12\x05\x52\x03\x0a\x01c\x52\x01n"))
+	// A volume whose source, and the claim in it, come twice.
+	f.Add("Pod", []byte("\x12\x0d\x0a\x0b\x12\x07\x52\x03\x0a\x01c\x52\x00\x12\x00"))
 	f.Add("Unknown", []byte("\x0a\x03\x0a\x01a\x12\x02\x08\x01"))
 	f.Add("", []byte(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a","finalizers":["b"]}}`))
 	f.Add("", []byte("\xd9\xd9\xf7\xa1\x44kind\x43Pod"))
