@@ -8,12 +8,14 @@ package backup
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strconv"
 	"unicode/utf8"
@@ -135,7 +137,7 @@ func ReadPart(path, wantSHA256 string, visit func(Entry)) error {
 	}
 	defer func() { _ = file.Close() }()
 	sum := sha256.New()
-	content := bufio.NewReaderSize(io.TeeReader(file, sum), 1<<20)
+	content := io.TeeReader(file, sum)
 	parseErr := parsePart(content, visit)
 	if _, err := io.Copy(io.Discard, content); err != nil {
 		return fmt.Errorf("reading %s: %w", path, err)
@@ -150,19 +152,19 @@ func ReadPart(path, wantSHA256 string, visit func(Entry)) error {
 }
 
 func parsePart(content io.Reader, visit func(Entry)) error {
-	decoder := json.NewDecoder(content)
+	lines := bufio.NewScanner(content)
+	lines.Buffer(make([]byte, 1<<20), math.MaxInt)
 	var header Header
-	if err := decoder.Decode(&header); err != nil {
+	lines.Scan() // an empty file fails as an empty line
+	if err := cmp.Or(lines.Err(), json.Unmarshal(lines.Bytes(), &header)); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if header.Version != formatVersion {
 		return fmt.Errorf("the backup has format version %d, and this build reads version %d: use a newer etcdrescue", header.Version, formatVersion)
 	}
-	for {
-		var line entryLine
-		if err := decoder.Decode(&line); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+	for lines.Scan() {
+		line, err := parseLine(lines.Bytes())
+		if err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		entry, err := line.entry()
@@ -171,6 +173,7 @@ func parsePart(content io.Reader, visit func(Entry)) error {
 		}
 		visit(entry)
 	}
+	return lines.Err()
 }
 
 func (l entryLine) entry() (Entry, error) {
