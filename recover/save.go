@@ -32,14 +32,15 @@ func (o *operation) save(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("writing the backup: %w", err)
 	}
+	var keys []string // mostly in order already, unlike a map's
 	byKey := make(map[string]plan.Change, len(fresh))
 	for _, change := range fresh {
-		byKey[change.Key] = change
+		byKey[change.Key], keys = change, append(keys, change.Key)
 	}
 	advance, done := o.step("writing the backup"), int64(0)
 	header := backup.Header{Operation: o.id, Cluster: o.cluster, Revision: o.index.Store.Revision()}
 	sum, err := backup.WritePart(o.State.Disk, file, header, func(add func(backup.Entry) error) error {
-		return readKeys(ctx, o.index.Store, slices.Collect(maps.Keys(byKey)), func(key string, before *etcdstore.KeyValue) error {
+		return readKeys(ctx, o.index.Store, keys, func(key string, before *etcdstore.KeyValue) error {
 			change := byKey[key]
 			if (before == nil) != (change.ModRevision == 0) || (before != nil && before.ModRevision != change.ModRevision) {
 				return fmt.Errorf("etcd gave two different answers for %s at revision %d", key, header.Revision)
@@ -74,6 +75,7 @@ func (o *operation) entry(change plan.Change, before *etcdstore.KeyValue) backup
 // readKeys visits each key once, with nil if it is absent. Keys in one folder are read as a range, which saves a request per key.
 func readKeys(ctx context.Context, view etcdstore.View, keys []string, visit func(key string, kv *etcdstore.KeyValue) error) error {
 	slices.Sort(keys)
+	keys = slices.Compact(keys)
 	for len(keys) > 0 {
 		n := 1
 		for n < len(keys) && path.Dir(keys[n]) == path.Dir(keys[0]) {

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -32,7 +32,9 @@ type returner struct {
 type comeback struct {
 	*builder
 	returning map[string]*returner
-	byUID     map[types.UID]*returner
+	// offered is all that were ever returning. They mostly come in key order, and so sort at once.
+	offered []*returner
+	byUID   map[types.UID]*returner
 	// removal holds what the returning objects displace.
 	removal *removal
 }
@@ -44,10 +46,8 @@ func (b *builder) newComeback() *comeback {
 func (c *comeback) returns(key string) bool { return c.returning[key] != nil }
 
 func (c *comeback) sorted() []*returner {
-	all := make([]*returner, 0, len(c.returning))
-	for _, key := range slices.Sorted(maps.Keys(c.returning)) {
-		all = append(all, c.returning[key])
-	}
+	all := slices.DeleteFunc(slices.Clone(c.offered), func(r *returner) bool { return c.returning[r.Key] != r })
+	slices.SortFunc(all, func(a, b *returner) int { return strings.Compare(a.Key, b.Key) })
 	return all
 }
 
@@ -75,7 +75,7 @@ func (c *comeback) offer(ctx context.Context, kv etcdstore.KeyValue, current *cl
 	if r.Resource == registry.Volumes && r.Is(cluster.Locked) {
 		c.object(Unverifiable, r.Key, "%s cannot be set to Retain, and may be reclaimed when it returns: it is %v", c.Name(r.Key), r.Fault.Err)
 	}
-	c.returning[r.Key] = r
+	c.returning[r.Key], c.offered = r, append(c.offered, r)
 	return r, nil
 }
 

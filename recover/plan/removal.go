@@ -20,6 +20,8 @@ type removal struct {
 	orphan bool
 	// going holds every object that goes, each with the one that takes it along, or nil.
 	going map[*cluster.Object]*cluster.Object
+	// added is all that were ever going. They mostly come in key order, and so sort at once.
+	added []*cluster.Object
 	// overwritten ones go because another object is put at their key.
 	overwritten map[*cluster.Object]bool
 	// departed are the owners that this operation has already removed.
@@ -48,7 +50,7 @@ func (r *removal) add(o, with *cluster.Object) {
 	if !r.stays(o) {
 		return
 	}
-	r.going[o] = with
+	r.going[o], r.added = with, append(r.added, o)
 	if !r.overwritten[o] {
 		r.addContent(o.Ref, o)
 	}
@@ -104,8 +106,10 @@ func (r *removal) addRemainder() {
 	}
 	var absent []string
 	for key, change := range r.progress.Planned {
+		if change.Action != backup.Delete {
+			continue
+		}
 		switch o := r.Get(key); {
-		case change.Action != backup.Delete:
 		case o == nil:
 			r.departed[change.UID], absent = true, append(absent, key)
 		case r.replaced(o):
@@ -147,7 +151,9 @@ func (r *removal) addAttachments() {
 }
 
 func (r *removal) objects() []*cluster.Object {
-	return slices.SortedFunc(maps.Keys(r.going), func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) })
+	objects := slices.DeleteFunc(slices.Clone(r.added), r.stays)
+	slices.SortFunc(objects, func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) })
+	return slices.Compact(objects)
 }
 
 // stages runs the guards over everything that goes, and orders the writes:

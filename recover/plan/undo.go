@@ -3,9 +3,9 @@ package plan
 import (
 	"bytes"
 	"context"
-	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -30,18 +30,18 @@ func (u Undo) Words() []string { return []string{"undo", u.Operation} }
 
 func (u Undo) build(ctx context.Context, b *builder) error {
 	b.plan.Name = u.Operation
-	byKey := map[string][]backup.Entry{}
-	for _, entry := range u.Entries {
-		byKey[entry.Key] = append(byKey[entry.Key], entry)
-	}
+	pending := slices.DeleteFunc(slices.Clone(u.Entries), func(entry backup.Entry) bool { return b.progress.Applied[entry.Key] != 0 })
+	slices.SortStableFunc(pending, func(a, b backup.Entry) int { return strings.Compare(a.Key, b.Key) })
 	undoing := &undoing{comeback: b.newComeback(), changed: map[*cluster.Object]bool{}}
-	for _, key := range slices.Sorted(maps.Keys(byKey)) {
-		if b.progress.Applied[key] != 0 {
-			continue
+	for len(pending) > 0 {
+		n := 1
+		for n < len(pending) && pending[n].Key == pending[0].Key {
+			n++
 		}
-		if err := undoing.reverse(ctx, byKey[key]); err != nil {
+		if err := undoing.reverse(ctx, pending[:n]); err != nil {
 			return err
 		}
+		pending = pending[n:]
 	}
 	b.guardCluster("backup", u.Cluster, undoing.returns)
 	undoing.removeCreated()
