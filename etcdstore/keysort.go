@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sync"
 )
+
+// A group of this many is sorted on another core.
+const largeGroup = 1 << 10
 
 // sortItem is an event's place in the log, with the eight bytes of its key that are being compared.
 type sortItem struct {
@@ -14,7 +18,8 @@ type sortItem struct {
 
 // sortByKey orders events by key and then by revision. Keys share long prefixes, so it compares
 // them a word at a time, and never looks again at the depth bytes on which all the items agree.
-func (t *eventTable) sortByKey(items []sortItem, depth int) {
+// It is done when running is.
+func (t *eventTable) sortByKey(items []sortItem, depth int, running *sync.WaitGroup) {
 	for len(items) > 1 {
 		longest, alike := 0, true
 		for i := range items {
@@ -38,7 +43,12 @@ func (t *eventTable) sortByKey(items []sortItem, depth int) {
 			for n < len(items) && items[n].word == items[0].word {
 				n++
 			}
-			t.sortByKey(items[:n], depth)
+			if group := items[:n]; n >= largeGroup {
+				agreed := depth
+				running.Go(func() { t.sortByKey(group, agreed, running) })
+			} else {
+				t.sortByKey(group, depth, running)
+			}
 			items = items[n:]
 		}
 	}

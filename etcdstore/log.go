@@ -66,7 +66,9 @@ func (l *eventLog) sorted() []int32 {
 		for i := range items {
 			items[i].event = int32(i)
 		}
-		l.events.sortByKey(items, 0)
+		var running sync.WaitGroup
+		l.events.sortByKey(items, 0, &running)
+		running.Wait()
 		l.byKeyAndRevision = make([]int32, len(items))
 		for i, item := range items {
 			l.byKeyAndRevision[i] = item.event

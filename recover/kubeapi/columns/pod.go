@@ -3,6 +3,7 @@ package columns
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,14 +26,26 @@ var podMask = func() registry.Mask {
 	}
 }()
 
+var sparePods = sync.Pool{New: func() any { return new(corev1.Pod) }}
+
 var podTable = Table{
 	Columns: define("Name,Ready,Status,Restarts,Age,+IP,+Node,+Nominated Node,+Readiness Gates"),
 	cells: func(o served.Object, now clock) ([]string, error) {
-		var pod corev1.Pod
-		if err := o.Value.Project(podMask).Into(&pod); err != nil {
+		pod, _ := sparePods.Get().(*corev1.Pod)
+		defer sparePods.Put(pod)
+		if o.Value.Encoding == registry.Protobuf {
+			// Its decoder appends to lists, so they can keep their room. JSON's would merge into what they held.
+			*pod = corev1.Pod{
+				Spec:   corev1.PodSpec{Containers: pod.Spec.Containers[:0], InitContainers: pod.Spec.InitContainers[:0]},
+				Status: corev1.PodStatus{Conditions: pod.Status.Conditions[:0], ContainerStatuses: pod.Status.ContainerStatuses[:0]},
+			}
+		} else {
+			*pod = corev1.Pod{}
+		}
+		if err := o.Value.Project(podMask).Into(pod); err != nil {
 			return nil, err
 		}
-		return podRow(&pod, now), nil
+		return podRow(pod, now), nil
 	},
 }
 

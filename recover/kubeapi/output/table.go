@@ -32,7 +32,10 @@ type table struct {
 
 	query   served.Query
 	columns columns.Table
-	rows    [][]string
+	// text is the cells of all rows one after another, and sizes their lengths: a million strings would burden the collector.
+	text   []byte
+	sizes  []int32
+	widths []int
 }
 
 func newTable(w io.Writer, options Options, queries []served.Query, now time.Time) *table {
@@ -104,38 +107,43 @@ func (t *table) row(namespace string, cells []string, labelled, lastRevision str
 }
 
 func (t *table) write(r rendered) error {
-	t.rows = append(t.rows, r.cells)
+	if len(t.sizes) == 0 {
+		if t.widths = make([]int, len(r.cells)); !t.options.NoHeaders {
+			var header []string
+			for _, column := range t.columns.Columns {
+				header = append(header, strings.ToUpper(column.Name))
+			}
+			t.keep(t.row("NAMESPACE", header, "LABELS", "LAST REVISION"))
+		}
+	}
+	t.keep(r.cells)
 	return nil
+}
+
+func (t *table) keep(row []string) {
+	for i, cell := range row {
+		t.text, t.sizes = append(t.text, cell...), append(t.sizes, int32(len(cell)))
+		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell)+padding, minWidth)
+	}
 }
 
 // end pads the cells itself: a tab writer would copy and scan every one of a million cells again.
 func (t *table) end() error {
-	rows := t.rows
-	if t.rows = nil; len(rows) == 0 {
+	text, sizes := t.text, t.sizes
+	if t.text, t.sizes = nil, nil; len(sizes) == 0 {
 		return nil
 	}
 	var line []byte
-	if !t.options.NoHeaders {
-		var header []string
-		for _, column := range t.columns.Columns {
-			header = append(header, strings.ToUpper(column.Name))
-		}
-		if rows = slices.Insert(rows, 0, t.row("NAMESPACE", header, "LABELS", "LAST REVISION")); t.started {
-			line = append(line, '\n')
-		}
+	if t.started && !t.options.NoHeaders {
+		line = append(line, '\n')
 	}
 	t.started = true
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell)+padding, minWidth)
-		}
-	}
-	spaces := strings.Repeat(" ", slices.Max(widths))
-	for _, row := range rows {
-		for i, cell := range row {
-			if line = append(line, cell...); i < len(row)-1 {
-				line = append(line, spaces[:widths[i]-utf8.RuneCountInString(cell)]...)
+	spaces := strings.Repeat(" ", slices.Max(t.widths))
+	for row := range slices.Chunk(sizes, len(t.widths)) {
+		for i, size := range row {
+			cell := text[:size]
+			if line, text = append(line, cell...), text[size:]; i < len(row)-1 {
+				line = append(line, spaces[:t.widths[i]-utf8.RuneCount(cell)]...)
 			}
 		}
 		line = append(line, '\n')
