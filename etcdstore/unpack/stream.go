@@ -129,7 +129,7 @@ func (r *checkedReader) Read(p []byte) (n int, err error) {
 	n, err = r.source.Read(p)
 	if r.read += int64(n); r.read > r.limit {
 		r.err = tooLarge(r.limit)
-	} else if err == io.EOF { //nolint:errorlint // a wrapped EOF is a decoder's complaint
+	} else if err == io.EOF { // a wrapped EOF is a decoder's complaint
 		r.err = err
 	} else {
 		r.err = asDamage(err)
