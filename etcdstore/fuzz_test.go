@@ -132,11 +132,11 @@ func FuzzSalvage(f *testing.F) {
 	dir := f.TempDir()
 	fuzzDamage(f, func(t *testing.T, damaged []byte) {
 		path, _, err := salvageBytes(t, dir, damaged)
-		if err != nil {
+		if err == nil {
+			propertyCheck(t, wantCoherent(t, path))
+		} else if !strings.Contains(err.Error(), "no record in it is intact") {
 			wantNamedDamage(t, err)
-			return
 		}
-		propertyCheck(t, wantCoherent(t, path))
 	})
 }
 

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -102,7 +103,12 @@ func (v Value) Edit(edits ...Edit) (Value, error) {
 	if r.err != nil {
 		return Value{}, r.err
 	}
-	return ParseValue(slices.Concat(protobufMagic, envelope))
+	edited, err := ParseValue(slices.Concat(protobufMagic, envelope))
+	// The decoder lets a torn label run on into the fields after it, so a value may decode only as long as those stay.
+	if err == nil && edited.Validate("") != nil && v.Validate("") == nil {
+		return Value{}, errors.New("the value is damaged in a way that this edit would make unreadable")
+	}
+	return edited, err
 }
 
 func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {

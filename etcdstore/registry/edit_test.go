@@ -129,6 +129,8 @@ func FuzzWireEdits(f *testing.F) {
 	for _, c := range editCases() {
 		f.Add(c.encode(f, c.before, registry.Protobuf).Body(), "a")
 	}
+	// A label whose value runs on into the finalizer.
+	f.Add([]byte("\x0a\x0a\x5a\x05\x0a\x01k\x12\x03\x72\x01a"), "a")
 	f.Add(upstreamValues(f, "core.v1.Namespace")[0].Body(), "finalizersValue")
 	f.Fuzz(func(t *testing.T, body []byte, name string) {
 		value, err := registry.ParseValue(enveloped(t, registry.Value{APIVersion: "v1", Kind: "Namespace"}, body))
@@ -140,6 +142,10 @@ func FuzzWireEdits(f *testing.F) {
 			return
 		}
 		succeed(t, edited.Into(&got))
+		// A torn label reads as the bytes that follow it, and so changes with them.
+		if _, err := value.Project(registry.Mask{1: {11: registry.Whole, 12: registry.Whole}}).ObjectMeta(); err != nil {
+			want.Labels, want.Annotations = got.Labels, got.Annotations
+		}
 		want.DeletionTimestamp, want.DeletionGracePeriodSeconds, want.Status = nil, nil, corev1.NamespaceStatus{Phase: corev1.NamespaceActive}
 		want.Finalizers = slices.DeleteFunc(want.Finalizers, func(f string) bool { return f == name || f == "orphan" || f == "foregroundDeletion" })
 		want.OwnerReferences = slices.DeleteFunc(want.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == "1" })
