@@ -39,8 +39,12 @@ func pastRevisionFlag() cli.Flag {
 }
 
 // openReader opens the cluster that the flags name, at --revision.
-func (s *session) openReader() (*served.Reader, error) {
-	store, err := s.openStore(s.Int64("revision"))
+func (s *session) openReader(withHistory bool) (*served.Reader, error) {
+	open := s.openStore
+	if withHistory {
+		open = s.openStoreWithHistory
+	}
+	store, err := open(s.Int64("revision"))
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +69,7 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	if s.NArg() == 0 {
 		return nil, nil, s.wantArgs(1, 1)
 	}
-	reader, err := s.openReader()
+	reader, err := s.openReader(s.Bool("deleted"))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -32,7 +32,7 @@ func runHistory(s *session) error {
 	if len(targets) > 1 {
 		return usagef("history takes one object, and was given %d", len(targets))
 	}
-	reader, err := s.openReader()
+	reader, err := s.openReader(true)
 	if err != nil {
 		return err
 	}

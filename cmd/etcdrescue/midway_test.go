@@ -196,3 +196,35 @@ func readUntil(t *testing.T, screen io.Reader, text string) (shown string) {
 	}
 	return shown
 }
+
+func TestALongHistoryIsReadFromASnapshot(t *testing.T) {
+	etcd := crowdedEtcd(t)
+	deletedAt := etcd.Delete(crowdKey(7))
+	var writers sync.WaitGroup
+	for range 20 {
+		writers.Go(func() {
+			for range longHistory / 20 {
+				if _, err := etcd.Client.Put(t.Context(), "/busy", ""); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	for line, want := range map[string]string{
+		"stats":                          fmt.Sprintf("of a quota of 8.0 GiB; 2001 keys at revision %d, with history from revision 1", deletedAt+longHistory),
+		"history -o json " + crowdKey(7): fmt.Sprintf(`"revision": %d,`, deletedAt),
+		"get configmaps --deleted":       crowdName + "-0007",
+	} {
+		cmd := lookAt(t, etcd.Endpoint, line)
+		scratch := t.TempDir()
+		cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
+		output, err := cmd.CombinedOutput()
+		if err != nil || !strings.Contains(string(output), want) || !strings.Contains(string(output), "read from a temporary snapshot") {
+			t.Errorf("%s: want %q, got %v and\n%s", line, want, err, output)
+		}
+		if left, err := os.ReadDir(scratch); len(left) > 0 || err != nil {
+			t.Errorf("%s left %v behind: %v", line, left, err)
+		}
+	}
+}

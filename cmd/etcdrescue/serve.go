@@ -39,7 +39,7 @@ func runServe(s *session) error {
 	if s.Uint("port") > math.MaxUint16 {
 		return usagef("--port takes at most %d", math.MaxUint16)
 	}
-	reader, err := s.openReader()
+	reader, err := s.openReader(false)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ func runStats(s *session) error {
 	if err := s.wantArgs(0, 0); err != nil {
 		return err
 	}
-	store, err := s.openStore(0)
+	store, err := s.openStoreWithHistory(0)
 	if err != nil {
 		return err
 	}
