@@ -14,12 +14,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"syscall"
 )
 
 type bench struct {
 	product, auger, tools, dir string
-	pods, rounds               int
+	rounds                     int
 }
 
 func main() {
@@ -35,7 +37,14 @@ func run() (err error) {
 	flag.StringVar(&b.product, "etcdrescue", "bin/etcdrescue", "the `binary` to measure")
 	flag.StringVar(&b.auger, "auger", "", "auger's `binary`, the baseline of the JSON row; it needs 19 GB at 150,000 pods")
 	flag.StringVar(&b.dir, "dir", "", "keep the databases in this `folder`, and reuse those that are there")
-	flag.IntVar(&b.pods, "pods", 150000, "the cluster's size, a multiple of 1500; the growth row also uses a tenth of it")
+	sizes := []int{fullSize / 10, fullSize}
+	flag.Func("pods", "measure at this `size` alone, rather than at 15000 and 150000", func(text string) error {
+		pods, err := strconv.Atoi(text)
+		if sizes = []int{pods}; err != nil || pods <= 0 || pods%(10*podsPerNamespace) != 0 {
+			return fmt.Errorf("it must be a multiple of %d", 10*podsPerNamespace)
+		}
+		return nil
+	})
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to run each command; the median counts")
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.Parse()
@@ -43,8 +52,6 @@ func run() (err error) {
 	switch {
 	case err != nil:
 		return fmt.Errorf("-rows: %w", err)
-	case b.pods <= 0 || b.pods%(10*podsPerNamespace) != 0:
-		return fmt.Errorf("-pods must be a multiple of %d", 10*podsPerNamespace)
 	case b.rounds < 1:
 		return errors.New("-rounds must be at least 1")
 	case b.dir != "":
@@ -59,15 +66,19 @@ func run() (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	var table report
-	for _, row := range b.rows() {
-		if !chosen.MatchString(row.name) {
-			continue
+	for _, pods := range sizes {
+		rows := slices.DeleteFunc(b.rows(pods), func(r row) bool { return !chosen.MatchString(r.name) })
+		if len(rows) == 0 {
+			return errors.New("no row matches -rows")
 		}
-		lines, err := row.measure(ctx)
-		if err != nil {
-			return fmt.Errorf("%s: %w", row.name, err)
+		table.begin(pods)
+		for _, row := range rows {
+			lines, err := row.measure(ctx)
+			if err != nil {
+				return fmt.Errorf("%s: %w", row.name, err)
+			}
+			table.print(row.name, lines)
 		}
-		table.print(row.name, lines)
 	}
 	return table.verdict()
 }

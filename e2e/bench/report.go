@@ -3,12 +3,13 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 )
 
 const (
+	// fullSize is the most pods that Kubernetes supports. The limits hold there: at a tenth, start-up is much of the time.
+	fullSize = 150_000
 	megabyte = 1_000_000
 	// memoryLimit is for a process's own memory, without the mapped file.
 	memoryLimit = 400 * megabyte
@@ -37,18 +38,25 @@ func (l line) falls() bool {
 }
 
 type report struct {
-	started bool
-	short   []string
+	pods  int
+	short []string
+}
+
+func printCells(cells ...any) {
+	fmt.Println(strings.TrimRight(fmt.Sprintf("%-9s %-26s %10s  %-24s %10s %8s %8s %8s  %s", cells...), " "))
+}
+
+func (r *report) begin(pods int) {
+	r.pods = pods
+	fmt.Printf("\n%d pods\n", pods)
+	printCells("ROW", "WORK", "TOOK", "BASELINE", "TOOK", "RATIO", "AT MOST", "MEMORY", "")
 }
 
 func (r *report) print(row string, lines []line) {
-	const layout = "%-9s %-26s %10s  %-28s %10s %7s %8s %8s  %s"
-	printCells := func(cells ...any) { fmt.Println(strings.TrimRight(fmt.Sprintf(layout, cells...), " ")) }
-	if !r.started {
-		r.started = true
-		printCells("ROW", "WORK", "TOOK", "BASELINE", "TOOK", "RATIO", "AT MOST", "MEMORY", "")
-	}
 	for _, l := range lines {
+		if r.pods != fullSize {
+			l.maxRatio, l.maxMemory = 0, 0
+		}
 		base, ratio, limit, memory, mark := "-", "-", "-", "-", ""
 		if l.base > 0 {
 			base, ratio = fmt.Sprintf("%.2f %s", l.base, l.unit), fmt.Sprintf("%.3g", l.own/l.base)
@@ -67,10 +75,7 @@ func (r *report) print(row string, lines []line) {
 }
 
 func (r *report) verdict() error {
-	switch {
-	case !r.started:
-		return errors.New("no row matches -rows")
-	case len(r.short) > 0:
+	if len(r.short) > 0 {
 		return fmt.Errorf("over the limit: %s", strings.Join(r.short, ", "))
 	}
 	return nil

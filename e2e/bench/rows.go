@@ -22,10 +22,10 @@ type row struct {
 	measure func(context.Context) ([]line, error)
 }
 
-func (b *bench) rows() []row {
+func (b *bench) rows(pods int) []row {
 	onFile := func(name string, measure func(context.Context, database) ([]line, error)) row {
 		return row{name, func(ctx context.Context) ([]line, error) {
-			db, err := b.database(ctx, b.pods)
+			db, err := b.database(ctx, pods)
 			if err != nil {
 				return nil, err
 			}
