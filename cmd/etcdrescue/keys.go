@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
 func keysCommand() *cli.Command {
@@ -14,6 +15,11 @@ func keysCommand() *cli.Command {
 		Flags:  []cli.Flag{pastRevisionFlag(), outputFlag()},
 		Action: action(runKeys),
 	}
+}
+
+type keyList struct {
+	Revision int64       `json:"revision"`
+	Keys     []listedKey `json:"keys"`
 }
 
 type listedKey struct {
@@ -38,24 +44,24 @@ func runKeys(s *session) error {
 	if err != nil {
 		return err
 	}
-	view = s.follow(source, view, s.Int64("revision"))
 	s.busy("reading keys")
 	span := etcdstore.Prefix(s.Args().First())
 	if !s.wantsJSON() {
-		return view.Keys(s.ctx, span, func(key string) error {
+		return s.follow(source, view, s.Int64("revision")).Keys(s.ctx, span, func(key string) error {
 			s.printf("%s", key)
 			return nil
 		})
 	}
-	revision, keys := view.Revision(), []listedKey{}
-	if err := view.Walk(s.ctx, span, func(kv etcdstore.KeyValue) error {
-		keys = append(keys, listedKey{kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value)})
-		return nil
-	}); err != nil {
+	list, err := startingOver(s, &registry.Store{View: view, Source: source}, func(store *registry.Store) (keyList, error) {
+		list := keyList{Revision: store.Revision(), Keys: []listedKey{}}
+		err := store.Walk(s.ctx, span, func(kv etcdstore.KeyValue) error {
+			list.Keys = append(list.Keys, listedKey{kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value)})
+			return nil
+		})
+		return list, err
+	})
+	if err != nil {
 		return err
 	}
-	return s.printJSON(struct {
-		Revision int64       `json:"revision"`
-		Keys     []listedKey `json:"keys"`
-	}{revision, keys})
+	return s.printJSON(list)
 }

@@ -106,6 +106,7 @@ func TestLiveReadsMeetACompaction(t *testing.T) {
 		{line: "get configmaps", stderr: moved, listed: crowdKeys - 1},
 		{line: "get configmaps -o json", stderr: moved, listed: crowdKeys - 1},
 		{line: "keys", stderr: moved, listed: crowdKeys - 1},
+		{line: "keys -o json", stdout: `"revision": 23,`, listed: crowdKeys - 1},
 		{line: "diff FILE live", exit: 3, stdout: "removed " + crowdKey(crowdKeys-1), stderr: moved, listed: 1},
 		{line: "get configmaps --revision 22", exit: 1, stderr: "reading revision 22: the revision has been compacted"},
 		{line: "diff FILE live --members", exit: 1, stderr: "reading revision 22: the revision has been compacted"},

@@ -40,6 +40,14 @@ type Store struct {
 
 // Open pins a revision of source. The caller still closes source.
 func Open(ctx context.Context, source etcdstore.Source, options Options) (*Store, error) {
+	s, err := open(ctx, source, options)
+	if errors.Is(err, etcdstore.ErrCompacted) && options.Revision == 0 {
+		return open(ctx, source, options) // the newest revision was compacted while its prefix was being found
+	}
+	return s, err
+}
+
+func open(ctx context.Context, source etcdstore.Source, options Options) (*Store, error) {
 	view, err := source.View(ctx, options.Revision)
 	if err != nil {
 		return nil, err

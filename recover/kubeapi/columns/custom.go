@@ -71,9 +71,10 @@ func customCell(column apiextensionsv1.CustomResourceColumnDefinition, tree map[
 			return number(value)
 		}
 	case float64:
-		if column.Type == "integer" {
+		switch column.Type {
+		case "integer":
 			return number(int64(value))
-		} else if column.Type == "number" {
+		case "number":
 			return fmt.Sprint(value)
 		}
 	case bool:
