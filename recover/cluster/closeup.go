@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
 // CloseUp is what is worth reading of one object, and too much to keep of all.
@@ -22,6 +25,12 @@ func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 		return c, nil
 	}
 	kv, err := x.Store.Get(ctx, key)
+	if errors.Is(err, etcdstore.ErrCompacted) {
+		// The newest revision will do, if the object has not changed.
+		if now, _ := getAt(ctx, x.Store, key, 0); now != nil && now.ModRevision == o.ModRevision {
+			kv = now
+		}
+	}
 	if kv == nil {
 		return c, err
 	}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -54,9 +55,18 @@ func build(ctx context.Context, store *registry.Store, objects []*Object, pinned
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
 		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{},
 	}
-	for _, o := range objects {
-		x.add(o)
+	// The two fill different maps.
+	var halves sync.WaitGroup
+	for _, add := range []func(*Object){x.addNames, x.addRelations} {
+		halves.Go(func() {
+			for _, o := range objects {
+				if o.IsAPIObject() && !o.Is(Foreign) {
+					add(o)
+				}
+			}
+		})
 	}
+	halves.Wait()
 	for _, o := range x.All(registry.Definitions) {
 		if definition := o.Definition(); definition != nil {
 			x.Catalog.Add(definition.Type())
@@ -75,10 +85,7 @@ func numerous(resource registry.Resource) bool {
 	return resource == registry.Pods || resource == registry.Events
 }
 
-func (x *Index) add(o *Object) {
-	if !o.IsAPIObject() || o.Is(Foreign) {
-		return
-	}
+func (x *Index) addNames(o *Object) {
 	x.byResource[o.Resource] = append(x.byResource[o.Resource], o)
 	if !numerous(o.Resource) {
 		x.byRef[o.Ref] = o
@@ -88,6 +95,9 @@ func (x *Index) add(o *Object) {
 	if o.Namespace != "" && (!guessed || o.Misfiled == nil) {
 		x.inNamespace[o.Namespace] = append(x.inNamespace[o.Namespace], o)
 	}
+}
+
+func (x *Index) addRelations(o *Object) {
 	for _, owner := range o.Owners {
 		x.dependents[owner.UID] = append(x.dependents[owner.UID], o)
 	}
