@@ -99,34 +99,38 @@ func (u tool) launch(args string) *running {
 	return r
 }
 
-// reaches waits until the state folder or etcd has been seen to change that many times. It reports false if the run ends first.
-func (u tool) reaches(r *running, state string, step int) bool {
-	for seen := u.traces(state); step > 0; {
+// reaches waits until a trace has been seen to change that many times. It reports false if the run ends first.
+func (r *running) reaches(step int, trace func() string) bool {
+	for seen := trace(); step > 0; {
 		select {
 		case <-r.ended:
 			return false
-		default:
+		case <-time.After(200 * time.Microsecond):
 		}
-		if now := u.traces(state); now != seen {
+		if now := trace(); now != seen {
 			seen, step = now, step-1
 		}
 	}
 	return true
 }
 
-func (u tool) traces(state string) (traces string) {
+func filesIn(state string) (names string) {
 	_ = filepath.WalkDir(state, func(path string, _ fs.DirEntry, _ error) error {
-		traces += path
+		names += path
 		return nil // files come and go
 	})
+	return names
+}
+
+func (u tool) revision(string) string {
 	reply, err := u.Client.Get(u.t.Context(), "any", clientv3.WithSerializable())
 	if err != nil {
 		u.t.Fatal(err)
 	}
-	return fmt.Sprint(traces, reply.Header.Revision)
+	return fmt.Sprint(reply.Header.Revision)
 }
 
-// TestKilledMidway stops the real binary at each step that can be seen from outside, until a run gets through.
+// TestKilledMidway stops the real binary at each change to the state folder, and then at each transaction, until a run gets through.
 func TestKilledMidway(t *testing.T) {
 	u := startTool(t, demoMembers(t, 1)[0])
 	whole, backup := u.Dump(), u.snapshot()
@@ -144,15 +148,16 @@ func TestKilledMidway(t *testing.T) {
 		state := t.TempDir()
 		u.change(prepare(state) + " --state-dir " + state)
 		done, stopped, midway := u.Dump(), 0, 0
-		for round := range rounds(4) {
+		for round := range 2 * rounds(4) {
+			trace := []func(string) string{filesIn, u.revision}[round%2]
 			for step, through := 1, false; !through; step++ {
 				u.reset(whole)
 				state := t.TempDir()
 				command := prepare(state) + " --state-dir " + state
-				signal, byUndo := []os.Signal{os.Kill, os.Kill, os.Interrupt}[(step+round)%3], (step+round)%2 == 0
+				signal, byUndo := []os.Signal{os.Kill, os.Kill, os.Interrupt}[(step+round/2)%3], (step+round/2)%2 == 0
 				before, earlier := u.Dump(), len(u.operations(state))
-				r := u.launch(command + " --settle 100ms")
-				if through = !u.reaches(r, state, step); !through {
+				r := u.launch(command + " --settle 250ms")
+				if through = !r.reaches(step, func() string { return trace(state) }); !through {
 					_ = r.Process.Signal(signal) // it may just have ended
 					stopped++
 				}
@@ -202,7 +207,7 @@ func TestMembersFailMidway(t *testing.T) {
 	}
 	// The second stage starts when the binary is let go on.
 	pauseAfterFirstStage := func(u tool, command string) (r *running) {
-		r = u.launch(command + " --settle 2s --command-timeout 5s")
+		r = u.launch(command + " --settle 5s --command-timeout 5s")
 		u.Until("the first stage", func() bool { return u.Dump()["/registry/namespaces/shop"] == nil })
 		if err := r.Process.Signal(syscall.SIGSTOP); err != nil {
 			t.Fatal(err)
