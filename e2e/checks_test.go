@@ -24,7 +24,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	scenario(t, cluster, "finalizer-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.OperatorGone("billing", rig.CRD{Group: "billing.example.com", Plural: "ledgers", Kind: "Ledger"})
 		u.finds("namespace-stuck", c.Key("namespaces/billing"))
-		u.says(3, "explain ns/billing --stuck-after 1s", "├─ ledgers.billing.example.com/main -n billing", `was set by "rig"`)
+		u.says(3, "explain ns/billing --stuck-after 0s", "├─ ledgers.billing.example.com/main -n billing", `was set by "rig"`)
 		u.fixes("finalizer-stuck", c.Key("services/specs/billing/edge"), "kubectl patch")
 		u.fixes("finalizer-stuck", c.Key("billing.example.com/ledgers/billing/main"), "remove-finalizer")
 		c.Until("the namespace to go", func() bool { return c.Gone("ns", "billing") })
@@ -58,7 +58,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	scenario(t, cluster, "pod-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.BusyMount("logs", "node-a")
 		u.finds("pod-stuck", c.Key("pods/logs/writer"))
-		u.says(3, "explain pod/writer -n logs --stuck-after 1s", "cannot unmount", "device is busy")
+		u.says(3, "explain pod/writer -n logs --stuck-after 0s", "cannot unmount", "device is busy")
 		u.fixes("pod-stuck", c.Key("pods/logs/writer"), "--force")
 	})
 
@@ -202,7 +202,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	scenario(t, cluster, "apiservice-dead", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.DeadAPIService("empty", "metrics.example.com")
 		u.finds("namespace-stuck", c.Key("namespaces/empty"))
-		u.says(3, "scan -n empty --stuck-after 1s", "1 root cause", "It holds up 1 more: namespace-stuck namespace/empty")
+		u.says(3, "scan -n empty --stuck-after 0s", "1 root cause", "It holds up 1 more: namespace-stuck namespace/empty")
 		u.fixes("apiservice-dead", c.Key("apiregistration.k8s.io/apiservices/v1beta1.metrics.example.com"), "kubectl delete")
 		c.Until("the namespace to go", func() bool { return c.Gone("ns", "empty") })
 	})
@@ -216,7 +216,7 @@ func admissionWebhook(name, clientConfig string) string {
 
 func TestHealthyClusterHasNoProblem(t *testing.T) {
 	c := workingCluster(t)
-	u := startTool(t, c.Etcd)
+	u := tool{c.Etcd, t}
 	c.AddNode("node-ahead")
 	c.SkewNode("node-ahead", 2*time.Hour)
 	c.AddNode("node-behind")

@@ -132,7 +132,7 @@ func (u tool) revision(string) string {
 
 // TestKilledMidway stops the real binary at each change to the state folder, and then at each transaction, until a run gets through.
 func TestKilledMidway(t *testing.T) {
-	u := startTool(t, demoMembers(t, 1)[0])
+	u := tool{demoMembers(t, 1)[0], t}
 	whole, backup := u.Dump(), u.snapshot()
 	for name, prepare := range map[string]func(state string) string{
 		"delete": func(string) string { return deleteShop },
@@ -231,7 +231,7 @@ func TestMembersFailMidway(t *testing.T) {
 	before := members[0].Dump()
 
 	leaderLast()
-	u := startTool(t, members[0])
+	u := tool{members[0], t}
 	r := pauseAfterFirstStage(u, deleteShop+flags)
 	members[2].Kill()
 	if code := goOn(r); code != 0 || len(u.keysOf("shop")) > 0 {
@@ -268,7 +268,7 @@ func TestMembersFailMidway(t *testing.T) {
 }
 
 func TestRestoreWithJqAndEtcdctl(t *testing.T) {
-	u := startTool(t, demoMembers(t, 1)[0])
+	u := tool{demoMembers(t, 1)[0], t}
 	u.write("/registry/configmaps/shop/a name with spaces", u.Dump()["/registry/configmaps/shop/settings"])
 	before, state := u.Dump(), t.TempDir()
 	id := u.change(deleteShop + " --state-dir " + state).Operation

@@ -110,13 +110,14 @@ func TestEncryptionAtRest(t *testing.T) {
 	for _, kind := range kinds {
 		t.Run(kind.prefix, func(t *testing.T) {
 			c := cluster.With(t)
+			u := tool{c.Etcd, t}
 			key, target := c.Key(kind.resource, "vault", "item"), kind.resource+"/item"
 			wantSealed(t, c, key, kind.prefix)
 			wantGetAsKubectl(t, c, target+" -n vault", "--encryption-config "+first)
 
 			c.Kubectl("delete", target, "-n", "vault")
-			operate(t, c.Etcd, 0, "restore "+target+" --from "+snapshot+change+first)
-			operate(t, c.Etcd, 0, "edit "+target+" --patch 'metadata: {annotations: {more: "+confidential+"-again}}'"+change+first)
+			u.says(0, "restore "+target+" --from "+snapshot+change+first)
+			u.says(0, "edit "+target+" --patch 'metadata: {annotations: {more: "+confidential+"-again}}'"+change+first)
 			wantSealed(t, c, key, kind.prefix)
 			wantOutput(t, c.Kubectl("get", target, "-n", "vault", "-o", "json"), confidential+`"`, confidential+"-again")
 		})
@@ -124,6 +125,7 @@ func TestEncryptionAtRest(t *testing.T) {
 
 	t.Run("a restore from before a rotation", func(t *testing.T) {
 		c := cluster.With(t)
+		u := tool{c.Etcd, t}
 		c.Kubectl("delete", "secret/item", "-n", "vault")
 		c.StopAPI()
 		c.StartAPI("--encryption-provider-config=" + second)
@@ -132,18 +134,19 @@ func TestEncryptionAtRest(t *testing.T) {
 
 		restore := "restore secret/item --from " + snapshot + change
 		for _, keys := range []string{first, second} {
-			output, code := shellWithProduct(t, c.Etcd, "etcdrescue "+restore+keys)
+			output, code := u.shell("etcdrescue " + restore + keys)
 			if _, written := c.Dump()[c.Key("secrets/vault/item")]; written || (code != 1 && code != 4) {
 				t.Fatalf("with one of the two files: exit code %d, written %t\n%s", code, written, output)
 			}
 		}
-		operate(t, c.Etcd, 0, restore+first+" --encryption-config "+second)
+		u.says(0, restore+first+" --encryption-config "+second)
 		wantSealed(t, c, c.Key("secrets/vault/item"), "aesgcm:v1:second")
 		wantOutput(t, c.Kubectl("get", "secret/item", "-n", "vault", "-o", "json"), confidential)
 	})
 
 	t.Run("a lost key", func(t *testing.T) {
 		c := cluster.With(t)
+		u := tool{c.Etcd, t}
 		c.StopAPI()
 		c.StartAPINoWait("--encryption-provider-config=" + third)
 		c.Until("the API server to fail on Secrets", func() bool {
@@ -157,24 +160,22 @@ func TestEncryptionAtRest(t *testing.T) {
 		for _, name := range []string{"item", "later", "last"} {
 			want[c.Key("secrets/vault", name)] = "value-locked"
 		}
-		if diff := cmp.Diff(want, scannedProblems(t, c.Etcd, "--encryption-config "+third)); diff != "" {
+		if diff := cmp.Diff(want, u.problems("--encryption-config "+third)); diff != "" {
 			t.Fatal(diff)
 		}
-		// The very commands that scan prints: the first removes one Secret, and the second the rest.
-		for i, command := range etcdFixesOf(t, c.Etcd, c.Key("secrets/vault/item"), "--encryption-config "+third) {
-			if output, code := shellWithProduct(t, c.Etcd, command+" --yes"); code != 0 {
-				t.Fatalf("%s: exit code %d\n%s", command, code, output)
-			}
+		// The very commands that scan prints after the search for the key: the first removes one Secret, and the second the rest.
+		for i, fix := range u.finds("value-locked", c.Key("secrets/vault/item"), "--encryption-config "+third).Fixes[1:] {
+			u.paste(fix.Command+" --yes", 0)
 			if left := strings.Count(c.Ctl("get", "--prefix", "--keys-only", c.Key("secrets")), "/vault/"); left != []int{2, 0}[i] {
-				t.Fatalf("%d Secrets are left after %s", left, command)
+				t.Fatalf("%d Secrets are left after %s", left, fix.Command)
 			}
 		}
 		c.Until("the API server to be ready", c.APIReady)
-		operate(t, c.Etcd, 0, "scan --encryption-config "+third)
+		u.says(0, "scan --encryption-config "+third)
 
 		// The key turns up.
 		c.StopAPI()
-		operate(t, c.Etcd, 0, "undo last --yes --reason test --encryption-config "+second)
+		u.says(0, "undo last --yes --reason test --encryption-config "+second)
 		c.StartAPI("--encryption-provider-config=" + second)
 		wantOutput(t, c.Kubectl("get", "secret/later", "-n", "vault", "-o", "json"), confidential)
 	})
@@ -188,25 +189,6 @@ func TestEncryptionAtRest(t *testing.T) {
 		}
 		wantNothingReadable(t, state, secret...)
 	})
-}
-
-func etcdFixesOf(t *testing.T, e *rig.Etcd, key, flags string) (commands []string) {
-	t.Helper()
-	var report struct {
-		Findings []struct {
-			Key   string
-			Fixes []struct{ Via, Command string }
-		}
-	}
-	decodeReport(t, operate(t, e, 3, "scan -o json "+flags), &report)
-	for _, found := range report.Findings {
-		for _, fix := range found.Fixes {
-			if found.Key == key && fix.Via == "etcd" {
-				commands = append(commands, fix.Command)
-			}
-		}
-	}
-	return commands
 }
 
 // wantNothingReadable also looks for each text inside base64, at each of the three alignments.

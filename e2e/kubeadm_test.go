@@ -39,23 +39,24 @@ func TestDiscoveryOnKubeadm(t *testing.T) {
 	}
 
 	other := rig.StartEtcd(t, rig.EtcdOptions{})
+	u := tool{other, t}
 	other.Env = []string{"ETCDRESCUE_HOST_ROOT=" + node}
-	if output := operate(t, other, 0, "keys"); output != "" {
+	if output := u.says(0, "keys"); output != "" {
 		t.Fatalf("ETCDCTL_ENDPOINTS did not win:\n%s", output)
 	}
 	other.Env = append(other.Env, "ETCDCTL_ENDPOINTS=")
-	wantOutput(t, operate(t, other, 3, "scan"), "Found kubeadm in "+manifest, "--endpoints "+endpoint, "--cacert "+pki+"/etcd/ca.crt",
+	u.says(3, "scan", "Found kubeadm in "+manifest, "--endpoints "+endpoint, "--cacert "+pki+"/etcd/ca.crt",
 		"--cert "+pki+"/apiserver-etcd-client.crt", "--prefix /registry", "namespace-stuck")
-	operate(t, other, 0, "delete "+stuckService+" --yes --reason test")
-	operate(t, other, 1, "get "+stuckService)
-	operate(t, other, 0, "undo last --yes --reason test")
-	operate(t, other, 0, "get "+stuckService)
+	u.says(0, "delete "+stuckService+" --yes --reason test")
+	u.says(1, "get "+stuckService)
+	u.says(0, "undo last --yes --reason test")
+	u.says(0, "get "+stuckService)
 
 	// Explicit endpoints borrow nothing from the node, and each mistake with certificates is named.
 	explicit := "scan --endpoints " + endpoint
-	wantOutput(t, operate(t, other, 1, explicit), "x509")
-	wantOutput(t, operate(t, other, 1, explicit+" --cacert "+pki+"/etcd/ca.crt"), "client certificate")
-	wantOutput(t, operate(t, other, 1, fmt.Sprintf("%s --cacert %s/etcd/ca.crt --cert %[2]s/apiserver-kubelet-client.crt --key %[2]s/apiserver-kubelet-client.key", explicit, pki)),
+	u.says(1, explicit, "x509")
+	u.says(1, explicit+" --cacert "+pki+"/etcd/ca.crt", "client certificate")
+	u.says(1, fmt.Sprintf("%s --cacert %s/etcd/ca.crt --cert %[2]s/apiserver-kubelet-client.crt --key %[2]s/apiserver-kubelet-client.key", explicit, pki),
 		"client certificate")
 }
 

@@ -84,7 +84,7 @@ func TestRestore(t *testing.T) {
 		u.refuses("conflict", "restore pvc/first --overwrite --from "+backup)
 	})
 
-	scenario(t, cluster, "another cluster's snapshot is refused", func(_ *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "another cluster's snapshot is refused", func(_ *testing.T, _ *rig.Cluster, u tool) {
 		u.refuses("other-cluster", "restore cm/settings -n shop --from testdata/demo.db.gz")
 	})
 
@@ -146,7 +146,7 @@ func TestRestore(t *testing.T) {
 		wantField(t, c, "ns big", "{.status.phase} {.spec.finalizers[*]}", "Active kubernetes")
 	})
 
-	scenario(t, cluster, "a CRD returns with its resources, from a snapshot and by undo", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "a CRD returns with its resources, from a snapshot and by undo", func(_ *testing.T, c *rig.Cluster, u tool) {
 		d := rig.CRD{Group: "mq.example.com", Plural: "queues", Kind: "Queue"}
 		c.AddCRD(d)
 		uid := string(c.AddCustomResource(d, "default", "jobs").GetUID())
@@ -179,7 +179,7 @@ func TestRestore(t *testing.T) {
 
 func TestSnapshotRestoreStartsEtcd(t *testing.T) {
 	etcd := rig.StartEtcd(t, rig.EtcdOptions{})
-	u := startTool(t, etcd)
+	u := tool{etcd, t}
 	u.write("/registry/health", []byte("kept"))
 	backup := u.snapshot()
 	u.write("/registry/health", []byte("later"))

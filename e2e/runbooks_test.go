@@ -131,6 +131,6 @@ func TestRunbooks(t *testing.T) {
 
 func TestRunbookForNoSpace(t *testing.T) {
 	c := floodUntilFull(t, "")
-	startTool(t, c.Etcd).follow("nospace", t.TempDir())
+	tool{c.Etcd, t}.follow("nospace", t.TempDir())
 	wantField(t, c, "cm writes-work", "{.metadata.name}", "writes-work")
 }

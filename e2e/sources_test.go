@@ -19,59 +19,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 )
 
-func shellWithProduct(t *testing.T, e *rig.Etcd, line string) (output string, exitCode int) {
-	t.Helper()
-	return e.Shell("export PATH=" + filepath.Dir(rig.Product(t)) + ":$PATH ETCDCTL_DIAL_TIMEOUT=1m; " + line)
-}
-
-// operate runs etcdrescue, and expects an exit code.
-func operate(t *testing.T, e *rig.Etcd, exitCode int, args string) string {
-	t.Helper()
-	output, code := shellWithProduct(t, e, "etcdrescue "+args)
-	if code != exitCode {
-		t.Fatalf("etcdrescue %s: exit code %d, want %d\n%s", args, code, exitCode, output)
-	}
-	return output
-}
-
-func wantOutput(t *testing.T, output string, texts ...string) {
-	t.Helper()
-	for _, text := range texts {
-		if !strings.Contains(output, text) {
-			t.Fatalf("%q is missing from:\n%s", text, output)
-		}
-	}
-}
-
-// decodeReport passes over the messages that come before the JSON.
-func decodeReport(t *testing.T, output string, into any) {
-	t.Helper()
-	start := strings.Index("\n"+output, "\n{")
-	if err := json.NewDecoder(strings.NewReader(output[max(start, 0):])).Decode(into); err != nil {
-		t.Fatalf("%v in:\n%s", err, output)
-	}
-}
-
-func scannedProblems(t *testing.T, e *rig.Etcd, flags string) rig.Findings {
-	t.Helper()
-	var report struct {
-		Findings []struct{ Check, Severity, Key string }
-	}
-	decodeReport(t, operate(t, e, 3, "scan --stuck-after 0s -o json "+flags), &report)
-	problems := rig.Findings{}
-	for _, found := range report.Findings {
-		if found.Severity == "problem" {
-			problems[found.Key] = found.Check
-		}
-	}
-	return problems
-}
-
 func wantGetAsKubectl(t *testing.T, c *rig.Cluster, target, flags string) {
 	t.Helper()
 	var want, got map[string]any
-	decodeReport(t, c.Kubectl(strings.Fields("get -o json "+target)...), &want)
-	decodeReport(t, operate(t, c.Etcd, 0, "get -o json "+target+" "+flags), &got)
+	if err := json.Unmarshal([]byte(c.Kubectl(strings.Fields("get -o json "+target)...)), &want); err != nil {
+		t.Fatal(err)
+	}
+	tool{c.Etcd, t}.decode("get "+target+" "+flags, &got, 0)
 	for _, object := range []map[string]any{want, got} {
 		// Releases of kubectl differ in whether they show the first, and of the API server in whether they send the second.
 		metadata, _ := object["metadata"].(map[string]any)
@@ -88,7 +42,7 @@ func TestUnusualStorage(t *testing.T) {
 	events := rig.StartEtcd(t, rig.EtcdOptions{})
 	flags := []string{"--storage-media-type=application/json", "--etcd-servers-overrides=/events#" + events.URL}
 	c := rig.Start(t, rig.Options{Prefix: "/tenants/blue", APIFlags: flags})
-	customStart := "{"
+	u, customStart := tool{c.Etcd, t}, "{"
 	if c.Minor() >= 32 {
 		c.StopAPI()
 		c.StartAPI(append(flags, "--feature-gates=CBORServingAndStorage=true")...)
@@ -102,20 +56,20 @@ func TestUnusualStorage(t *testing.T) {
 		t.Fatalf("the API server stores as usual: %.10q, %.10q", before[custom], before[service])
 	}
 
-	if diff := cmp.Diff(want, scannedProblems(t, c.Etcd, "")); diff != "" {
+	if diff := cmp.Diff(want, u.problems()); diff != "" {
 		t.Fatal(diff)
 	}
-	wantOutput(t, operate(t, c.Etcd, 3, "scan --stuck-after 0s"), "another etcd")
-	wantOutput(t, operate(t, events, 0, "get events -n default"), "KeptApart")
+	u.says(3, "scan --stuck-after 0s", "another etcd")
+	tool{events, t}.says(0, "get events -n default", "KeptApart")
 	wantGetAsKubectl(t, c, "clusters.db.example.com/main -n payments", "")
 	wantGetAsKubectl(t, c, "configmap/kube-root-ca.crt -n default", "")
 
 	// A changed value keeps its encoding, and the API server reads it.
 	c.StopControllers()
 	const change = " -n payments --yes --reason test"
-	operate(t, c.Etcd, 0, "cancel-delete namespace/payments --yes --reason test")
+	u.says(0, "cancel-delete namespace/payments --yes --reason test")
 	for key, target := range map[string]string{custom: "clusters.db.example.com/main", service: "service/edge"} {
-		operate(t, c.Etcd, 0, "edit "+target+" --patch 'metadata: {labels: {seen: here}}'"+change)
+		u.says(0, "edit "+target+" --patch 'metadata: {labels: {seen: here}}'"+change)
 		wantOutput(t, c.Kubectl("get", target, "-n", "payments", "--show-labels"), "seen=here")
 		if stored := c.Dump()[key]; stored[0] != before[key][0] {
 			t.Errorf("%s is now stored as %.10q", key, stored)
@@ -154,23 +108,24 @@ const stuckService = "/registry/services/specs/payments/edge"
 func TestEtcdAuthentication(t *testing.T) {
 	e := rig.StartEtcd(t, rig.EtcdOptions{Flags: []string{"--bcrypt-cost=4"}})
 	copyIncidents(t, e.Client)
-	want := scannedProblems(t, e, "")
+	u := tool{e, t}
+	want := u.problems()
 	for _, line := range []string{
 		"user add root:sesame", "user grant-role root root", "user add reader:glasses", "role add reader",
 		"role grant-permission reader --prefix read /registry/", "user grant-role reader reader", "auth enable",
 	} {
 		e.Ctl(strings.Fields(line)...)
 	}
-	wantOutput(t, operate(t, e, 1, "scan"), "authentication", "--user")
-	wantOutput(t, operate(t, e, 1, "scan --user root:wrong"), "invalid user ID or password")
+	u.says(1, "scan", "authentication", "--user")
+	u.says(1, "scan --user root:wrong", "invalid user ID or password")
 	for _, user := range []string{"root:sesame", "reader --password glasses"} {
-		if diff := cmp.Diff(want, scannedProblems(t, e, "--user "+user)); diff != "" {
+		if diff := cmp.Diff(want, u.problems("--user "+user)); diff != "" {
 			t.Errorf("as %s: %s", user, diff)
 		}
 	}
 	remove := "delete " + stuckService + " --yes --reason test --user "
-	wantOutput(t, operate(t, e, 1, remove+"reader:glasses"), "permission denied")
-	if output := operate(t, e, 0, remove+"root:sesame"); strings.Contains(output, "sesame") {
+	u.says(1, remove+"reader:glasses", "permission denied")
+	if output := u.says(0, remove+"root:sesame"); strings.Contains(output, "sesame") {
 		t.Errorf("the password was printed:\n%s", output)
 	}
 	if left := e.Ctl("get", stuckService, "--keys-only", "--user=root:sesame"); left != "" {
@@ -181,8 +136,9 @@ func TestEtcdAuthentication(t *testing.T) {
 func TestAMembersOwnFiles(t *testing.T) {
 	e := rig.StartEtcd(t, rig.EtcdOptions{})
 	copyIncidents(t, e.Client)
-	want := scannedProblems(t, e, "--snapshot testdata/incidents-1.34.db.gz")
-	wantOutput(t, operate(t, e, 1, "scan --snapshot "+e.DataDir), "a running etcd has the file locked", "--endpoints")
+	u := tool{e, t}
+	want := u.problems("--snapshot testdata/incidents-1.34.db.gz")
+	u.says(1, "scan --snapshot "+e.DataDir, "a running etcd has the file locked", "--endpoints")
 	saved := filepath.Join(t.TempDir(), "saved")
 	e.Ctl("snapshot", "save", saved)
 	e.Stop()
@@ -191,7 +147,7 @@ func TestAMembersOwnFiles(t *testing.T) {
 		t.Fatal(output)
 	}
 	for _, path := range []string{saved, e.DataDir, packed} {
-		if diff := cmp.Diff(want, scannedProblems(t, e, "--snapshot "+path)); diff != "" {
+		if diff := cmp.Diff(want, u.problems("--snapshot "+path)); diff != "" {
 			t.Errorf("%s: %s", path, diff)
 		}
 	}
@@ -200,8 +156,9 @@ func TestAMembersOwnFiles(t *testing.T) {
 func TestWithoutQuorum(t *testing.T) {
 	e := rig.StartEtcd(t, rig.EtcdOptions{})
 	copyIncidents(t, e.Client)
-	operate(t, e, 0, "edit configmap/settings -n shop --patch 'data: {a: b}' --yes --reason 'something to undo'")
-	want := scannedProblems(t, e, "")
+	u := tool{e, t}
+	u.says(0, "edit configmap/settings -n shop --patch 'data: {a: b}' --yes --reason 'something to undo'")
+	want := u.problems()
 	// A second member that never answers leaves the first without a majority.
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -216,19 +173,19 @@ func TestWithoutQuorum(t *testing.T) {
 		return err == nil && status.Leader == 0
 	})
 
-	if diff := cmp.Diff(want, scannedProblems(t, e, "")); diff != "" {
+	if diff := cmp.Diff(want, u.problems()); diff != "" {
 		t.Error(diff)
 	}
 	snapshot := filepath.Join(t.TempDir(), "lone.db")
 	for _, look := range []string{"get services -n payments", "describe " + stuckService, "history " + stuckService, "keys /registry/pods", "stats", "snapshot save " + snapshot} {
-		wantOutput(t, operate(t, e, 0, look), "may be stale")
+		u.says(0, look, "may be stale")
 	}
-	wantOutput(t, operate(t, e, 0, "get services -n payments --snapshot "+snapshot), "edge")
+	u.says(0, "get services -n payments --snapshot "+snapshot, "edge")
 	for _, change := range []string{
 		"delete " + stuckService, "cancel-delete " + stuckService, "edit " + stuckService + " --patch 'metadata: {labels: {a: b}}'",
 		"restore " + stuckService + " --overwrite --from " + snapshot, "undo last", "free-space",
 	} {
-		wantOutput(t, operate(t, e, 4, change+" --yes --reason test"), "quorum")
+		u.says(4, change+" --yes --reason test", "quorum")
 	}
 	wantOutput(t, e.Ctl("get", stuckService, "--keys-only", "--consistency=s"), stuckService)
 }

@@ -34,7 +34,7 @@ func TestOutOfSpace(t *testing.T) {
 	for _, version := range []rig.EtcdVersion{rig.Etcd34, rig.Etcd37} {
 		t.Run(string(version), func(t *testing.T) {
 			c := floodUntilFull(t, version)
-			u := startTool(t, c.Etcd)
+			u := tool{c.Etcd, t}
 			u.says(4, "edit cm/settings --patch '{data: {a: b}}'"+confirmed, "first delete what can go, then run free-space")
 			f := u.finds("space-low", c.Key("events")+"/")
 			for _, words := range []string{"delete events", "free-space"} {

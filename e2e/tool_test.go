@@ -31,18 +31,16 @@ type tool struct {
 	t *testing.T
 }
 
-// startTool puts the binary on the rig's PATH, and gives the test a state folder of its own.
-func startTool(t *testing.T, etcd *rig.Etcd) tool {
-	t.Helper()
-	etcd.Path = append(etcd.Path, filepath.Dir(rig.Product(t)))
-	etcd.Env = append(etcd.Env, "ETCDRESCUE_STATE_DIR="+t.TempDir(), "ETCDCTL_DIAL_TIMEOUT=30s")
-	return tool{etcd, t}
+// shell is the rig's, with the binary on PATH and patience for a loaded machine.
+func (u tool) shell(line string) (output string, exitCode int) {
+	u.t.Helper()
+	return u.Shell("export PATH=" + filepath.Dir(rig.Product(u.t)) + ":$PATH ETCDCTL_DIAL_TIMEOUT=1m; " + line)
 }
 
 // paste runs a command line, and wants one of the exit codes.
 func (u tool) paste(line string, codes ...int) string {
 	u.t.Helper()
-	output, code := u.Shell(line)
+	output, code := u.shell(line)
 	if !slices.Contains(codes, code) {
 		u.t.Fatalf("%s\nexit code %d, want %v:\n%s", line, code, codes, output)
 	}
@@ -53,12 +51,18 @@ func (u tool) paste(line string, codes ...int) string {
 func (u tool) says(code int, args string, texts ...string) string {
 	u.t.Helper()
 	output := u.paste("etcdrescue "+args, code)
+	wantOutput(u.t, output, texts...)
+	return output
+}
+
+func wantOutput(t *testing.T, output string, texts ...string) {
+	t.Helper()
+	unwrapped := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	for _, text := range texts {
-		if !strings.Contains(strings.Join(strings.Fields(output), " "), text) {
-			u.t.Fatalf("etcdrescue %s\ndoes not say %q:\n%s", args, text, output)
+		if !strings.Contains(unwrapped(output), unwrapped(text)) {
+			t.Fatalf("%q is missing from:\n%s", text, output)
 		}
 	}
-	return output
 }
 
 func (u tool) decode(args string, into any, codes ...int) {
@@ -112,17 +116,17 @@ type finding struct {
 	Fixes                []struct{ Via, Command, Risk string }
 }
 
-func (u tool) findings() []finding {
+func (u tool) findings(flags ...string) []finding {
 	u.t.Helper()
 	var report struct{ Findings []finding }
-	u.decode("scan --stuck-after 1s", &report, 0, 3)
+	u.decode("scan --stuck-after 0s "+strings.Join(flags, " "), &report, 0, 3)
 	return report.Findings
 }
 
-func (u tool) problems() rig.Findings {
+func (u tool) problems(flags ...string) rig.Findings {
 	u.t.Helper()
 	problems := rig.Findings{}
-	for _, f := range u.findings() {
+	for _, f := range u.findings(flags...) {
 		if f.Severity == "problem" {
 			problems[f.Key] = f.Check
 		}
@@ -131,10 +135,10 @@ func (u tool) problems() rig.Findings {
 }
 
 // finds waits for a problem.
-func (u tool) finds(check, key string) (found finding) {
+func (u tool) finds(check, key string, flags ...string) (found finding) {
 	u.t.Helper()
 	u.Until(check+" on "+key, func() bool {
-		findings := u.findings()
+		findings := u.findings(flags...)
 		i := slices.IndexFunc(findings, func(f finding) bool { return f.Check == check && f.Key == key && f.Severity == "problem" })
 		if i >= 0 {
 			found = findings[i]
@@ -184,11 +188,12 @@ func (u tool) write(key string, value []byte) {
 	}
 }
 
-// scenario runs a subtest on a cluster that others share.
+// scenario runs a subtest on a cluster that others share, with a state folder of its own.
 func scenario(t *testing.T, cluster *rig.Cluster, name string, run func(t *testing.T, c *rig.Cluster, u tool)) {
 	t.Run(name, func(t *testing.T) {
 		c := cluster.With(t)
-		run(t, c, startTool(t, c.Etcd))
+		c.Env = append(c.Env, "ETCDRESCUE_STATE_DIR="+t.TempDir())
+		run(t, c, tool{c.Etcd, t})
 	})
 }
 
