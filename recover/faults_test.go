@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -96,22 +97,27 @@ var faultKinds = []fault{
 // the log must not look tampered with, and both undo and running the command again must work.
 // The quick form tries one pairing of fault and way out at most calls, and -soak all eight at every call.
 func TestEveryFault(t *testing.T) {
+	t.Parallel()
 	var injected atomic.Int64
-	t.Cleanup(func() { t.Logf("%d faults", injected.Load()) })
+	// All at once, whatever the number of cores: they mostly wait for etcd's watch to catch up.
+	var kinds sync.WaitGroup
 	for name, prepare := range everyKindOfPlan {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			trial := newTrial(demoWorld(t), prepare)
-			for at := range trial.calls {
-				for pairing := range 2 * len(faultKinds) {
-					if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {
-						trial.try(at, faultKinds[pairing/2], pairing%2 == 0)
-						injected.Add(1)
+		kinds.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				trial := newTrial(demoWorld(t), prepare)
+				for at := range trial.calls {
+					for pairing := range 2 * len(faultKinds) {
+						if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {
+							trial.try(at, faultKinds[pairing/2], pairing%2 == 0)
+							injected.Add(1)
+						}
 					}
 				}
-			}
+			})
 		})
 	}
+	kinds.Wait()
+	t.Logf("%d faults", injected.Load())
 }
 
 type trial struct {
@@ -132,6 +138,7 @@ func newTrial(w *world, prepare func(*world) command) *trial {
 	}
 	tr := &trial{world: w, prepare: prepare, start: w.keys()}
 	run, r := prepare(w), w.rescuer()
+	r.NoSnapshot = false
 	tr.before, w.faults.calls = w.keys(), nil
 	result, err := run(w.t.Context(), r)
 	must(w.t, err)
@@ -161,6 +168,7 @@ func (tr *trial) try(at int, f fault, byUndo bool) {
 	tr.reset(tr.start)
 	tr.forgetState()
 	run, r := tr.prepare(tr.world), tr.rescuer()
+	r.NoSnapshot = false
 	earlier := len(tr.operations())
 
 	ctx, interrupt := context.WithCancel(t.Context())

@@ -31,7 +31,7 @@ func TestVersion1StillOpensAndUndoes(t *testing.T) {
 			continue
 		}
 		r := w.rescuer()
-		r.State, r.NoSnapshot, r.Guards.Fenced = state, true, []string{"node-d"}
+		r.State, r.Guards.Fenced = state, []string{"node-d"}
 		r.Store, err = registry.Open(t.Context(), w.Live, registry.Options{})
 		must(t, err)
 		if result, err := r.Undo(t.Context(), operation.ID); err != nil || len(result.Changes) == 0 {

@@ -167,9 +167,7 @@ func (w *world) randomOperation(random *rand.Rand, key string) string {
 		request = w.patch(key, fmt.Sprintf(`{"metadata": {"labels": {"n": %q}}}`, label))
 		holds = func(o metav1.PartialObjectMetadata) bool { return o.Labels["n"] == label }
 	}
-	r := w.rescuer()
-	r.NoSnapshot = true
-	result, err := r.Apply(t.Context(), request)
+	result, err := w.rescuer().Apply(t.Context(), request)
 	if result.Status == audit.Refused && result.Objections[0].Guard == plan.Conflict && wantGone == nil {
 		w.want("after a refusal", before)
 		return ""

@@ -164,7 +164,6 @@ func TestTwoStateFoldersAtOnce(t *testing.T) {
 		results := make([]recover.Result, len(worlds))
 		for i, w := range worlds {
 			r := w.rescuer()
-			r.NoSnapshot = true
 			running.Go(func() { results[i], _ = r.Apply(t.Context(), plan.Delete{Targets: targets(t, "ns/payments")}) })
 		}
 		running.Wait()

@@ -78,9 +78,9 @@ func (w *world) forgetState() {
 	w.disk.cutPower(w.t)
 }
 
-// rescuer accepts every guard but conflict, so that tests reach the writes.
+// rescuer accepts the guards that a healthy object meets, so that tests reach the writes. It saves no snapshot.
 func (w *world) rescuer() recover.Rescuer {
-	r := recover.Rescuer{Store: w.store, State: w.state(), Reason: "test", Confirm: func(string) error { return nil }}
+	r := recover.Rescuer{Store: w.store, State: w.state(), Reason: "test", NoSnapshot: true, Confirm: func(string) error { return nil }}
 	r.Guards.RetainVolumes = true
 	for _, guard := range []plan.Guard{plan.NotStuck, plan.NodeAlive, plan.VolumeInUse} {
 		r.Guards.Accept = append(r.Guards.Accept, plan.Acceptance{Guard: guard})
