@@ -54,6 +54,10 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 		Logger:      zap.NewNop(),
 		// The server's own limit is the one that counts.
 		MaxCallSendMsgSize: 64 << 20,
+		// A page then crosses without waiting for the window to open, in few reads.
+		DialOptions: []grpc.DialOption{
+			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
+		},
 	}
 	live := &Live{timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
 	probes := make([]error, len(config.Endpoints))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -20,35 +21,55 @@ const (
 // pager plans the requests of one walk. Values within a folder such as /registry/events/ are
 // of like size, and the next folder's may be a thousand times larger: so a page that has grown stays in its folder.
 type pager struct {
-	span    Span
-	next    Span
-	limit   int
-	folders int
+	span, next Span
+	// folderEnd is where the present folder ends, or the span if that comes first.
+	folderEnd      string
+	limit, folders int
 }
 
 // advance takes note of a page, and reports whether another is due.
 func (p *pager) advance(page *clientv3.GetResponse) bool {
-	if !page.More || len(page.Kvs) == 0 {
+	switch {
+	case page.More && len(page.Kvs) > 0:
+		p.follow(page.Kvs)
+	case p.next.To == p.span.To:
+		return false
+	case p.next.To != p.folderEnd:
+		p.next = Span{From: p.next.To, To: p.folderEnd}
+	default:
 		// Where folders are very many, each cannot have a small page of its own.
 		p.folders++
-		finished := p.next.To == p.span.To
 		p.next, p.limit = Span{From: p.next.To, To: p.span.To}, min(firstPageKeys+p.folders, maxPageKeys)
-		return !finished
 	}
-	last := string(page.Kvs[len(page.Kvs)-1].Key)
+	return true
+}
+
+// follow plans the page after a full one.
+func (p *pager) follow(page []*mvccpb.KeyValue) {
+	first, last := page[0].Key, string(page[len(page)-1].Key)
 	folder := folderOf(last)
-	p.next = Span{From: last + "\x00", To: p.span.To}
-	if end := Prefix(folder).To; end != "" && p.span.Contains(end) {
-		p.next.To = end
-	}
 	keys, size := 0, 1
-	for _, kv := range page.Kvs {
+	for _, kv := range page {
 		if string(kv.Key[:min(len(folder), len(kv.Key))]) == folder {
 			keys, size = keys+1, size+len(kv.Key)+len(kv.Value)
 		}
 	}
 	p.limit = max(1, min(max(keys*4, firstPageKeys), maxPageKeys, keys*pageBytes/size))
-	return true
+	p.folderEnd = p.endOf(folder)
+	// What a page's keys have in common usually holds several pages more, and is far less to count than the folder.
+	shared := 0
+	for shared < min(len(first), len(last)) && first[shared] == last[shared] {
+		shared++
+	}
+	p.next = Span{From: last + "\x00", To: p.endOf(last[:max(shared, len(folder))])}
+}
+
+// endOf is where the keys with a prefix end, or the span if that comes first.
+func (p *pager) endOf(prefix string) string {
+	if end := Prefix(prefix).To; end != "" && p.span.Contains(end) {
+		return end
+	}
+	return p.span.To
 }
 
 // folderOf is a key up to its third slash, or empty.

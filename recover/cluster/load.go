@@ -113,10 +113,11 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 		return nil, err
 	}
 	changed := map[string]etcdstore.Event{}
+	var order []string
 	watched := spans(store.Layout)
 	err = store.History(ctx, etcdstore.Span{}, x.Store.Revision(), func(e etcdstore.Event) error {
 		if slices.ContainsFunc(watched, func(span etcdstore.Span) bool { return span.Contains(e.Key) }) {
-			changed[e.Key] = e
+			changed[e.Key], order = e, append(order, e.Key)
 		}
 		return nil
 	})
@@ -127,8 +128,10 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 		_, stale := changed[o.Key]
 		return stale
 	})
-	for _, e := range changed {
-		if !e.Deleted {
+	kept := len(objects)
+	slices.Sort(order)
+	for _, key := range slices.Compact(order) {
+		if e := changed[key]; !e.Deleted {
 			o := new(Object)
 			if err := o.readWithHistory(ctx, store, e.KeyValue); err != nil {
 				return nil, err
@@ -136,8 +139,20 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 			objects = append(objects, o)
 		}
 	}
-	slices.SortFunc(objects, func(a, b *Object) int { return strings.Compare(a.Key, b.Key) })
+	objects = merge(objects[:kept], objects[kept:])
 	return build(ctx, store, objects, started)
+}
+
+// merge joins two lists that are in key order.
+func merge(a, b []*Object) []*Object {
+	all := make([]*Object, 0, len(a)+len(b))
+	for len(a) > 0 && len(b) > 0 {
+		if b[0].Key < a[0].Key {
+			a, b = b, a
+		}
+		all, a = append(all, a[0]), a[1:]
+	}
+	return append(append(all, a...), b...)
 }
 
 // Read summarises one key, which need not be in any index.
