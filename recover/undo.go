@@ -15,7 +15,7 @@ import (
 func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 	o := r.newOperation(plan.Undo{Operation: id})
 	return o.run(ctx, func(ctx context.Context) error {
-		request, open, err := readUndo(r.State, id)
+		request, open, err := readUndo(r.State, o.log, id)
 		if errors.Is(err, backup.ErrDamaged) {
 			return refusef("%w", err)
 		} else if err != nil {
@@ -27,10 +27,11 @@ func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 }
 
 // readUndo also reports whether the operation stopped midway.
-func readUndo(state backup.State, id string) (undo plan.Undo, open bool, err error) {
-	log, err := audit.Read(state.Dir)
-	if err != nil {
-		return undo, false, err
+func readUndo(state backup.State, log *audit.Log, id string) (undo plan.Undo, open bool, err error) {
+	if log == nil { // a dry run has not read it
+		if log, err = audit.Read(state.Dir); err != nil {
+			return undo, false, err
+		}
 	}
 	if id == "last" && len(log.Damage) > 0 {
 		return undo, false, refusef("the audit log is damaged, so which operation was last cannot be told; name it by its ID: %s", log.Damage[0])

@@ -27,6 +27,9 @@ func (o *operation) verify(ctx context.Context) error {
 		if change.Action == backup.Delete || !o.intended || change.Lease != 0 {
 			continue
 		}
+		if now != nil && now.Deletion == nil {
+			continue
+		}
 		written := cluster.Read(ctx, o.index.Store, etcdstore.KeyValue{Key: change.Key, Value: change.Value})
 		switch gone := now == nil || (now.Deletion != nil && written.Deletion == nil); {
 		case !gone || !written.IsAPIObject():
