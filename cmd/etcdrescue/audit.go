@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -145,7 +147,11 @@ func (s *session) printRecord(r *audit.Record, dir string) {
 		s.printField("Objection", o.Guard+" on "+o.Key)
 	}
 	if r.Snapshot != nil {
-		s.printField("Snapshot", filepath.Join(dir, r.Snapshot.Name))
+		path := filepath.Join(dir, r.Snapshot.Name)
+		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+			path += " (since removed)"
+		}
+		s.printField("Snapshot", path)
 	} else if r.NoSnapshot {
 		s.printField("Snapshot", "skipped with --no-snapshot")
 	}

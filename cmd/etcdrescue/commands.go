@@ -2,11 +2,11 @@ package main
 
 import "github.com/urfave/cli/v2"
 
-// rescueCommands diagnose a cluster, change it, and keep the record.
-func rescueCommands() []*cli.Command {
-	return []*cli.Command{
-		scanCommand(), explainCommand(),
+func allCommands() []*cli.Command {
+	return append([]*cli.Command{
+		scanCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), diffCommand(),
+		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
 		deleteCommand(), undoCommand(), restoreCommand(), cancelDeleteCommand(), removeFinalizerCommand(), editCommand(), freeSpaceCommand(),
 		snapshotCommand(), auditCommand(), sandboxCommand(),
-	}
+	}, shellCommands()...)
 }

@@ -48,7 +48,7 @@ func newApp() *cli.App {
 			"Exit codes: 0 done or nothing found; 1 failed, nothing changed; 2 wrong usage; 3 looked and found;\n" +
 			"4 refused, nothing changed; 5 partly applied or outcome unknown; 130 interrupted, nothing changed.",
 		Flags:                     slices.Concat(sourceFlags(), []cli.Flag{stateDirFlag()}),
-		Commands:                  slices.Concat(rescueCommands(), forensicCommands(), shellCommands()),
+		Commands:                  allCommands(),
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {},

@@ -9,9 +9,9 @@ import (
 
 func snapshotCommand() *cli.Command {
 	return &cli.Command{
-		Name: "snapshot", Category: groupKeep, Usage: "save, verify, restore or salvage a whole database",
+		Name: "snapshot", Category: groupKeep, Usage: "save, verify, restore, salvage or prune whole databases",
 		Description: "Examples:\n  etcdrescue snapshot save before.db\n  etcdrescue snapshot verify before.db",
-		Subcommands: append([]*cli.Command{
+		Subcommands: []*cli.Command{
 			{
 				Name: "save", Usage: "save a snapshot of live etcd, and verify it", ArgsUsage: "FILE",
 				Description: "The file is one that etcdutl accepts. An existing file is never overwritten, and a database's\n" +
@@ -23,8 +23,8 @@ func snapshotCommand() *cli.Command {
 				Description: "Examples:\n  etcdrescue snapshot verify before.db",
 				Flags:       []cli.Flag{outputFlag()}, Action: action(verifySnapshot),
 			},
-			snapshotRestoreCommand(), snapshotPruneCommand(),
-		}, forensicSnapshotCommands()...),
+			snapshotRestoreCommand(), salvageCommand(), snapshotPruneCommand(),
+		},
 	}
 }
 

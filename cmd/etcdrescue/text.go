@@ -15,9 +15,6 @@ import (
 	"github.com/olekukonko/tablewriter/tw"
 )
 
-// screenWidth is what prose is wrapped to.
-const screenWidth = 100
-
 // escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
 func escape(text string) string {
 	if isPlainASCII(text) || utf8.ValidString(text) && !strings.ContainsFunc(text, isHidden) {
@@ -65,22 +62,6 @@ func escapeJSON(data []byte) []byte {
 		}
 		data = data[i+size:]
 	}
-}
-
-// wrap breaks prose at spaces to fit the screen. The first line starts with lead, and the others with indent.
-func wrap(lead, indent, text string) []string {
-	var lines []string
-	line, empty := lead, true
-	for word := range strings.FieldsSeq(escape(text)) {
-		if !empty && utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > screenWidth {
-			lines, line, empty = append(lines, line), indent, true
-		}
-		if !empty {
-			line += " "
-		}
-		line, empty = line+word, false
-	}
-	return append(lines, line)
 }
 
 // printTable prints columns as kubectl does. Cells are escaped.

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,16 +11,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
-
-// forensicCommands read a cluster as kubectl would.
-func forensicCommands() []*cli.Command {
-	return []*cli.Command{
-		getCommand(), describeCommand(), serveCommand(), historyCommand(), diffCommand(),
-		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
-	}
-}
-
-func forensicSnapshotCommands() []*cli.Command { return []*cli.Command{salvageCommand()} }
 
 func pastRevisionFlag() cli.Flag {
 	return &cli.Int64Flag{
@@ -129,44 +115,4 @@ func (s *session) reportUnprinted(result output.Result, queries []served.Query) 
 		s.sayf("No resources found.")
 	}
 	return nil
-}
-
-// verbatimOutput is standard output for text that a program may parse: exact in a pipe, and escaped on a terminal.
-type verbatimOutput struct {
-	s        *session
-	terminal bool
-}
-
-func (s *session) verbatim() io.Writer { return verbatimOutput{s, isTerminal(os.Stdout)} }
-
-func (o verbatimOutput) Write(data []byte) (int, error) {
-	if o.s.makeWay(); !o.terminal {
-		return o.s.out.Write(data)
-	}
-	var safe bytes.Buffer
-	for rest := string(data); rest != ""; {
-		i := strings.IndexAny(rest, "\n\t")
-		if i < 0 {
-			safe.WriteString(escape(rest))
-			break
-		}
-		safe.WriteString(escape(rest[:i]) + rest[i:i+1])
-		rest = rest[i+1:]
-	}
-	_, err := safe.WriteTo(o.s.out)
-	return len(data), err
-}
-
-// readInput reads the file named by the only argument, or else standard input.
-func (s *session) readInput() ([]byte, error) {
-	if err := s.wantArgs(0, 1); err != nil {
-		return nil, err
-	}
-	if path := s.Args().First(); s.NArg() == 1 && path != "-" {
-		return os.ReadFile(path)
-	}
-	if s.NArg() == 0 && isTerminal(os.Stdin) {
-		return nil, usagef("%s needs a FILE, or a pipe to its standard input", s.Command.Name)
-	}
-	return io.ReadAll(os.Stdin)
 }

@@ -1,6 +1,28 @@
 package main
 
-import "unicode/utf8"
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// screenWidth is what prose is wrapped to.
+const screenWidth = 100
+
+// wrap breaks prose at spaces to fit the screen. The first line starts with lead, and the others with indent.
+func wrap(lead, indent, text string) []string {
+	var lines []string
+	line, empty := lead, true
+	for word := range strings.FieldsSeq(escape(text)) {
+		if !empty && utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > screenWidth {
+			lines, line, empty = append(lines, line), indent, true
+		}
+		if !empty {
+			line += " "
+		}
+		line, empty = line+word, false
+	}
+	return append(lines, line)
+}
 
 func (s *session) printWrapped(lead, indent, text string) {
 	for _, line := range wrap(lead, indent, text) {
