@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/columns"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/internal/columns"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 

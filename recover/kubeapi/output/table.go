@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/columns"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/internal/columns"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
