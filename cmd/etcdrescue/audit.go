@@ -118,7 +118,7 @@ func showAudit(s *session) error {
 	if o.Open() {
 		s.printf("")
 		s.printf("Run its command again to finish it, or take it back:")
-		s.printCommand("  ", s.invocation()+" "+shell.Join("undo", o.ID, "--reason", "taking it back"))
+		s.printCommand("  ", s.undoLine(o.ID))
 	}
 	return nil
 }

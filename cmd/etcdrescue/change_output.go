@@ -149,8 +149,12 @@ func (s *session) printObjections(objections []plan.Objection) {
 	s.printf("")
 }
 
+func (s *session) undoLine(operation string) string {
+	return s.invocation() + " " + shell.Join("undo", operation, "--reason", "taking it back")
+}
+
 func (s *session) printResult(result recover.Result) error {
-	undo := s.invocation() + " " + shell.Join("undo", result.Operation, "--reason", "taking it back")
+	undo := s.undoLine(result.Operation)
 	undoable := result.Undoable && (result.Status == audit.Done || result.Status == audit.Partial || result.Status == audit.Unknown)
 	if s.wantsJSON() {
 		if undoable {

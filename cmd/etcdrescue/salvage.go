@@ -76,16 +76,12 @@ func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
 }
 
 func (s *session) printSalvageList(title string, lines []string) {
-	const shown = 20
 	if len(lines) == 0 {
 		return
 	}
 	s.printf("")
 	s.printf("%s", title)
-	for _, line := range lines[:min(len(lines), shown)] {
+	for _, line := range cut(lines, shownRemarks) {
 		s.printf("  %s", line)
-	}
-	if len(lines) > shown {
-		s.printf("  and %d more, which -o json lists", len(lines)-shown)
 	}
 }

@@ -169,6 +169,11 @@ func (b *builder) retain(ctx context.Context, pv *cluster.Object) ([]Change, err
 	return []Change{change}, err
 }
 
+// isContainer is true of a Namespace and a CRD, whose deletion purges their content.
+func isContainer(o *cluster.Object) bool {
+	return o.Resource == registry.Namespaces || o.Resource == registry.Definitions
+}
+
 // ownerless reports whether the garbage collector is due to delete an object.
 func (b *builder) ownerless(o *cluster.Object) bool {
 	return len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner registry.Owner) bool {

@@ -136,7 +136,7 @@ func (s *cancelling) sayOfKept(o *cluster.Object) {
 		partner = s.ClaimOf(o)
 	case o.Resource == registry.Claims:
 		partner = s.VolumeOf(o)
-	case o.Resource != registry.Namespaces && o.Resource != registry.Definitions:
+	case !isContainer(o):
 		s.say("Clean-up that a finalizer's controller has already done is not reversed.")
 	}
 	if partner != nil && partner.Deletion != nil && !s.seen[partner] {

@@ -19,8 +19,7 @@ const maxVersionsBack = 200
 
 // reportPurge lists what the deletion of a namespace, a CRD or an owner has already taken, and how to get it back.
 func (b *builder) reportPurge(ctx context.Context, o *cluster.Object) error {
-	container := o.Resource == registry.Namespaces || o.Resource == registry.Definitions
-	if !container {
+	if !isContainer(o) {
 		if o.HasFinalizer("foregroundDeletion") {
 			b.say("Dependents of %s that have already gone do not return, though its controller may make them again.", b.Name(o.Key))
 		}
@@ -91,7 +90,7 @@ func (b *builder) beforeDeletion(ctx context.Context, o *cluster.Object) (view e
 
 // sayIfPurged warns of a source in which a namespace or CRD was already losing its content.
 func (s *restoring) sayIfPurged(ctx context.Context, old *cluster.Object) error {
-	if s.progress.Fixed || old.Deletion == nil || (old.Resource != registry.Namespaces && old.Resource != registry.Definitions) {
+	if s.progress.Fixed || old.Deletion == nil || !isContainer(old) {
 		return nil
 	}
 	before, exact, err := newBuilder(s.From, s.Options, Progress{}).beforeDeletion(ctx, old)

@@ -145,8 +145,7 @@ func (s *restoring) want(old *cluster.Object, level want) {
 	if old.Resource == registry.Claims {
 		s.want(s.From.VolumeOf(old), needed)
 	}
-	container := old.Resource == registry.Namespaces || old.Resource == registry.Definitions
-	if level == needed && container {
+	if level == needed && isContainer(old) {
 		return
 	}
 	for _, inner := range s.From.Inside(old.Ref) {
