@@ -1,14 +1,12 @@
 package etcdstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
 )
-
-// maxMoves bounds the compactions that one read may meet without getting any further.
-const maxMoves = 4
 
 // Follower is a view for output that cannot be taken back. When its revision is compacted, it goes on
 // from the same key at the newest, so what it gave is not all of one moment: whoever uses it must report its Moves.
@@ -41,27 +39,35 @@ func (f *Follower) current() View {
 	return f.view
 }
 
-// read calls attempt until it meets no compaction. An attempt moves *next past the keys that it has given.
+// read calls attempt until it meets no compaction, for as long as it gets any further.
+// An attempt moves *next past the keys that it has given.
 func (f *Follower) read(ctx context.Context, next *string, attempt func(View) error) error {
-	for stuck := 0; ; stuck++ {
-		view, from := f.current(), *next
-		err := attempt(view)
-		if *next != from {
-			stuck = 0
-		}
-		if !errors.Is(err, ErrCompacted) || stuck == maxMoves {
+	for {
+		from := *next
+		err := RetryCompacted(func() error {
+			err := attempt(f.current())
+			if errors.Is(err, ErrCompacted) {
+				return cmp.Or(f.moveToNewest(ctx, *next), err)
+			}
+			return err
+		})
+		if !errors.Is(err, ErrCompacted) || *next == from {
 			return err
 		}
-		newest, err := f.source.View(ctx, 0)
-		if err != nil {
-			return err
-		}
-		f.mutex.Lock()
-		if now := f.view.Revision(); newest.Revision() > now {
-			f.view, f.moves = newest, append(f.moves, Move{From: now, To: newest.Revision(), Key: *next})
-		}
-		f.mutex.Unlock()
 	}
+}
+
+func (f *Follower) moveToNewest(ctx context.Context, key string) error {
+	newest, err := f.source.View(ctx, 0)
+	if err != nil {
+		return err
+	}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if now := f.view.Revision(); newest.Revision() > now {
+		f.view, f.moves = newest, append(f.moves, Move{From: now, To: newest.Revision(), Key: key})
+	}
+	return nil
 }
 
 // Revision is the one that is read now.

@@ -39,11 +39,11 @@ type Store struct {
 }
 
 // Open pins a revision of source. The caller still closes source.
-func Open(ctx context.Context, source etcdstore.Source, options Options) (*Store, error) {
-	s, err := open(ctx, source, options)
-	if errors.Is(err, etcdstore.ErrCompacted) && options.Revision == 0 {
-		return open(ctx, source, options) // the newest revision was compacted while its prefix was being found
-	}
+func Open(ctx context.Context, source etcdstore.Source, options Options) (s *Store, err error) {
+	err = etcdstore.RetryCompacted(func() error {
+		s, err = open(ctx, source, options)
+		return err
+	})
 	return s, err
 }
 
@@ -74,6 +74,23 @@ func (s *Store) At(ctx context.Context, revision int64) (*Store, error) {
 	other := *s
 	other.View = view
 	return &other, nil
+}
+
+// StartOver calls read with store and, if a compaction cuts it short, again with the store at revision; 0 means the newest.
+// A fixed revision is worth another try where it is only the start of history that has moved.
+func StartOver[T any](ctx context.Context, store *Store, revision int64, read func(*Store) (T, error)) (result T, err error) {
+	next := store
+	err = etcdstore.RetryCompacted(func() (err error) {
+		if next == nil {
+			if next, err = store.At(ctx, revision); err != nil {
+				return err
+			}
+		}
+		result, err = read(next)
+		next = nil
+		return err
+	})
+	return result, err
 }
 
 // LockedError is an encrypted value that could not be opened. It is opaque, which is not to say corrupt.

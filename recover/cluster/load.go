@@ -19,23 +19,12 @@ import (
 // ErrNoKeys means that there is no cluster to judge. It is an error so that a wrong prefix never reads as good health.
 var ErrNoKeys = errors.New("no Kubernetes keys")
 
-const (
-	batchKeys    = 512
-	loadAttempts = 4
-)
+const batchKeys = 512
 
 // Load reads and validates every key of a cluster. If live etcd compacts the store's
 // revision meanwhile, it starts again at the newest: the index says which revision it holds.
 func Load(ctx context.Context, store *registry.Store) (*Index, error) {
-	for attempt := 1; ; attempt++ {
-		index, err := load(ctx, store)
-		if !errors.Is(err, etcdstore.ErrCompacted) || attempt == loadAttempts {
-			return index, err
-		}
-		if store, err = store.At(ctx, 0); err != nil {
-			return nil, err
-		}
-	}
+	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store) })
 }
 
 func load(ctx context.Context, store *registry.Store) (*Index, error) {
