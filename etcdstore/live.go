@@ -81,7 +81,7 @@ func (l *Live) chooseMembers(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", endpoint, ErrKine)
 		}
 		if best != nil && member.Header.ClusterId != best.Header.ClusterId {
-			return fmt.Errorf("%s and %s belong to different etcd clusters", ahead, endpoint)
+			return twoClusters(ahead, endpoint, "their cluster IDs differ")
 		}
 		if best == nil || member.Header.Revision > best.Header.Revision {
 			best, ahead = member, endpoint
@@ -92,6 +92,11 @@ func (l *Live) chooseMembers(ctx context.Context) error {
 	}
 	if l.noQuorum = len(led) == 0; l.noQuorum {
 		led = []string{ahead}
+	} else if len(led) > 1 {
+		var err error
+		if led, err = l.oneCluster(ctx, led); err != nil {
+			return err
+		}
 	}
 	l.client.SetEndpoints(led...)
 	return nil

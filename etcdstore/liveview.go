@@ -11,6 +11,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// MaxWatchRevisions is the most revisions of live etcd's history that should be read through [View.History]. etcd sends a
+// watcher a thousand at a time, and for each thousand loads all that remain: a long history costs it gigabytes and many minutes.
+const MaxWatchRevisions = 10_000
+
 type liveView struct {
 	live     *Live
 	revision int64

@@ -13,8 +13,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -86,16 +86,13 @@ func (s *session) rescuer() (recover.Rescuer, error) {
 	case slices.Contains(r.Guards.Fenced, ""):
 		return r, usagef("the node after --fenced is empty")
 	case r.DryRun:
-		r.Store, err = s.openStore(0)
+		r.Store, err = s.openStore(source.Config{})
 	case s.IsSet("snapshot"):
 		return r, withHint(usagef("a snapshot is never modified"), "add --dry-run to see the plan, or rehearse on `etcdrescue sandbox --from FILE`")
 	case strings.TrimSpace(r.Reason) == "":
 		return r, withHint(usagef("%s needs --reason TEXT, for the audit log", s.Command.Name), "--dry-run shows the plan, and needs none")
 	default:
-		var live *etcdstore.Live
-		if live, err = s.dial(); err == nil {
-			r.Store, err = s.storeOf(live, 0)
-		}
+		r.Store, err = s.openStore(source.Config{NeedLive: true})
 		// A reader that goes away must not kill a change midway.
 		signal.Ignore(syscall.SIGPIPE)
 	}

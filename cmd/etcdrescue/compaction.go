@@ -2,22 +2,21 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
 // The API server has etcd compacted every five minutes, which can remove the revision that a command is reading.
 
 // follow is for a command that prints as it reads: it goes on at the newest revision, and says so when it ends.
 // A revision that was asked for is never left.
-func (s *session) follow(source etcdstore.Source, view etcdstore.View, asked int64) etcdstore.View {
-	if _, live := source.(*etcdstore.Live); !live || asked != 0 {
+func (s *session) follow(opened *source.Source, view etcdstore.View, asked int64) etcdstore.View {
+	if !opened.Can().Live || asked != 0 {
 		return view
 	}
-	follower := etcdstore.Follow(source, view)
+	follower := etcdstore.Follow(opened.Data, view)
 	s.closeLater(moveWarning{s, follower})
 	return follower
 }
@@ -37,19 +36,4 @@ func (w moveWarning) Close() error {
 			move.From, place, move.To)
 	}
 	return nil
-}
-
-// startingOver is for a command that prints only at its end: it reads everything again, at the newest revision.
-// If a revision was asked for, it stays, and only the start of history has moved.
-func startingOver[T any](s *session, store *registry.Store, read func(*registry.Store) (T, error)) (T, error) {
-	const attempts = 4
-	for attempt := 1; ; attempt++ {
-		result, err := read(store)
-		if !errors.Is(err, etcdstore.ErrCompacted) || attempt == attempts {
-			return result, err
-		}
-		if store, err = store.At(s.ctx, s.Int64("revision")); err != nil {
-			return result, err
-		}
-	}
 }

@@ -69,5 +69,5 @@ func runDescribe(s *session) error {
 			return err
 		}
 	}
-	return s.reportUnprinted(result, queries)
+	return s.reportUnprinted(reader.Store, result, queries)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -53,23 +54,21 @@ func (s *session) diagnoseOptions() diagnose.Options {
 // loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
 func (s *session) loadIndex() (*cluster.Index, error) {
 	verify := !s.Bool("skip-hash-check")
-	s.willVerify = verify
-	source, err := s.openSource()
-	if s.willVerify = false; err != nil {
+	opened, err := s.openSource(source.Config{WillVerify: verify})
+	if err != nil {
 		return nil, err
 	}
-	file, isFile := source.(*etcdstore.File)
-	if isFile && !verify && file.HasChecksum() {
+	if !verify && opened.Can().Checksum {
 		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
 	}
 	var index *cluster.Index
-	store, err := s.storeOf(source, 0)
+	store, err := opened.Store(s.ctx, 0)
 	if err == nil {
 		s.busy("reading every key")
 		index, err = cluster.Load(s.ctx, store)
 	}
-	if isFile && verify {
-		if wrong := file.Verify(s.ctx); errors.Is(wrong, etcdstore.ErrChecksum) {
+	if verify {
+		if wrong := opened.Verify(s.ctx); errors.Is(wrong, etcdstore.ErrChecksum) {
 			return nil, withHint(wrong, "use another copy, or look at this one regardless with --skip-hash-check")
 		} else if wrong != nil {
 			return nil, wrong

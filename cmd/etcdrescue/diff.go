@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -87,21 +87,21 @@ func runDiff(s *session) error {
 
 // openDiffSides fills in the sides' revisions.
 func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2]*registry.Store, err error) {
-	sources := map[string]etcdstore.Source{}
-	// A URL is opened last, as it overrides --endpoints.
-	for _, urls := range []bool{false, true} {
-		for i, side := range sides {
-			if side.isURL() != urls {
-				continue
-			}
-			if sources[side.Source] == nil {
-				if sources[side.Source], err = s.openDiffSource(side); err != nil {
-					return stores, err
-				}
-			}
-			if stores[i], err = s.storeOf(sources[side.Source], side.Revision); err != nil {
+	// The side that may be discovered is opened first, as its prefixes and keys serve the other too.
+	order := []int{0, 1}
+	if sides[1].Source == "live" || (sides[1].Source == "" && sides[0].Source != "live") {
+		order = []int{1, 0}
+	}
+	sources := map[string]*source.Source{}
+	for _, i := range order {
+		side := sides[i]
+		if sources[side.Source] == nil {
+			if sources[side.Source], err = s.openDiffSource(side, sources[sides[order[0]].Source]); err != nil {
 				return stores, err
 			}
+		}
+		if stores[i], err = sources[side.Source].Store(s.ctx, side.Revision); err != nil {
+			return stores, err
 		}
 	}
 	common := min(stores[0].Revision(), stores[1].Revision())
@@ -113,35 +113,21 @@ func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2
 		}
 		// Members are compared at one revision or not at all.
 		if !oneRevision {
-			stores[i].View = s.follow(stores[i].Source, stores[i].View, sides[i].Revision)
+			stores[i].View = s.follow(sources[sides[i].Source], stores[i].View, sides[i].Revision)
 		}
 		sides[i].Revision = stores[i].Revision()
 	}
 	return stores, nil
 }
 
-func (s *session) openDiffSource(side diffSide) (etcdstore.Source, error) {
+func (s *session) openDiffSource(side diffSide, beside *source.Source) (*source.Source, error) {
 	switch {
-	case side.Source == "":
-		return s.openSource()
-	case side.Source == "live":
-		return s.dial()
-	case !side.isURL():
-		return s.openVerifiedFile(side.Source)
+	case side.Source == "" || side.Source == "live":
+		return s.openSource(source.Config{NeedLive: side.Source == "live", Beside: beside})
+	case side.isURL():
+		return s.openEndpoints([]string{side.Source}, source.Config{Beside: beside})
 	}
-	if err := s.Set("endpoints", side.Source); err != nil {
-		return nil, err
-	}
-	config, err := s.etcdConfig()
-	if err != nil {
-		return nil, err
-	}
-	config.Endpoints = []string{side.Source}
-	live, err := etcdstore.Dial(s.ctx, config)
-	if err == nil {
-		s.closeLater(live)
-	}
-	return live, err
+	return s.openVerified(side.Source, beside)
 }
 
 func (s *session) printDifference(d inspect.Difference) error {

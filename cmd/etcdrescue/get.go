@@ -46,7 +46,7 @@ func runGet(s *session) error {
 	} else if err != nil {
 		return err
 	}
-	return s.reportUnprinted(result, queries)
+	return s.reportUnprinted(reader.Store, result, queries)
 }
 
 func (s *session) objectPrinter() (*output.Printer, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -32,12 +33,12 @@ func runHistory(s *session) error {
 	if len(targets) > 1 {
 		return usagef("history takes one object, and was given %d", len(targets))
 	}
-	reader, err := s.openReader(true)
+	_, reader, err := s.openReader(source.Config{AllHistory: true})
 	if err != nil {
 		return err
 	}
 	s.busy("reading history")
-	history, err := startingOver(s, reader.Store, func(store *registry.Store) (inspect.History, error) {
+	history, err := registry.StartOver(s.ctx, reader.Store, s.Int64("revision"), func(store *registry.Store) (inspect.History, error) {
 		reader.Store = store
 		key, err := reader.ResolvePast(s.ctx, targets[0])
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
 func keysCommand() *cli.Command {
@@ -36,23 +37,23 @@ func runKeys(s *session) error {
 	if err := s.wantArgs(0, 1); err != nil {
 		return err
 	}
-	source, err := s.openSource()
+	opened, err := s.openSource(source.Config{})
 	if err != nil {
 		return err
 	}
-	view, err := source.View(s.ctx, s.Int64("revision"))
+	view, err := opened.Data.View(s.ctx, s.Int64("revision"))
 	if err != nil {
 		return err
 	}
 	s.busy("reading keys")
 	span := etcdstore.Prefix(s.Args().First())
 	if !s.wantsJSON() {
-		return s.follow(source, view, s.Int64("revision")).Keys(s.ctx, span, func(key string) error {
+		return s.follow(opened, view, s.Int64("revision")).Keys(s.ctx, span, func(key string) error {
 			s.printf("%s", key)
 			return nil
 		})
 	}
-	list, err := startingOver(s, &registry.Store{View: view, Source: source}, func(store *registry.Store) (keyList, error) {
+	list, err := registry.StartOver(s.ctx, &registry.Store{View: view, Source: opened.Data}, s.Int64("revision"), func(store *registry.Store) (keyList, error) {
 		list := keyList{Revision: store.Revision(), Keys: []listedKey{}}
 		err := store.Walk(s.ctx, span, func(kv etcdstore.KeyValue) error {
 			list.Keys = append(list.Keys, listedKey{kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value)})

@@ -18,6 +18,7 @@ import (
 	"github.com/creack/pty"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 )
@@ -204,7 +205,7 @@ func TestALongHistoryIsReadFromASnapshot(t *testing.T) {
 	var writers sync.WaitGroup
 	for range 20 {
 		writers.Go(func() {
-			for range longHistory / 20 {
+			for range etcdstore.MaxWatchRevisions / 20 {
 				if _, err := etcd.Client.Put(t.Context(), "/busy", ""); err != nil {
 					t.Error(err)
 				}
@@ -213,7 +214,7 @@ func TestALongHistoryIsReadFromASnapshot(t *testing.T) {
 	}
 	writers.Wait()
 	for line, want := range map[string]string{
-		"stats":                          fmt.Sprintf("of a quota of 8.0 GiB; 2001 keys at revision %d, with history from revision 1", deletedAt+longHistory),
+		"stats":                          fmt.Sprintf("of a quota of 8.0 GiB; 2001 keys at revision %d, with history from revision 1", deletedAt+etcdstore.MaxWatchRevisions),
 		"history -o json " + crowdKey(7): fmt.Sprintf(`"revision": %d,`, deletedAt),
 		"get configmaps --deleted":       crowdName + "-0007",
 	} {

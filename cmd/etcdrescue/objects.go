@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
@@ -25,22 +25,20 @@ func pastRevisionFlag() cli.Flag {
 }
 
 // openReader opens the cluster that the flags name, at --revision.
-func (s *session) openReader(withHistory bool) (*served.Reader, error) {
-	open := s.openStore
-	if withHistory {
-		open = s.openStoreWithHistory
-	}
-	store, err := open(s.Int64("revision"))
+func (s *session) openReader(config source.Config) (*source.Source, *served.Reader, error) {
+	opened, err := s.openSource(config)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	store, err := opened.Store(s.ctx, s.Int64("revision"))
+	if err != nil {
+		return nil, nil, err
 	}
 	s.busy("finding the resources")
-	return startingOver(s, store, func(store *registry.Store) (*served.Reader, error) { return served.NewReader(s.ctx, store) })
-}
-
-// keylessStore has the flags' prefixes and cipher, for values that come from no source.
-func (s *session) keylessStore() (*registry.Store, error) {
-	return s.storeOf(etcdstore.FileOf(nil, 0, 0, etcdstore.Status{}), 0)
+	reader, err := registry.StartOver(s.ctx, store, s.Int64("revision"), func(store *registry.Store) (*served.Reader, error) {
+		return served.NewReader(s.ctx, store)
+	})
+	return opened, reader, err
 }
 
 func objectSelectionFlags() []cli.Flag {
@@ -55,11 +53,11 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	if s.NArg() == 0 {
 		return nil, nil, s.wantArgs(1, 1)
 	}
-	reader, err := s.openReader(s.Bool("deleted"))
+	opened, reader, err := s.openReader(source.Config{AllHistory: s.Bool("deleted")})
 	if err != nil {
 		return nil, nil, err
 	}
-	reader.Store.View = s.follow(reader.Store.Source, reader.Store.View, s.Int64("revision"))
+	reader.Store.View = s.follow(opened, reader.Store.View, s.Int64("revision"))
 	s.busy("reading objects")
 	queries, err := reader.Queries(s.ctx, served.Request{
 		Args: s.Args().Slice(), Namespace: s.String("namespace"), AllNamespaces: s.Bool("all-namespaces"),
@@ -74,7 +72,7 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 }
 
 // reportUnprinted says what a result lacks, and decides the exit code: 3 for damage among other objects, and 1 if something else is missing.
-func (s *session) reportUnprinted(result output.Result, queries []served.Query) error {
+func (s *session) reportUnprinted(store *registry.Store, result output.Result, queries []served.Query) error {
 	if len(result.Opaque) > 0 {
 		s.sayf("note: %s listed by key alone: %v", count(len(result.Opaque), "opaque object"), result.Opaque[0].Err)
 	}
@@ -100,7 +98,7 @@ func (s *session) reportUnprinted(result output.Result, queries []served.Query) 
 			err = fmt.Errorf("%w (and %d more)", err, len(locked)-1)
 		}
 		failures, hint = append(failures, err), "give the API server's own file with --encryption-config"
-		if s.sourceState().keyring != nil {
+		if store.Cipher != nil {
 			hint = "--encryption-config repeats: add the file that was in use when it was written; under KMS, its plugin must be running"
 		}
 	}

@@ -62,13 +62,13 @@ func runRestore(s *session) error {
 
 // openRestoreSource also gives the file's name for the audit log.
 func (s *session) openRestoreSource(path string, revision int64) (*registry.Store, string, error) {
-	file, err := s.openVerifiedFile(path)
+	opened, err := s.openVerified(path, s.cluster)
 	if err != nil {
 		return nil, "", err
 	}
 	if absolute, err := filepath.Abs(path); err == nil && path != "-" {
 		path = absolute
 	}
-	store, err := s.storeOf(file, revision)
+	store, err := opened.Store(s.ctx, revision)
 	return store, path, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
@@ -39,7 +40,7 @@ func runServe(s *session) error {
 	if s.Uint("port") > math.MaxUint16 {
 		return usagef("--port takes at most %d", math.MaxUint16)
 	}
-	reader, err := s.openReader(false)
+	_, reader, err := s.openReader(source.Config{})
 	if err != nil {
 		return err
 	}

@@ -2,20 +2,19 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
-// session is one run of one command: its flags, its output and what it has opened.
+// session is one run of one command. It reads flags (flags.go), prints (output.go), and closes what was opened (source.go).
 type session struct {
 	*cli.Context
 	ctx context.Context
@@ -23,8 +22,8 @@ type session struct {
 	out     *bufio.Writer
 	opened  []io.Closer
 	spinner *spinner
-	// willVerify is set while opening a file whose checksum will be verified.
-	willVerify bool
+	// cluster is the source that the flags name, once it is open.
+	cluster *source.Source
 }
 
 // action adapts a command's function to urfave/cli.
@@ -47,80 +46,3 @@ func action(run func(*session) error) cli.ActionFunc {
 
 // closeLater closes something when the command ends.
 func (s *session) closeLater(closer io.Closer) { s.opened = append(s.opened, closer) }
-
-// printf writes one line of the result. Whatever the arguments hold is escaped, line breaks included.
-func (s *session) printf(format string, args ...any) {
-	s.makeWay()
-	_, _ = fmt.Fprintln(s.out, escape(fmt.Sprintf(format, args...)))
-}
-
-// sayf writes one line to the person rather than to the result, escaped as printf does.
-func (s *session) sayf(format string, args ...any) {
-	s.idle()
-	_ = s.out.Flush()
-	_, _ = fmt.Fprintln(os.Stderr, escape(fmt.Sprintf(format, args...)))
-}
-
-func (s *session) printJSON(value any) error {
-	s.idle()
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	_, _ = s.out.Write(escapeJSON(buffer.Bytes()))
-	return nil
-}
-
-// outputFlag is -o for a command that prints text or JSON.
-func outputFlag() cli.Flag {
-	return &cli.StringFlag{
-		Name: "output", Aliases: []string{"o"}, Value: "table", Usage: "`FORMAT`: table or json",
-		Action: func(_ *cli.Context, format string) error {
-			if !slices.Contains([]string{"table", "text", "json"}, format) {
-				return usagef("-o takes table or json, not %q", format)
-			}
-			return nil
-		},
-	}
-}
-
-// commaList reads a flag that repeats, or takes commas. A value with "=" in it is kept whole, as a key may hold a comma.
-func (s *session) commaList(flag string) (values []string) {
-	for _, value := range s.StringSlice(flag) {
-		if strings.Contains(value, "=") {
-			values = append(values, value)
-		} else {
-			values = append(values, strings.Split(value, ",")...)
-		}
-	}
-	return values
-}
-
-func (s *session) wantsJSON() bool { return s.String("output") == "json" }
-
-// wantArgs checks the number of arguments against the command's usage line.
-func (s *session) wantArgs(least, most int) error {
-	if n := s.NArg(); n < least || n > most {
-		return withHint(usagef("%s was given %s", s.Command.Name, count(n, "argument")), "usage: %s %s", s.Command.HelpName, s.Command.ArgsUsage)
-	}
-	return nil
-}
-
-func namespaceFlag() cli.Flag {
-	return &cli.StringFlag{Name: "namespace", Aliases: []string{"n"}, Usage: "the `NAMESPACE` to work in"}
-}
-
-func allNamespacesFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "all-namespaces", Aliases: []string{"A"}, Usage: "work in every namespace"}
-}
-
-func selectorFlag() cli.Flag {
-	return &cli.StringFlag{Name: "selector", Aliases: []string{"l"}, Usage: "only objects whose labels match `SELECTOR`"}
-}
-
-func showSecretsFlag() cli.Flag {
-	return &cli.BoolFlag{Name: "show-secrets", Usage: "print the values of Secrets"}
-}

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -26,13 +27,13 @@ func runStats(s *session) error {
 	if err := s.wantArgs(0, 0); err != nil {
 		return err
 	}
-	store, err := s.openStoreWithHistory(0)
+	store, err := s.openStore(source.Config{AllHistory: true})
 	if err != nil {
 		return err
 	}
 	top := int(min(s.Uint("top"), 1<<30))
 	s.busy("measuring")
-	stats, err := startingOver(s, store, func(store *registry.Store) (inspect.Stats, error) { return inspect.Measure(s.ctx, store, top) })
+	stats, err := registry.StartOver(s.ctx, store, 0, func(store *registry.Store) (inspect.Stats, error) { return inspect.Measure(s.ctx, store, top) })
 	if err != nil {
 		return err
 	}

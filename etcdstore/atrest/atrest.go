@@ -71,7 +71,7 @@ func (r *Keyring) Open(ctx context.Context, resource registry.Resource, key stri
 	return open(ctx, entries, key, stored)
 }
 
-// Seal encrypts with the first file that has a rule for the resource. To write to a cluster, use [Keyring.For].
+// Seal encrypts with the first file that has a rule for the resource. To write to a cluster, use [Keyring.ForCluster].
 func (r *Keyring) Seal(ctx context.Context, resource registry.Resource, key string, plain []byte) ([]byte, error) {
 	for _, c := range r.configs {
 		if entries := c.entriesFor(resource); len(entries) > 0 {

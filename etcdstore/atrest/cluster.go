@@ -14,15 +14,21 @@ import (
 // ErrNotInUse means that the API server has written something that no given file could have, so its own file is another.
 var ErrNotInUse = errors.New("the encryption configuration is not the one that this cluster uses")
 
-// For is the keyring as a cipher for one cluster. It seals only with a file that opens what the
+// ForCluster is the keyring as a cipher for one cluster's stores. It seals only with a file that opens what the
 // cluster last wrote of the same resource: a key that has since been retired would give a value
 // that the API server cannot open, and one such value fails every list.
-func (r *Keyring) For(store *registry.Store) registry.Cipher {
+func (r *Keyring) ForCluster() registry.ClusterCipher { return r.newClusterCipher(nil) }
+
+// For is [Keyring.ForCluster] for a caller that seals with the cipher itself, rather than through a store.
+func (r *Keyring) For(store *registry.Store) registry.Cipher { return r.newClusterCipher(store) }
+
+func (r *Keyring) newClusterCipher(store *registry.Store) *clusterCipher {
 	return &clusterCipher{Keyring: r, store: store, writers: map[registry.Resource]*Keyring{}}
 }
 
 type clusterCipher struct {
 	*Keyring
+	// store is the cluster for a call that names none. It may be nil.
 	store *registry.Store
 
 	mu      sync.Mutex
@@ -30,10 +36,17 @@ type clusterCipher struct {
 }
 
 func (c *clusterCipher) Seal(ctx context.Context, resource registry.Resource, key string, plain []byte) ([]byte, error) {
+	if c.store == nil {
+		return nil, errors.New("a cluster's cipher seals only through a store")
+	}
+	return c.SealIn(ctx, c.store, resource, key, plain)
+}
+
+func (c *clusterCipher) SealIn(ctx context.Context, store *registry.Store, resource registry.Resource, key string, plain []byte) ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.writers[resource] == nil {
-		writer, err := c.writerOf(ctx, resource)
+		writer, err := c.writerOf(ctx, store, resource)
 		if err != nil {
 			return nil, err
 		}
@@ -42,8 +55,8 @@ func (c *clusterCipher) Seal(ctx context.Context, resource registry.Resource, ke
 	return c.writers[resource].Seal(ctx, resource, key, plain)
 }
 
-func (c *clusterCipher) writerOf(ctx context.Context, resource registry.Resource) (*Keyring, error) {
-	witnesses, err := c.store.LastWritten(ctx, resource)
+func (c *clusterCipher) writerOf(ctx context.Context, store *registry.Store, resource registry.Resource) (*Keyring, error) {
+	witnesses, err := store.LastWritten(ctx, resource)
 	if err != nil || len(witnesses) == 0 {
 		return c.Keyring, err
 	}

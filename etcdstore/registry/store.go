@@ -19,6 +19,13 @@ type Cipher interface {
 	Seal(ctx context.Context, resource Resource, key string, plain []byte) ([]byte, error)
 }
 
+// ClusterCipher is a [Cipher] that must look at the cluster to choose the key that it seals with.
+type ClusterCipher interface {
+	Cipher
+	// SealIn is Seal for the cluster as store has it. [Store.Seal] calls it with itself, so the cipher follows the store's revision.
+	SealIn(ctx context.Context, store *Store, resource Resource, key string, plain []byte) ([]byte, error)
+}
+
 // Options say how to read a source. The zero value detects the prefix, reads the newest revision and decrypts nothing.
 type Options struct {
 	Prefixes []string
@@ -161,7 +168,13 @@ func (s *Store) Seal(ctx context.Context, key string, value Value) ([]byte, erro
 		}
 		return value.Bytes(), nil
 	}
-	sealed, err := s.Cipher.Seal(ctx, ref.Resource, key, value.Bytes())
+	var sealed []byte
+	var err error
+	if cipher, looks := s.Cipher.(ClusterCipher); looks {
+		sealed, err = cipher.SealIn(ctx, s, ref.Resource, key, value.Bytes())
+	} else {
+		sealed, err = s.Cipher.Seal(ctx, ref.Resource, key, value.Bytes())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("encrypting %s: %w", key, err)
 	}

@@ -94,56 +94,6 @@ func spans(layout registry.Layout) []etcdstore.Span {
 	return slices.CompactFunc(all, func(a, b etcdstore.Span) bool { return a.Contains(b.From) || b.Contains(a.From) })
 }
 
-// Refresh returns an index of the newest revision. It reads only what changed, if etcd can still tell.
-func (x *Index) Refresh(ctx context.Context) (*Index, error) {
-	started := time.Now()
-	store, err := x.Store.At(ctx, 0)
-	if err != nil {
-		return nil, err
-	}
-	changed := map[string]etcdstore.Event{}
-	var order []string
-	watched := spans(store.Layout)
-	err = store.History(ctx, etcdstore.Span{}, x.Store.Revision(), func(e etcdstore.Event) error {
-		if slices.ContainsFunc(watched, func(span etcdstore.Span) bool { return span.Contains(e.Key) }) {
-			changed[e.Key], order = e, append(order, e.Key)
-		}
-		return nil
-	})
-	if err != nil || store.Revision() < x.Store.Revision() {
-		return Load(ctx, store)
-	}
-	objects := slices.DeleteFunc(slices.Clone(x.objects), func(o *Object) bool {
-		_, stale := changed[o.Key]
-		return stale
-	})
-	kept := len(objects)
-	slices.Sort(order)
-	for _, key := range slices.Compact(order) {
-		if e := changed[key]; !e.Deleted {
-			o := new(Object)
-			if err := o.readWithHistory(ctx, store, e.KeyValue); err != nil {
-				return nil, err
-			}
-			objects = append(objects, o)
-		}
-	}
-	objects = merge(objects[:kept], objects[kept:])
-	return build(ctx, store, objects, started)
-}
-
-// merge joins two lists that are in key order.
-func merge(a, b []*Object) []*Object {
-	all := make([]*Object, 0, len(a)+len(b))
-	for len(a) > 0 && len(b) > 0 {
-		if b[0].Key < a[0].Key {
-			a, b = b, a
-		}
-		all, a = append(all, a[0]), a[1:]
-	}
-	return append(append(all, a...), b...)
-}
-
 // Read summarises one key, which need not be in any index.
 func Read(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) *Object {
 	o := new(Object)

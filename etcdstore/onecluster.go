@@ -1,0 +1,116 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// ErrTwoClusters means that the endpoints are not all members of one etcd cluster. Requests would go to each in turn.
+var ErrTwoClusters = errors.New("different etcd clusters")
+
+func twoClusters(a, b, evidence string) error {
+	return fmt.Errorf("%s and %s belong to %w: %s", a, b, ErrTwoClusters, evidence)
+}
+
+// sighting is a member just after a linearizable read, when it has all that its cluster had committed before.
+type sighting struct {
+	endpoint string
+	status   *clientv3.StatusResponse
+	// clientURLs are what each started member of its cluster advertises, by member ID.
+	clientURLs map[uint64][]string
+}
+
+// oneCluster checks that members with a leader and the same cluster ID are one cluster, and returns one endpoint for each.
+//
+// The ID is only a hash of the first peer URLs and the token. Two default servers share it, and so do a cluster and its restored copy.
+// So the members are visited in turn, and the first again: in one cluster, no visit finds less than the visit before it.
+func (l *Live) oneCluster(ctx context.Context, endpoints []string) ([]string, error) {
+	var seen []sighting
+	var failures []error
+	for _, endpoint := range endpoints {
+		if s, err := l.sight(ctx, endpoint); err != nil {
+			failures = append(failures, fmt.Errorf("%s is left out, as it cannot serve a current read: %w", endpoint, err))
+		} else {
+			seen = append(seen, s)
+		}
+	}
+	if len(seen) == 0 {
+		return nil, errors.Join(failures...)
+	}
+	l.unreachable = append(l.unreachable, failures...)
+	again, err := l.sight(ctx, seen[0].endpoint)
+	if err != nil {
+		return nil, fmt.Errorf("reading from %s: %w", seen[0].endpoint, err)
+	}
+	visits := append(slices.Clone(seen), again)
+	for i, later := range visits[1:] {
+		if evidence := visits[i].contradicts(later); evidence != "" {
+			return nil, twoClusters(visits[i].endpoint, later.endpoint, "their cluster IDs are equal, but "+evidence)
+		}
+	}
+	// Two idle copies of one member may be alike in everything. Using just the first keeps them apart all the same.
+	var kept []string
+	members := map[uint64]bool{}
+	for _, s := range seen {
+		if id := s.status.Header.MemberId; !members[id] {
+			members[id], kept = true, append(kept, s.endpoint)
+		}
+	}
+	return kept, nil
+}
+
+// contradicts says why a later sighting cannot be of the same cluster, or nothing.
+func (s sighting) contradicts(later sighting) string {
+	first, second := s.status, later.status
+	switch {
+	case second.RaftIndex < first.RaftIndex:
+		return fmt.Sprintf("the first had committed Raft entry %d, and after that the second only %d", first.RaftIndex, second.RaftIndex)
+	// Two members of one cluster can differ in their revision, if one is corrupt. One member cannot go back.
+	case first.Header.MemberId == second.Header.MemberId && second.Header.Revision < first.Header.Revision:
+		return fmt.Sprintf("the first was at revision %d, and after that the second only at %d", first.Header.Revision, second.Header.Revision)
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.clientURLs)) {
+		if urls, known := later.clientURLs[id]; known && !slices.Equal(s.clientURLs[id], urls) {
+			return fmt.Sprintf("the first has the member %x at %s, and the second at %s", id, s.clientURLs[id], urls)
+		}
+	}
+	return ""
+}
+
+func (l *Live) sight(ctx context.Context, endpoint string) (sighting, error) {
+	s := sighting{endpoint: endpoint, clientURLs: map[uint64][]string{}}
+	connection, err := l.client.Dial(endpoint)
+	if err != nil {
+		return s, err
+	}
+	defer func() { _ = connection.Close() }()
+	keys := clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(connection), l.client)
+	_, err = call(ctx, l, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return keys.Get(ctx, "/registry/health", clientv3.WithCountOnly())
+	})
+	// etcd catches up before it looks at permissions.
+	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return s, err
+	}
+	if s.status, err = l.memberStatus(ctx, endpoint); err != nil {
+		return s, err
+	}
+	cluster := clientv3.NewClusterFromClusterClient(etcdserverpb.NewClusterClient(connection), l.client)
+	list, err := call(ctx, l, func(ctx context.Context) (*clientv3.MemberListResponse, error) { return cluster.MemberList(ctx) })
+	if err != nil {
+		return s, err
+	}
+	for _, member := range list.Members {
+		if len(member.ClientURLs) > 0 {
+			s.clientURLs[member.ID] = slices.Sorted(slices.Values(member.ClientURLs))
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,120 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+)
+
+var (
+	// ErrDiscovery wraps every failure to find the node's settings.
+	ErrDiscovery = errors.New("looking for this node's etcd")
+	// ErrTemporarySnapshot wraps a failure to copy a long history.
+	ErrTemporarySnapshot = errors.New("taking a temporary snapshot")
+)
+
+// StrayCredentialError is a credential that came without endpoints. It is never sent to one that was discovered.
+type StrayCredentialError struct {
+	// Setting is the name of etcdctl's flag, such as "cacert".
+	Setting string
+}
+
+func (e *StrayCredentialError) Error() string {
+	return e.Setting + " was given without endpoints, and is never used with endpoints that were discovered"
+}
+
+func (c Config) discover() (*discover.Node, error) {
+	for _, credential := range []struct {
+		setting string
+		given   bool
+	}{
+		{"cacert", c.Etcd.CACert != ""}, {"cert", c.Etcd.Cert != ""}, {"key", c.Etcd.Key != ""},
+		{"user", c.Etcd.User != ""}, {"password", c.Etcd.Password != ""}, {"insecure-skip-tls-verify", c.Etcd.InsecureSkipTLSVerify},
+	} {
+		if credential.given {
+			return nil, &StrayCredentialError{credential.setting}
+		}
+	}
+	node, err := discover.Find(cmp.Or(c.HostRoot, "/"))
+	switch {
+	case errors.Is(err, discover.ErrNotFound), errors.Is(err, discover.ErrAmbiguous):
+		return nil, fmt.Errorf("no source was given, and %w", err)
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", ErrDiscovery, err)
+	case c.Observer.Discovered != nil:
+		c.Observer.Discovered(node)
+	}
+	return node, nil
+}
+
+func (s *Source) dial(ctx context.Context, config etcdstore.Config) error {
+	tell(s.config.Observer.Step, "reading from etcd")
+	live, err := etcdstore.Dial(ctx, config)
+	if err != nil {
+		return err
+	}
+	s.closeLater(live)
+	s.Data, s.Live = live, live
+	for _, err := range live.Unreachable() {
+		tell(s.config.Observer.Warning, "%v", err)
+	}
+	if live.NoQuorum() {
+		tell(s.config.Observer.Warning, "etcd has no quorum, so this is one member's data and may be stale")
+	}
+	return nil
+}
+
+// copyLongHistory reads a history that is too long for a watch from a temporary snapshot, which costs etcd next to nothing.
+func (s *Source) copyLongHistory(ctx context.Context) error {
+	oldest, err := s.Live.Oldest(ctx)
+	if err != nil {
+		return err
+	}
+	// A watch costs as much if it is read only up to an old revision.
+	newest, err := s.Live.View(ctx, 0)
+	if err != nil || newest.Revision()-oldest <= etcdstore.MaxWatchRevisions {
+		return err
+	}
+	tell(s.config.Observer.Note, "etcd has %d revisions of history, so they are read from a temporary snapshot", newest.Revision()-oldest)
+	tell(s.config.Observer.Step, "taking a temporary snapshot")
+	if err := s.openTemporarySnapshot(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrTemporarySnapshot, err)
+	}
+	s.Data = liveCopy{s.File, s.Live}
+	return nil
+}
+
+func (s *Source) openTemporarySnapshot(ctx context.Context) error {
+	stream, err := s.Live.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	database, err := unpack.Find(ctx, "-", unpack.Options{Stdin: stream, Limit: math.MaxInt64})
+	if err != nil {
+		return err
+	}
+	s.closeLater(database)
+	if s.File, err = etcdstore.OpenWith(ctx, database.Path, etcdstore.OpenOptions{Name: "etcd's snapshot", WillVerify: true}); err != nil {
+		return err
+	}
+	s.closeLater(s.File)
+	if !s.File.HasChecksum() {
+		return errors.New("it ended before its checksum")
+	}
+	return s.File.Verify(ctx)
+}
+
+// liveCopy still has the quota and the clock of the etcd that it was copied from.
+type liveCopy struct {
+	*etcdstore.File
+	live *etcdstore.Live
+}
+
+func (c liveCopy) Status(ctx context.Context) (etcdstore.Status, error) { return c.live.Status(ctx) }

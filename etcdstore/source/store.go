@@ -1,0 +1,82 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/atrest"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// reading is how a cluster's keys and values are understood. Sources that stand beside each other share it.
+type reading struct {
+	// prefixes were given, and nodePrefixes discovered.
+	prefixes, nodePrefixes []string
+	// keyring gives nil if there is no encryption configuration. The files are read when first needed.
+	keyring func() (*atrest.Keyring, error)
+}
+
+func (s *Source) newReading() *reading {
+	if s.config.Beside != nil {
+		return s.config.Beside.reading
+	}
+	r := &reading{prefixes: s.config.Prefixes, keyring: sync.OnceValues(s.loadKeyring)}
+	if s.Node != nil {
+		r.nodePrefixes = s.Node.Prefixes
+	}
+	return r
+}
+
+func (s *Source) loadKeyring() (*atrest.Keyring, error) {
+	paths := s.config.EncryptionConfigs
+	discovered := len(paths) == 0 && s.Node != nil && s.Node.EncryptionConfig != ""
+	if discovered {
+		paths = []string{s.Node.EncryptionConfig}
+	}
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	keyring, err := atrest.Load(paths...)
+	if err != nil && discovered {
+		// A lost or broken file may be the very incident.
+		tell(s.config.Observer.Warning, "%v; encrypted values stay locked", err)
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	s.closeLater(keyring)
+	for _, warning := range keyring.Warnings() {
+		tell(s.config.Observer.Warning, "%s", warning)
+	}
+	return keyring, nil
+}
+
+// Store reads the cluster at a revision; 0 means the newest.
+func (s *Source) Store(ctx context.Context, revision int64) (*registry.Store, error) {
+	return s.storeOf(ctx, s.Data, revision)
+}
+
+func (s *Source) storeOf(ctx context.Context, data etcdstore.Source, revision int64) (*registry.Store, error) {
+	keyring, err := s.reading.keyring()
+	if err != nil {
+		return nil, err
+	}
+	options := registry.Options{Prefixes: s.reading.prefixes, Revision: revision}
+	if keyring != nil {
+		options.Cipher = keyring.ForCluster()
+	}
+	store, err := registry.Open(ctx, data, options)
+	// Detection comes first, as it also finds the prefixes of other API servers on the same etcd.
+	if found := s.reading.nodePrefixes; len(found) > 0 && len(options.Prefixes) == 0 &&
+		(errors.Is(err, registry.ErrSeveralClusters) || (err == nil && s.Live != nil && !usesPrefix(store, found[0]))) {
+		options.Prefixes = found
+		return registry.Open(ctx, data, options)
+	}
+	return store, err
+}
+
+func usesPrefix(store *registry.Store, prefix string) bool {
+	return store.Layout.Prefixes()[0] == registry.NewLayout(prefix).Prefixes()[0]
+}
