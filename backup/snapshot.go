@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/dustin/go-humanize"
@@ -32,8 +30,8 @@ type SnapshotInfo struct {
 // As much as the database's size must stay free afterwards, since etcd needs that to defragment.
 func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server, path string, progress func(done, total int64)) (SnapshotInfo, error) {
 	var info SnapshotInfo
-	if _, err := os.Lstat(path); err == nil {
-		return info, fmt.Errorf("%s: %w, and a snapshot never replaces one", path, fs.ErrExist)
+	if err := durable.Absent(path); err != nil {
+		return info, err
 	}
 	status, err := server.Status(ctx)
 	if err != nil {
@@ -47,7 +45,7 @@ func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server,
 		return info, fmt.Errorf("%w: %s has %s free, and a database of %s needs twice that", ErrNoRoom,
 			filepath.Dir(path), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(status.Size)))
 	}
-	err = durable.Write(disk, path, func(w io.Writer) error {
+	err = durable.Create(disk, path, func(w io.Writer) error {
 		stream, err := server.Snapshot(ctx)
 		if err != nil {
 			return err

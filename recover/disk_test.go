@@ -61,13 +61,19 @@ func (d *disk) Mkdir(path string) error {
 	return err
 }
 
-func (d *disk) Rename(from, to string) error {
-	if err := d.call("rename", to); err != nil {
-		return err
+func (d *disk) Rename(from, to string) error { return d.rename(from, to, d.OS.Rename) }
+
+func (d *disk) RenameNew(from, to string) error { return d.rename(from, to, d.OS.RenameNew) }
+
+func (d *disk) rename(from, to string, really func(from, to string) error) error {
+	err := d.call("rename", to)
+	if err == nil {
+		if err = really(from, to); err == nil {
+			d.live[to] = d.live[from]
+			delete(d.live, from)
+		}
 	}
-	d.live[to] = d.live[from]
-	delete(d.live, from)
-	return d.OS.Rename(from, to)
+	return err
 }
 
 func (d *disk) Remove(path string) error {

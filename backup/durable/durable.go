@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -35,6 +36,59 @@ type FS interface {
 // Write replaces the file at path, so that after a crash it is either as it was or whole.
 // check reads the synced temporary file back before it takes the name; it may be nil.
 func Write(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error) error {
+	return write(disk, path, fill, check, disk.Rename)
+}
+
+// Create is [Write] for a new file. It fails with [fs.ErrExist] if anything has the name, whether
+// from the start or only by the time that the content is ready, and leaves that as it is.
+func Create(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error) error {
+	if err := Absent(path); err != nil {
+		return err
+	}
+	return write(disk, path, fill, check, func(temporary, path string) error {
+		err := renameNew(disk, temporary, path)
+		if errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("%s: %w: it appeared while this was being written, and was left as it is", path, fs.ErrExist)
+		}
+		return err
+	})
+}
+
+// Absent fails as [Create] would if the name is taken, so that a caller can refuse before it does long work.
+func Absent(path string) error {
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s: %w, and is never replaced", path, fs.ErrExist)
+	}
+	return nil
+}
+
+// NewRenamer is an [FS] that can rename without replacing, in one step.
+type NewRenamer interface {
+	// RenameNew fails with [fs.ErrExist] if to exists, and with [errors.ErrUnsupported] if the file system cannot tell.
+	RenameNew(from, to string) error
+}
+
+func renameNew(disk FS, from, to string) error {
+	if renamer, ok := disk.(NewRenamer); ok {
+		if err := renamer.RenameNew(from, to); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	// An empty file claims the name, so the rename replaces only that. A crash in between leaves it there.
+	claim, err := disk.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	if err != nil {
+		return err
+	}
+	if err = claim.Close(); err == nil {
+		err = disk.Rename(from, to)
+	}
+	if err != nil {
+		_ = disk.Remove(to)
+	}
+	return err
+}
+
+func write(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error, rename func(from, to string) error) error {
 	temporary := path + "." + rand.Text()[:8] + ".partial"
 	file, err := disk.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
@@ -48,7 +102,7 @@ func Write(disk FS, path string, fill func(io.Writer) error, check func(temporar
 		err = check(temporary)
 	}
 	if err == nil {
-		err = disk.Rename(temporary, path)
+		err = rename(temporary, path)
 	}
 	if err != nil {
 		_ = disk.Remove(temporary)

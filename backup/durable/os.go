@@ -20,6 +20,17 @@ func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
 // Rename implements [FS].
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
 
+// RenameNew implements [NewRenamer] with a hard link, which unlike a rename never replaces its target, even over NFS.
+func (OS) RenameNew(from, to string) error {
+	err := os.Link(from, to)
+	if errors.Is(err, unix.EPERM) {
+		return errors.ErrUnsupported // how Linux says that a file system, such as FAT, has no hard links
+	} else if err != nil {
+		return err
+	}
+	return os.Remove(from)
+}
+
 // Remove implements [FS].
 func (OS) Remove(path string) error { return os.Remove(path) }
 

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/dustin/go-humanize"
@@ -18,8 +16,8 @@ import (
 
 // Salvage writes what is intact in a damaged database to a new snapshot, and verifies that. On failure it leaves no file.
 func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcdstore.SalvageReport, err error) {
-	if _, err := os.Lstat(path); err == nil {
-		return etcdstore.SalvageReport{}, fmt.Errorf("%s: %w, and a snapshot never replaces one", path, fs.ErrExist)
+	if err := durable.Absent(path); err != nil {
+		return etcdstore.SalvageReport{}, err
 	}
 	remains, err := etcdstore.Salvage(ctx, damaged)
 	if err != nil {
@@ -35,7 +33,7 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 	if needed := 3 * remains.Size(); free < needed {
 		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, humanize.IBytes(uint64(free)), humanize.IBytes(uint64(needed)))
 	}
-	return remains.Report, durable.Write(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
+	return remains.Report, durable.Create(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
 		file, err := etcdstore.OpenFile(ctx, temporary)
 		if err != nil {
 			return err

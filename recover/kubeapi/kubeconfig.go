@@ -16,16 +16,19 @@ import (
 // WriteKubeconfig writes a file that only its owner can read. It replaces one that an earlier
 // server wrote and nothing else, as any other kubeconfig may be the only key to a cluster.
 func (s *Server) WriteKubeconfig(disk durable.FS, path string) error {
+	write := durable.Create
 	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || (info.Size() > 0 && !isOwnKubeconfig(path))) {
 		return fmt.Errorf("%s: %w, and is not a kubeconfig that serve wrote", path, fs.ErrExist)
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	} else if err == nil {
+		write = durable.Write
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	data, err := s.kubeconfig()
 	if err != nil {
 		return err
 	}
-	return durable.Write(disk, path, func(w io.Writer) error {
+	return write(disk, path, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	}, nil)
