@@ -1,0 +1,66 @@
+package registry
+
+import (
+	"encoding/json"
+	"hash/maphash"
+	"maps"
+	"slices"
+)
+
+var digestSeed = maphash.MakeSeed()
+
+// Protobuf field numbers.
+const (
+	metadataNumber      = 1
+	managedFieldsNumber = 17
+)
+
+// DigestWithoutStatus is equal, within one process, for two values that differ at most in status and managedFields.
+// It tells an edit from a controller's report without decoding either.
+func (v Value) DigestWithoutStatus() uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(digestSeed)
+	if v.Encoding != Protobuf {
+		digestJSON(&hash, v.body)
+		return hash.Sum64()
+	}
+	// A kind that this build lacks has no field known to be its status.
+	status := -1
+	if kind := v.goKind(); kind != nil {
+		status = slices.IndexFunc(kind.shape().fields, func(f fieldShape) bool { return f.name == "status" })
+	}
+	var r wireReader
+	add := func(f wireField) {
+		maphash.WriteComparable(&hash, [3]uint64{uint64(f.number), f.integer, uint64(len(f.bytes))})
+		_, _ = hash.Write(f.bytes)
+	}
+	for top := range r.fields(v.body) {
+		if top.number == metadataNumber {
+			for f := range r.fields(top.bytes) {
+				if f.number != managedFieldsNumber {
+					add(f)
+				}
+			}
+		} else if int(top.number) != status {
+			add(top)
+		}
+	}
+	return hash.Sum64()
+}
+
+func digestJSON(hash *maphash.Hash, object []byte) {
+	var fields, metadata map[string]json.RawMessage
+	if json.Unmarshal(object, &fields) != nil || json.Unmarshal(fields["metadata"], &metadata) != nil {
+		_, _ = hash.Write(object)
+		return
+	}
+	delete(fields, "status")
+	delete(fields, "metadata")
+	delete(metadata, "managedFields")
+	for _, part := range []map[string]json.RawMessage{fields, metadata} {
+		for _, name := range slices.Sorted(maps.Keys(part)) {
+			_, _ = hash.WriteString(name)
+			_, _ = hash.Write(part[name])
+		}
+	}
+}
