@@ -10,6 +10,8 @@ type PodSummary struct {
 	Phase corev1.PodPhase
 	// Claims include those of generic ephemeral volumes.
 	Claims []string
+	// ToleratesOutOfService is set if the node's out-of-service taint never evicts the pod.
+	ToleratesOutOfService bool
 }
 
 // Finished reports whether the pod's containers have stopped for good.
@@ -35,6 +37,8 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 				pod.Claims = r.appendClaim(pod.Claims, name, f.bytes)
 			case top.number == 2 && f.number == 10:
 				pod.Node = intern(f.bytes)
+			case top.number == 2 && f.number == 22:
+				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.bytes)
 			case top.number == 3 && f.number == 1:
 				pod.Phase = corev1.PodPhase(intern(f.bytes))
 			}
@@ -52,6 +56,14 @@ func (r *wireReader) appendClaim(claims []string, pod string, volume []byte) []s
 		return append(claims, pod+"-"+string(r.child(volume, 1).bytes))
 	}
 	return claims
+}
+
+func (r *wireReader) toleratesOutOfService(toleration []byte) bool {
+	if key := r.child(toleration, 1).bytes; len(key) > 0 && string(key) != corev1.TaintNodeOutOfService {
+		return false
+	}
+	effect, forAWhile := r.child(toleration, 4).bytes, r.child(toleration, 5).size > 0
+	return !forAWhile && (len(effect) == 0 || string(effect) == string(corev1.TaintEffectNoExecute))
 }
 
 // IsWarning reads the value as an Event, and reports whether its type is Warning.

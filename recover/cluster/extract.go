@@ -55,6 +55,14 @@ func extractDetail(ref registry.Ref, value registry.Value) (any, error) {
 		return decodeAs(value, validatingOf)
 	case registry.MutatingWebhooks:
 		return decodeAs(value, mutatingOf)
+	case registry.Secrets:
+		return tokenOf(value)
+	case StatefulSets:
+		return decodeAs(value, statefulSetOf)
+	case DeviceClaims:
+		return deviceClaimOf(value)
+	case Snapshots, SnapshotContents:
+		return snapshotOf(value), nil
 	}
 	return nil, nil
 }

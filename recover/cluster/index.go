@@ -43,6 +43,12 @@ func build(ctx context.Context, store *registry.Store, objects []*Object, pinned
 	if err != nil {
 		return nil, err
 	}
+	x := assemble(store, status, objects)
+	x.Clock = x.readClock(pinned)
+	return x, nil
+}
+
+func assemble(store *registry.Store, status etcdstore.Status, objects []*Object) *Index {
 	named := 0
 	for _, o := range objects {
 		if !numerous(o.Resource) {
@@ -76,8 +82,7 @@ func build(ctx context.Context, store *registry.Store, objects []*Object, pinned
 		sample := x.All(resource)[0]
 		x.Catalog.AddSeen(sample.Ref, sample.APIVersion, sample.Kind)
 	}
-	x.Clock = x.readClock(pinned)
-	return x, nil
+	return x
 }
 
 // numerous resources are found by bisection, as a map of them would be most of the index.

@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -50,19 +48,14 @@ func (x *Index) with(ctx context.Context, store *registry.Store, changed map[str
 		same.Clock = same.readClock(pinned)
 		return &same, nil
 	}
-	objects, rest := make([]*Object, 0, len(x.objects)+len(changed)), x.objects
-	for _, key := range slices.Sorted(maps.Keys(changed)) {
-		i, existed := slices.BinarySearchFunc(rest, key, func(o *Object, key string) int { return strings.Compare(o.Key, key) })
-		if objects, rest = append(objects, rest[:i]...), rest[i:]; existed {
-			rest = rest[1:]
-		}
-		if e := changed[key]; !e.Deleted {
-			o := new(Object)
-			if err := o.readWithHistory(ctx, store, e.KeyValue); err != nil {
+	objects := make(map[string]*Object, len(changed))
+	for key, e := range changed {
+		if objects[key] = nil; !e.Deleted {
+			objects[key] = new(Object)
+			if err := objects[key].readWithHistory(ctx, store, e.KeyValue); err != nil {
 				return nil, err
 			}
-			objects = append(objects, o)
 		}
 	}
-	return build(ctx, store, append(objects, rest...), pinned)
+	return build(ctx, store, x.objectsAfter(objects), pinned)
 }

@@ -1,4 +1,3 @@
-// Package forecast says what Kubernetes' controllers will do after a change.
 package forecast
 
 // Kind is a sort of effect.
@@ -8,8 +7,14 @@ type Kind string
 const (
 	// Deleted is an object that goes.
 	Deleted Kind = "deleted"
-	// DataDestroyed is a disk that is erased. Its key is the PersistentVolume's.
+	// DeletedLater is an object that goes only once something else lets it, such as an operator's finalizer or a pod that stays.
+	DeletedLater Kind = "deleted-later"
+	// DataDestroyed is a disk or a snapshot that is erased. Its key is the PersistentVolume's or the VolumeSnapshotContent's.
 	DataDestroyed Kind = "data-destroyed"
+	// DataAtRisk is the same, but only later, or only on some versions of Kubernetes.
+	DataAtRisk Kind = "data-at-risk"
+	// Stopped is a running pod whose containers are stopped.
+	Stopped Kind = "stopped"
 	// Recreated is an object that its controller makes again.
 	Recreated Kind = "recreated"
 	// TwoWriters is a pod that may still run while its replacement starts.
@@ -18,6 +23,8 @@ const (
 	CleanupSkipped Kind = "cleanup-skipped"
 	// Leaked is something outside the object that stays allocated after it has gone.
 	Leaked Kind = "leaked"
+	// Unknown is something that may follow, and that etcd cannot tell.
+	Unknown Kind = "unknown"
 )
 
 // Effect is one thing that follows from a change. Two effects with the same Kind and Key are the same effect.
@@ -28,3 +35,6 @@ type Effect struct {
 	Irreversible bool   `json:"irreversible"`
 	Text         string `json:"text"`
 }
+
+// CostsData reports whether data is erased, now or later.
+func (k Kind) CostsData() bool { return k == DataDestroyed || k == DataAtRisk }

@@ -1,0 +1,121 @@
+package cluster
+
+import (
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Resources whose objects are tied to others by something other than an owner reference.
+const (
+	StatefulSets     registry.Resource = "statefulsets.apps"
+	DeviceClaims     registry.Resource = "resourceclaims.resource.k8s.io"
+	Snapshots        registry.Resource = "volumesnapshots.snapshot.storage.k8s.io"
+	SnapshotContents registry.Resource = "volumesnapshotcontents.snapshot.storage.k8s.io"
+)
+
+// Token is a Secret that holds a ServiceAccount's token.
+type Token struct {
+	Account string
+	// AccountUID is empty until the token controller has filled the Secret in.
+	AccountUID types.UID
+}
+
+// Token reads a Secret of the type kubernetes.io/service-account-token.
+func (o *Object) Token() *Token { return detailOf[Token](o) }
+
+// secretTypeMask spares a copy of every Secret's data.
+var secretTypeMask = registry.Mask{3: registry.Whole}
+
+func tokenOf(value registry.Value) (*Token, error) {
+	var secret corev1.Secret
+	if err := value.Project(secretTypeMask).Into(&secret); err != nil || secret.Type != corev1.SecretTypeServiceAccountToken {
+		return nil, err
+	}
+	meta, err := value.ObjectMeta()
+	return &Token{meta.Annotations[corev1.ServiceAccountNameKey], types.UID(meta.Annotations[corev1.ServiceAccountUIDKey])}, err
+}
+
+// StatefulSet is what decides which of a StatefulSet's pods and claims stay.
+type StatefulSet struct {
+	// Its pods have the ordinals from First up to, but not including, First+Replicas.
+	First, Replicas int
+	// Pods is how many pods its status counts.
+	Pods int
+	// Parallel is set if it removes its pods all at once, and not from the last one down.
+	Parallel bool
+	// ClaimTemplates are the names of its volumeClaimTemplates.
+	ClaimTemplates []string
+	// DeletesClaims is set by the retention policy whenScaled: Delete.
+	DeletesClaims bool
+}
+
+// StatefulSet reads a StatefulSet.
+func (o *Object) StatefulSet() *StatefulSet { return detailOf[StatefulSet](o) }
+
+func statefulSetOf(s *appsv1.StatefulSet) *StatefulSet {
+	set := &StatefulSet{
+		Replicas: int(ptr.Deref(s.Spec.Replicas, 1)), Pods: int(s.Status.Replicas), Parallel: s.Spec.PodManagementPolicy == appsv1.ParallelPodManagement,
+	}
+	if s.Spec.Ordinals != nil {
+		set.First = int(s.Spec.Ordinals.Start)
+	}
+	if policy := s.Spec.PersistentVolumeClaimRetentionPolicy; policy != nil {
+		set.DeletesClaims = policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	}
+	for _, template := range s.Spec.VolumeClaimTemplates {
+		set.ClaimTemplates = append(set.ClaimTemplates, template.Name)
+	}
+	return set
+}
+
+// DeviceClaim is a ResourceClaim.
+type DeviceClaim struct {
+	// ReservedFor lists the UIDs of the pods that may use its devices.
+	ReservedFor []types.UID
+}
+
+// DeviceClaim reads a ResourceClaim, unless it is stored in an alpha version: those number their fields differently.
+func (o *Object) DeviceClaim() *DeviceClaim { return detailOf[DeviceClaim](o) }
+
+// reservedForMask is status.reservedFor.
+var reservedForMask = registry.Mask{3: {2: registry.Whole}}
+
+func deviceClaimOf(value registry.Value) (*DeviceClaim, error) {
+	if strings.Contains(value.APIVersion, "alpha") {
+		return nil, nil
+	}
+	return decodeAs(value.Project(reservedForMask), func(c *resourcev1.ResourceClaim) *DeviceClaim {
+		var claim DeviceClaim
+		for _, consumer := range c.Status.ReservedFor {
+			claim.ReservedFor = append(claim.ReservedFor, consumer.UID)
+		}
+		return &claim
+	})
+}
+
+// Snapshot is a VolumeSnapshot or a VolumeSnapshotContent.
+type Snapshot struct {
+	// Content names the content that a VolumeSnapshot is bound to.
+	Content string
+	// Deletes is set on a content with the deletionPolicy Delete.
+	Deletes bool
+}
+
+// Snapshot reads a VolumeSnapshot or a VolumeSnapshotContent.
+func (o *Object) Snapshot() *Snapshot { return detailOf[Snapshot](o) }
+
+// snapshotOf never fails: the API server serves a custom resource whatever its fields hold.
+func snapshotOf(value registry.Value) *Snapshot {
+	object, _ := value.Object()
+	content, _, _ := unstructured.NestedString(object, "status", "boundVolumeSnapshotContentName")
+	policy, _, _ := unstructured.NestedString(object, "spec", "deletionPolicy")
+	return &Snapshot{Content: content, Deletes: policy == "Delete"}
+}

@@ -1,0 +1,126 @@
+package forecast
+
+import (
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// blockers makes controllers try again: when a dead webhook, a dead APIService or a value that fails lists is removed or
+// mended, the deletions that it held up go on.
+var blockers = rule{
+	first: func(r *run) {
+		// Any write may mend a blocker: it may bring back a webhook's Service, or a CRD's version.
+		if len(r.Written) == 0 {
+			return
+		}
+		for _, blocker := range r.before.allBlockers() {
+			if now := r.index.Get(blocker.Key); !r.isBlocker(now) {
+				r.retry(blocker, now)
+			}
+		}
+	},
+	gone: func(r *run, o *cluster.Object) {
+		if r.isBlocker(o) {
+			r.retry(o, o)
+		}
+	},
+}
+
+func (l *lookups) isBlocker(o *cluster.Object) bool {
+	switch o.Resource {
+	case registry.APIServices, registry.Definitions, registry.MutatingWebhooks, registry.ValidatingWebhooks:
+		if x := l.outages; slices.Contains(x.APIServices, o) || slices.Contains(x.Definitions, o) || slices.Contains(x.Configurations, o) {
+			return true
+		}
+	}
+	return o.Key != "" && l.outages.BreaksLists(o)
+}
+
+func (l *lookups) allBlockers() []*cluster.Object {
+	return cluster.Where(l.index.Objects(), l.isBlocker)
+}
+
+// blockedBy is the dead webhooks that fail an operation on an object.
+func (r *run) blockedBy(o *cluster.Object, operation admissionv1.OperationType) hold {
+	return r.untilMended(r.webhooksOver(o, operation))
+}
+
+func (l *lookups) webhooksOver(o *cluster.Object, operation admissionv1.OperationType) []*cluster.Object {
+	dead := l.outages.WebhooksOver(o, operation)
+	if crd := l.outages.ConversionOf(o); crd != nil {
+		return append(dead, crd)
+	}
+	return dead
+}
+
+func (r *run) untilMended(blockers []*cluster.Object) hold {
+	if len(blockers) == 0 {
+		return hold{}
+	}
+	return hold{by: blockers, while: func(o *cluster.Object) bool { return !r.peek(o).lifted }}
+}
+
+func (r *run) lift(blocker *cluster.Object) {
+	r.fate(blocker).lifted = true
+	r.queue = append(r.queue, func() { r.retry(blocker, blocker) })
+}
+
+// retry takes up what a blocker held before the change. cause is what its key holds now.
+func (r *run) retry(blocker, cause *cluster.Object) {
+	if r.before.outages.BreaksLists(blocker) {
+		for _, c := range r.containersOf(cause) {
+			r.resumePurge(c, cause)
+			r.finish(c, cause, "its purge goes on")
+		}
+	}
+	for _, held := range r.before.heldBy(blocker) {
+		o := r.index.Get(held.Key)
+		if !r.present(o) {
+			continue
+		}
+		r.finish(o, cause, "nothing blocks its deletion any more")
+		for _, c := range r.containersOf(o) {
+			if r.terminating(c) {
+				r.blame(c, cause, "its purge goes on")
+				r.purge(c)
+			}
+		}
+		if o.Deletion == nil && len(o.Owners) > 0 {
+			r.collect(o, cause)
+		}
+	}
+}
+
+// heldBy lists the objects that are due to go, and whose deletion a dead webhook or APIService fails.
+func (l *lookups) heldBy(blocker *cluster.Object) []*cluster.Object {
+	return l.blocked.get(blocker.Key, func(add func(string, *cluster.Object)) {
+		for _, o := range l.index.Objects() {
+			var blockers []*cluster.Object
+			switch {
+			case o.Deletion != nil:
+				blockers = slices.Concat(l.webhooksOver(o, admissionv1.Update), l.webhooksOver(o, admissionv1.Delete))
+			case len(l.outages.Configurations)+len(l.outages.Definitions) > 0 && l.doomed(o):
+				blockers = l.webhooksOver(o, admissionv1.Delete)
+			}
+			if o.Deletion != nil && o.Resource == registry.Namespaces {
+				blockers = append(blockers, l.outages.APIServices...)
+			}
+			for _, blocker := range blockers {
+				add(blocker.Key, o)
+			}
+		}
+	})
+}
+
+// doomed reports whether a purge or the garbage collector is trying to delete an object.
+func (l *lookups) doomed(o *cluster.Object) bool {
+	return slices.ContainsFunc(l.containersOf(o), func(c *cluster.Object) bool { return c.Deletion != nil }) ||
+		slices.ContainsFunc(o.Owners, func(ref registry.Owner) bool {
+			owner, gone := l.index.Owner(o, ref)
+			return gone || (owner != nil && owner.Deletion != nil)
+		})
+}

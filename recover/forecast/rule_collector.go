@@ -1,0 +1,146 @@
+package forecast
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+)
+
+const byCollector = "the garbage collector deletes it"
+
+// collector is the garbage collector: it deletes an object when no owner is left that keeps it.
+var collector = rule{
+	written: func(r *run, old, o *cluster.Object) {
+		if r.ownerless(o) && (old == nil || !r.before.ownerless(old)) {
+			r.collect(o, nil)
+		}
+		if old != nil && old.Deletion != nil && o.Deletion == nil && len(o.Owners) > 0 {
+			r.say(Leaked, "The garbage collector has seen the deletion of ", o,
+				" begin, and ignores such an object until kube-controller-manager restarts: if its owners are deleted before then, it stays behind.")
+		}
+	},
+	marked: func(r *run, o *cluster.Object) {
+		if r.inForeground(o) {
+			r.releaseDependents(o)
+		}
+	},
+	gone: func(r *run, o *cluster.Object) {
+		r.releaseDependents(o)
+		for _, ref := range o.Owners {
+			if owner, _ := r.index.Owner(o, ref); ref.Blocks && r.inForeground(owner) {
+				r.finish(owner, o, "no dependent blocks it any more")
+			}
+		}
+	},
+	finalizers: []finalizerRule{
+		{finalizer.Orphan, "", nothing},
+		{finalizer.Foreground, "", func(r *run, o *cluster.Object) hold {
+			return hold{by: r.index.Dependents(o.UID), while: func(dependent *cluster.Object) bool {
+				return !r.peek(dependent).disowned && blocksOwner(dependent, o)
+			}}
+		}},
+	},
+}
+
+func blocksOwner(dependent, owner *cluster.Object) bool {
+	return slices.ContainsFunc(dependent.Owners, func(ref registry.Owner) bool { return ref.UID == owner.UID && ref.Blocks })
+}
+
+func (r *run) inForeground(o *cluster.Object) bool {
+	return r.terminating(o) && r.hasFinalizer(o, finalizer.Foreground)
+}
+
+// orphans reports whether an owner that has gone leaves its dependents in place. A key that is merely deleted in etcd never does.
+func (r *run) orphans(owner *cluster.Object) bool {
+	if r.peek(owner).removed {
+		return r.Sweep && (r.Orphan || owner.HasFinalizer(finalizer.Orphan))
+	}
+	return r.hasFinalizer(owner, finalizer.Orphan)
+}
+
+func (r *run) releaseDependents(owner *cluster.Object) {
+	orphans, sweeps := r.orphans(owner), r.sweeps(owner)
+	for _, o := range r.dependents(owner) {
+		if (o.Deletion != nil && !sweeps) || !r.present(o) {
+			continue
+		}
+		switch f := r.fate(o); {
+		case !orphans:
+			f.collectedBy = owner
+		case sweeps:
+			r.result.Orphans = append(r.result.Orphans, o)
+		}
+		if cause := r.fate(o).collectedBy; cause != nil {
+			r.collect(o, cause)
+		}
+	}
+}
+
+// dependents goes by name for an owner whose UID cannot be read.
+func (l *lookups) dependents(owner *cluster.Object) []*cluster.Object {
+	if !owner.Opaque() {
+		return l.index.Dependents(owner.UID)
+	}
+	return l.namedAsOwner.get(owner.Ref, func(add func(registry.Ref, *cluster.Object)) {
+		for _, o := range l.index.Objects() {
+			for _, ref := range o.Owners {
+				if found, _ := l.index.Owner(o, ref); found != nil && found.Opaque() {
+					add(found.Ref, o)
+				}
+			}
+		}
+	})
+}
+
+// collect deletes an object unless an owner keeps it.
+func (r *run) collect(o, cause *cluster.Object) {
+	f := r.fate(o)
+	for ; f.settled < len(o.Owners); f.settled++ {
+		if owner, gone := r.index.Owner(o, o.Owners[f.settled]); !gone && (owner == nil || (r.present(owner) && !r.inForeground(owner))) {
+			f.disowned = true
+			r.wake(o)
+			return
+		}
+	}
+	if i := slices.IndexFunc(o.Owners, func(ref registry.Owner) bool { return r.unserved(o, ref) }); i >= 0 && !r.sweeps(cause) {
+		r.blame(o, cause, byCollector)
+		what := "the kind " + o.Owners[i].Kind + " to be served, as the garbage collector cannot look its owner up"
+		r.await(o, []hold{indefinitely(o, what)}, func() { r.delete(o, cause, byCollector) })
+		return
+	}
+	if cause != nil && r.inForeground(cause) && r.live(o) && len(r.index.Dependents(o.UID)) > 0 {
+		r.passOnForeground(o)
+	}
+	r.take(o, cause, byCollector)
+}
+
+// passOnForeground has a dependent wait for its own dependents. If one of those already waits, the collector takes
+// that for a cycle, and stops the dependent from blocking its owners.
+func (r *run) passOnForeground(o *cluster.Object) {
+	r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
+	f := r.fate(o)
+	f.finalizers = append(f.finalizers, finalizer.Foreground)
+	if slices.ContainsFunc(r.index.Dependents(o.UID), r.inForeground) {
+		f.disowned = true
+		r.wake(o)
+	}
+}
+
+// unserved is true of an owner that is absent and whose CRD is too.
+func (l *lookups) unserved(o *cluster.Object, ref registry.Owner) bool {
+	if _, gone := l.index.Owner(o, ref); !gone {
+		return false
+	}
+	owner, known := l.index.OwnerRef(o, ref)
+	return !known || (l.index.IsCustom(owner.Resource) && l.index.Find(cluster.DefinitionRef(owner.Resource)) == nil)
+}
+
+// ownerless reports whether an object has owners, and all of them are gone.
+func (l *lookups) ownerless(o *cluster.Object) bool {
+	return len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(ref registry.Owner) bool {
+		_, gone := l.index.Owner(o, ref)
+		return !gone
+	})
+}

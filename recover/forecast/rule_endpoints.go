@@ -1,0 +1,38 @@
+package forecast
+
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// endpoints deletes the Endpoints of a Service's name with it, whoever wrote them. EndpointSlices go by their owner references.
+// The API server frees the Service's addresses only if the deletion goes through it.
+var endpoints = rule{
+	gone: func(r *run, o *cluster.Object) {
+		if o.Resource != registry.Services {
+			return
+		}
+		if r.vacated(o) {
+			r.take(r.beside(o, registry.Endpoints, o.Name), o, "Endpoints are deleted with the Service of their name")
+		}
+		service := o.Service()
+		if service == nil {
+			return
+		}
+		const stays = " stays allocated until the API server's repair loop frees it, within minutes."
+		for _, ip := range service.IPs {
+			if r.peek(o).removed {
+				r.say(Leaked, "The address "+ip+" of ", o, stays)
+			} else {
+				r.delete(r.index.Find(registry.Ref{Resource: registry.IPAddresses, Name: ip}), o, "the API server frees the address")
+			}
+		}
+		for _, port := range service.NodePorts {
+			if r.peek(o).removed {
+				r.say(Leaked, fmt.Sprintf("The node port %d of ", port), o, stays)
+			}
+		}
+	},
+}

@@ -1,0 +1,95 @@
+package forecast
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+)
+
+// podCollection is the kubelet, which confirms that a pod has stopped, and the pod garbage collector, which does without that.
+var podCollection = rule{
+	gone: func(r *run, o *cluster.Object) {
+		if o.Resource != registry.Nodes || !r.vacated(o) {
+			return
+		}
+		const how = "the pods of a missing node are deleted by force, about a minute later"
+		for _, pod := range r.index.PodsOn(o.Name) {
+			if r.sweeps(o) {
+				r.remove(pod, o, how)
+			} else {
+				r.force(pod, o, how)
+			}
+		}
+	},
+	ended: func(r *run, o *cluster.Object) {
+		pod, f := o.Pod(), r.peek(o)
+		if pod == nil || pod.Node == "" || pod.Finished() || r.fenced(pod.Node) {
+			return
+		}
+		if o.Deletion == nil || o.Deletion.Grace > 0 {
+			r.sayIrreversible(Stopped, "The kubelet stops ", o, " once it hears of this, and discards the emptyDir volumes.")
+		}
+		switch unconfirmed := f.removed || f.forced; {
+		case unconfirmed && o.InStatefulSet() && r.replaces(o):
+			r.sayIrreversible(TwoWriters, "A StatefulSet promises at most one pod per identity, and replaces ", o, " at once: if the old one still runs, there are two writers.")
+		case unconfirmed && len(pod.Claims) > 0:
+			r.sayIrreversible(TwoWriters, "Nothing confirms the end of ", o, ": a pod that still runs goes on writing to volumes that count as free.")
+		}
+	},
+	finalizers: []finalizerRule{
+		{finalizer.JobTracking, registry.Pods, nothing},
+	},
+	needs: func(o *cluster.Object) []registry.Ref {
+		if pod := o.Pod(); pod != nil {
+			return []registry.Ref{cluster.NodeRef(pod.Node)}
+		}
+		return nil
+	},
+}
+
+func (r *run) fenced(node string) bool {
+	state := r.index.NodeState(node)
+	return state == cluster.NodeFenced || (!state.MayBeAlive() && slices.Contains(r.Fenced, node))
+}
+
+// force deletes a pod with no grace period. Its finalizers still hold it.
+func (r *run) force(pod, cause *cluster.Object, how string) {
+	r.fate(pod).forced = true
+	r.delete(pod, cause, how)
+	r.wake(pod)
+}
+
+// taint evicts a node's pods. If the node does not answer, those that are being deleted are then deleted by force.
+func (r *run) taint(node *cluster.Object) {
+	r.fate(node).tainted = true
+	for _, o := range r.index.PodsOn(node.Name) {
+		switch {
+		case o.Pod().ToleratesOutOfService && o.Deletion == nil:
+		case r.index.NodeState(node.Name).MayBeAlive():
+			r.delete(o, node, "the taint evicts it")
+		default:
+			r.force(o, node, "Kubernetes 1.26 and later delete it by force")
+		}
+	}
+}
+
+func (r *run) kubeletHold(pod *cluster.Object) hold {
+	h := indefinitely(pod, "the kubelet on "+pod.Pod().Node)
+	h.while = func(*cluster.Object) bool { return !r.shutsDown(pod) }
+	return h
+}
+
+// shutsDown reports whether a pod that is being deleted gets to the end of its grace period.
+func (r *run) shutsDown(o *cluster.Object) bool {
+	pod := o.Pod()
+	if r.peek(o).forced || pod.Node == "" || (o.Deletion == nil && pod.Finished()) || (o.Deletion != nil && o.Deletion.Grace == 0) {
+		return true
+	}
+	state := r.index.NodeState(pod.Node)
+	if state == cluster.NodeGone || state == cluster.NodeFenced {
+		return o.Deletion == nil // or it would have been collected by now
+	}
+	return state.MayBeAlive() && (o.Deletion == nil || o.Deletion.Deadline.After(r.index.Clock.Now))
+}

@@ -1,0 +1,52 @@
+package forecast
+
+import (
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+const byTokenController = "the token controller deletes a token that has no ServiceAccount"
+
+// tokens deletes a token Secret whose ServiceAccount is gone, or has another UID.
+var tokens = rule{
+	written: func(r *run, old, o *cluster.Object) {
+		if o.Token() != nil && !r.hasAccount(o) && (old.Token() == nil || *old.Token() != *o.Token()) {
+			r.delete(o, nil, byTokenController)
+		}
+	},
+	gone: func(r *run, o *cluster.Object) {
+		if o.Resource != registry.ServiceAccounts {
+			return
+		}
+		for _, secret := range r.tokensOf(o.Ref) {
+			if !r.hasAccount(secret) {
+				r.take(secret, o, byTokenController)
+			}
+		}
+	},
+	needs: func(o *cluster.Object) []registry.Ref {
+		if o.Token() != nil {
+			return []registry.Ref{accountOf(o)}
+		}
+		return nil
+	},
+}
+
+func accountOf(secret *cluster.Object) registry.Ref {
+	return registry.Ref{Resource: registry.ServiceAccounts, Namespace: secret.Namespace, Name: secret.Token().Account}
+}
+
+func (r *run) hasAccount(secret *cluster.Object) bool {
+	account, uid := r.index.Find(accountOf(secret)), secret.Token().AccountUID
+	return r.present(account) && (uid == "" || account.Opaque() || uid == account.UID)
+}
+
+func (l *lookups) tokensOf(account registry.Ref) []*cluster.Object {
+	return l.tokens.get(account, func(add func(registry.Ref, *cluster.Object)) {
+		for _, o := range l.index.All(registry.Secrets) {
+			if o.Token() != nil {
+				add(accountOf(o), o)
+			}
+		}
+	})
+}

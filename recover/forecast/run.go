@@ -1,0 +1,331 @@
+package forecast
+
+import (
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+)
+
+// run is one forecast in the making. Its index has the change's writes, and still holds all that goes.
+type run struct {
+	*lookups
+	Change
+	before *lookups
+	rules  []rule
+	result *Forecast
+
+	fates map[*cluster.Object]*fate
+	// queue holds the reactions that are due. Rules never call one another, so a long chain of owners needs no deep stack.
+	queue []func()
+	waits
+	// later is set in the second round.
+	later bool
+
+	remarks  map[remarkID]*remark
+	borrowed []loan
+}
+
+// fate is what has happened to one object so far.
+type fate struct {
+	// cause is the object that takes it along, root the object of the change at the start of that chain, and how the reason in words.
+	cause, root *cluster.Object
+	how, heldBy string
+	// finalizers are those that it still has.
+	finalizers []string
+
+	// asked is set once the API server has had a request to delete it, and finishing once its finalizers are being waited for.
+	asked, finishing bool
+	gone, removed    bool
+	later            bool
+
+	// forced is set on a pod that is deleted without a grace period, tainted on a Node that is out of service, and lifted on a
+	// blocker that has been mended.
+	forced, tainted, lifted bool
+	// These are set once a purge, a scale-down, a detachment or a release of it is under way.
+	purging, scaling, detaching, released bool
+	// settled counts the first of its owners that are known not to keep it.
+	settled int
+	// collectedBy is an owner whose deletion cascades to it. disowned is set once the collector has cut it loose from its owners that go.
+	collectedBy *cluster.Object
+	disowned    bool
+}
+
+func newRun(rules []rule, before, after *lookups, change Change) *run {
+	return &run{
+		lookups: after, Change: change, before: before, rules: rules, result: &Forecast{index: after.index},
+		fates: make(map[*cluster.Object]*fate, len(change.Removed)), remarks: map[remarkID]*remark{},
+	}
+}
+
+func (r *run) fate(o *cluster.Object) *fate {
+	f := r.fates[o]
+	if f == nil {
+		f = &fate{root: o, finalizers: o.Finalizers}
+		if state := o.NamespaceState(); state != nil {
+			f.finalizers = slices.Concat(o.Finalizers, state.Finalizers)
+		}
+		r.fates[o] = f
+	}
+	return f
+}
+
+// untouched is the fate of an object that nothing has happened to. It is only read.
+var untouched fate
+
+func (r *run) peek(o *cluster.Object) *fate {
+	if f := r.fates[o]; f != nil {
+		return f
+	}
+	return &untouched
+}
+
+func (r *run) present(o *cluster.Object) bool { return o != nil && !r.peek(o).gone }
+
+func (r *run) terminating(o *cluster.Object) bool {
+	return r.present(o) && (o.Deletion != nil || r.peek(o).asked)
+}
+
+// live is true of an object that is there, and is not being deleted.
+func (r *run) live(o *cluster.Object) bool { return r.present(o) && !r.terminating(o) }
+
+// vacated reports whether no other object has taken the name of one that has gone.
+func (r *run) vacated(o *cluster.Object) bool {
+	return o.IsAPIObject() && !r.present(r.index.Find(o.Ref))
+}
+
+func (r *run) hasFinalizer(o *cluster.Object, name string) bool {
+	return slices.Contains(r.fate(o).finalizers, name)
+}
+
+func (r *run) dropFinalizers(o *cluster.Object, names ...string) {
+	f := r.fate(o)
+	f.finalizers = slices.DeleteFunc(slices.Clone(f.finalizers), func(name string) bool { return slices.Contains(names, name) })
+}
+
+// blame records why an object goes. The first cause stands.
+func (r *run) blame(o, cause *cluster.Object, how string) *fate {
+	f := r.fate(o)
+	if f.how == "" {
+		if f.how = how; cause != nil && cause != o {
+			f.cause, f.root = cause, r.fate(cause).root
+		}
+	}
+	return f
+}
+
+func (r *run) start() {
+	for _, o := range r.Departed {
+		f := r.fate(o)
+		f.gone, f.removed = true, true
+		r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
+	}
+	for _, o := range r.Removed {
+		r.remove(o, nil, "it is removed from etcd")
+	}
+	for _, o := range r.Written {
+		r.write(o)
+	}
+	for _, request := range r.Requests {
+		r.request(request)
+	}
+	for _, rule := range r.rules {
+		if rule.first != nil {
+			rule.first(r)
+		}
+	}
+}
+
+func (r *run) write(o *cluster.Object) {
+	old := r.before.index.Get(o.Key)
+	if old != nil && !old.Opaque() && !o.Opaque() && old.UID != o.UID {
+		r.remove(old, nil, "another object is written in its place")
+		old = nil
+	}
+	r.update(old, o)
+}
+
+func (r *run) update(old, o *cluster.Object) {
+	r.queue = append(r.queue, func() {
+		for _, rule := range r.rules {
+			if rule.written != nil {
+				rule.written(r, old, o)
+			}
+		}
+		switch {
+		case o.Deletion == nil:
+		case old == nil || old.Deletion == nil:
+			r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+			r.finish(o, nil, "its deletion resumes")
+		case len(r.fate(o).finalizers) < len(r.fate(old).finalizers):
+			r.finish(o, nil, "its deletion goes on")
+		}
+	})
+}
+
+func (r *run) request(request Request) {
+	switch o := request.Object; request.Verb {
+	case Delete:
+		r.deleteInBackground(o, nil, "the API server deletes it")
+	case Force:
+		r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
+		r.force(o, nil, "the API server deletes it")
+	case RemoveFinalizer:
+		r.dropFinalizers(o, request.Finalizer)
+		r.skipFinalizer(o, request.Finalizer)
+		if o.Deletion != nil {
+			r.fate(o).asked = true
+			r.finish(o, nil, "the API server finishes its deletion")
+		}
+	case Cancel:
+		kept := *o
+		kept.Deletion = nil
+		r.update(o, &kept)
+	case Lift:
+		r.lift(o)
+	case Taint:
+		r.taint(o)
+	}
+}
+
+// announce has every rule react, once those that are due already have.
+func (r *run) announce(o *cluster.Object, reaction func(rule) func(*run, *cluster.Object)) {
+	r.queue = append(r.queue, func() {
+		for _, rule := range r.rules {
+			if react := reaction(rule); react != nil {
+				react(r, o)
+			}
+		}
+		r.wake(o)
+	})
+}
+
+// take is the deletion of o by a controller, which a sweep does in its place.
+func (r *run) take(o, cause *cluster.Object, how string) {
+	if r.sweeps(cause) {
+		r.remove(o, cause, how)
+	} else {
+		r.delete(o, cause, how)
+	}
+}
+
+func (r *run) sweeps(cause *cluster.Object) bool { return r.Sweep && !r.later && r.peek(cause).removed }
+
+// remove deletes a key in etcd, whatever holds the object.
+func (r *run) remove(o, cause *cluster.Object, how string) {
+	if r.present(o) {
+		f := r.fate(o)
+		f.removed, f.how = true, ""
+		r.blame(o, cause, how)
+		r.vanish(o)
+	}
+}
+
+// delete asks the API server to delete an object.
+func (r *run) delete(o, cause *cluster.Object, how string) {
+	if !r.present(o) || r.peek(o).asked {
+		return
+	}
+	f := r.blame(o, cause, how)
+	r.await(o, []hold{r.blockedBy(o, admissionv1.Delete)}, func() {
+		if f.asked || f.gone {
+			return
+		}
+		if f.asked = true; o.Deletion == nil {
+			r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+		}
+		r.finish(o, cause, how)
+	})
+}
+
+// deleteInBackground is a delete that names that policy, as kubectl and the namespace controller do. It overrides the object's own.
+func (r *run) deleteInBackground(o, cause *cluster.Object, how string) {
+	if r.present(o) && (o.HasFinalizer(finalizer.Orphan) || o.HasFinalizer(finalizer.Foreground)) {
+		r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
+	}
+	r.delete(o, cause, how)
+}
+
+// finish lets an object that is being deleted go, once all that holds it has let go. Of any other object it does nothing.
+func (r *run) finish(o, cause *cluster.Object, how string) {
+	if !r.terminating(o) || r.peek(o).finishing {
+		return
+	}
+	r.blame(o, cause, how).finishing = true
+	r.queue = append(r.queue, func() { r.await(o, r.holds(o), func() { r.vanish(o) }) })
+}
+
+// holds lists all that an object's deletion waits for.
+func (r *run) holds(o *cluster.Object) (holds []hold) {
+	f := r.fate(o)
+	for _, name := range f.finalizers {
+		holds = append(holds, r.finalizerHold(o, name))
+	}
+	switch {
+	case len(f.finalizers) > 0:
+		// Removing a finalizer is an update, which needs every webhook on its way.
+		holds = append(holds, r.blockedBy(o, admissionv1.Update))
+	case !f.asked && o.Pod() == nil:
+		holds = append(holds, indefinitely(o, "another request to delete it"))
+	}
+	if o.Opaque() {
+		holds = append(holds, indefinitely(o, "any finalizers that it has, which cannot be read"))
+	}
+	if o.Pod() != nil {
+		holds = append(holds, r.kubeletHold(o))
+	}
+	return holds
+}
+
+func (r *run) finalizerHold(o *cluster.Object, name string) hold {
+	for _, rule := range r.rules {
+		for _, known := range rule.finalizers {
+			if finalizer.Matches(known.name, name) && (known.resource == "" || known.resource == o.Resource) {
+				return known.waitsFor(r, o)
+			}
+		}
+	}
+	return indefinitely(o, "the finalizer "+name)
+}
+
+func (r *run) vanish(o *cluster.Object) {
+	f := r.fate(o)
+	if f.gone {
+		return
+	}
+	f.gone, f.later = true, r.later
+	r.result.Departures = append(r.result.Departures, Departure{Object: o, Cause: f.cause, Removed: f.removed, Later: f.later, how: f.how, heldBy: f.heldBy})
+	r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
+}
+
+func (r *run) drain() {
+	for len(r.queue) > 0 {
+		due := r.queue
+		r.queue = nil
+		for _, react := range due {
+			react()
+		}
+	}
+}
+
+func (r *run) conclude() *Forecast {
+	r.drain()
+	r.later = true
+	r.endWaits()
+	for _, d := range r.result.Departures {
+		for _, rule := range r.rules {
+			if rule.ended != nil && !d.Later {
+				rule.ended(r, d.Object)
+			}
+		}
+	}
+	for _, rule := range r.rules {
+		if rule.last != nil {
+			rule.last(r)
+		}
+	}
+	r.result.Orphans = slices.DeleteFunc(r.result.Orphans, func(o *cluster.Object) bool { return r.peek(o).removed })
+	return r.result
+}
