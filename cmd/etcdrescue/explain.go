@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -18,9 +19,13 @@ const shownHolders = 20
 func explainCommand() *cli.Command {
 	return &cli.Command{
 		Name: "explain", Category: groupLook, Usage: "show what blocks one object, the evidence, and the fixes from gentlest to last resort", ArgsUsage: "TARGET",
-		Description: "It takes any object, stuck or not. The exit code is 3 if the chain has a problem.\n\n" +
-			"Examples:\n  etcdrescue explain ns/payments\n  etcdrescue explain pod db-0 -n ledger",
-		Flags:  []cli.Flag{namespaceFlag(), stuckAfterFlag(), skipHashCheckFlag(), outputFlag()},
+		Description: "It takes any object, stuck or not. The exit code is 3 if the chain has a problem.\n" +
+			"With --if-deleted it shows instead what a plain kubectl delete would take along.\n\n" +
+			"Examples:\n  etcdrescue explain ns/payments\n  etcdrescue explain pod db-0 -n ledger\n  etcdrescue explain sts/db -n ledger --if-deleted",
+		Flags: []cli.Flag{
+			namespaceFlag(), stuckAfterFlag(), skipHashCheckFlag(), outputFlag(),
+			&cli.BoolFlag{Name: "if-deleted", Usage: "forecast what kubectl delete would do, and change nothing"},
+		},
 		Action: action(runExplain),
 	}
 }
@@ -49,14 +54,16 @@ func runExplain(s *session) error {
 	if err != nil {
 		return err
 	}
+	if s.Bool("if-deleted") {
+		return s.explainDeletion(index, key)
+	}
 	subject, err := index.CloseUp(s.ctx, key)
 	if err != nil {
 		return err
 	}
 	explanation, found := diagnose.Explain(index, subject, s.diagnoseOptions())
 	if !found {
-		return withHint(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
-			"if it has just gone, see %s %s", s.lookInvocation(), shell.Join("history", key))
+		return s.nothingToExplain(index, key)
 	}
 	if !s.wantsJSON() {
 		s.printExplanation(index, explanation)
@@ -67,6 +74,11 @@ func runExplain(s *session) error {
 		return errFound
 	}
 	return nil
+}
+
+func (s *session) nothingToExplain(index *cluster.Index, key string) error {
+	return withHint(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
+		"if it has just gone, see %s %s", s.lookInvocation(), shell.Join("history", key))
 }
 
 func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation) {
@@ -83,18 +95,31 @@ func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation)
 	for _, section := range e.Sections {
 		s.printList(section.Title, section.Lines)
 	}
-	if len(e.Fixes) > 0 {
-		s.printf("")
-		s.printf("Fixes, gentlest first:")
-	}
-	for i, fix := range e.Fixes {
-		s.printWrapped(fmt.Sprintf("%3d. [%s] Risk: ", i+1, fix.Via), "     ", fix.Risk)
-		s.printCommand("       ", fix.Command)
-	}
+	s.printFixes("Required before any fix below", e.Fixes, diagnose.Required)
+	s.printFixes("If the deletion was a mistake", e.Fixes, diagnose.Cancel)
+	s.printFixes("Fixes, gentlest first", e.Fixes, diagnose.Harmless, diagnose.Remedy)
 	if len(e.Caveats) > 0 {
 		s.printf("")
 	}
 	s.printCaveats(e.Caveats)
+}
+
+// printFixes lists the fixes that have one of the roles.
+func (s *session) printFixes(title string, fixes []diagnose.Fix, roles ...diagnose.Role) {
+	fixes = slices.DeleteFunc(slices.Clone(fixes), func(fix diagnose.Fix) bool { return !slices.Contains(roles, fix.Role) })
+	if len(fixes) > 0 {
+		s.printf("")
+		s.printf("%s:", title)
+	}
+	const indent = "     "
+	for i, fix := range fixes {
+		s.printWrapped(fmt.Sprintf("%3d. [%s] ", i+1, fix.Via), indent, fix.Action)
+		s.printWrapped(indent+"Risk: ", indent, fix.Risk)
+		if len(fix.Summary) > 0 {
+			s.printWrapped(indent+"Effects: ", indent, strings.Join(fix.Summary, " "))
+		}
+		s.printCommand(indent+"  ", fix.Command)
+	}
 }
 
 // printLink draws an object after lead, and what holds it under indent.

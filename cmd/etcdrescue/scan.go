@@ -132,11 +132,26 @@ func (s *session) printGroup(index *cluster.Index, group diagnose.Group) {
 		s.printf("%s  and %d that --all lists", indent, hidden)
 	}
 	if len(cause.Fixes) > 0 {
-		s.printf("%sTry first:", indent)
-		s.printCommand(indent+"  ", cause.Fixes[0].Command)
-		s.printWrapped(indent+"  Risk: ", indent+"  ", cause.Fixes[0].Risk)
+		s.printFirstFixes(indent, cause.Fixes)
 	}
 	s.printf("")
+}
+
+// printFirstFixes gives the required steps, and the gentlest fix after them.
+func (s *session) printFirstFixes(indent string, fixes []diagnose.Fix) {
+	title := "Try first:"
+	for _, fix := range fixes {
+		if fix.Role == diagnose.Required {
+			s.printWrapped(indent, indent, "Required first, to "+fix.Action+":")
+			s.printCommand(indent+"  ", fix.Command)
+			title = "Then try:"
+			continue
+		}
+		s.printf("%s%s", indent, title)
+		s.printCommand(indent+"  ", fix.Command)
+		s.printWrapped(indent+"  Risk: ", indent+"  ", fix.Risk)
+		return
+	}
 }
 
 func (s *session) explainWords(index *cluster.Index, key string) []string {

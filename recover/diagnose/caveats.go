@@ -10,6 +10,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
+// Caveats say what cannot be read or judged in a cluster.
+func Caveats(index *cluster.Index) []string { return newPass(index, Options{}).caveats() }
+
 // caveats keep a check from passing in silence for lack of input. No filter removes them.
 func (p *pass) caveats() []string {
 	caveats := []string{}

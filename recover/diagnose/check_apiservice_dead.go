@@ -11,25 +11,11 @@ var apiServiceDead = Check{
 	Subject:   "the APIService",
 	When:      "It is served by a Service, and is unavailable or that Service is gone. One is enough to block the deletion of every namespace.",
 	Lookalike: "An APIService that the API server serves itself.",
-	run:       func(p *pass) []Finding { return each(p.dead.apiServices, p.reportAPIService) },
-}
-
-func (p *pass) apiServiceFaults(o *cluster.Object) (faults []string) {
-	api := o.APIService()
-	if api == nil || api.Service == nil {
-		return nil
-	}
-	if p.Find(*api.Service) == nil {
-		faults = append(faults, p.serviceFault(*api.Service))
-	}
-	if api.Unavailable != "" {
-		faults = append(faults, "the API server marks it unavailable, with "+api.Unavailable)
-	}
-	return faults
+	run:       func(p *pass) []Finding { return each(p.outages.APIServices, p.reportAPIService) },
 }
 
 func (p *pass) reportAPIService(o *cluster.Object) *Finding {
-	faults := p.apiServiceFaults(o)
+	faults := p.outages.APIServiceFaults(o)
 	const risk = "Removes that API from the cluster until it is installed again. Whatever it keeps for deleted namespaces stays there."
 	return &Finding{
 		Summary:  fmt.Sprintf("No namespace can finish deleting while this API is down: %s.", faults[0]),
@@ -37,7 +23,7 @@ func (p *pass) reportAPIService(o *cluster.Object) *Finding {
 		Fixes: []Fix{
 			healServiceFix(*o.APIService().Service),
 			p.kubectlDelete(risk, o.Key),
-			p.toolOn(risk, "its server is gone", "delete", o.Key),
+			p.removeFix(risk, "its server is gone", o.Key),
 		},
 	}
 }

@@ -77,12 +77,12 @@ func (p *pass) statusDisagreement(o, pv *cluster.Object) string {
 
 func (p *pass) attachmentFixes(o *cluster.Object) []Fix {
 	flags, warning := p.fencedFlags(o.Attachment().Node)
-	fixes := []Fix{p.kubectl("None. Shows the attacher's errors. If the CSI driver's controller can be healed, that is the whole fix.", "describe", o.Key)}
+	fixes := []Fix{p.describeFix("Shows the attacher's errors. If the CSI driver's controller can be healed, that is the whole fix.", o)}
 	if o.Deletion == nil {
 		fixes = append(fixes, p.kubectlDelete(warning+"Asks the CSI driver to detach the disk. A pod that still has it mounted loses it mid-write.", o.Key))
 	} else {
 		fixes = append(fixes, p.finalizerFixes(o)...)
 	}
-	return append(fixes, p.toolOn(warning+"Forgets the attachment without detaching the disk: do that at the storage provider.",
-		"stale attachment", "delete", o.Key, flags...))
+	return append(fixes, p.removeFix(warning+"Forgets the attachment without detaching the disk: do that at the storage provider.",
+		"stale attachment", o.Key, flags...))
 }

@@ -33,7 +33,7 @@ func (p *pass) checkBinding(o *cluster.Object) *Finding {
 		f.Evidence, f.Fixes = append(f.Evidence, "there is no key "+key), p.restoreFixes(key)
 	case volume.Claim == o.Ref:
 		f.Summary = fmt.Sprintf("Its volume %s is held for an earlier claim of the same name.", claim.Volume)
-		f.Fixes = []Fix{p.mergePatch("Lets this claim bind the volume, and so read the earlier claim's data. The policy is set to Retain to keep that safe.", key,
+		f.Fixes = []Fix{p.mergePatch("free "+p.Name(key)+" for this claim", "Lets this claim bind the volume, and so read the earlier claim's data. The policy is set to Retain to keep that safe.", key,
 			`{"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null,"resourceVersion":null}}}`)}
 	default:
 		f.Summary = fmt.Sprintf("Its volume %s is held for another claim, %s.", claim.Volume, volume.Claim.Path())
@@ -42,7 +42,7 @@ func (p *pass) checkBinding(o *cluster.Object) *Finding {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("the volume's claimRef is %s with UID %s", volume.Claim.Path(), volume.ClaimUID))
 	}
 	f.Evidence = append(f.Evidence, p.listed("used by", p.PodsUsing(o.Ref))...)
-	f.Fixes = append([]Fix{p.kubectl("None. Shows its events and its pods.", "describe", o.Key)},
+	f.Fixes = append([]Fix{p.describeFix("Shows its events and its pods.", o)},
 		append(f.Fixes, p.kubectlDelete("Gives the claim up. No disk is touched, but a claim made in its place starts empty.", o.Key))...)
 	return f
 }

@@ -22,7 +22,7 @@ func (p *pass) checkMissingDefinitions() (findings []Finding) {
 			Summary:  fmt.Sprintf("The CRD is gone, but etcd still holds %s of it. Installing the CRD again brings them back.", count(len(objects), "object")),
 			Evidence: append([]string{"there is no key " + key}, p.listed("remains", objects)...),
 			Fixes: append(p.restoreFixes(key),
-				p.toolOn("Removes the objects and their dependents, skipping every finalizer's clean-up.", "left over from a deleted CRD", "delete", key)),
+				p.removeFix("Removes the objects and their dependents, skipping every finalizer's clean-up.", "left over from a deleted CRD", key)),
 			covers: func(o *cluster.Object) bool { return o.Resource == resource },
 		})
 	}

@@ -20,8 +20,7 @@ func (p *pass) checkStuckDefinition(crd *cluster.Object) *Finding {
 	f, _ := p.stuckFinding(crd)
 	f.Evidence = append(f.Evidence, p.listed("remains", p.Inside(crd.Ref))...)
 	if f.Severity != Note {
-		f.Fixes = append(f.Fixes, p.cancelFix(crd),
-			p.toolOn("Removes the CRD and all its objects, in every namespace, skipping every finalizer's clean-up.", "stuck terminating", "delete", crd.Key))
+		f.Fixes = append(f.Fixes, p.removeFix("Removes the CRD and all its objects, in every namespace, skipping every finalizer's clean-up.", "stuck terminating", crd.Key))
 	}
 	return f
 }

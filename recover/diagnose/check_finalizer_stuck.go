@@ -25,7 +25,7 @@ func (p *pass) checkFinalizers(o *cluster.Object) *Finding {
 	f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
 	f.BlockedBy = append(f.BlockedBy, p.missingContainers(o)...)
 	if f.Severity != Note {
-		f.Fixes = append(f.Fixes, p.toolOn("Removes it and its dependents from etcd, skipping every finalizer's clean-up.", "stuck terminating", "delete", o.Key))
+		f.Fixes = append(f.Fixes, p.removeFix("Removes it and its dependents from etcd, skipping every finalizer's clean-up.", "stuck terminating", o.Key))
 	}
 	return f
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 var keyMismatch = Check{
@@ -22,10 +23,15 @@ func (p *pass) checkKey(o *cluster.Object) *Finding {
 	f := &Finding{
 		Summary:  fmt.Sprintf("The key says %q, but the object inside says %q.", o.Path(), o.Misfiled.Path()),
 		Evidence: []string{fmt.Sprintf("the value was written at revision %d, and has UID %s", o.ModRevision, o.UID)},
-		Fixes:    []Fix{p.tool("Removes this key alone. An object under the name inside it is not touched.", "stored under the wrong key", "delete", o.Key)},
+		Fixes:    []Fix{p.removeKeyFix("Removes this key alone. An object under the name inside it is not touched.", "stored under the wrong key", o)},
 	}
 	if original := p.Find(*o.Misfiled); original != nil {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s exists too, with UID %s", original.Key, original.UID))
 	}
 	return f
+}
+
+// removeKeyFix names the key, as the object's own name leads elsewhere.
+func (p *pass) removeKeyFix(risk, reason string, o *cluster.Object) Fix {
+	return p.tool("remove the key "+o.Key, risk, reason, "delete", o.Key).causing(forecast.Change{Sweep: true, Removed: []*cluster.Object{o}})
 }

@@ -27,7 +27,7 @@ func (p *pass) reportMasterLease(o *cluster.Object, address string) *Finding {
 	return &Finding{
 		Summary:  fmt.Sprintf("It will never expire, so clients in the cluster keep being sent to an API server at %s.", address),
 		Evidence: []string{fmt.Sprintf("it was written at revision %d with no etcd lease", o.ModRevision)},
-		Fixes: []Fix{p.tool("Takes the address out of the kubernetes Service. An API server that still runs there adds it again within seconds.",
-			"stale API server address", "delete", o.Key, "--accept", "protected")},
+		Fixes: []Fix{p.removeFix("Takes the address out of the kubernetes Service. An API server that still runs there adds it again within seconds.",
+			"stale API server address", o.Key, "--accept", "protected")},
 	}
 }

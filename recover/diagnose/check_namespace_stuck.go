@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -28,7 +29,7 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 		f.Evidence = append(f.Evidence, "the namespace controller reports "+failure)
 	}
 	if len(holders) == 0 && len(state.Finalizers) > 0 {
-		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content), p.stuckFixes(ns, nil)
+		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content), append(p.stuckFixes(ns, nil), p.cancelFixes(ns)...)
 	}
 	if f.Severity == Note {
 		return f
@@ -36,9 +37,9 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 	if len(content) == 0 && len(state.Finalizers) > 0 {
 		f.Fixes = append(f.Fixes, p.finalizeFix(ns))
 	}
-	f.Fixes = append(f.Fixes, p.toolOn(
+	f.Fixes = append(f.Fixes, p.removeFix(
 		fmt.Sprintf("Removes the namespace and the %s in it, skipping every finalizer's clean-up. Guards refuse while a pod may be running or a volume's data would be lost.",
-			count(len(content), "object")), "stuck terminating", "delete", ns.Key))
+			count(len(content), "object")), "stuck terminating", ns.Key))
 	return f
 }
 
@@ -59,8 +60,10 @@ func (p *pass) unexplainedNamespace(ns *cluster.Object, content []*cluster.Objec
 // finalizeFix is offered only for an empty namespace: on any other it strands the content.
 func (p *pass) finalizeFix(ns *cluster.Object) Fix {
 	body := fmt.Sprintf(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%s,"uid":%s}}`, jsonString(ns.Name), jsonString(string(ns.UID)))
-	fix := apiFix("Clears the namespace's own finalizers. etcd holds nothing in it, but whatever an aggregated API keeps for it stays there.",
-		"replace", "--raw", "/api/v1/namespaces/"+ns.Name+"/finalize", "-f", "-")
-	fix.Command = shell.Join("echo", body) + " | " + fix.Command
-	return fix
+	var change forecast.Change
+	for _, name := range ns.NamespaceState().Finalizers {
+		change.Requests = append(change.Requests, forecast.Request{Verb: forecast.RemoveFinalizer, Object: ns, Finalizer: name})
+	}
+	return remedy(ViaAPI, "finalize "+p.Name(ns.Key), "Clears the namespace's own finalizers. etcd holds nothing in it, but whatever an aggregated API keeps for it stays there.",
+		shell.Join("echo", body)+" | "+kubectl("replace", "--raw", "/api/v1/namespaces/"+ns.Name+"/finalize", "-f", "-")).causing(change)
 }

@@ -15,7 +15,8 @@ var nodeUnreachable = Check{
 	When:    "Its Lease is over a minute behind the control plane's heartbeat, or Ready is Unknown. The finding lists its pods and volumes.",
 	Lookalike: "A node whose clock is wrong, one that reports NotReady itself, and every node of a stopped control plane. " +
 		"A node with the out-of-service taint is a note.",
-	run: func(p *pass) []Finding { return each(p.All(registry.Nodes), p.checkNode) },
+	NotesAllowDelete: true,
+	run:              func(p *pass) []Finding { return each(p.All(registry.Nodes), p.checkNode) },
 }
 
 func (p *pass) checkNode(node *cluster.Object) *Finding {
@@ -30,7 +31,7 @@ func (p *pass) checkNode(node *cluster.Object) *Finding {
 		Summary:  "It does not answer, which does not mean that it is off. " + load,
 		Evidence: slices.Concat([]string{p.nodeEvidence(node.Name)}, p.listed("pod", pods), p.listed("volume", attachments)),
 		Fixes: append(p.fenceFixes(node.Name),
-			p.toolOn(warning+"Removes the Node with its pods and attachments.", "the node is lost", "delete", node.Key, flags...)),
+			p.removeFix(warning+"Removes the Node with its pods and attachments.", "the node is lost", node.Key, flags...)),
 	}
 	if state == cluster.NodeFenced {
 		f.Severity, f.Summary = Note, "It does not answer, and is marked out of service. "+load

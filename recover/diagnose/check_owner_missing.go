@@ -32,7 +32,7 @@ func (p *pass) checkOwners(o *cluster.Object) *Finding {
 	}
 	return &Finding{
 		Summary: summary, Evidence: evidence, BlockedBy: p.missingContainers(o),
-		Fixes: append(p.ownerlessFixes(o), p.toolOn("Removes it and its dependents from etcd.", "its owner is gone", "delete", o.Key)),
+		Fixes: append(p.ownerlessFixes(o), p.removeFix("Removes it and its dependents from etcd.", "its owner is gone", o.Key)),
 	}
 }
 
@@ -50,7 +50,7 @@ func (p *pass) missingOwnerEvidence(o *cluster.Object, owner registry.Owner) str
 
 func (p *pass) ownerlessFixes(o *cluster.Object) []Fix {
 	fixes := []Fix{
-		p.mergePatch("Keeps the object, with no owner. Otherwise the garbage collector deletes it whenever it can.", o.Key, `{"metadata":{"ownerReferences":null}}`),
+		p.mergePatch("drop the owners of "+p.Name(o.Key), "Keeps the object, with no owner. Otherwise the garbage collector deletes it whenever it can.", o.Key, `{"metadata":{"ownerReferences":null}}`),
 		p.kubectlDelete("Deletes it and its dependents, as the garbage collector would.", o.Key),
 	}
 	if ref, known := p.OwnerRef(o, o.Owners[0]); known {

@@ -24,7 +24,7 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 		key := p.Key(cluster.NamespaceRef(pod.Namespace))
 		missing, f.BlockedBy = append(missing, "its namespace "+pod.Namespace), []string{key}
 		f.Evidence = append(f.Evidence, "there is no key "+key)
-		f.Fixes = append(f.Fixes, apiFix("Makes the pod manageable again, under a new Namespace.", "create", "namespace", pod.Namespace))
+		f.Fixes = append(f.Fixes, createNamespaceFix("Makes the pod manageable again, under a new Namespace.", pod.Namespace))
 	}
 	summary := pod.Pod()
 	noNode := summary != nil && summary.Node != "" && p.Find(cluster.NodeRef(summary.Node)) == nil
@@ -32,7 +32,7 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 		missing = append(missing, "its node "+summary.Node)
 		f.Evidence = append(f.Evidence, p.nodeEvidence(summary.Node))
 		f.Fixes = append(f.Fixes, p.waitFix(pod, controllerManager+" deletes the pods of a missing node within about a minute, if it is running."),
-			p.kubectl(p.forceRisk(pod), "delete", pod.Key, "--grace-period=0", "--force", "--wait=false"))
+			p.forceFix(pod))
 	}
 	if owner := pod.Controller(); owner != nil && pod.Deletion == nil && (owner.Kind != "Node" || !noNode) {
 		if _, gone := p.Owner(pod, *owner); gone {

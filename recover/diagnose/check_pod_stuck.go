@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 var podStuck = Check{
@@ -30,7 +31,7 @@ func (p *pass) checkStuckPod(pod *cluster.Object) *Finding {
 			f.Summary += " It also has the finalizer " + strings.Join(pod.Finalizers, " and ") + "."
 		}
 		f.Evidence = append(f.Evidence, gate.evidence...)
-		f.Fixes = slices.Concat(gate.fixes, p.finalizerFixes(pod), []Fix{p.kubectl(p.forceRisk(pod), "delete", pod.Key, "--grace-period=0", "--force", "--wait=false")})
+		f.Fixes = slices.Concat(gate.fixes, p.finalizerFixes(pod), []Fix{p.forceFix(pod)})
 	} else {
 		f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
 	}
@@ -63,12 +64,12 @@ func (p *pass) kubeletGate(pod *cluster.Object) gate {
 			unmount, kill = unmount || isUnmount, kill || w.Reason == "FailedKillPod"
 		}
 	}
-	g.fixes = []Fix{onNode("None. Shows why the kubelet has not finished.", node, "journalctl", "-u", "kubelet", "-n", "50", "--grep", string(pod.UID))}
+	g.fixes = []Fix{onNode("read the kubelet's log", "Shows why the kubelet has not finished.", node, "journalctl", "-u", "kubelet", "-n", "50", "--grep", string(pod.UID))}
 	hooks := strings.Join(pod.Deletion.PreStop, ", ")
 	switch {
 	case unmount:
 		g.cause = "the kubelet on " + node + " cannot unmount one of its volumes"
-		g.fixes = append(g.fixes, onNode("None. Lists the mounts that remain. Once what uses them has stopped, the kubelet finishes by itself.",
+		g.fixes = append(g.fixes, onNode("list its mounts", "Lists the mounts that remain. Once what uses them has stopped, the kubelet finishes by itself.",
 			node, "grep", string(pod.UID), "/proc/mounts"))
 	case kill:
 		g.cause = "the container runtime on " + node + " fails to stop it"
@@ -86,21 +87,15 @@ func (p *pass) kubeletGate(pod *cluster.Object) gate {
 	return g
 }
 
-// forceRisk says what removing a pod's record risks while nobody has confirmed that it stopped.
-func (p *pass) forceRisk(pod *cluster.Object) string {
-	summary := pod.Pod()
-	if summary.Finished() || summary.Node == "" {
-		return "Removes the record of a pod that runs nowhere. Finalizers still hold it."
+// forceFix removes a pod's record while nobody has confirmed that it stopped.
+func (p *pass) forceFix(pod *cluster.Object) Fix {
+	risk := "Removes the record of a pod that runs nowhere. Finalizers still hold it."
+	if summary := pod.Pod(); !summary.Finished() && summary.Node != "" {
+		_, risk = p.fencedFlags(summary.Node)
+		risk += "Removes the record without stopping the containers, and finalizers still hold it."
 	}
-	_, risk := p.fencedFlags(summary.Node)
-	risk += "Removes the record without stopping the containers, and finalizers still hold it."
-	switch {
-	case pod.InStatefulSet():
-		risk += " A StatefulSet promises at most one pod per identity, and starts another " + pod.Name + " at once: if this one still runs, there are two writers."
-	case len(summary.Claims) > 0:
-		risk += " If it still runs, it goes on writing to volumes that count as free."
-	}
-	return risk
+	return remedy(ViaAPI, "force the deletion of "+p.Name(pod.Key), risk,
+		p.kubectlOn("delete", pod.Key, "--grace-period=0", "--force", "--wait=false")).requesting(forecast.Force, pod)
 }
 
 func (p *pass) removePodFix(pod *cluster.Object, reason string) Fix {
@@ -109,5 +104,5 @@ func (p *pass) removePodFix(pod *cluster.Object, reason string) Fix {
 	if summary.Node != "" && !summary.Finished() && p.NodeState(summary.Node).MayBeAlive() {
 		flags, risk = []string{"--accept", "node-alive"}, "Only once you have seen on "+summary.Node+" that its containers have stopped. "
 	}
-	return p.toolOn(risk+"Removes the pod from etcd, finalizers and all.", reason, "delete", pod.Key, flags...)
+	return p.removeFix(risk+"Removes the pod from etcd, finalizers and all.", reason, pod.Key, flags...)
 }

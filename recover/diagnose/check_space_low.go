@@ -11,11 +11,12 @@ import (
 )
 
 var spaceLow = Check{
-	Name:      "space-low",
-	Subject:   "the largest prefix",
-	When:      "etcd has a NOSPACE alarm, or is over 80% of its quota. Only a running etcd 3.6 or later tells its quota.",
-	Lookalike: "A flood of one resource alone (5,000 objects or more, and over two thirds of all keys) is a note.",
-	run:       (*pass).checkSpace,
+	Name:             "space-low",
+	Subject:          "the largest prefix",
+	When:             "etcd has a NOSPACE alarm, or is over 80% of its quota. Only a running etcd 3.6 or later tells its quota.",
+	Lookalike:        "A flood of one resource alone (5,000 objects or more, and over two thirds of all keys) is a note.",
+	NotesAllowDelete: true,
+	run:              (*pass).checkSpace,
 }
 
 const floodObjects = 5000
@@ -60,7 +61,7 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 		Severity: severity, Key: registry.Dir(sample.Key, sample.Ref),
 		Summary:  fmt.Sprintf("%s There are %d %s, of %s.", summary, len(culprit.objects), sample.Resource, size(culprit.bytes)),
 		Evidence: []string{fmt.Sprintf("the database takes %s, of which %s are not free pages", size(p.Status.Size), size(p.Status.SizeInUse))},
-		Fixes: []Fix{p.tool("Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.",
+		Fixes: []Fix{p.tool("compact and defragment", "Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.",
 			"etcd is short of space", "free-space")},
 		covers: func(o *cluster.Object) bool { return o.Resource == sample.Resource },
 	}
@@ -69,10 +70,11 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	}
 	// Nothing else is safe to offer wholesale: the largest resource may be the cluster's Secrets.
 	if sample.Resource == registry.Events {
-		f.Fixes = append(f.Fixes, p.tool("Removes every Event. Stop what produces them, and run free-space afterwards.", "event flood", "delete", "events", "--all", "-A"))
+		f.Fixes = append(f.Fixes, p.removeAllFix("Removes every Event. Stop what produces them, and run free-space afterwards.", "event flood",
+			registry.Events, func(*cluster.Object) bool { return true }, "--all", "-A"))
 	} else {
-		f.Fixes = append(f.Fixes, Fix{ViaEtcd, p.Tool + " stats",
-			"None. Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space."})
+		f.Fixes = append(f.Fixes, look(ViaEtcd, "see what takes the space",
+			"Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space.", p.Tool+" stats"))
 	}
 	return f
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -14,26 +15,24 @@ var valueLocked = Check{
 	When:    "It is encrypted, and the given configuration cannot open it. If that is the API server's own, the API server cannot become ready.",
 	Lookalike: "With no configuration, or under KMS, where the plugin may merely be out of reach, " +
 		"there is one note per resource, on the prefix of its keys.",
-	run: (*pass).checkLocked,
-}
-
-// keyIsLost reports whether a configuration was tried on the value, and is sure to lack its key.
-func (p *pass) keyIsLost(o *cluster.Object) bool {
-	locked := o.Lock()
-	return locked != nil && locked.Cause != nil && locked.Provider != "kms"
+	NotesAllowDelete: true,
+	run:              (*pass).checkLocked,
 }
 
 func (p *pass) checkLocked() (findings []Finding) {
 	for _, resource := range p.Resources() {
-		findings = append(findings, each(cluster.Where(p.All(resource), p.keyIsLost), p.reportLostKey)...)
-		untried := func(o *cluster.Object) bool { return o.Resource == resource && o.Is(cluster.Locked) && !p.keyIsLost(o) }
+		findings = append(findings, each(cluster.Where(p.All(resource), outage.KeyIsLost), p.reportLostKey)...)
+		untried := func(o *cluster.Object) bool {
+			return o.Resource == resource && o.Is(cluster.Locked) && !outage.KeyIsLost(o)
+		}
 		if opaque := cluster.Where(p.All(resource), untried); len(opaque) > 0 {
 			findings = append(findings, Finding{
 				Severity: Note, Key: registry.Dir(opaque[0].Key, opaque[0].Ref), covers: untried,
 				Summary:  fmt.Sprintf("Encrypted, so opaque to every check: %s. Give --encryption-config to read them.", cluster.Tally(opaque)),
 				Evidence: []string{fmt.Sprintf("%s is %v", p.Name(opaque[0].Key), opaque[0].Fault.Err)},
-				Fixes: []Fix{{ViaNode, "ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'",
-					"None. On a control-plane node, shows the file to give as --encryption-config. Under KMS the plugin must be running too."}},
+				Fixes: []Fix{look(ViaNode, "find the encryption configuration",
+					"On a control-plane node, shows the file to give as --encryption-config. Under KMS the plugin must be running too.",
+					"ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'")},
 			})
 			if opaque[0].Lock().Cause != nil {
 				findings[len(findings)-1].Summary = fmt.Sprintf("Encrypted under KMS, and the plugin did not open them, so opaque to every check: %s.", cluster.Tally(opaque))
@@ -50,11 +49,11 @@ func (p *pass) reportLostKey(o *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("It is encrypted with the %s key %q, and the encryption configuration cannot open it.", locked.Provider, locked.KeyName),
 		Evidence: []string{locked.Error()},
 		Fixes: []Fix{
-			{ViaNode, shell.Join("grep", "-rlF", "-e", locked.KeyName, "/etc/kubernetes"),
-				"None. Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing."},
-			p.toolOn("Removes this object. "+risk, "its encryption key is lost", "delete", o.Key, "--accept", "unverifiable"),
-			p.tool("Removes every such object of this resource. "+risk, "their encryption key is lost",
-				"delete", string(o.Resource), "-A", "--finding", "value-locked", "--accept", "unverifiable"),
+			look(ViaNode, "look for the key", "Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing.",
+				shell.Join("grep", "-rlF", "-e", locked.KeyName, "/etc/kubernetes")),
+			p.removeFix("Removes this object. "+risk, "its encryption key is lost", o.Key, "--accept", "unverifiable"),
+			p.removeAllFix("Removes every such object of this resource. "+risk, "their encryption key is lost",
+				o.Resource, func(other *cluster.Object) bool { return other.Is(cluster.Locked) }, "-A", "--finding", "value-locked", "--accept", "unverifiable"),
 		},
 	}
 }

@@ -2,10 +2,9 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 var versionDropped = Check{
@@ -23,18 +22,8 @@ var versionDropped = Check{
 	},
 }
 
-// droppedVersion is the version that an object is stored in, if its CRD lacks it.
-func (p *pass) droppedVersion(o *cluster.Object) string {
-	definition := p.Find(cluster.DefinitionRef(o.Resource)).Definition()
-	version := o.APIVersion[strings.LastIndex(o.APIVersion, "/")+1:]
-	if definition == nil || o.Fault != nil || slices.Contains(definition.Versions, version) {
-		return ""
-	}
-	return version
-}
-
 func (p *pass) checkVersion(o *cluster.Object) *Finding {
-	version := p.droppedVersion(o)
+	version := p.outages.DroppedVersion(o)
 	if version == "" {
 		return nil
 	}
@@ -42,15 +31,26 @@ func (p *pass) checkVersion(o *cluster.Object) *Finding {
 	definition := crd.Definition()
 	unserved := fmt.Sprintf(`{"name":%s,"served":false,"storage":false,"schema":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}}`,
 		jsonString(version))
+	listAgain := p.jsonPatch("list the version "+version+" again",
+		"Lists the version again, unserved, so that the object can be read. A conversion webhook, if there is one, must still know it.",
+		crd.Key, patchOp{"add", "/spec/versions/-", []byte(unserved)})
+	listAgain.change = func() (change forecast.Change) {
+		for _, other := range p.All(o.Resource) {
+			if other.APIVersion == o.APIVersion {
+				change.Requests = append(change.Requests, forecast.Request{Verb: forecast.Lift, Object: other})
+			}
+		}
+		return change
+	}
 	return &Finding{
 		Summary:  fmt.Sprintf("It is stored as %s, which its CRD no longer has, so the API cannot read or list it.", version),
 		Evidence: []string{fmt.Sprintf("its apiVersion is %s, and the CRD has the versions %v", o.APIVersion, definition.Versions)},
 		Fixes: []Fix{
-			p.jsonPatch("Lists the version again, unserved, so that the object can be read. A conversion webhook, if there is one, must still know it.",
-				crd.Key, patchOp{"add", "/spec/versions/-", []byte(unserved)}),
-			p.toolOn("Relabels the object without converting it. The API drops any field that the new version lacks.", "its version was dropped", "edit", o.Key,
-				"--patch", fmt.Sprintf(`{"apiVersion":%s}`, jsonString(definition.Group+"/"+definition.StorageVersion))),
-			p.toolOn("Removes it and its dependents from etcd.", "its version was dropped", "delete", o.Key),
+			listAgain,
+			p.toolOn("relabel "+p.Name(o.Key), "Relabels the object without converting it. The API drops any field that the new version lacks.",
+				"its version was dropped", "edit", o.Key,
+				"--patch", fmt.Sprintf(`{"apiVersion":%s}`, jsonString(definition.Group+"/"+definition.StorageVersion))).requesting(forecast.Lift, o),
+			p.removeFix("Removes it and its dependents from etcd.", "its version was dropped", o.Key),
 		},
 	}
 }

@@ -34,31 +34,20 @@ func (p *pass) checkVolume(o *cluster.Object) *Finding {
 	if o.Resource == registry.Volumes && len(pods) > 0 {
 		f.Summary += " It is in use by " + p.Some(pods) + "."
 	}
-	atStake := pv.Volume() != nil && pv.Volume().Reclaimable()
-	if atStake {
-		f.Evidence = append(f.Evidence, p.listed("data is destroyed when the claim goes", []*cluster.Object{pv})...)
-		f.Fixes = slices.Insert(f.Fixes, 0, p.mergePatch("None. Keeps the disk and its data, however the deletion ends.",
-			pv.Key, `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`))
+	if pv.Volume() != nil && pv.Volume().Reclaimable() {
+		f.endangered = []*cluster.Object{pv}
+		f.Evidence = append(f.Evidence, p.listed("data is destroyed when the claim goes", f.endangered)...)
 	}
 	if f.Severity == Note {
 		return f
 	}
 	for _, holder := range holders {
 		if holder.Deletion == nil && (holder.Resource == registry.Pods || holder.Resource == registry.Claims) {
-			f.Fixes = append(f.Fixes, p.releaseFix(holder, atStake))
+			f.Fixes = append(f.Fixes, p.kubectlDelete("Only if the deletion was meant: the workload loses the volume.", holder.Key))
 		}
 	}
-	f.Fixes = append(f.Fixes, p.cancelFix(o))
 	if len(holders) == 0 {
-		f.Fixes = append(f.Fixes, p.toolOn("Removes it from etcd without its finalizers' clean-up, and keeps the disk.", "stuck terminating", "delete", o.Key, "--retain-volumes"))
+		f.Fixes = append(f.Fixes, p.removeFix("Removes it from etcd without its finalizers' clean-up, and keeps the disk.", "stuck terminating", o.Key, "--retain-volumes"))
 	}
 	return f
-}
-
-func (p *pass) releaseFix(holder *cluster.Object, atStake bool) Fix {
-	risk := "Only if the deletion was meant: the workload loses the volume."
-	if atStake {
-		risk += " Unless the reclaim policy is Retain by then, the data is destroyed."
-	}
-	return p.kubectlDelete(risk, holder.Key)
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
 
 // CheckName is how a check is named in output and in flags.
@@ -21,6 +23,9 @@ type Check struct {
 	// Subject is the key that a finding is reported on, When its condition, and Lookalike
 	// what resembles it and is not reported. The reference in docs/ is made from them.
 	Subject, When, Lookalike string
+
+	// NotesAllowDelete is set if a note, like a problem, lets this tool delete what it concerns.
+	NotesAllowDelete bool
 
 	run func(*pass) []Finding
 }
@@ -53,12 +58,48 @@ const (
 	ViaEtcd Via = "etcd"
 )
 
+// Role is the part that a fix plays among those of its finding.
+type Role string
+
+// The roles.
+const (
+	// Required keeps data that a later fix would destroy. It comes first.
+	Required Role = "required"
+	// Harmless only looks or waits.
+	Harmless Role = "harmless"
+	// Remedy is one of the ways to end the problem.
+	Remedy Role = "remedy"
+	// Cancel keeps what was deleted by mistake, where the remedies finish the deletion.
+	Cancel Role = "cancel"
+)
+
 // Fix is a command that is ready to paste.
 type Fix struct {
 	Via     Via    `json:"via"`
 	Command string `json:"command"`
 	// Risk says what the command does, and what that may cost.
 	Risk string `json:"risk"`
+	// Action is what it does, in a few words.
+	Action string `json:"action"`
+	Role   Role   `json:"role"`
+	*Outcome
+}
+
+// Outcome is the forecast for a fix that is run alone, without the required step.
+type Outcome struct {
+	Effects []forecast.Effect `json:"effects"`
+	// MoreEffects counts those that a long list leaves out.
+	MoreEffects int `json:"moreEffects,omitempty"`
+	// Summary gives in a few sentences the effects that Risk does not.
+	Summary []string `json:"-"`
+
+	// change is what the command does. It is nil if controllers have nothing to react to.
+	change func() forecast.Change
+	// endangered are the volumes and snapshots whose data it costs, and mistakes the deletions that lead to that.
+	endangered, mistakes []*cluster.Object
+	harm                 harm
+	// dangers is what the forecast adds to Risk.
+	dangers string
 }
 
 // Finding is what one check found on one key.
@@ -70,11 +111,15 @@ type Finding struct {
 	Evidence []string  `json:"evidence"`
 	// BlockedBy lists the keys that hold this one. They need not have findings themselves.
 	BlockedBy []string `json:"blockedBy"`
-	// Fixes go from the gentlest to the last resort.
+	// Fixes start with any required step, and go from the gentlest to the last resort.
 	Fixes []Fix `json:"fixes"`
 
 	// covers is set if the finding speaks for objects besides its key.
 	covers func(*cluster.Object) bool
+	// endangered are volumes whose data is at stake whichever fix is chosen.
+	endangered []*cluster.Object
+	// actionable is set on a problem, and on a note whose check says so.
+	actionable bool
 }
 
 // Concerned returns a test of whether any of the findings is on an object, or on a whole that the object is part of.
@@ -95,6 +140,8 @@ type Options struct {
 	StuckAfter time.Duration
 	// Tool starts every suggested command of this tool, already quoted. The default is "etcdrescue".
 	Tool string
+	// NoFixes leaves the fixes out, which saves forecasting each one.
+	NoFixes bool
 }
 
 // Report is the outcome of a scan.
@@ -109,44 +156,46 @@ type Report struct {
 type pass struct {
 	*cluster.Index
 	Options
-	dead     deadServices
-	patience map[*cluster.Object]bool
+	outages        *outage.Outages
+	model          *forecast.Model
+	onlyWaitsCache map[*cluster.Object]bool
+	// outcomes holds the forecast of each command so far, as many findings share some.
+	outcomes map[string]*Outcome
 }
 
 func newPass(index *cluster.Index, options Options) *pass {
 	options.Tool = cmp.Or(options.Tool, "etcdrescue")
-	p := &pass{Index: index, Options: options, patience: map[*cluster.Object]bool{}}
-	p.dead = p.findDeadServices()
-	return p
+	return &pass{
+		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index),
+		onlyWaitsCache: map[*cluster.Object]bool{}, outcomes: map[string]*Outcome{},
+	}
 }
 
 // Scan runs every check.
-func Scan(index *cluster.Index, options Options) Report { return newPass(index, options).scan() }
+func Scan(index *cluster.Index, options Options) Report {
+	p := newPass(index, options)
+	report := p.scan()
+	p.completeFixes(report.Findings)
+	return report
+}
 
+// scan leaves the fixes as the checks gave them.
 func (p *pass) scan() Report {
 	findings := []Finding{}
 	for _, check := range Checks() {
 		for _, f := range check.run(p) {
 			f.Check, f.Severity = check.Name, cmp.Or(f.Severity, Problem)
-			f.BlockedBy = append([]string{}, f.BlockedBy...)
-			f.Fixes = gentlestFirst(f.Fixes)
+			f.BlockedBy, f.actionable = append([]string{}, f.BlockedBy...), f.Severity == Problem || check.NotesAllowDelete
 			findings = append(findings, f)
 		}
 	}
 	return Report{Findings: causesFirst(findings), Caveats: p.caveats()}
 }
 
-// gentlestFirst keeps the order given, except that this tool always comes last, and drops repeats.
-func gentlestFirst(fixes []Fix) []Fix {
-	ordered, seen := []Fix{}, map[string]bool{}
-	for _, lastResort := range []bool{false, true} {
-		for _, fix := range fixes {
-			if (fix.Via == ViaEtcd) == lastResort && !seen[fix.Command] {
-				ordered, seen[fix.Command] = append(ordered, fix), true
-			}
-		}
-	}
-	return ordered
+// Actionable keeps the findings that are a reason to delete through etcd: problems, and the notes of the checks that say so.
+func (r Report) Actionable() Report {
+	r.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !f.actionable })
+	return r
 }
 
 // HasProblems is false if there are only notes.

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -17,7 +16,7 @@ type Explanation struct {
 	// Findings are those on the chain, root causes first.
 	Findings []Finding `json:"findings"`
 	Sections []Section `json:"sections"`
-	// Fixes are those of the first few root causes and of the object itself, from the gentlest to the last resort.
+	// Fixes are those of the first few root causes and of the object itself, in the order of [Finding.Fixes].
 	Fixes   []Fix    `json:"fixes"`
 	Caveats []string `json:"caveats"`
 }
@@ -57,11 +56,14 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 	e := Explanation{Key: key, Chain: c.link(key), Sections: []Section{}, Caveats: report.Caveats}
 	e.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f Finding) bool { return !c.seen[f.Key] })
 
+	p.completeFixes(e.Findings)
+
 	var own []Finding
 	var evidence []string
-	for _, i := range positions[key] {
-		own = append(own, report.Findings[i])
-		evidence = append(evidence, report.Findings[i].Evidence...)
+	for _, f := range e.Findings {
+		if f.Key == key {
+			own, evidence = append(own, f), append(evidence, f.Evidence...)
+		}
 	}
 	e.Summary = p.verdict(o, own)
 	sections := p.sections(o, subject)
@@ -124,7 +126,7 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
 	var fixes []Fix
 	if len(own) == 0 && o.Deletion != nil {
-		fixes = append(fixes, p.waitFix(o, "It is not stuck yet."))
+		fixes = append(fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
 	}
 	groups := slices.DeleteFunc(Report{Findings: onChain}.Groups(), func(g Group) bool { return g.Cause.Severity == Note })
 	for _, group := range groups[:min(len(groups), fixedCauses)] {
@@ -133,8 +135,6 @@ func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
 	for _, f := range own {
 		fixes = append(fixes, f.Fixes...)
 	}
-	// What risks nothing comes first, whichever object it acts on.
-	slices.SortStableFunc(fixes, func(a, b Fix) int { return cmp.Compare(riskRank(a), riskRank(b)) })
 	return gentlestFirst(fixes)
 }
 
@@ -167,7 +167,7 @@ func (p *pass) sections(o *cluster.Object, subject cluster.CloseUp) []Section {
 	case pod != nil:
 		return []Section{
 			{"Life", p.podLife(o, pod)}, {"Traffic", p.podTraffic(o)}, {"What holds it", p.podGate(o, pod)}, finalizers, owners,
-			{"Volumes", p.podVolumes(o)}, {"A forced delete", []string{p.forceRisk(o)}},
+			{"Volumes", p.podVolumes(o)}, {"A forced delete", []string{p.foresee(p.forceFix(o)).Risk}},
 		}
 	case o.Resource == registry.Claims:
 		return []Section{finalizers, owners, {"Volumes", append(p.claimLines(o), p.listed("used by", p.PodsUsing(o.Ref))...)}}

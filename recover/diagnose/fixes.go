@@ -7,49 +7,133 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-func apiFix(risk string, words ...string) Fix {
-	return Fix{ViaAPI, "kubectl " + shell.Join(words...), risk}
+// look is a fix that changes nothing.
+func look(via Via, action, shows, command string) Fix {
+	return Fix{Via: via, Command: command, Risk: "None. " + shows, Action: action, Role: Harmless, Outcome: &Outcome{}}
 }
 
-// kubectl is a fix that acts on one object.
-func (p *pass) kubectl(risk, verb, key string, flags ...string) Fix {
-	return apiFix(risk, slices.Concat([]string{verb}, p.Words(key), flags)...)
+func remedy(via Via, action, risk, command string) Fix {
+	return Fix{Via: via, Command: command, Risk: risk, Action: action, Role: Remedy, Outcome: &Outcome{}}
 }
 
-// kubectlDelete does not wait, since what is being deleted here tends to hang.
-func (p *pass) kubectlDelete(risk, key string) Fix {
-	return p.kubectl(risk, "delete", key, "--wait=false")
+// causing says what a fix does, for the forecast.
+func (fix Fix) causing(change forecast.Change) Fix {
+	fix.change = func() forecast.Change { return change }
+	return fix
 }
 
-// onNode runs a command over ssh. The remote shell splits it again, so it is quoted twice.
-func onNode(risk, node string, words ...string) Fix {
+func (fix Fix) requesting(verb forecast.Verb, o *cluster.Object) Fix {
+	return fix.causing(forecast.Change{Requests: []forecast.Request{{Verb: verb, Object: o}}})
+}
+
+func kubectl(words ...string) string { return "kubectl " + shell.Join(words...) }
+
+// kubectlOn is a command that acts on one object.
+func (p *pass) kubectlOn(verb, key string, flags ...string) string {
+	return kubectl(slices.Concat([]string{verb}, p.Words(key), flags)...)
+}
+
+func (p *pass) describeFix(shows string, o *cluster.Object) Fix {
+	return look(ViaAPI, "describe "+p.Name(o.Key), shows, p.kubectlOn("describe", o.Key))
+}
+
+func (p *pass) waitFix(o *cluster.Object, why string) Fix {
+	return look(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", "--timeout=10m"))
+}
+
+func healServiceFix(service registry.Ref) Fix {
+	return look(ViaAPI, "look for the server", "Shows what should be serving it. If that can be started or installed again, that is the whole fix.",
+		kubectl("get", "services,pods", "-n", service.Namespace))
+}
+
+// onNode looks at a node over ssh. The remote shell splits the command again, so it is quoted twice.
+func onNode(action, shows, node string, words ...string) Fix {
 	ssh := []string{"ssh"}
 	if strings.HasPrefix(node, "-") {
 		ssh = append(ssh, "--")
 	}
-	return Fix{ViaNode, shell.Join(append(ssh, node, shell.Join(words...))...), risk}
+	return look(ViaNode, action+" on "+node, shows, shell.Join(append(ssh, node, shell.Join(words...))...))
+}
+
+// kubectlDelete does not wait, since what is being deleted here tends to hang.
+func (p *pass) kubectlDelete(risk, key string) Fix {
+	return remedy(ViaAPI, "delete "+p.Name(key), risk, p.kubectlOn("delete", key, "--wait=false")).requesting(forecast.Delete, p.Get(key))
+}
+
+func createNamespaceFix(risk, name string) Fix {
+	return remedy(ViaAPI, "create the namespace "+name, risk, kubectl("create", "namespace", name))
 }
 
 // tool is a change by this tool. It leaves out --yes, so that the plan is shown and confirmed.
-func (p *pass) tool(risk, reason string, words ...string) Fix {
-	return Fix{ViaEtcd, p.Tool + " " + shell.Join(append(words, "--reason", reason)...), risk}
+func (p *pass) tool(action, risk, reason string, words ...string) Fix {
+	return remedy(ViaEtcd, action, risk, p.Tool+" "+shell.Join(append(words, "--reason", reason)...))
 }
 
-func (p *pass) toolOn(risk, reason, command, key string, flags ...string) Fix {
-	return p.tool(risk, reason, slices.Concat([]string{command}, p.Words(key), flags)...)
+func (p *pass) toolOn(action, risk, reason, command, key string, flags ...string) Fix {
+	return p.tool(action, risk, reason, slices.Concat([]string{command}, p.Words(key), flags)...)
 }
 
-func (p *pass) waitFix(o *cluster.Object, why string) Fix {
-	return p.kubectl("None. "+why, "wait", o.Key, "--for=delete", "--timeout=10m")
+// removeFix is this tool's delete of one key, or of the content of a missing Namespace or CRD.
+func (p *pass) removeFix(risk, reason, key string, flags ...string) Fix {
+	change := forecast.Change{Sweep: true, RetainVolumes: slices.Contains(flags, "--retain-volumes")}
+	if i := slices.Index(flags, "--fenced"); i >= 0 {
+		change.Fenced = flags[i+1 : i+2]
+	}
+	if o := p.Get(key); o != nil {
+		change.Removed = []*cluster.Object{o}
+	} else {
+		ref, _ := p.Store.Layout.Parse(key)
+		change.Departed = []*cluster.Object{{Ref: ref}}
+	}
+	return p.toolOn("remove "+p.Name(key)+" from etcd", risk, reason, "delete", key, flags...).causing(change)
 }
 
-func (p *pass) cancelFix(o *cluster.Object) Fix {
-	return p.toolOn("For a deletion that was a mistake: keeps the object. What has already been cleaned up does not return.",
-		"deleted by mistake", "cancel-delete", o.Key)
+// removeAllFix is this tool's bulk delete of the objects of a resource that selects accepts.
+func (p *pass) removeAllFix(risk, reason string, resource registry.Resource, selects func(*cluster.Object) bool, flags ...string) Fix {
+	fix := p.tool("remove "+string(resource)+" from etcd", risk, reason, append([]string{"delete", string(resource)}, flags...)...)
+	fix.change = func() forecast.Change {
+		return forecast.Change{Sweep: true, Removed: cluster.Where(p.All(resource), selects)}
+	}
+	return fix
+}
+
+// cancelFixes offer to keep an object that is being deleted, by cancelling the deletion that began it all.
+func (p *pass) cancelFixes(o *cluster.Object) []Fix {
+	if o = p.origin(o); o == nil {
+		return nil
+	}
+	fix := p.toolOn("cancel the deletion of "+p.Name(o.Key), "For a deletion that was a mistake: keeps the object. What has already been cleaned up does not return.",
+		"deleted by mistake", "cancel-delete", o.Key).requesting(forecast.Cancel, o)
+	fix.Role = Cancel
+	return []Fix{fix}
+}
+
+// origin is the object whose deletion must be cancelled to keep o, or nil if cancelling would not keep it.
+func (p *pass) origin(o *cluster.Object) *cluster.Object {
+	for _, container := range []*cluster.Object{p.Find(cluster.NamespaceRef(o.Namespace)), p.Find(cluster.DefinitionRef(o.Resource))} {
+		if container != nil && container.Deletion != nil && container.Fault == nil {
+			return container
+		}
+	}
+	// A kubelet never starts a stopped pod again, and an attachment is made anew when it is needed.
+	if o.Deletion == nil || o.Fault != nil || o.Resource == registry.Pods || o.Resource == registry.VolumeAttachments {
+		return nil
+	}
+	kept := func(ref registry.Owner) bool {
+		owner, gone := p.Owner(o, ref)
+		return !gone && (owner == nil || owner.Deletion == nil || !owner.HasFinalizer(finalizer.Foreground))
+	}
+	if len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, kept) {
+		return nil // the garbage collector would delete it again; an owner that waits for it has a finding of its own
+	}
+	return o
 }
 
 // restoreFixes offer a missing object back from etcd's own history, while that still holds it.
@@ -68,7 +152,7 @@ func (p *pass) restoreFix(risk, reason, key string, revision int64, flags ...str
 	} else {
 		risk += " If live etcd has compacted that revision, add --from and this snapshot."
 	}
-	return p.toolOn(risk, reason, "restore", key, append([]string{"--revision", strconv.FormatInt(revision, 10)}, flags...)...)
+	return p.toolOn("restore "+p.Name(key), risk, reason, "restore", key, append([]string{"--revision", strconv.FormatInt(revision, 10)}, flags...)...)
 }
 
 // patchOp is one step of a JSON patch.
@@ -83,13 +167,13 @@ func jsonString(text string) json.RawMessage {
 	return quoted
 }
 
-func (p *pass) jsonPatch(risk, key string, ops ...patchOp) Fix {
+func (p *pass) jsonPatch(action, risk, key string, ops ...patchOp) Fix {
 	patch, _ := json.Marshal(ops)
-	return p.kubectl(risk, "patch", key, "--type=json", "-p", string(patch))
+	return remedy(ViaAPI, action, risk, p.kubectlOn("patch", key, "--type=json", "-p", string(patch)))
 }
 
-func (p *pass) mergePatch(risk, key, patch string) Fix {
-	return p.kubectl(risk, "patch", key, "--type=merge", "-p", patch)
+func (p *pass) mergePatch(action, risk, key, patch string) Fix {
+	return remedy(ViaAPI, action, risk, p.kubectlOn("patch", key, "--type=merge", "-p", patch))
 }
 
 // finalizerFixes remove each finalizer that waits for a controller rather than for another object.
@@ -100,16 +184,22 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 			continue
 		}
 		risk, path := fmt.Sprintf("Removes the finalizer %s without its clean-up: %s.", name, FinalizerLeak(name)), fmt.Sprintf("/metadata/finalizers/%d", i)
+		action := "remove the finalizer " + name + " from " + p.Name(o.Key)
+		byPatch := forecast.Change{Requests: []forecast.Request{{Verb: forecast.RemoveFinalizer, Object: o, Finalizer: name}}}
+		inEtcd := byPatch
+		if state := o.NamespaceState(); len(o.Finalizers) == 1 && o.Deletion.Grace == 0 && (state == nil || len(state.Finalizers) == 0) {
+			inEtcd = forecast.Change{Sweep: true, Removed: []*cluster.Object{o}}
+		}
 		fixes = append(fixes,
-			p.jsonPatch(risk, o.Key, patchOp{"test", path, jsonString(name)}, patchOp{Op: "remove", Path: path}),
-			p.toolOn("For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, "--finalizer", name))
+			p.jsonPatch(action, risk, o.Key, patchOp{"test", path, jsonString(name)}, patchOp{Op: "remove", Path: path}).causing(byPatch),
+			p.toolOn(action, "For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, "--finalizer", name).causing(inEtcd))
 	}
 	return fixes
 }
 
 // stuckFixes are the steps that every stuck object shares, up to but not including its removal from etcd.
 func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
-	first := p.kubectl("None. Shows its events. If the controller that should finish it can be started again, that is the whole fix.", "describe", o.Key)
+	first := p.describeFix("Shows its events. If the controller that should finish it can be started again, that is the whole fix.", o)
 	if len(holders) > 0 {
 		first = p.waitFix(o, "It goes by itself once this is out of the way: "+p.Some(holders)+".")
 	}
@@ -118,15 +208,14 @@ func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
 
 // fenceFixes are the steps for a node that does not answer, in order of safety.
 func (p *pass) fenceFixes(node string) []Fix {
-	const twoWriters = "If it still runs, its pods go on writing to volumes that their replacements also mount."
-	fixes := []Fix{onNode("None. If the machine is up, healing its kubelet or its network lets everything finish cleanly.", node, "systemctl", "status", "kubelet")}
-	state := p.NodeState(node)
+	fixes := []Fix{onNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.", node, "systemctl", "status", "kubelet")}
+	state, o := p.NodeState(node), p.Find(cluster.NodeRef(node))
 	if state == cluster.NodeUnreachable {
-		fixes = append(fixes, apiFix("Power the machine off first. Kubernetes 1.26 and later then delete its pods and detach its volumes. "+twoWriters,
-			"taint", "nodes", node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"))
+		fixes = append(fixes, remedy(ViaAPI, "mark "+node+" as out of service", "Power the machine off first. Kubernetes 1.26 and later then delete its pods and detach its volumes.",
+			kubectl("taint", "nodes", node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")).requesting(forecast.Taint, o))
 	}
 	if state != cluster.NodeGone {
-		fixes = append(fixes, p.kubectlDelete("Power the machine off first. Its pods are deleted about a minute later. "+twoWriters, p.Key(cluster.NodeRef(node))))
+		fixes = append(fixes, p.kubectlDelete("Power the machine off first. Its pods are deleted about a minute later.", o.Key))
 	}
 	return fixes
 }
@@ -137,11 +226,4 @@ func (p *pass) fencedFlags(node string) (flags []string, warning string) {
 		return nil, ""
 	}
 	return []string{"--fenced", node}, "Only once " + node + " is powered off. "
-}
-
-func riskRank(fix Fix) int {
-	if strings.HasPrefix(fix.Risk, "None.") {
-		return 0
-	}
-	return 1
 }

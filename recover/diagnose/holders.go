@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 func (p *pass) stuck(o *cluster.Object) bool {
@@ -32,13 +33,13 @@ func (p *pass) holders(o *cluster.Object) []*cluster.Object {
 		holders = p.lostNode(o.Attachment().Node)
 	}
 	for _, name := range o.Finalizers {
-		holders = append(holders, p.finalizerHolders(o, name)...)
+		holders = append(holders, p.model.WaitsFor(o, name)...)
 	}
 	if o.Deletion != nil && len(o.Finalizers) > 0 {
 		// Removing a finalizer is an update, which needs every webhook on its way.
-		holders = append(holders, p.deadWebhooksOver(o, admissionv1.Update)...)
+		holders = append(holders, p.outages.WebhooksOver(o, admissionv1.Update)...)
 	}
-	if crd := p.deadConversionOf(o); crd != nil && o.Deletion != nil {
+	if crd := p.outages.ConversionOf(o); crd != nil && o.Deletion != nil {
 		holders = append(holders, crd)
 	}
 	return distinct(holders)
@@ -59,7 +60,7 @@ func (p *pass) lostNode(name string) []*cluster.Object {
 
 // lingers is true of an object that has been asked to go and has not, or that the API cannot list in order to ask.
 func (p *pass) lingers(o *cluster.Object) bool {
-	return o.Deletion != nil || o.Is(cluster.Unreadable) || p.keyIsLost(o) || p.droppedVersion(o) != ""
+	return o.Deletion != nil || p.outages.BreaksLists(o)
 }
 
 func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
@@ -70,8 +71,8 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 			holders = append(holders, o)
 		} else if !checked[o.Resource] {
 			checked[o.Resource] = true
-			holders = append(holders, p.deadWebhooksOver(o, admissionv1.Delete)...)
-			if crd := p.deadConversionOf(o); crd != nil {
+			holders = append(holders, p.outages.WebhooksOver(o, admissionv1.Delete)...)
+			if crd := p.outages.ConversionOf(o); crd != nil {
 				holders = append(holders, crd)
 			}
 		}
@@ -81,7 +82,7 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 		return holders
 	}
 	// A dead conversion webhook can fail the purge even of a namespace that never held its resource.
-	for _, crd := range p.dead.definitions {
+	for _, crd := range p.outages.Definitions {
 		blames := func(failure string) bool {
 			return strings.Contains(failure, "conversion webhook for "+crd.Definition().Group+"/")
 		}
@@ -89,34 +90,12 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 			holders = append(holders, crd)
 		}
 	}
-	return append(holders, p.dead.apiServices...)
-}
-
-// finalizerHolders lists the objects that one of Kubernetes' own finalizers waits for.
-func (p *pass) finalizerHolders(o *cluster.Object, finalizer string) []*cluster.Object {
-	switch {
-	case finalizer == foregroundDeletion:
-		return cluster.Where(p.Dependents(o.UID), func(dependent *cluster.Object) bool {
-			return slices.ContainsFunc(dependent.Owners, func(owner registry.Owner) bool { return owner.UID == o.UID && owner.Blocks })
-		})
-	case finalizer == claimProtection && o.Resource == registry.Claims:
-		return cluster.Where(p.PodsUsing(o.Ref), func(pod *cluster.Object) bool { return pod.Pod().Node != "" })
-	case finalizer == volumeProtection && o.Resource == registry.Volumes:
-		if claim := p.ClaimOf(o); claim != nil {
-			return []*cluster.Object{claim}
-		}
-	case strings.HasPrefix(finalizer, attacherPrefix) && o.Resource == registry.Volumes:
-		return p.AttachmentsOf(o.Name)
-	case finalizer == definitionCleanup && o.Resource == registry.Definitions:
-		return p.Inside(o.Ref)
-	}
-	return nil
+	return append(holders, p.outages.APIServices...)
 }
 
 // waitsForObjects reports whether a finalizer is doing its job: the fix then lies with what it waits for.
-func (p *pass) waitsForObjects(o *cluster.Object, finalizer string) bool {
-	holders := p.finalizerHolders(o, finalizer)
-	return len(holders) > 0 && (finalizer != foregroundDeletion || !p.ownsItself(o))
+func (p *pass) waitsForObjects(o *cluster.Object, name string) bool {
+	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.ownsItself(o))
 }
 
 // ownsItself finds a cycle of owners, in which each would wait for the next for ever.
@@ -134,12 +113,12 @@ func (p *pass) ownsItself(o *cluster.Object) bool {
 
 // onlyWaits reports whether all that holds an object is, in the end, pods that are shutting down in good time.
 func (p *pass) onlyWaits(o *cluster.Object) bool {
-	if verdict, known := p.patience[o]; known {
+	if verdict, known := p.onlyWaitsCache[o]; known {
 		return verdict
 	}
-	p.patience[o] = false // a cycle waits for ever
-	p.patience[o] = p.judgeWaiting(o)
-	return p.patience[o]
+	p.onlyWaitsCache[o] = false // a cycle waits for ever
+	p.onlyWaitsCache[o] = p.judgeWaiting(o)
+	return p.onlyWaitsCache[o]
 }
 
 func (p *pass) judgeWaiting(o *cluster.Object) bool {
@@ -184,7 +163,10 @@ func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
 		f.Summary += ", held by " + strings.Join(causes, ", and by ") + "."
 	default:
 		f.Summary += " with no finalizer left: the API server finishes a deletion only during a request."
-		f.Fixes = append(f.Fixes, p.kubectlDelete("None. Asking again lets the API server finish.", o.Key))
+		f.Fixes = append(f.Fixes, p.kubectlDelete("Asks again, which lets the API server finish.", o.Key))
+	}
+	if f.Severity != Note {
+		f.Fixes = append(f.Fixes, p.cancelFixes(o)...)
 	}
 	return f, holders
 }

@@ -23,6 +23,9 @@ func TestReferenceIsCurrent(t *testing.T) {
 	want += marker
 	for _, c := range slices.SortedFunc(slices.Values(diagnose.Checks()), func(a, b diagnose.Check) int { return strings.Compare(string(a.Name), string(b.Name)) }) {
 		want += fmt.Sprintf("\n### %s\n\n%s\n\n- **Reported on** %s.\n- **Lookalikes.** %s\n", c.Name, c.When, c.Subject, c.Lookalike)
+		if c.NotesAllowDelete {
+			want += "- **A note** lifts the guard `not-stuck`, as a problem does.\n"
+		}
 	}
 	if *update {
 		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {

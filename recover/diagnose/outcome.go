@@ -1,0 +1,170 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
+)
+
+// listedEffects bounds each kind in a fix's effects. A dry run, or explain --if-deleted, has them all.
+const listedEffects = 500
+
+// harm is the worst that a fix does to data.
+type harm int
+
+const (
+	risksData harm = iota + 1
+	destroysData
+)
+
+// completeFixes forecasts every fix, adds the steps that keep data, and ranks them all.
+func (p *pass) completeFixes(findings []Finding) {
+	for i := range findings {
+		f := &findings[i]
+		if p.NoFixes {
+			f.Fixes = []Fix{}
+			continue
+		}
+		endangered, mistakes := f.endangered, []*cluster.Object(nil)
+		for j, fix := range f.Fixes {
+			f.Fixes[j] = p.foresee(fix)
+			endangered, mistakes = append(endangered, f.Fixes[j].endangered...), append(mistakes, f.Fixes[j].mistakes...)
+		}
+		mistakes = distinct(mistakes)
+		for _, o := range mistakes[:min(len(mistakes), fixedCauses)] {
+			for _, fix := range p.cancelFixes(o) {
+				fix = p.foresee(fix)
+				f.Fixes, endangered = append(f.Fixes, fix), append(endangered, fix.endangered...)
+			}
+		}
+		f.Fixes = gentlestFirst(append(f.Fixes, p.retainFixes(distinct(endangered))...))
+	}
+}
+
+// foresee gives a fix its effects, and has its risk name what it would destroy.
+func (p *pass) foresee(fix Fix) Fix {
+	if p.outcomes[fix.Command] == nil {
+		p.outcomes[fix.Command] = p.outcome(fix.change)
+	}
+	fix.Outcome = p.outcomes[fix.Command]
+	fix.Risk += fix.dangers
+	return fix
+}
+
+func (p *pass) outcome(change func() forecast.Change) *Outcome {
+	out := &Outcome{Effects: []forecast.Effect{}}
+	if change == nil {
+		return out
+	}
+	f := p.model.Run(change())
+	out.Effects, out.MoreEffects = f.SomeEffects(listedEffects)
+	p.addLosses(out, f)
+	var now, later []*cluster.Object
+	for _, d := range f.Departures {
+		switch {
+		case d.Cause == nil || !d.IsNews():
+		case d.Later:
+			later = append(later, d.Object)
+		default:
+			now = append(now, d.Object)
+		}
+	}
+	if len(now) > 0 {
+		out.Summary = append(out.Summary, "It takes along "+p.Some(now)+".")
+	}
+	if len(later) > 0 {
+		out.Summary = append(out.Summary, "It may later take along "+p.Some(later)+".")
+	}
+	for _, remark := range f.Remarks() {
+		switch kind := remark.Kind; {
+		case kind == forecast.TwoWriters:
+			out.dangers += " " + remark.Text
+		case kind == forecast.Leaked || kind == forecast.Unknown || (kind == forecast.Recreated && !remark.Irreversible):
+			out.Summary = append(out.Summary, remark.Text)
+		}
+	}
+	return out
+}
+
+func (p *pass) addLosses(out *Outcome, f *forecast.Forecast) {
+	var destroyed, atRisk []*cluster.Object
+	for _, release := range f.Releases {
+		switch release.Loss.Kind {
+		case forecast.DataDestroyed:
+			destroyed = append(destroyed, release.Volume)
+		case forecast.DataAtRisk:
+			atRisk = append(atRisk, release.Volume)
+		default:
+			continue
+		}
+		for _, o := range []*cluster.Object{release.Root, release.Claim} {
+			if len(out.mistakes) < fixedCauses {
+				if o = p.origin(o); o != nil && !slices.Contains(out.mistakes, o) {
+					out.mistakes = append(out.mistakes, o)
+				}
+			}
+		}
+	}
+	if len(destroyed) > 0 {
+		out.dangers += " Without the required step, it destroys the data on " + p.Some(destroyed) + "."
+	}
+	if len(atRisk) > 0 {
+		out.harm = risksData
+		out.dangers += " Without the required step, it may lead to the loss of the data on " + p.Some(atRisk) + "."
+	}
+	if out.endangered = slices.Concat(destroyed, atRisk); len(destroyed) > 0 {
+		out.harm = destroysData
+	}
+}
+
+// retainFixes keep the data on volumes and snapshots, however their deletion ends.
+func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
+	for _, kind := range []struct {
+		resource registry.Resource
+		field    string
+	}{{registry.Volumes, "persistentVolumeReclaimPolicy"}, {cluster.SnapshotContents, "deletionPolicy"}} {
+		objects := cluster.Where(endangered, func(o *cluster.Object) bool { return o.Resource == kind.resource })
+		if len(objects) == 0 {
+			continue
+		}
+		words := []string{"patch"}
+		for _, o := range objects {
+			words = append(words, p.Words(o.Key)...)
+		}
+		fixes = append(fixes, Fix{
+			Via: ViaAPI, Role: Required, Action: "keep the data on " + p.Some(objects), Risk: "None. Keeps the data, however the deletion ends.",
+			Command: kubectl(append(words, "--type=merge", "-p", `{"spec":{"`+kind.field+`":"Retain"}}`)...), Outcome: p.outcome(nil),
+		})
+	}
+	return fixes
+}
+
+// gentlestFirst puts required steps first, then what only looks, and this tool last, and within each what costs no data
+// before what does. Otherwise it keeps the order given. It drops repeats.
+func gentlestFirst(fixes []Fix) []Fix {
+	ordered, seen := []Fix{}, map[string]bool{}
+	for _, fix := range fixes {
+		if !seen[fix.Command] {
+			ordered, seen[fix.Command] = append(ordered, fix), true
+		}
+	}
+	slices.SortStableFunc(ordered, func(a, b Fix) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.harm, b.harm)) })
+	return ordered
+}
+
+func rank(fix Fix) int {
+	switch {
+	case fix.Role == Required:
+		return 0
+	case fix.Via != ViaEtcd && fix.Role == Harmless:
+		return 1
+	case fix.Via != ViaEtcd:
+		return 2
+	case fix.Role == Cancel:
+		return 3
+	}
+	return 4
+}
