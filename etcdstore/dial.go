@@ -59,7 +59,7 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
 		},
 	}
-	live := &Live{timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
+	live := &Live{timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout), tls: tlsConfig}
 	probes := make([]error, len(config.Endpoints))
 	var wg sync.WaitGroup
 	for i, endpoint := range config.Endpoints {

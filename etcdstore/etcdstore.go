@@ -94,6 +94,8 @@ const (
 type Status struct {
 	// Endpoints are the members that answered. A file has none.
 	Endpoints []string
+	// ClusterID is etcd's own. It comes from the members' first addresses, so a copy that runs elsewhere mostly has another.
+	ClusterID uint64
 	// Version is etcd's own, if known.
 	Version string
 	// Size is the database's size in bytes, and SizeInUse the part that is not free pages.

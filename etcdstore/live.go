@@ -2,6 +2,7 @@ package etcdstore
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -26,6 +27,8 @@ type Live struct {
 	timeout     time.Duration
 	unreachable []error
 	noQuorum    bool
+	tls         *tls.Config
+	limit       requestLimit
 }
 
 // Unreachable says why each endpoint that is not in use was left out.
@@ -163,7 +166,7 @@ func (l *Live) Status(ctx context.Context) (Status, error) {
 			failures = append(failures, err)
 			continue
 		}
-		status.Endpoints = append(status.Endpoints, endpoint)
+		status.Endpoints, status.ClusterID = append(status.Endpoints, endpoint), member.Header.GetClusterId()
 		status.NoQuorum = status.NoQuorum && (l.noQuorum || member.Leader == 0)
 		if member.DbSize >= status.Size {
 			status.Version, status.Size, status.SizeInUse, status.Quota = member.Version, member.DbSize, member.DbSizeInUse, max(member.DbSizeQuota, 0)

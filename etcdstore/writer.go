@@ -82,7 +82,7 @@ func (l *Live) Commit(ctx context.Context, txn Txn) (int64, error) {
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		return 0, fmt.Errorf("%w: its lease expired", ErrMismatch)
 	case errors.Is(err, rpctypes.ErrTooManyOps), errors.Is(err, rpctypes.ErrRequestTooLarge), errors.Is(err, rpctypes.ErrPermissionDenied),
-		errors.Is(err, rpctypes.ErrDuplicateKey), errors.Is(err, rpctypes.ErrCorrupt):
+		errors.Is(err, rpctypes.ErrDuplicateKey), errors.Is(err, rpctypes.ErrCorrupt), tooLargeToSend(err):
 		return 0, fmt.Errorf("%w: %w", ErrRejected, err)
 	case err != nil:
 		return 0, err

@@ -1,0 +1,99 @@
+package etcdstore
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Limits is a source that can tell, by reading alone, what it would refuse to store.
+type Limits interface {
+	// CanPut reports whether a value of size bytes fits in one request.
+	CanPut(ctx context.Context, key string, size int) (bool, error)
+	// Quota is the database size at which NOSPACE is raised, or 0 if there is none.
+	Quota(ctx context.Context) (int64, error)
+}
+
+const (
+	// transportAllowance is what etcd's gRPC server accepts beyond --max-request-bytes.
+	transportAllowance = 512 << 10
+	// putOverhead is the framing of a guarded put in etcd's log, beyond its value and its key twice.
+	putOverhead = 64
+	// surelyFits is below any limit with which an API server can run.
+	surelyFits = 16 << 10
+)
+
+// requestLimit narrows down --max-request-bytes, which no call returns.
+type requestLimit struct {
+	mu sync.Mutex
+	// fits is the largest size that was accepted, and exceeds the smallest that was not, or 0.
+	fits, exceeds int
+}
+
+// CanPut implements [Limits]. It sends a read of that size, which the server's transport refuses just as it would the write.
+func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
+	size += 2*len(key) + putOverhead
+	l.limit.mu.Lock()
+	defer l.limit.mu.Unlock()
+	// Asking for twice as much first spares a request for each of many slightly larger values.
+	for _, probe := range []int{2 * size, size} {
+		if size <= max(l.limit.fits, surelyFits) || (l.limit.exceeds > 0 && probe >= l.limit.exceeds) {
+			continue
+		}
+		padded := key + strings.Repeat(" ", probe+transportAllowance-len(key))
+		_, err := l.get(ctx, padded, clientv3.WithCountOnly())
+		switch {
+		case tooLargeToSend(err):
+			l.limit.exceeds = probe
+		case err != nil:
+			return false, fmt.Errorf("finding how large a request etcd takes: %w", err)
+		default:
+			l.limit.fits = probe
+		}
+	}
+	return size <= max(l.limit.fits, surelyFits), nil
+}
+
+// tooLargeToSend is gRPC's own refusal. etcd's errors with the same code, such as NOSPACE, are no longer gRPC statuses here.
+func tooLargeToSend(err error) bool { return status.Code(err) == codes.ResourceExhausted }
+
+// Quota implements [Limits]. Before 3.6 a member tells its quota only among its metrics.
+func (l *Live) Quota(ctx context.Context) (int64, error) {
+	now, err := l.Status(ctx)
+	if err != nil || now.Quota > 0 {
+		return now.Quota, err
+	}
+	return call(ctx, l, func(ctx context.Context) (int64, error) { return l.quotaFromMetrics(ctx, now.Endpoints[0]) })
+}
+
+func (l *Live) quotaFromMetrics(ctx context.Context, endpoint string) (int64, error) {
+	if !strings.Contains(endpoint, "://") {
+		endpoint = map[bool]string{false: "http://", true: "https://"}[l.tls != nil] + endpoint
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/metrics", nil)
+	if err != nil {
+		return 0, err
+	}
+	reply, err := (&http.Transport{TLSClientConfig: l.tls.Clone(), DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = reply.Body.Close() }()
+	lines := bufio.NewScanner(reply.Body)
+	for lines.Scan() {
+		if number, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes "); found {
+			quota, err := strconv.ParseFloat(number, 64)
+			return max(int64(quota), 0), err
+		}
+	}
+	return 0, errors.Join(fmt.Errorf("%s does not tell it", request.URL), lines.Err())
+}
