@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -64,16 +65,25 @@ func (l *Log) Operations() []*Operation {
 	return operations
 }
 
+// LastChange is the ID of the newest operation that is no undo and got as far as backing up a key. It is empty if there is none.
+func (l *Log) LastChange() string {
+	return l.lastIntent(func(r Record) bool { return r.Backup != nil })
+}
+
+func (l *Log) lastIntent(counts func(Record) bool) string {
+	for _, r := range slices.Backward(l.Records) {
+		if r.Event == Intent && (len(r.Command) == 0 || r.Command[0] != "undo") && counts(r) {
+			return r.Operation
+		}
+	}
+	return ""
+}
+
 // Find takes an ID, or "last": the newest operation that is no undo and got as far as its intent.
 func (l *Log) Find(id string) (*Operation, error) {
 	operations := l.Operations()
 	if id == "last" {
-		for _, r := range slices.Backward(l.Records) {
-			if r.Event == Intent && (len(r.Command) == 0 || r.Command[0] != "undo") {
-				id = r.Operation
-				break
-			}
-		}
+		id = cmp.Or(l.lastIntent(func(Record) bool { return true }), id)
 	}
 	if i := slices.IndexFunc(operations, func(o *Operation) bool { return o.ID == id }); i >= 0 {
 		return operations[i], nil

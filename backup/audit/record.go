@@ -17,7 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-const formatVersion = 1
+// Version 2 adds what an operation really changed. A log may hold records of both versions.
+const formatVersion = 2
 
 // Event is the point in an operation that a record marks.
 type Event string
@@ -62,6 +63,13 @@ type Objection struct {
 	Key   string `json:"key"`
 }
 
+// Transaction is changes that etcd is known to have made.
+type Transaction struct {
+	// Revision is the one that they made. It is 0 if only their result was seen.
+	Revision int64    `json:"revision"`
+	Changes  []Change `json:"changes"`
+}
+
 // File is a file in the operation's folder.
 type File struct {
 	Name string `json:"name"`
@@ -84,7 +92,12 @@ type Record struct {
 	// Cluster is the UID of kube-system.
 	Cluster   types.UID `json:"cluster"`
 	Endpoints []string  `json:"endpoints"`
-	Revision  int64     `json:"revision"`
+	// Etcd is etcd's own cluster ID, in hexadecimal.
+	Etcd     string `json:"etcd,omitempty"`
+	Revision int64  `json:"revision"`
+	// Digest and ApprovedBy are those of a saved plan.
+	Digest     string `json:"digest,omitempty"`
+	ApprovedBy string `json:"approvedBy,omitempty"`
 
 	// Part counts an operation's intents from 1.
 	Part       int         `json:"part,omitempty"`
@@ -92,13 +105,18 @@ type Record struct {
 	Changes    []Change    `json:"changes,omitempty"`
 	Accepted   []Objection `json:"accepted,omitempty"`
 	Fenced     []string    `json:"fenced,omitempty"`
+	Overwrite  bool        `json:"overwrite,omitempty"`
 	Backup     *File       `json:"backup,omitempty"`
 	Snapshot   *File       `json:"snapshot,omitempty"`
 	NoSnapshot bool        `json:"noSnapshot,omitempty"`
 
 	Status Status `json:"status,omitempty"`
 	// Applied counts the keys that this run is known to have changed.
-	Applied    int         `json:"applied,omitempty"`
+	Applied int `json:"applied,omitempty"`
+	// Made lists them, with any that an earlier run turned out to have changed. Unsure lists those that may have been.
+	Made   []Transaction `json:"made,omitempty"`
+	Unsure []string      `json:"unsure,omitempty"`
+
 	Objections []Objection `json:"objections,omitempty"`
 	Message    string      `json:"message,omitempty"`
 
