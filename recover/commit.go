@@ -1,11 +1,11 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
@@ -14,141 +14,160 @@ import (
 )
 
 const (
-	// maxSetbacks bounds the rounds lost to other writers, to stragglers and to etcd not answering.
-	maxSetbacks = 12
-	// maxSilences bounds, more tightly, those that each cost a whole timeout.
-	maxSilences = 3
+	// maxRebases bounds the tries at one busy key between two plans, which keeps the guards' view of other keys fresh.
+	maxRebases = 10
+	// maxRejected tells a few keys that etcd will not take from a user who may change none.
+	maxRejected = 20
 )
 
-// maxWatches bounds the wait for a purge that was running when its deletion was cancelled.
-const maxWatches = 60
+var (
+	// errIncomplete means that some of a stage was not written, and only a new plan can tell what to do about it.
+	errIncomplete = errors.New("other writers changed keys of the stage")
+	// errHeldUp is errIncomplete for a change that later ones in its stage count on.
+	errHeldUp = fmt.Errorf("%w, and the rest must wait", errIncomplete)
+)
 
-// carryOut commits and verifies. If a purge is running, it watches that to its end so as to say all that was lost.
-func (o *operation) carryOut(ctx context.Context) error {
-	for watches := 0; ; watches++ {
-		if err := o.commitAll(ctx); err != nil {
-			return err
-		}
-		lost := len(o.plan.Lost)
-		if lost == 0 {
-			break
-		}
-		if watches == maxWatches {
-			o.result.Notes = append(o.result.Notes, "The purge is still running, so more will be lost than is listed.")
-			break
-		}
-		if err := o.settle(ctx); err != nil {
-			return err
-		}
-		if err := o.replan(ctx); err != nil {
-			return err
-		}
-		if err := o.mayGoOn(); err != nil {
-			return err
-		}
-		if len(o.plan.Lost) == lost && len(o.plan.Stages) == 0 {
-			break
-		}
+// silenceError is a call that failed without saying whether it had taken effect.
+type silenceError struct{ cause error }
+
+func (e *silenceError) Error() string { return "writing to etcd: " + e.cause.Error() }
+func (e *silenceError) Unwrap() error { return e.cause }
+
+// commitStage writes the changes in order, in as few transactions as may be.
+func (o *operation) commitStage(ctx context.Context, stage []plan.Change) error {
+	advance := o.step("writing to etcd")
+	var batches [][]plan.Change
+	for rest := stage; len(rest) > 0; rest = rest[len(batches[len(batches)-1]):] {
+		batches = append(batches, rest[:fitting(rest)])
 	}
-	o.adoptResumed()
-	return o.verify(ctx)
+	return o.commitEach(ctx, batches, func(done int) { advance(int64(done), int64(len(batches))) })
 }
 
-// commitAll commits the plan a stage at a time. Controllers act meanwhile, so after each it reads, plans and guards again.
-// It is done when a fresh plan has nothing left to do.
-func (o *operation) commitAll(ctx context.Context) error {
-	var setbacks, silences int
-	for len(o.plan.Stages) > 0 {
-		stages := len(o.plan.Stages)
-		err := o.save(ctx)
+// commitEach goes on past a change that cannot be made, so that one key does not hold up the rest, unless they count on it.
+func (o *operation) commitEach(ctx context.Context, batches [][]plan.Change, advance func(done int)) error {
+	var incomplete error
+	for i, batch := range batches {
+		err := ctx.Err()
 		if err == nil {
-			err = o.commitStage(ctx, o.plan.Stages[0])
-		} else if !errors.Is(err, etcdstore.ErrCompacted) {
+			err = o.commitBatch(ctx, batch)
+		}
+		if errors.Is(err, errHeldUp) || (err != nil && !errors.Is(err, errIncomplete)) {
 			return err
 		}
+		incomplete = cmp.Or(incomplete, err)
+		advance(i + 1)
+	}
+	return incomplete
+}
+
+// commitBatch makes one transaction's changes. When other writers have got to its keys first, it backs those up again
+// and retries at once. When that does not help, it halves the batch until it finds the key that is in the way.
+func (o *operation) commitBatch(ctx context.Context, batch []plan.Change) error {
+	var incomplete error
+	for try := 0; len(batch) > 0; try++ {
+		err := o.commit(ctx, batch)
+		rejected := errors.Is(err, etcdstore.ErrRejected)
 		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case errors.Is(err, etcdstore.ErrRejected):
-			return err
 		case err == nil:
-			if err := o.settle(ctx); err != nil {
+			return incomplete
+		case !rejected && !errors.Is(err, etcdstore.ErrMismatch):
+			return err
+		case len(o.unanswered) > 0:
+			return errHeldUp // the other writer may be our own earlier try
+		case len(batch) > 1 && (rejected || try > 0):
+			err := o.commitEach(ctx, slices.Collect(slices.Chunk(batch, (len(batch)+1)/2)), func(int) {})
+			if err != nil && !errors.Is(err, errIncomplete) {
 				return err
 			}
-		case !errors.Is(err, etcdstore.ErrMismatch) && !errors.Is(err, etcdstore.ErrCompacted):
-			if silences++; silences == maxSilences {
-				return fmt.Errorf("writing to etcd: %w", err)
+			return worse(incomplete, err)
+		case rejected && len(o.progress.Rejected) == maxRejected:
+			return fmt.Errorf("%s and %d other keys: %w", batch[0].Key, maxRejected, err)
+		case rejected:
+			o.progress.Rejected[batch[0].Key] = err
+			return worse(incomplete, o.leaveOut(batch[0]))
+		case try == maxRebases || ctx.Err() != nil:
+			return worse(incomplete, o.leaveOut(batch[0]))
+		}
+		if batch, err = o.rebase(ctx, batch); err != nil && !errors.Is(err, errIncomplete) {
+			return err
+		}
+		incomplete = worse(incomplete, err)
+	}
+	return incomplete
+}
+
+// worse picks between two results that are each nil, errIncomplete or errHeldUp.
+func worse(a, b error) error {
+	if errors.Is(a, errHeldUp) {
+		return a
+	}
+	return cmp.Or(b, a)
+}
+
+// rebase reads a batch's keys again, and returns what can still be written, backed up. With errIncomplete, that is not all.
+func (o *operation) rebase(ctx context.Context, batch []plan.Change) (kept []plan.Change, incomplete error) {
+	now := make(map[string]*etcdstore.KeyValue, len(batch))
+	view, err := o.store.Source.View(ctx, 0)
+	if err == nil {
+		err = readKeys(ctx, view, keysOf(batch), func(key string, kv *etcdstore.KeyValue) error {
+			now[key] = kv
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, &silenceError{err}
+	}
+	var rebased []plan.Change
+	// With its own key unchanged, a lone change failed over a key that it relies on, or its lease.
+	if len(batch) == 1 && asExpected(batch[0], now[batch[0].Key]) {
+		return nil, o.leaveOut(batch[0])
+	}
+	for _, change := range batch {
+		switch kv := now[change.Key]; {
+		case errors.Is(incomplete, errHeldUp):
+		case asExpected(change, kv):
+			kept = append(kept, change)
+		case kv == nil && change.Action == backup.Delete:
+		case kv == nil:
+			incomplete = o.leaveOut(change)
+		default:
+			if fresh, ok := change.Rebase(ctx, o.index, *kv); ok {
+				kept, rebased = append(kept, fresh), append(rebased, fresh)
+			} else {
+				incomplete = o.leaveOut(change)
 			}
 		}
-		if replanErr := o.replan(ctx); replanErr != nil {
-			return errors.Join(unlessMismatch(err), replanErr)
-		}
-		if err := o.mayGoOn(); err != nil {
-			return err
-		}
-		if len(o.plan.Stages) >= stages {
-			if setbacks++; setbacks == maxSetbacks {
-				return fmt.Errorf("gave up after %d tries, as other writers keep changing or creating keys such as %s", setbacks, o.plan.Stages[0][0].Key)
+	}
+	err = o.save(view.Revision(), rebased, nil, func(visit func(string, *etcdstore.KeyValue) error) error {
+		for _, change := range rebased {
+			if err := visit(change.Key, now[change.Key]); err != nil {
+				return err
 			}
 		}
-	}
-	return nil
-}
-
-func unlessMismatch(err error) error {
-	if err == nil || errors.Is(err, etcdstore.ErrMismatch) {
 		return nil
-	}
-	return fmt.Errorf("writing to etcd: %w", err)
-}
-
-func (o *operation) mayGoOn() error {
-	if !o.progress.Started() {
-		if err := o.checkIdentities(); err != nil {
-			return err
-		}
-	}
-	if len(o.plan.Stages) == 0 && len(o.plan.Objections) == 0 {
-		return nil
-	}
-	return o.objections()
-}
-
-func (o *operation) settle(ctx context.Context) error {
-	o.step("letting controllers react")
-	select {
-	case <-time.After(o.Settle):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// commitStage stops at the first transaction that fails, since later ones may count on it. A stage of
-// plain deletes of unowned keys goes on past a mismatch, so that one busy key cannot hold up the rest.
-func (o *operation) commitStage(ctx context.Context, stage []plan.Change) error {
-	advance, total := o.step("writing to etcd"), len(stage)
-	var mismatch error
-	for len(stage) > 0 && ctx.Err() == nil {
-		batch := stage[:fitting(stage)]
-		stage = stage[len(batch):]
-		err := o.commit(ctx, batch)
-		if errors.Is(err, etcdstore.ErrMismatch) && o.independent(batch) {
-			mismatch = err
-		} else if err != nil {
-			return err
-		}
-		advance(int64(total-len(stage)), int64(total))
-	}
-	return mismatch
-}
-
-// independent reports whether nothing later in a stage counts on these changes having been made.
-func (o *operation) independent(batch []plan.Change) bool {
-	return !slices.ContainsFunc(batch, func(change plan.Change) bool {
-		object := o.index.Get(change.Key)
-		return change.Action != backup.Delete || object == nil || object.Pod() != nil || len(o.index.Dependents(object.UID)) > 0
 	})
+	return kept, cmp.Or(err, incomplete)
+}
+
+// leaveOut says whether the rest of a stage can go ahead without a change. Dependents count on their owner going
+// first, a volume on its pods going first, and an owner's deletion on the references to it having been removed.
+func (o *operation) leaveOut(change plan.Change) error {
+	object := o.index.Get(change.Key)
+	switch {
+	case object == nil:
+	case change.Action == backup.Delete && (len(o.index.Dependents(object.UID)) > 0 || (object.Pod() != nil && len(object.Pod().Claims) > 0)),
+		change.Action == backup.Update && slices.ContainsFunc(o.plan.Stages[0], func(c plan.Change) bool { return c.Action == backup.Delete }):
+		return errHeldUp
+	}
+	return errIncomplete
+}
+
+func keysOf(changes []plan.Change) []string {
+	keys := make([]string, len(changes))
+	for i, change := range changes {
+		keys[i] = change.Key
+	}
+	return keys
 }
 
 // fitting is how many of the changes go into one transaction: at least one.
@@ -163,11 +182,12 @@ func fitting(changes []plan.Change) int {
 	return len(changes)
 }
 
+// commit is the one place that writes a key.
 func (o *operation) commit(ctx context.Context, batch []plan.Change) error {
 	var txn etcdstore.Txn
 	for _, change := range batch {
 		if !o.isSaved(change) {
-			return fmt.Errorf("%w: %s is not in the backup", etcdstore.ErrRejected, change.Key)
+			return fmt.Errorf("%s is not in the backup", change.Key)
 		}
 		txn.Writes = append(txn.Writes, etcdstore.Write{
 			Guard:  etcdstore.Guard{Key: change.Key, ModRevision: change.ModRevision},
@@ -176,41 +196,24 @@ func (o *operation) commit(ctx context.Context, batch []plan.Change) error {
 		txn.Guards = append(txn.Guards, change.Relies...)
 	}
 	// An interrupt waits for the answer, so that it never makes an outcome unknown.
-	_, err := o.server.Commit(context.WithoutCancel(ctx), txn)
+	revision, err := o.server.Commit(context.WithoutCancel(ctx), txn)
 	switch {
 	case err == nil:
 		for _, change := range batch {
-			o.applied(change)
+			o.applied(change, revision)
 		}
 	case !errors.Is(err, etcdstore.ErrMismatch) && !errors.Is(err, etcdstore.ErrRejected):
-		o.doubtful = append(o.doubtful, batch...)
+		o.unanswered = append(o.unanswered, batch...)
+		return &silenceError{err}
 	}
 	return err
 }
 
-func (o *operation) applied(change plan.Change) {
-	o.progress.Applied[change.Key] = plan.ThisRun
+func (o *operation) applied(change plan.Change, revision int64) {
+	object := o.index.Get(change.Key)
+	arrived := change.Action != backup.Create && object != nil && object.CreateRevision > o.began
+	o.advanced = o.advanced || (!arrived && o.progress.Applied[change.Key] != plan.ThisRun)
+	o.unsettled, o.progress.Applied[change.Key] = true, plan.ThisRun
+	o.note(change, landed, revision)
 	o.result.Changes = append(o.result.Changes, audit.Change{Action: string(change.Action), Key: change.Key})
-}
-
-// resolveDoubts reads the keys of unanswered transactions. While a key is still as the transaction
-// expects it, the doubt stays: etcd may yet apply it.
-func (o *operation) resolveDoubts(ctx context.Context) error {
-	var still []plan.Change
-	for _, change := range o.doubtful {
-		now, err := o.index.Store.Get(ctx, change.Key)
-		if err != nil {
-			return err
-		}
-		switch {
-		case o.progress.Applied[change.Key] == plan.ThisRun:
-		case (now == nil && change.ModRevision == 0) || (now != nil && now.ModRevision == change.ModRevision):
-			still = append(still, change)
-		case change.Action == backup.Delete && (now == nil || now.CreateRevision > change.ModRevision),
-			change.Action != backup.Delete && o.shows(o.entry(change, nil), now):
-			o.applied(change)
-		}
-	}
-	o.doubtful = still
-	return nil
 }

@@ -53,6 +53,14 @@ var everyKindOfPlan = map[string]func(w *world) command{
 		return applying(plan.RemoveFinalizer{Targets: targets(w.t, "svc/edge payments"), Finalizer: "lb.example.com/release"})
 	},
 	"edit": func(w *world) command { return applying(w.patch("cm/settings shop", `{"data": {"a": "b"}}`)) },
+	"apply": func(w *world) command {
+		request := plan.Delete{Targets: targets(w.t, "ns/payments")}
+		approval := w.planOut(applying(request))
+		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) {
+			r.Approval = approval
+			return r.Apply(ctx, request)
+		}
+	},
 	"free-space": func(*world) command {
 		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) { return r.FreeSpace(ctx) }
 	},

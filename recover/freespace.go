@@ -51,8 +51,8 @@ func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintain
 	if err := o.load(ctx); err != nil {
 		return nil, err
 	}
-	o.setPlan(&plan.Plan{Name: "free-space"})
-	if err := o.objections(); err != nil {
+	o.plan = &plan.Plan{Name: "free-space"}
+	if err := o.obstacle(); err != nil {
 		return nil, err
 	}
 	if members, err = keeper.Members(ctx); err != nil {
@@ -67,8 +67,8 @@ func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintain
 		p.Consequences = append(p.Consequences, fmt.Sprintf("The member %s at %s (%s, %s in use) answers nothing while it is defragmented.",
 			m.Name, m.Endpoint, humanize.IBytes(uint64(m.Size)), humanize.IBytes(uint64(m.SizeInUse))))
 	}
-	o.setPlan(p)
-	o.preview()
+	o.plan = p
+	o.show()
 	return members, nil
 }
 

@@ -74,13 +74,13 @@ func (w *world) model() model {
 	return m
 }
 
-// goesWith is what deleting a key must take: the key, a namespace's content, and dependents that lose their last owner.
-func (m model) goesWith(target string, orphan bool) []string {
-	going := map[string]bool{target: true}
+// goesWith is what deleting some keys must take: those, a namespace's content, and dependents that lose their last owner.
+func (m model) goesWith(targets []string, orphan bool) []string {
+	going := map[string]bool{}
 	byUID := map[types.UID]string{}
 	for key, o := range m {
 		byUID[o.UID] = key
-		if "/registry/namespaces/"+o.Namespace == target {
+		if slices.Contains(targets, key) || slices.Contains(targets, "/registry/namespaces/"+o.Namespace) {
 			going[key] = true
 		}
 	}
@@ -128,7 +128,7 @@ func TestRandomOperationsAndUndos(t *testing.T) {
 				before := w.keys()
 				if len(ids) > 0 && random.IntN(5) == 0 {
 					undoNewest()
-				} else if id := w.randomOperation(random, candidates[random.IntN(len(candidates))]); id != "" {
+				} else if id := w.randomOperation(random, candidates); id != "" {
 					ids, states = append(ids, id), append(states, before)
 				}
 			}
@@ -140,31 +140,43 @@ func TestRandomOperationsAndUndos(t *testing.T) {
 	}
 }
 
-// randomOperation returns the operation's ID if it changed anything.
-func (w *world) randomOperation(random *rand.Rand, key string) string {
+// randomOperation takes up to three targets. It returns the operation's ID if it changed anything.
+func (w *world) randomOperation(random *rand.Rand, candidates []string) string {
 	t, before, was := w.t, w.keys(), w.model()
-	target, exists := was[key]
-	named := []registry.Target{{Key: key}}
+	var chosen []string
+	for _, i := range random.Perm(len(candidates))[:1+random.IntN(3)] {
+		chosen = append(chosen, candidates[i])
+	}
+	target, exists := was[chosen[0]]
+	choice := random.IntN(5)
+	chosen = slices.DeleteFunc(chosen, func(key string) bool {
+		o, alsoExists := was[key]
+		return alsoExists != exists || (choice == 3 && !slices.Equal(o.Finalizers, target.Finalizers))
+	})
+	var named []registry.Target
+	for _, key := range chosen {
+		named = append(named, registry.Target{Key: key})
+	}
 	var request plan.Request = plan.Restore{From: w.past, Targets: named}
 	var wantGone []string
 	holds := func(metav1.PartialObjectMetadata) bool { return true }
-	switch choice := random.IntN(5); {
+	switch {
 	case !exists:
 		holds = func(o metav1.PartialObjectMetadata) bool { return o.Name != "" && o.DeletionTimestamp == nil }
 	case choice <= 1:
-		request, wantGone = plan.Delete{Targets: named, Orphan: choice == 1}, was.goesWith(key, choice == 1)
+		request, wantGone = plan.Delete{Targets: named, Orphan: choice == 1}, was.goesWith(chosen, choice == 1)
 	case choice == 2:
 		request = plan.CancelDelete{Targets: named}
 		holds = func(o metav1.PartialObjectMetadata) bool { return o.DeletionTimestamp == nil }
 	case choice == 3 && len(target.Finalizers) > 0:
 		request = plan.RemoveFinalizer{Targets: named, Finalizer: target.Finalizers[0]}
 		holds = func(o metav1.PartialObjectMetadata) bool { return slices.Equal(o.Finalizers, target.Finalizers[1:]) }
-		if len(target.Finalizers) == 1 && target.DeletionTimestamp != nil {
-			wantGone = was.goesWith(key, false)
+		if finished := slices.DeleteFunc(slices.Clone(chosen), func(key string) bool { return was[key].DeletionTimestamp == nil }); len(target.Finalizers) == 1 {
+			wantGone = was.goesWith(finished, false)
 		}
 	default:
 		label := fmt.Sprint(random.Int())
-		request = w.patch(key, fmt.Sprintf(`{"metadata": {"labels": {"n": %q}}}`, label))
+		chosen, request = chosen[:1], w.patch(chosen[0], fmt.Sprintf(`{"metadata": {"labels": {"n": %q}}}`, label))
 		holds = func(o metav1.PartialObjectMetadata) bool { return o.Labels["n"] == label }
 	}
 	result, err := w.rescuer().Apply(t.Context(), request)
@@ -182,8 +194,17 @@ func (w *world) randomOperation(random *rand.Rand, key string) string {
 	if changed := w.keys().differences(before); !slices.Equal(changed, slices.Sorted(slices.Values(reported))) {
 		t.Fatalf("%v: %v changed, and it reports %v", request.Words(), changed, reported)
 	}
-	if !slices.Equal(gone, wantGone) || !holds(now[key]) {
-		t.Fatalf("%v: %v went, want %v; the target is now %+v", request.Words(), gone, wantGone, now[key].ObjectMeta)
+	if !slices.Equal(gone, wantGone) {
+		t.Fatalf("%v: %v went, want %v", request.Words(), gone, wantGone)
+	}
+	for _, key := range chosen {
+		if !holds(now[key]) {
+			t.Fatalf("%v: %s is now %+v", request.Words(), key, now[key].ObjectMeta)
+		}
+	}
+	// Nothing else writes here, so no sweep has anything to do.
+	if len(reported) != len(w.shown.Keys) {
+		t.Fatalf("%v: it showed %v, and changed %v", request.Words(), w.shown.Keys, reported)
 	}
 	return result.Operation
 }

@@ -1,63 +1,61 @@
 package recover
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// operation is one run of the protocol.
+// operation is one run of the protocol: a planner, and all that is needed to write.
 type operation struct {
 	Rescuer
-	request plan.Request
-	command []string
-	server  etcdstore.Server
-	log     *audit.Log
+	*planner
+	server etcdstore.Server
 
-	id string
-	// resumes is the unfinished operation whose ID this run takes over with its first intent.
-	resumes *audit.Operation
+	id      string
+	command []string
+	// locked is set while this run holds the state folder, and so may append to the log.
+	locked bool
 	// closes is set for the undo of an unfinished operation, which is recorded even if it finds nothing to do.
 	closes bool
 	// parts counts the intents under id, those of earlier runs included.
 	parts int
 	// intended is set once this run has written an intent.
 	intended bool
-	// cluster is read once, as the operation may delete kube-system.
-	cluster  types.UID
+	// recorded holds the accepted objections that its intents list.
+	recorded map[audit.Objection]bool
 	snapshot *audit.File
-
-	index    *cluster.Index
-	plan     *plan.Plan
-	progress plan.Progress
 	// saved holds, by key, the change that the newest backup entry allows.
 	saved map[string]plan.Change
-	// doubtful holds the changes that were sent to etcd and got no answer.
-	doubtful []plan.Change
+	// collateral holds the revision at which each key that controllers may delete was backed up.
+	collateral map[string]int64
+	ledger
+	pace
 	// maintained is set once free-space has begun, which changes etcd without changing a key.
 	maintained bool
-	warnings   []string
 	result     Result
 }
 
 func (r Rescuer) newOperation(request plan.Request) *operation {
+	r.DryRun = r.DryRun || r.PlanOut != ""
 	o := &operation{
-		Rescuer: r, request: request, id: backup.NewOperationID(time.Now()), saved: map[string]plan.Change{},
-		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}},
-		result:   Result{Changes: []audit.Change{}, Objections: []plan.Objection{}},
+		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
+		saved: map[string]plan.Change{}, collateral: map[string]int64{}, recorded: map[audit.Objection]bool{},
+		result: Result{Changes: []audit.Change{}, Objections: []plan.Objection{}},
+	}
+	if r.Approval != nil {
+		o.result.Digest = r.Approval.Plan.Digest
 	}
 	if request != nil {
 		o.command = request.Words()
@@ -91,22 +89,26 @@ func (o *operation) run(ctx context.Context, steps func(context.Context) error) 
 	if o.log, err = audit.Read(o.State.Dir); err != nil {
 		return o.conclude(ctx, err)
 	}
+	o.locked = true
 	return o.conclude(ctx, steps(ctx))
 }
 
-func (o *operation) step(label string) func(done, total int64) {
-	if o.Step == nil {
-		return func(_, _ int64) {}
-	}
-	return o.Step(label)
-}
-
 // change is the protocol, from the first plan to the verification.
-func (o *operation) change(ctx context.Context) error {
-	if err := o.show(ctx); err != nil || o.DryRun {
+func (o *operation) change(ctx context.Context, complete func(context.Context) error) error {
+	if err := o.prepare(ctx, o.Approval, complete); err != nil {
 		return err
 	}
-	if len(o.plan.Stages) == 0 {
+	o.show()
+	err := o.obstacle()
+	if o.Approval != nil && err == nil {
+		err = o.checkPlan(ctx)
+	}
+	switch {
+	case err != nil:
+		return err
+	case o.DryRun:
+		return o.savePlan(ctx)
+	case len(o.plan.Stages) == 0:
 		o.adoptResumed() // the earlier run got as far as its last write
 		return nil
 	}
@@ -116,92 +118,57 @@ func (o *operation) change(ctx context.Context) error {
 	if err := o.takeSnapshot(ctx); err != nil {
 		return err
 	}
-	shown := o.plan
-	o.fix(shown)
-	if err := o.replan(ctx); err != nil {
-		return err
-	}
-	if err := cmp.Or(o.checkStale(shown), o.objections()); err != nil {
-		return err
-	}
-	return o.carryOut(ctx)
+	return o.execute(ctx)
 }
 
-// load reads the newest revision, whichever the store was opened at.
-func (o *operation) load(ctx context.Context) error {
-	o.step("reading etcd")
-	store, err := o.Store.At(ctx, 0)
-	if err == nil {
-		o.index, err = cluster.Load(ctx, store)
+func (o *operation) show() {
+	o.reportPlan()
+	preview := o.preview()
+	if o.approved != nil {
+		o.result.Sweeps = o.approved.Sweeps
 	}
-	if err == nil {
-		o.cluster = o.index.Identity()
+	if o.result.Notes = o.notes; o.DryRun {
+		o.result.Resumes = preview.Resumes
 	}
-	return err
+	if o.Show != nil {
+		o.Show(preview)
+	}
 }
 
-// show makes the first plan, and stops at any objection.
-func (o *operation) show(ctx context.Context) error {
-	if err := o.load(ctx); err != nil {
-		return err
-	}
-	if err := o.findResumable(ctx); err != nil {
-		return err
-	}
-	first, err := plan.Make(ctx, o.index, o.request, o.Guards, o.progress)
-	if errors.Is(err, plan.ErrStale) || errors.Is(err, plan.ErrUnsafeEdit) {
-		return refusef("%w", err)
-	} else if err != nil {
-		return err
-	}
-	o.setPlan(first)
-	o.preview()
-	return o.objections()
-}
-
-func (o *operation) preview() {
-	if o.Show == nil {
-		return
-	}
-	preview := Preview{Index: o.index, Plan: o.plan, Warnings: o.warnings}
-	if o.resumes != nil {
-		preview.Resumes = o.resumes.ID
-	}
-	if o.log != nil && len(o.log.Damage) > 0 {
-		preview.Warnings = append(preview.Warnings, "the audit log is damaged: "+o.log.Damage[0])
-	}
-	o.Show(preview)
-}
-
-func (o *operation) setPlan(p *plan.Plan) {
-	o.plan = p
+// reportPlan puts the current plan in the result. Once writing has begun, the result lists what was done instead.
+func (o *operation) reportPlan() {
+	p := o.plan
 	o.result.Objections = append([]plan.Objection{}, p.Objections...)
 	o.result.Lost, o.result.Recovery = p.Lost, p.Recovery
 	if !o.intended {
-		o.result.Changes, o.result.Skipped, o.result.Consequences = auditChanges(p.Changes()), p.Skipped, slices.Concat(p.Consequences, p.Irreversible)
+		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
+		o.result.Consequences = slices.Concat(p.Consequences, p.Irreversible)
 	}
 }
 
-// objections is why the current plan must not be carried out, if anything is.
-func (o *operation) objections() error {
-	status := o.index.Status
-	puts := slices.ContainsFunc(o.plan.Changes(), func(c plan.Change) bool { return c.Action != backup.Delete })
-	switch {
-	case status.NoQuorum:
-		return refusef("etcd has no quorum, so it cannot be changed: bring members back first")
-	case slices.Contains(status.Alarms, etcdstore.AlarmCorrupt):
-		return refusef("etcd has a CORRUPT alarm, so its members disagree: replace the bad member before changing anything")
-	case len(o.plan.Objections) > 0:
-		var guards []string
-		for _, objection := range o.plan.Objections {
-			if !slices.Contains(guards, string(objection.Guard)) {
-				guards = append(guards, string(objection.Guard))
-			}
-		}
-		return refusef("objections stand from %s", strings.Join(guards, ", "))
-	case puts && slices.Contains(status.Alarms, etcdstore.AlarmNoSpace):
-		return refusef("etcd has a NOSPACE alarm and takes only deletes, and this plan also writes: first delete what can go, then run free-space, then run this again")
+func (o *operation) savePlan(ctx context.Context) error {
+	if o.PlanOut == "" {
+		return nil
 	}
+	saved := *o.approved
+	var err error
+	if edit, isEdit := o.request.(plan.Edit); isEdit {
+		saved.Edit, err = edit.Seal(ctx, o.index.Store)
+	}
+	if err != nil {
+		return fmt.Errorf("saving the plan: %w", err)
+	}
+	content, digest, err := saved.Encode()
+	if err == nil {
+		err = durable.Create(o.State.Disk, o.PlanOut, func(w io.Writer) error {
+			_, err := w.Write(content)
+			return err
+		}, nil)
+	}
+	if err != nil {
+		return fmt.Errorf("saving the plan: %w", err)
+	}
+	o.result.Digest = digest
 	return nil
 }
 

@@ -95,11 +95,22 @@ func TestWhatHappensWhileTheOperatorReads(t *testing.T) {
 		meanwhile func(*world)
 		stale     bool
 	}{
-		"an update":         {deleteShop, put(settings, configMap("shop", "settings", "1", "new")), false},
-		"a departure":       {deleteShop, func(w *world) { w.Delete(settings) }, false},
-		"an Event":          {deleteShop, put("/registry/events/shop/e", []byte(`{"apiVersion":"v1","kind":"Event","metadata":{"namespace":"shop","name":"e"}}`)), false},
-		"another UID":       {deleteShop, put(settings, configMap("shop", "settings", "2", "first")), true},
-		"an unseen object":  {deleteShop, put("/registry/configmaps/shop/new", configMap("shop", "new", "3", "")), true},
+		"an update":              {deleteShop, put(settings, configMap("shop", "settings", "1", "new")), false},
+		"a departure":            {deleteShop, func(w *world) { w.Delete(settings) }, false},
+		"an Event":               {deleteShop, put("/registry/events/shop/e", []byte(`{"apiVersion":"v1","kind":"Event","metadata":{"namespace":"shop","name":"e"}}`)), false},
+		"another UID in a sweep": {deleteShop, put(settings, configMap("shop", "settings", "2", "first")), false},
+		"an arrival in a sweep":  {deleteShop, put("/registry/configmaps/shop/new", configMap("shop", "new", "3", "")), false},
+		"another UID as the target": {
+			func(w *world) plan.Request { return plan.Delete{Targets: targets(w.t, "cm/settings shop")} },
+			put(settings, configMap("shop", "settings", "2", "first")), true,
+		},
+		"another UID as the namespace": {
+			deleteShop, put("/registry/namespaces/shop", []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop","uid":"new"}}`)), true,
+		},
+		"an arrival that a guard objects to": {
+			deleteShop, put("/registry/pods/shop/late", []byte(`{"apiVersion":"v1","kind":"Pod","metadata":{"namespace":"shop","name":"late","uid":"4"},`+
+				`"spec":{"nodeName":"node-d","volumes":[{"name":"v","persistentVolumeClaim":{"claimName":"orders"}}]}}`)), true,
+		},
 		"the same field":    {edit, put(settings, configMap("shop", "settings", "1", "theirs")), true},
 		"another field":     {edit, put(settings, bytes.Replace(configMap("shop", "settings", "1", "first"), []byte(`{"a"`), []byte(`{"b":"theirs","a"`), 1)), false},
 		"the edited's exit": {edit, func(w *world) { w.Delete(settings) }, true},

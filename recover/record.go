@@ -16,7 +16,7 @@ import (
 func (o *operation) intend(changes []plan.Change, part *audit.File) error {
 	intent := o.record(audit.Intent)
 	intent.Part, intent.Backup, intent.Changes = o.parts+1, part, auditChanges(changes)
-	intent.Accepted, intent.Fenced = auditObjections(o.plan.Accepted), o.Guards.Fenced
+	intent.Accepted, intent.Fenced, intent.Overwrite = o.newlyAccepted(), o.options.Fenced, o.options.Overwrite
 	if !o.intended {
 		intent.Targets, intent.Snapshot, intent.NoSnapshot = o.progress.Targets, o.snapshot, o.NoSnapshot
 	}
@@ -30,6 +30,16 @@ func (o *operation) intend(changes []plan.Change, part *audit.File) error {
 	return nil
 }
 
+// newlyAccepted lists the accepted objections that no intent of this run has recorded yet.
+func (o *operation) newlyAccepted() (fresh []audit.Objection) {
+	for _, objection := range auditObjections(o.plan.Accepted) {
+		if !o.recorded[objection] {
+			o.recorded[objection], fresh = true, append(fresh, objection)
+		}
+	}
+	return fresh
+}
+
 // conclude decides the status, and audits it.
 func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	changed := o.parts > 0 && (o.progress.Started() || o.maintained)
@@ -38,7 +48,7 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		o.result.Status = audit.Planned
 	case err == nil:
 		o.result.Status = audit.Done
-	case len(o.doubtful) > 0:
+	case len(o.unsureKeys()) > 0:
 		o.result.Status = audit.Unknown
 	case changed:
 		o.result.Status = audit.Partial
@@ -53,11 +63,12 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		o.result.Changes = []audit.Change{}
 	}
 	// A mistyped target, or a request with nothing to do, is no event.
-	if o.log == nil || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.closes) {
+	if !o.locked || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.closes) {
 		return o.result, err
 	}
 	outcome := o.record(audit.Outcome)
 	outcome.Status, outcome.Objections = o.result.Status, auditObjections(o.result.Objections)
+	outcome.Made, outcome.Unsure = o.made, o.unsureKeys()
 	if changed {
 		outcome.Applied = len(o.result.Changes)
 	}
@@ -81,7 +92,10 @@ func (o *operation) record(event audit.Event) audit.Record {
 	host, _ := os.Hostname()
 	r := audit.Record{Event: event, Operation: o.id, Command: o.command, Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
 	if o.index != nil {
-		r.Endpoints, r.Revision = o.index.Status.Endpoints, o.index.Store.Revision()
+		r.Endpoints, r.Etcd, r.Revision = o.index.Status.Endpoints, formatEtcdID(o.index.Status.ClusterID), o.index.Store.Revision()
+	}
+	if o.Approval != nil {
+		r.Digest, r.ApprovedBy = o.Approval.Plan.Digest, o.Approval.By
 	}
 	return r
 }

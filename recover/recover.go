@@ -1,8 +1,11 @@
 // Package recover carries out a plan, and takes one back. It is the only code that writes to etcd.
 //
 // Every change goes through [Rescuer.Apply], by the protocol in docs/safety.md. Its promise: no key
-// changes unless its exact bytes and the intent are already on disk, and every operation can be
-// finished, by running it again, or undone.
+// changes unless it lies within the plan that was approved, and its exact bytes and the intent are
+// already on disk; and every operation can be finished, by running it again, or undone.
+//
+// A change has two halves. Preparing only reads, and ends in a [plan.Approved]. Executing plans again
+// from fresh data, and checks each of those plans against the approved one before it writes.
 //
 // Importing this package hides Go's builtin of the same name in that file.
 package recover
@@ -16,10 +19,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// DefaultSettle is how long controllers get to notice one stage before the next.
+// DefaultSettle is the least time that controllers get to notice one stage before the next.
 const DefaultSettle = 2 * time.Second
 
 // ErrRefused is wrapped by every error that comes with the status [audit.Refused].
@@ -33,11 +37,15 @@ type Rescuer struct {
 	// Reason is required, and goes into the audit log.
 	Reason string
 	Guards plan.Options
-	// DryRun stops once the plan is shown. It touches neither etcd nor the state folder, and needs no Reason.
+	// DryRun stops once the plan is shown. It changes neither etcd nor the state folder, and needs no Reason.
 	DryRun bool
+	// PlanOut makes the run a dry one that saves its plan in a new file of this name.
+	PlanOut string
+	// Approval, if set, holds the run to a plan that was saved. That plan's options then replace Guards.
+	Approval *Approval
 	// NoSnapshot skips the snapshot of all of etcd. Nothing skips the backup.
 	NoSnapshot bool
-	// Settle is the pause after each stage. Use [DefaultSettle] wherever controllers run.
+	// Settle is the least pause after each stage. Use [DefaultSettle] wherever controllers run.
 	Settle time.Duration
 
 	// Show is given the plan before anything is asked or done. It may be nil.
@@ -48,10 +56,21 @@ type Rescuer struct {
 	Step func(label string) (advance func(done, total int64))
 }
 
+// Approval is a saved plan, and who agreed to it.
+type Approval struct {
+	Plan *plan.Saved
+	// Digest, if not empty, must be the plan's.
+	Digest string
+	// By goes into the audit log.
+	By string
+}
+
 // Preview is what the operator decides on.
 type Preview struct {
 	Index *cluster.Index
 	Plan  *plan.Plan
+	// Approved is all that the operation may do, if it goes ahead.
+	Approved *plan.Approved
 	// Resumes is the ID of the unfinished operation that this run would finish, if any.
 	Resumes string
 	// Warnings are about the state folder.
@@ -69,7 +88,13 @@ type Result struct {
 	Objections []plan.Objection `json:"objections"`
 	Skipped    []plan.Skip      `json:"skipped,omitempty"`
 	// Consequences are the plan's, those that an undo cannot reverse included.
-	Consequences []string `json:"consequences,omitempty"`
+	Consequences []string          `json:"consequences,omitempty"`
+	Effects      []forecast.Effect `json:"effects,omitempty"`
+	Sweeps       []plan.Sweep      `json:"sweeps,omitempty"`
+	// Resumes is the ID of the unfinished operation that a dry run found, and that a real one would finish.
+	Resumes string `json:"resumes,omitempty"`
+	// Digest is that of the plan that was saved, or carried out from a file.
+	Digest string `json:"digest,omitempty"`
 	// Notes are what came to light while the plan was carried out.
 	Notes []string `json:"notes,omitempty"`
 	// Lost and Recovery are those of [plan.Plan], as they stood at the end.
@@ -83,9 +108,18 @@ type Result struct {
 	AuditHead string `json:"auditHead,omitempty"`
 }
 
+// Prepare plans a request as [Rescuer.Apply] would, and only reads. Objections are in the plan, and are no error.
+func (r Rescuer) Prepare(ctx context.Context, request plan.Request) (Preview, error) {
+	p := r.newPlanner(request)
+	if err := p.prepare(ctx, r.Approval, nil); err != nil {
+		return Preview{}, err
+	}
+	return p.preview(), nil
+}
+
 // Apply carries out a request, or finishes an earlier run of the same one.
-// The error is nil only for the status [audit.Done].
+// The error is nil only for the statuses [audit.Done] and [audit.Planned].
 func (r Rescuer) Apply(ctx context.Context, request plan.Request) (Result, error) {
 	o := r.newOperation(request)
-	return o.run(ctx, o.change)
+	return o.run(ctx, func(ctx context.Context) error { return o.change(ctx, nil) })
 }

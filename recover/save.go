@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -21,10 +20,23 @@ func (o *operation) isSaved(change plan.Change) bool {
 	return ok && saved.Action == change.Action && saved.ModRevision == change.ModRevision && bytes.Equal(saved.Value, change.Value)
 }
 
-// save extends the backup, and then the intent, to cover the current plan.
-func (o *operation) save(ctx context.Context) error {
-	fresh := slices.DeleteFunc(o.plan.Changes(), o.isSaved)
-	if len(fresh) == 0 {
+// savePlanned extends the backup to cover the current plan, and what controllers will delete because of it.
+func (o *operation) savePlanned(ctx context.Context) error {
+	changes := slices.DeleteFunc(o.plan.Changes(), o.isSaved)
+	collateral := slices.DeleteFunc(slices.Clone(o.plan.Collateral), func(c plan.Change) bool {
+		// Once writing has begun, a newer version may already show the controllers' work.
+		saved, known := o.collateral[c.Key]
+		_, ours := o.progress.Planned[c.Key]
+		return ours || (known && (saved == c.ModRevision || o.progress.Started()))
+	})
+	return o.save(o.index.Store.Revision(), changes, collateral, func(visit func(string, *etcdstore.KeyValue) error) error {
+		return readKeys(ctx, o.index.Store, append(keysOf(changes), keysOf(collateral)...), visit)
+	})
+}
+
+// save writes a part of the backup, and then the intent. read visits each key as it was at revision.
+func (o *operation) save(revision int64, changes, collateral []plan.Change, read func(visit func(string, *etcdstore.KeyValue) error) error) error {
+	if len(changes)+len(collateral) == 0 {
 		return nil
 	}
 	o.adoptResumed()
@@ -32,32 +44,36 @@ func (o *operation) save(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("writing the backup: %w", err)
 	}
-	var keys []string // mostly in order already, unlike a map's
-	byKey := make(map[string]plan.Change, len(fresh))
-	for _, change := range fresh {
-		byKey[change.Key], keys = change, append(keys, change.Key)
+	byKey := make(map[string]*plan.Change, len(changes)+len(collateral))
+	for _, list := range [][]plan.Change{collateral, changes} {
+		for i := range list {
+			byKey[list[i].Key] = &list[i]
+		}
 	}
 	advance, done := o.step("writing the backup"), int64(0)
-	header := backup.Header{Operation: o.id, Cluster: o.cluster, Revision: o.index.Store.Revision()}
+	header := backup.Header{Operation: o.id, Cluster: o.cluster, Revision: revision}
 	sum, err := backup.WritePart(o.State.Disk, file, header, func(add func(backup.Entry) error) error {
-		return readKeys(ctx, o.index.Store, keys, func(key string, before *etcdstore.KeyValue) error {
-			change := byKey[key]
-			if (before == nil) != (change.ModRevision == 0) || (before != nil && before.ModRevision != change.ModRevision) {
-				return fmt.Errorf("etcd gave two different answers for %s at revision %d", key, header.Revision)
+		return read(func(key string, before *etcdstore.KeyValue) error {
+			if !asExpected(*byKey[key], before) {
+				return fmt.Errorf("etcd gave two different answers for %s at revision %d", key, revision)
 			}
 			done++
-			advance(done, int64(len(fresh)))
-			return add(o.entry(change, before))
+			advance(done, int64(len(byKey)))
+			return add(o.entry(*byKey[key], before))
 		})
 	})
 	if err != nil {
 		return err
 	}
-	if err := o.intend(fresh, &audit.File{Name: filepath.Base(file), SHA256: sum}); err != nil {
+	if err := o.intend(changes, &audit.File{Name: filepath.Base(file), SHA256: sum}); err != nil {
 		return err
 	}
-	maps.Copy(o.saved, byKey)
-	maps.Copy(o.progress.Planned, byKey)
+	for _, change := range changes {
+		o.saved[change.Key], o.progress.Planned[change.Key] = change, change
+	}
+	for _, change := range collateral {
+		o.collateral[change.Key] = change.ModRevision
+	}
 	return nil
 }
 

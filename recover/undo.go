@@ -1,9 +1,11 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -11,45 +13,113 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// Undo reverses an operation, finished or not, from a backup that it first checks against the audit log. id may be "last".
+// Undo reverses an operation, finished or not, from a backup that it first checks against the audit log.
+// id may be "last": the newest operation that changes keys and is no undo.
 func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 	o := r.newOperation(plan.Undo{Operation: id})
 	return o.run(ctx, func(ctx context.Context) error {
-		request, open, err := readUndo(r.State, o.log, id)
+		past, err := o.findUndoable(id)
 		if errors.Is(err, backup.ErrDamaged) {
 			return refusef("%w", err)
 		} else if err != nil {
 			return err
 		}
-		o.request, o.command, o.closes = request, request.Words(), open
-		return o.change(ctx)
+		o.command, o.closes = plan.Undo{Operation: past.ID}.Words(), past.Open()
+		return o.change(ctx, func(ctx context.Context) error { return o.requestUndo(ctx, past) })
 	})
 }
 
-// readUndo also reports whether the operation stopped midway.
-func readUndo(state backup.State, log *audit.Log, id string) (undo plan.Undo, open bool, err error) {
-	if log == nil { // a dry run has not read it
-		if log, err = audit.Read(state.Dir); err != nil {
-			return undo, false, err
+func (p *planner) findUndoable(id string) (*pastOperation, error) {
+	if err := p.readLog(); err != nil {
+		return nil, err
+	}
+	if id == "last" && len(p.log.Damage) > 0 {
+		return nil, refusef("the audit log is damaged, so which operation was last cannot be told; name it by its ID: %s", p.log.Damage[0])
+	} else if id == "last" {
+		id = cmp.Or(p.log.LastChange(), id)
+	}
+	operation, err := p.log.Find(id)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(p.log.Damage) > 0 && p.records.HasMoreParts(operation):
+		return nil, fmt.Errorf("%w: the audit log has lost a record of operation %s: %s", backup.ErrDamaged, operation.ID, p.log.Damage[0])
+	case len(operation.Intents) == 0:
+		return nil, fmt.Errorf("operation %s has no intent in the audit log, so there is nothing to undo: its status is %s", operation.ID, operation.Status)
+	case operation.Intents[0].Backup == nil:
+		return nil, fmt.Errorf("operation %s changed no key, and has no undo: it was %s", operation.ID, strings.Join(operation.Intents[0].Command, " "))
+	}
+	return p.readPast(operation)
+}
+
+// requestUndo makes the request from the backup entries that there is still reason to reverse.
+func (p *planner) requestUndo(ctx context.Context, past *pastOperation) error {
+	undo := plan.Undo{Operation: past.ID, Cluster: past.Intents[0].Cluster, Collateral: map[string]bool{}}
+	undoneBy, err := p.undoneBy(ctx, past.Operation)
+	if err != nil {
+		return err
+	}
+	// A key that the operation only meant to delete may have been collected because of what it did delete.
+	wanted := func(e backup.Entry) bool { return e.Action == backup.Delete || past.MayHaveChanged(e.Key) }
+	switch {
+	case past.ChangedNothing():
+		p.notes = append(p.notes, fmt.Sprintf("Operation %s changed no key, so there is nothing to undo.", past.ID))
+		undo.Cluster, wanted = p.cluster, func(backup.Entry) bool { return false }
+	case undoneBy != nil:
+		conflicts := skippedConflicts(undoneBy)
+		p.notes = append(p.notes, fmt.Sprintf("Operation %s is already undone, by %s.", past.ID, undoneBy.ID))
+		if len(conflicts) > 0 {
+			p.notes = append(p.notes, "Only the conflicts that were skipped then can still be undone, with --overwrite.")
+		}
+		undo.Cluster, wanted = p.cluster, func(e backup.Entry) bool { return p.options.Overwrite && conflicts[e.Key] }
+	case undo.Cluster == p.cluster:
+		if undo.Foreign, err = p.contradiction(ctx, past); err != nil {
+			return err
 		}
 	}
-	if id == "last" && len(log.Damage) > 0 {
-		return undo, false, refusef("the audit log is damaged, so which operation was last cannot be told; name it by its ID: %s", log.Damage[0])
+	undo.Entries = slices.DeleteFunc(past.entries, func(e backup.Entry) bool { return !wanted(e) })
+	for _, entry := range undo.Entries {
+		if !past.Intended(entry.Key) {
+			undo.Collateral[entry.Key] = true
+		}
 	}
-	operation, err := log.Find(id)
-	if err != nil {
-		return undo, false, err
+	p.request = undo
+	return nil
+}
+
+// undoneBy is the undo that reversed an operation on this etcd and still stands, if any. One that was rehearsed elsewhere does not count.
+func (p *planner) undoneBy(ctx context.Context, operation *audit.Operation) (*audit.Operation, error) {
+	for _, undo := range slices.Backward(p.log.Operations()) {
+		if undo.Records[0].Sequence <= operation.Records[0].Sequence {
+			break
+		}
+		if undo.Undoes() != operation.ID || undo.Status != audit.Done || undo.Records[0].Cluster != p.cluster {
+			continue
+		}
+		past, err := p.readPast(undo)
+		if err != nil {
+			return nil, refusef("whether operation %s is already undone cannot be told: %w", operation.ID, err)
+		}
+		if why, err := p.contradiction(ctx, past); err != nil {
+			return nil, err
+		} else if why != "" {
+			continue
+		}
+		if redo, err := p.undoneBy(ctx, undo); err != nil || redo == nil {
+			return undo, err
+		}
 	}
-	if len(log.Damage) > 0 && state.HasMoreParts(operation) {
-		return undo, false, fmt.Errorf("%w: the audit log has lost a record of operation %s: %s", backup.ErrDamaged, operation.ID, log.Damage[0])
+	return nil, nil
+}
+
+func skippedConflicts(undo *audit.Operation) map[string]bool {
+	keys := map[string]bool{}
+	for _, intent := range undo.Intents {
+		for _, accepted := range intent.Accepted {
+			if accepted.Guard == string(plan.Conflict) {
+				keys[accepted.Key] = true
+			}
+		}
 	}
-	if len(operation.Intents) == 0 {
-		return undo, false, fmt.Errorf("operation %s has no intent in the audit log, so there is nothing to undo: its status is %s", operation.ID, operation.Status)
-	}
-	if operation.Intents[0].Backup == nil {
-		return undo, false, fmt.Errorf("operation %s changed no key, and has no undo: it was %s", operation.ID, strings.Join(operation.Intents[0].Command, " "))
-	}
-	undo = plan.Undo{Operation: operation.ID, Cluster: operation.Intents[0].Cluster}
-	err = state.ReadBackup(operation, func(entry backup.Entry) { undo.Entries = append(undo.Entries, entry) })
-	return undo, operation.Open(), err
+	return keys
 }

@@ -2,7 +2,10 @@ package recover
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -12,7 +15,9 @@ import (
 
 // verify checks that what was written has stayed. That nothing is left to delete, the last plan has shown.
 func (o *operation) verify(ctx context.Context) error {
-	o.doubtful = nil
+	for _, key := range o.unsureKeys() {
+		o.addNote("etcd never answered a write to %s, and whether it was applied could not be told. The key is in the backup.", o.index.Name(key))
+	}
 	for _, skip := range o.plan.Skipped {
 		if _, planned := o.progress.Planned[skip.Key]; planned && o.intended {
 			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s: %s.", o.index.Name(skip.Key), skip.Why))
@@ -39,11 +44,15 @@ func (o *operation) verify(ctx context.Context) error {
 			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s was written, and a controller has since deleted it.", o.index.Name(made.Key)))
 		}
 	}
-	if len(collected) > 0 {
-		return fmt.Errorf("%d of the objects that returned were deleted again, among them %s: the garbage collector remembers absent owners, so restart kube-controller-manager and run this again",
-			len(collected), o.index.Name(collected[0]))
+	var failures []error
+	for _, key := range slices.Sorted(maps.Keys(o.progress.Rejected)) {
+		failures = append(failures, fmt.Errorf("%s: %w", key, o.progress.Rejected[key]))
 	}
-	return nil
+	if len(collected) > 0 {
+		failures = append(failures, fmt.Errorf("%d of the objects that returned were deleted again, among them %s: the garbage collector remembers absent owners, so restart kube-controller-manager and run this again",
+			len(collected), o.index.Name(collected[0])))
+	}
+	return errors.Join(failures...)
 }
 
 // dying reports whether an object was bound to go again: an undo puts back deletion states too.

@@ -54,6 +54,8 @@ type world struct {
 	disk   *disk
 	store  *registry.Store
 	past   *cluster.Index
+	// shown is what the newest run was allowed to do.
+	shown *approvalOracle
 }
 
 func demoWorld(t *testing.T) *world {
@@ -82,6 +84,7 @@ func (w *world) forgetState() {
 func (w *world) rescuer() recover.Rescuer {
 	r := recover.Rescuer{Store: w.store, State: w.state(), Reason: "test", NoSnapshot: true, Confirm: func(string) error { return nil }}
 	r.Guards.RetainVolumes = true
+	r.Show = func(preview recover.Preview) { w.shown = newApprovalOracle(w, preview.Approved) }
 	for _, guard := range []plan.Guard{plan.NotStuck, plan.NodeAlive, plan.VolumeInUse} {
 		r.Guards.Accept = append(r.Guards.Accept, plan.Acceptance{Guard: guard})
 	}
@@ -108,7 +111,8 @@ func (w *world) undo(id string) {
 	}
 }
 
-// checkPromise wants, in what would survive a power cut, an intent and the very bytes of every key that txn may change.
+// checkPromise wants every key that txn may change to lie within the plan that was shown. And it wants,
+// in what would survive a power cut, an intent and the very bytes of each.
 func (w *world) checkPromise(txn etcdstore.Txn) {
 	image, err := os.MkdirTemp(filepath.Dir(w.disk.root), "image")
 	must(w.t, err)
@@ -134,6 +138,9 @@ func (w *world) checkPromise(txn etcdstore.Txn) {
 		kv := now[write.Key]
 		if kv.ModRevision != write.ModRevision {
 			continue // etcd will refuse it
+		}
+		if !w.shown.allows(write, now) {
+			w.t.Errorf("%s is about to change, and is neither among the keys that were shown nor in a sweep: %v", write.Key, w.shown.Sweeps)
 		}
 		if !intended[write.Key] || !slices.ContainsFunc(entries[write.Key], func(e backup.Entry) bool {
 			if e.Before == nil {

@@ -137,6 +137,11 @@ func (s *session) printRecord(r *audit.Record, dir string) {
 	if r.Revision > 0 {
 		s.printField("Cluster", fmt.Sprintf("%s at %s, revision %d", r.Cluster, strings.Join(r.Endpoints, ","), r.Revision))
 	}
+	s.printField("Plan", r.Digest)
+	s.printField("Approver", r.ApprovedBy)
+	if r.Overwrite {
+		s.printField("Overwrite", "allowed with --overwrite")
+	}
 	s.printField("Outcome", string(r.Status))
 	s.printField("Message", r.Message)
 	s.printField("Fenced", strings.Join(r.Fenced, ", "))
@@ -161,6 +166,16 @@ func (s *session) printRecord(r *audit.Record, dir string) {
 	}
 	for _, change := range r.Changes {
 		s.printf("  %-6s  %s", change.Action, change.Key)
+	}
+	for _, transaction := range r.Made {
+		when := "at an unknown revision"
+		if transaction.Revision > 0 {
+			when = fmt.Sprintf("at revision %d", transaction.Revision)
+		}
+		s.printField("Made", fmt.Sprintf("%s: %s", when, describeChanges(transaction.Changes)))
+	}
+	for _, key := range r.Unsure {
+		s.printField("Unsure", key)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover"
@@ -35,11 +37,17 @@ func guardedFlags(own ...cli.Flag) []cli.Flag {
 		&cli.StringSliceFlag{Name: "accept", Usage: "lift the objections of `GUARD[=KEY]`; repeat it for each"},
 		&cli.StringSliceFlag{Name: "fenced", Usage: "you have powered off `NODE`; repeat it for each"},
 		&cli.BoolFlag{Name: "retain-volumes", Usage: "first set Retain on each volume whose data would be destroyed"},
-		stuckAfterFlag(),
-		&cli.DurationFlag{
-			Name: "settle", EnvVars: []string{"ETCDRESCUE_SETTLE"}, Value: recover.DefaultSettle, Action: notNegative("settle"),
-			Usage: "how long controllers get to notice each stage; raise it on a slow control plane",
-		})...)
+		&cli.StringFlag{Name: planOutFlag, Usage: "make a dry run, and save its plan in a new `FILE` for apply"},
+		stuckAfterFlag(), settleFlag())...)
+}
+
+const planOutFlag = "plan-out"
+
+func settleFlag() cli.Flag {
+	return &cli.DurationFlag{
+		Name: "settle", EnvVars: []string{"ETCDRESCUE_SETTLE"}, Value: recover.DefaultSettle, Action: notNegative("settle"),
+		Usage: "the least time that controllers get to notice each stage; raise it on a slow control plane",
+	}
 }
 
 func overwriteFlag() cli.Flag {
@@ -57,7 +65,7 @@ func (s *session) targets() ([]registry.Target, error) {
 func changeAction(run func(*session) error) cli.ActionFunc {
 	return action(func(s *session) error {
 		err := run(s)
-		if _, concluded := errors.AsType[*exitError](err); err != nil && !concluded {
+		if _, concluded := errors.AsType[*exitError](err); err != nil && !concluded && s.approval() == nil {
 			return fmt.Errorf("%w\nnothing was changed", err)
 		}
 		return err
@@ -67,7 +75,8 @@ func changeAction(run func(*session) error) cli.ActionFunc {
 // rescuer checks the flags before it connects, so that a slip costs no time.
 func (s *session) rescuer() (recover.Rescuer, error) {
 	r := recover.Rescuer{
-		Reason: s.String("reason"), DryRun: s.Bool("dry-run"), NoSnapshot: s.Bool("no-snapshot"), Settle: s.Duration("settle"),
+		Reason: s.String("reason"), DryRun: s.Bool("dry-run") || s.IsSet(planOutFlag), NoSnapshot: s.Bool("no-snapshot"), Settle: s.Duration("settle"),
+		PlanOut: s.String(planOutFlag), Approval: s.approval(),
 		Guards: plan.Options{
 			Fenced: s.commaList("fenced"), RetainVolumes: s.Bool("retain-volumes"), Overwrite: s.Bool("overwrite"),
 			StuckAfter: s.Duration("stuck-after"), Tool: s.invocation(),
@@ -81,8 +90,15 @@ func (s *session) rescuer() (recover.Rescuer, error) {
 		}
 		r.Guards.Accept = append(r.Guards.Accept, acceptance)
 	}
+	if r.PlanOut != "" {
+		if err := durable.Absent(r.PlanOut); err != nil {
+			return r, withHint(fmt.Errorf("saving the plan: %w", err), "a plan never replaces a file: give another name")
+		}
+	}
 	var err error
 	switch {
+	case s.IsSet(planOutFlag) && r.PlanOut == "":
+		return r, usagef("the file after --plan-out is empty")
 	case slices.Contains(r.Guards.Fenced, ""):
 		return r, usagef("the node after --fenced is empty")
 	case r.DryRun:
@@ -143,7 +159,7 @@ func (s *session) conclude(result recover.Result, err error) error {
 	if err == nil {
 		return nil
 	}
-	if hint := changeHint(result, err); hint != "" && hintFor(err) == "" {
+	if hint := s.changeHint(result, err); hint != "" && hintFor(err) == "" {
 		err = withHint(err, "%s", hint)
 	}
 	switch result.Status {
@@ -163,8 +179,14 @@ func (s *session) conclude(result recover.Result, err error) error {
 	return &exitError{code, fmt.Errorf("%w\nnothing was changed", err)}
 }
 
-func changeHint(result recover.Result, err error) string {
+func (s *session) changeHint(result recover.Result, err error) string {
 	switch {
+	case errors.Is(err, plan.ErrAltered):
+		return "get the file that was approved, or make a new plan with --plan-out"
+	case s.approval() != nil && (errors.Is(err, plan.ErrStale) || len(result.Objections) > 0):
+		return "make a new plan with --plan-out, and have that approved"
+	case errors.Is(err, etcdstore.ErrRejected):
+		return "mend what etcd says, such as its --max-request-bytes or this user's role, and run the same command again"
 	case result.Status == audit.Partial || result.Status == audit.Unknown:
 		if !result.Undoable {
 			return "run the same command again to finish it"

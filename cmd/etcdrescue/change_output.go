@@ -33,6 +33,10 @@ func (s *session) showPreview(preview recover.Preview) {
 	index, p := preview.Index, preview.Plan
 	s.printWrapped("etcd:    ", "         ", cmp.Or(strings.Join(index.Status.Endpoints, ", "), s.String("snapshot"), "a file"))
 	s.printf("cluster: %s, with %s, at revision %d", cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision())
+	if approval := s.approval(); approval != nil {
+		s.printf("plan:    %s", approval.Plan.Digest)
+		s.printCommand("for:     ", shell.Join(slices.Concat(approval.Plan.Command, optionWords(approval.Plan.Options))...))
+	}
 	if preview.Resumes != "" {
 		s.printf("This resumes the unfinished operation %s.", preview.Resumes)
 	}
@@ -46,6 +50,14 @@ func (s *session) showPreview(preview recover.Preview) {
 			s.printf("%s", strings.TrimSuffix(line, "\n"))
 		}
 	}
+	if preview.Approved != nil && len(p.Stages) > 0 {
+		var sweeps []string
+		for _, sweep := range preview.Approved.Sweeps {
+			sweeps = append(sweeps, sweep.Text)
+		}
+		s.printList("Beyond these keys, as the cluster moves on, it may make only", sweeps)
+	}
+	s.printList("Backed up too, as controllers will delete them", cut(keysOf(p.Collateral), shownRemarks))
 	s.printList("Left alone", cut(describeSkips(index, p.Skipped), shownRemarks))
 	s.printList("Already purged", cut(p.Lost, shownRemarks))
 	s.printList("Consequences", cut(p.Consequences, shownRemarks))
@@ -57,6 +69,30 @@ func (s *session) showPreview(preview recover.Preview) {
 		s.printCommand("  ", p.Kubectl)
 	}
 	s.printf("")
+}
+
+// optionWords spell a saved plan's options as the flags that gave them.
+func optionWords(options plan.Options) (words []string) {
+	for _, acceptance := range options.Accept {
+		words = append(words, "--accept", strings.TrimSuffix(string(acceptance.Guard)+"="+acceptance.Key, "="))
+	}
+	for _, node := range options.Fenced {
+		words = append(words, "--fenced", node)
+	}
+	if options.RetainVolumes {
+		words = append(words, "--retain-volumes")
+	}
+	if options.Overwrite {
+		words = append(words, "--overwrite")
+	}
+	return words
+}
+
+func keysOf(changes []plan.Change) (keys []string) {
+	for _, change := range changes {
+		keys = append(keys, change.Key)
+	}
+	return keys
 }
 
 func (s *session) printStages(index *cluster.Index, p *plan.Plan) {
@@ -136,6 +172,9 @@ func (s *session) printObjections(objections []plan.Objection) {
 			keys[o.Guard] = append(keys[o.Guard], o.Key)
 		}
 	}
+	if s.approval() != nil {
+		clear(keys) // apply takes no --accept
+	}
 	if len(keys) > 0 {
 		s.printf("Only if you accept what a guard says, add:")
 	}
@@ -185,6 +224,12 @@ func (s *session) printResult(result recover.Result) error {
 		for _, command := range result.Recovery {
 			s.printCommand("  ", command)
 		}
+	}
+	if path := s.String(planOutFlag); path != "" && result.Status == audit.Planned {
+		s.printf("The plan is saved in %s.", path)
+		s.printf("Digest: %s", result.Digest)
+		s.printf("To carry it out, add --reason TEXT to:")
+		s.printCommand("  ", s.invocation()+" "+shell.Join("apply", path, "--digest", result.Digest))
 	}
 	if result.AuditHead != "" {
 		s.printf("Audit head: %s", result.AuditHead)

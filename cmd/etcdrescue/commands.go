@@ -6,7 +6,7 @@ func allCommands() []*cli.Command {
 	return append([]*cli.Command{
 		scanCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), diffCommand(),
 		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
-		deleteCommand(), undoCommand(), restoreCommand(), cancelDeleteCommand(), removeFinalizerCommand(), editCommand(), freeSpaceCommand(),
+		deleteCommand(), undoCommand(), restoreCommand(), cancelDeleteCommand(), removeFinalizerCommand(), editCommand(), applyCommand(), freeSpaceCommand(),
 		snapshotCommand(), auditCommand(), sandboxCommand(),
 	}, shellCommands()...)
 }

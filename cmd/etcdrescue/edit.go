@@ -36,6 +36,13 @@ func runEdit(s *session) error {
 	if err != nil {
 		return err
 	}
+	if approval := s.approval(); approval != nil {
+		edit, err := approval.Plan.Edit.Open(s.ctx, r.Store, target.Key)
+		if err != nil {
+			return err
+		}
+		return s.conclude(r.Apply(s.ctx, edit))
+	}
 	edit, err := plan.StartEdit(s.ctx, r.Store, target)
 	switch {
 	case plan.Uneditable(err):

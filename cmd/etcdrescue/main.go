@@ -23,7 +23,12 @@ const orderedArgsKey = "args"
 
 func main() {
 	paceCollector()
-	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	stops := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	// To listen for a signal would undo nohup, which ignores it.
+	if !signal.Ignored(syscall.SIGHUP) {
+		stops = append(stops, syscall.SIGHUP)
+	}
+	ctx, restore := signal.NotifyContext(context.Background(), stops...)
 	// The first signal asks for a clean stop. A second one kills, which every operation survives.
 	context.AfterFunc(ctx, restore)
 	os.Exit(int(run(ctx, os.Args[1:])))

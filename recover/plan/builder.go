@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -21,6 +22,7 @@ type builder struct {
 	plan     *Plan
 	objected map[Acceptance]bool
 	said     map[string]bool
+	allowed  map[Sweep]bool
 	// retained lists the volumes that this plan sets to Retain.
 	retained map[string]bool
 }
@@ -28,7 +30,7 @@ type builder struct {
 func newBuilder(index *cluster.Index, options Options, progress Progress) *builder {
 	return &builder{
 		Index: index, Options: options, progress: progress, plan: &Plan{Targets: progress.Targets},
-		objected: map[Acceptance]bool{}, said: map[string]bool{}, retained: map[string]bool{},
+		objected: map[Acceptance]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
 	}
 }
 
@@ -40,8 +42,28 @@ func (b *builder) say(format string, args ...any) {
 	b.plan.Consequences = b.appendOnce(b.plan.Consequences, fmt.Sprintf(format, args...))
 }
 
-func (b *builder) sayIrreversible(format string, args ...any) {
-	b.plan.Irreversible = b.appendOnce(b.plan.Irreversible, fmt.Sprintf(format, args...))
+// The kinds of effect that only our own plans have.
+const (
+	effectRetained forecast.Kind = "retained"
+	effectStopped  forecast.Kind = "stopped"
+	effectTooLarge forecast.Kind = "too-large"
+	effectUnknown  forecast.Kind = "unknown"
+)
+
+// addIrreversible records an effect that outlasts an undo. One that was not shown stops the operation.
+func (b *builder) addIrreversible(kind forecast.Kind, key, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	b.plan.Effects = append(b.plan.Effects, forecast.Effect{Kind: kind, Key: key, Irreversible: true, Text: text})
+	b.plan.Irreversible = b.appendOnce(b.plan.Irreversible, text)
+}
+
+// skipsRejected leaves out a key that etcd has refused to change, so that the rest can go ahead.
+func (b *builder) skipsRejected(key string) bool {
+	reason := b.progress.Rejected[key]
+	if reason != nil {
+		b.skip(key, reason.Error())
+	}
+	return reason != nil
 }
 
 func (b *builder) appendOnce(lines []string, line string) []string {
@@ -134,38 +156,14 @@ func readValue(ctx context.Context, store *registry.Store, key string) (registry
 	return value, nil
 }
 
-// edit plans an update on the wire.
-func (b *builder) edit(ctx context.Context, o *cluster.Object, edits ...registry.Edit) (Change, error) {
-	if o.Fault != nil {
-		return Change{}, fmt.Errorf("%s must be changed, but cannot be read: %w", b.Name(o.Key), o.Fault.Err)
-	}
-	value, err := readValue(ctx, b.Store, o.Key)
-	if err != nil {
-		return Change{}, err
-	}
-	if value, err = value.Edit(edits...); err != nil {
-		return Change{}, fmt.Errorf("editing %s: %w", o.Key, err)
-	}
-	return b.update(ctx, o, value)
-}
-
-// update keeps the object's lease, and encrypts as the API server would.
-func (b *builder) update(ctx context.Context, o *cluster.Object, value registry.Value) (Change, error) {
-	if err := value.Validate(o.Resource); err != nil {
-		return Change{}, fmt.Errorf("the API server could not decode the new value of %s: %w", o.Key, err)
-	}
-	sealed, err := b.Store.Seal(ctx, o.Key, value)
-	return Change{Action: backup.Update, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Value: sealed, Lease: o.Lease}, err
-}
-
 // retain plans to set a volume's reclaim policy to Retain.
 func (b *builder) retain(ctx context.Context, pv *cluster.Object) ([]Change, error) {
 	if b.retained[pv.Key] {
 		return nil, nil
 	}
 	b.retained[pv.Key] = true
-	b.sayIrreversible("%s is set to Retain, which keeps its data. Undo does not set %s again.", b.Name(pv.Key), pv.Volume().Reclaim)
-	change, err := b.edit(ctx, pv, registry.RetainVolume())
+	b.addIrreversible(effectRetained, pv.Key, "%s is set to Retain, which keeps its data. Undo does not set %s again.", b.Name(pv.Key), pv.Volume().Reclaim)
+	change, err := b.update(ctx, pv, wireEdit(editRetain, "", registry.RetainVolume()))
 	return []Change{change}, err
 }
 

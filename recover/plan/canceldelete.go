@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -46,13 +47,14 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 			continue
 		}
 		s.keep(o, o)
+		s.allowLaterMarks(o)
 		if err := s.reportPurge(ctx, o); err != nil {
 			return err
 		}
 	}
 	var changes []Change
 	for _, o := range s.kept {
-		change, err := b.edit(ctx, o, registry.ClearDeletion(o.Resource)...)
+		change, err := b.update(ctx, o, wireEdit(editClearDeletion, "", registry.ClearDeletion(o.Resource)...))
 		if err != nil {
 			return err
 		}
@@ -60,6 +62,14 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 	}
 	b.stage(changes...)
 	return nil
+}
+
+// allowLaterMarks adds the sweeps for what a purge or the garbage collector has yet to mark for deletion.
+func (s *cancelling) allowLaterMarks(o *cluster.Object) {
+	if isContainer(o) {
+		s.allow(Sweep{Action: backup.Update, Edit: editClearDeletion, Scope: Inside, Key: o.Key, Text: "cancelled deletions " + s.describeInside(o.Key)})
+	}
+	s.allow(Sweep{Action: backup.Update, Edit: editClearDeletion, Scope: Dependents, Text: "cancelled deletions of the dependents of what is kept"})
 }
 
 // wouldGoAgain objects to keeping what a controller would delete again at once.
@@ -76,14 +86,14 @@ func (s *cancelling) wouldGoAgain(o *cluster.Object) bool {
 	} else if s.ownerless(o) {
 		why = "its owners are gone: restore one, or edit its ownerReferences away, first"
 	}
-	if why != "" && s.object(Conflict, o.Key, "%s would be deleted again at once, as %s", s.Name(o.Key), why) {
+	if why != "" && s.addObjection(Conflict, o.Key, "%s would be deleted again at once, as %s", s.Name(o.Key), why) {
 		s.skip(o.Key, "it would be deleted again at once")
 	}
 	return why != ""
 }
 
 func (s *cancelling) keep(o, target *cluster.Object) {
-	if o.Deletion != nil || s.finalizedMeanwhile(o) {
+	if (o.Deletion != nil || s.finalizedMeanwhile(o)) && !s.skipsRejected(o.Key) {
 		s.kept = append(s.kept, o)
 		s.sayOfKept(o)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // sayConsequences tells what does not block a removal but should not surprise.
@@ -38,7 +39,7 @@ func (r *removal) sayConsequences(objects []*cluster.Object) {
 		return o.Opaque() && !o.Is(cluster.Foreign) && (mayOwnIn[o.Namespace] || mayOwnIn[""]) && r.stays(o)
 	})
 	if len(hidden) > 0 {
-		r.sayIrreversible("The owners of these cannot be read: %s. If one belongs to what goes, the garbage collector deletes it outside the backup.", cluster.Tally(hidden))
+		r.addIrreversible(effectUnknown, "", "The owners of these cannot be read: %s. If one belongs to what goes, the garbage collector deletes it outside the backup.", cluster.Tally(hidden))
 	}
 }
 
@@ -48,7 +49,7 @@ func (r *removal) sayOfPod(o *cluster.Object) {
 		return
 	}
 	if pod.Node != "" && !pod.Finished() && r.nodeState(pod.Node) != cluster.NodeFenced {
-		r.sayIrreversible("A kubelet stops a pod whose record goes, without its grace period, and discards its emptyDir volumes.")
+		r.addIrreversible(effectStopped, o.Key, "A kubelet stops a pod whose record goes, without its grace period, and discards its emptyDir volumes.")
 	}
 	controller := o.Controller()
 	if controller == nil || pod.Finished() {
@@ -62,7 +63,7 @@ func (r *removal) sayOfPod(o *cluster.Object) {
 		r.say("The kubelet on %s will re-create its static pod's mirror. To stop the pod, remove its manifest there.", top.Name)
 	} else {
 		r.say("%s %s will replace its pod. To stop that, delete or scale down the %s.", top.Kind, top.Name, top.Kind)
-		r.sayIrreversible("A replacement pod stays. If it has the old pod's name, undo cannot put the old one back.")
+		r.addIrreversible(forecast.Recreated, o.Key, "A replacement pod stays. If it has the old pod's name, undo cannot put the old one back.")
 	}
 }
 

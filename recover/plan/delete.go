@@ -44,7 +44,7 @@ func (d Delete) build(ctx context.Context, b *builder) error {
 		}
 		ref, _ := b.Store.Layout.Parse(key)
 		switch {
-		case o != nil && b.replaced(o):
+		case o != nil && (b.replaced(o) || (d.Selection != nil && b.progress.Fixed && b.progress.Planned[key].UID != Identity(o))):
 			b.skip(key, "a new object has taken its name, and is left alone")
 		case o != nil:
 			targets = append(targets, o)

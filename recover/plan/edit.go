@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,14 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -87,36 +91,71 @@ func (e Edit) build(ctx context.Context, b *builder) error {
 	return r.finish(ctx)
 }
 
-func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
-	current, err := readValue(ctx, r.Store, o.Key)
-	if err == nil {
-		err = checkLossless(o.Key, current)
-	}
-	if err != nil {
-		return err
+// applyTo makes the edit to a version of the object, which may be newer than Before.
+func (e Edit) applyTo(current registry.Value) (registry.Value, error) {
+	if err := checkLossless(e.Key, current); err != nil {
+		return current, err
 	}
 	var before, after map[string]any
 	now, err := current.Object()
 	if err = errors.Join(err, json.Unmarshal(e.Before, &before), json.Unmarshal(e.After, &after)); err != nil {
-		return fmt.Errorf("the edit is not one JSON object: %w", err)
+		return current, fmt.Errorf("the edit is not one JSON object: %w", err)
 	}
 	if err := checkIdentity(before, after); err != nil {
-		return err
+		return current, err
 	}
-	if uid, _, _ := unstructured.NestedString(before, "metadata", "uid"); uid != string(o.UID) {
-		return fmt.Errorf("%w: %s is now another object", ErrStale, r.Name(o.Key))
+	if uid := func(object map[string]any) types.UID { return (&unstructured.Unstructured{Object: object}).GetUID() }; uid(before) != uid(now) {
+		return current, fmt.Errorf("%w: %s is now another object", ErrStale, e.Key)
 	}
 	merged, clash := rebase(before, after, now)
 	if clash != nil {
-		return fmt.Errorf("%w: someone else has changed %s meanwhile", ErrStale, strings.Join(clash, "."))
+		return current, fmt.Errorf("%w: someone else has changed %s meanwhile", ErrStale, strings.Join(clash, "."))
 	}
 	data, err := json.Marshal(merged)
 	if err != nil {
-		return err
+		return current, err
 	}
 	value, err := registry.EncodeValue(data, current.Encoding)
 	if err != nil {
-		return fmt.Errorf("the edited object cannot be stored: %w", err)
+		return current, fmt.Errorf("the edited object cannot be stored: %w", err)
+	}
+	return value, nil
+}
+
+// Repeats reports whether this is the edit that an earlier run backed up in entry, and not another of the same key.
+func (e Edit) Repeats(ctx context.Context, store *registry.Store, entry backup.Entry, landed bool) bool {
+	if entry.Action == backup.Create {
+		return false
+	}
+	// A patch that is applied to its own result changes nothing.
+	if patch, err := jsonpatch.CreateMergePatch(e.Before, e.After); landed && err == nil && string(patch) == "{}" {
+		return true
+	}
+	before, err := store.Read(ctx, *entry.Before)
+	if err != nil {
+		return false
+	}
+	mine, err := e.applyTo(before)
+	if err != nil {
+		return false
+	}
+	if entry.Action == backup.Delete {
+		// That edit removed the last finalizer.
+		meta, err := mine.Meta()
+		return err == nil && len(meta.Finalizers) == 0
+	}
+	theirs, err := store.Read(ctx, *entry.After)
+	return err == nil && bytes.Equal(mine.Bytes(), theirs.Bytes())
+}
+
+func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
+	current, err := readValue(ctx, r.Store, o.Key)
+	if err != nil {
+		return err
+	}
+	value, err := e.applyTo(current)
+	if err != nil {
+		return err
 	}
 	if r.plan.Diff, err = diff(current, value); err != nil || r.plan.Diff == "" {
 		return err
@@ -132,7 +171,11 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 	if goOn, err := r.guardEdit(ctx, o, next); err != nil || !goOn {
 		return err
 	}
-	return r.replace(ctx, o, value)
+	patch, err := jsonpatch.CreateMergePatch(e.Before, e.After)
+	if err != nil {
+		return err
+	}
+	return r.replace(ctx, o, next, partialEdit{editPatch, patch, e.applyTo})
 }
 
 func checkIdentity(before, after map[string]any) error {

@@ -20,11 +20,13 @@ const (
 	Unverifiable  Guard = "unverifiable"
 	Conflict      Guard = "conflict"
 	OtherCluster  Guard = "other-cluster"
+	TooLarge      Guard = "too-large"
+	Quota         Guard = "quota"
 )
 
 // Guards lists every guard.
 func Guards() []Guard {
-	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster}
+	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster, TooLarge, Quota}
 }
 
 // Objection is one guard against one key.
@@ -38,8 +40,8 @@ type Objection struct {
 
 // Acceptance lifts a guard for one key or, if Key is empty, for all.
 type Acceptance struct {
-	Guard Guard
-	Key   string
+	Guard Guard  `json:"guard"`
+	Key   string `json:"key,omitempty"`
 }
 
 // ParseAcceptance reads "GUARD" or "GUARD=KEY".
@@ -58,8 +60,8 @@ func (b *builder) accepts(guard Guard, key string) bool {
 	return slices.ContainsFunc(b.Accept, func(a Acceptance) bool { return a.Guard == guard && (a.Key == "" || a.Key == key) })
 }
 
-// object records an objection, and reports whether the operator has accepted it.
-func (b *builder) object(guard Guard, key, format string, args ...any) (accepted bool) {
+// addObjection records an objection, and reports whether the operator has accepted it.
+func (b *builder) addObjection(guard Guard, key, format string, args ...any) (accepted bool) {
 	accepted = b.accepts(guard, key)
 	if id := (Acceptance{guard, key}); !b.objected[id] {
 		b.objected[id] = true
@@ -73,7 +75,7 @@ func (b *builder) object(guard Guard, key, format string, args ...any) (accepted
 	return accepted
 }
 
-func (b *builder) objectFirmly(guard Guard, key, format string, args ...any) {
+func (b *builder) addFirmObjection(guard Guard, key, format string, args ...any) {
 	b.objected[Acceptance{guard, key}] = true
 	b.plan.Objections = append(b.plan.Objections, Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...), Firm: true})
 }

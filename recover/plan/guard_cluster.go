@@ -12,7 +12,7 @@ import (
 func (b *builder) guardCluster(what string, theirs types.UID, returning func(key string) bool) {
 	ours, key := b.Identity(), b.Key(cluster.NamespaceRef("kube-system"))
 	if ours != theirs && (ours != "" || !returning(key)) {
-		b.object(OtherCluster, key, "the %s comes from the cluster %s, and this is %s (a cluster is known by the UID of kube-system)",
+		b.addObjection(OtherCluster, key, "the %s comes from the cluster %s, and this is %s (a cluster is known by the UID of kube-system)",
 			what, cmp.Or(theirs, "with no identity"), cmp.Or(ours, "one with no identity"))
 	}
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // guardConflicts drops what cannot return. Dropping an owner can strand its dependents, so it repeats until nothing changes.
-func (c *comeback) guardConflicts() {
+func (c *restoreSet) guardConflicts() {
 	taken := c.takenAddresses()
 	// yielded holds the keys that gave way to what controllers made while the operation ran.
 	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
@@ -22,7 +22,7 @@ func (c *comeback) guardConflicts() {
 		again = false
 		for _, r := range c.sorted() {
 			why := c.conflict(r, taken)
-			if why == "" {
+			if why == "" && !c.remade(r) {
 				continue
 			}
 			again = true
@@ -34,32 +34,44 @@ func (c *comeback) guardConflicts() {
 			case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
 				// The rest still returns. The verification reports the owner.
 				stranded[r.UID] = true
-				c.skip(r.Key, "its owner returned, and was deleted again")
-			case c.object(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
+				c.skip(r.Key, "its owner returned and was deleted again, or could not return")
+			case c.addObjection(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
 				c.skip(r.Key, "it "+why)
 			}
 		}
 	}
 }
 
-// remade reports whether an owner that this operation put back was quicker to replace its dependent.
-func (c *comeback) remade(r *returner) bool {
-	if !c.progress.Started() || r.current == nil || r.current.Controller() == nil || r.Controller() == nil {
+// remade reports whether a controller has been quicker to replace an object than this operation was to put it back.
+// What it made stays, even with --overwrite: that was given for the objects that were shown.
+func (c *restoreSet) remade(r *restoredObject) bool {
+	if !c.progress.Started() || r.current == nil || c.progress.Planned[r.Key].Action == backup.Update {
+		return false
+	}
+	if regenerated(c.Index, r.current) != "" && c.progress.Planned[r.Key].Action == backup.Create {
+		return true
+	}
+	if r.current.Controller() == nil || r.Controller() == nil {
 		return false
 	}
 	owner, _ := c.Owner(r.current, *r.current.Controller())
 	return owner != nil && owner.UID == r.Controller().UID && c.progress.Applied[owner.Key] != 0
 }
 
-func (c *comeback) lostOwnerAgain(r *returner) bool {
+// lostOwnerAgain reports whether this run has tried to put back an owner that is still absent.
+func (c *restoreSet) lostOwnerAgain(r *restoredObject) bool {
 	return slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool {
 		ref, known := c.OwnerRef(r.Object, owner)
-		return known && c.Find(ref) == nil && c.progress.Applied[c.Key(ref)] == ThisRun && c.progress.Planned[c.Key(ref)].Action == backup.Create
+		if !known || c.Find(ref) != nil {
+			return false
+		}
+		key := c.Key(ref)
+		return c.progress.Planned[key].Action == backup.Create && (c.progress.Applied[key] == ThisRun || c.progress.Rejected[key] != nil)
 	})
 }
 
 // conflict says what a returning object would collide with, if anything.
-func (c *comeback) conflict(r *returner, taken map[string]*cluster.Object) string {
+func (c *restoreSet) conflict(r *restoredObject, taken map[string]*cluster.Object) string {
 	if why := c.volumeConflict(r); why != "" {
 		return why
 	}
@@ -81,7 +93,7 @@ func (c *comeback) conflict(r *returner, taken map[string]*cluster.Object) strin
 }
 
 // volumeConflict is not lifted by --overwrite: that would hand one claim's data to another.
-func (c *comeback) volumeConflict(r *returner) string {
+func (c *restoreSet) volumeConflict(r *restoredObject) string {
 	if pv := c.volumeOf(r); pv.Volume() != nil && pv.Volume().Claim != (registry.Ref{}) && !pv.Volume().HeldFor(r.Object) {
 		// A claim that was already broken may be healed, or have an update reversed.
 		if r.current == nil || r.current.UID != r.UID {
@@ -109,7 +121,7 @@ func (c *comeback) volumeConflict(r *returner) string {
 }
 
 // takenAddresses maps each IP and node port in use to its Service. The API server would let two keep the same one.
-func (c *comeback) takenAddresses() map[string]*cluster.Object {
+func (c *restoreSet) takenAddresses() map[string]*cluster.Object {
 	taken := map[string]*cluster.Object{}
 	for _, service := range c.All(registry.Services) {
 		for _, address := range addresses(service) {
@@ -119,7 +131,7 @@ func (c *comeback) takenAddresses() map[string]*cluster.Object {
 	if hidden := cluster.Where(c.All(registry.Services), (*cluster.Object).Opaque); len(hidden) > 0 {
 		for _, r := range c.sorted() {
 			if len(addresses(r.Object)) > 0 && r.current == nil {
-				c.object(Unverifiable, r.Key, "the addresses of %s cannot be checked: %s cannot be read", c.Name(r.Key), c.Some(hidden))
+				c.addObjection(Unverifiable, r.Key, "the addresses of %s cannot be checked: %s cannot be read", c.Name(r.Key), c.Some(hidden))
 			}
 		}
 	}

@@ -21,7 +21,7 @@ func (b *builder) nodeState(name string) cluster.NodeState {
 func (b *builder) guardFenced() {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(b.Fenced))) {
 		if state := b.NodeState(name); state.MayBeAlive() {
-			b.objectFirmly(NodeAlive, b.Key(cluster.NodeRef(name)), "--fenced says that %s is off, but it is %s", name, describeAlive(state))
+			b.addFirmObjection(NodeAlive, b.Key(cluster.NodeRef(name)), "--fenced says that %s is off, but it is %s", name, describeAlive(state))
 		}
 	}
 }
@@ -37,15 +37,15 @@ func describeAlive(state cluster.NodeState) string {
 func (b *builder) guardNodes(o *cluster.Object) {
 	switch pod, attachment := o.Pod(), o.Attachment(); {
 	case o.Resource == registry.Nodes && b.nodeState(o.Name).MayBeAlive():
-		b.object(NodeAlive, o.Key, "the node %s is %s", o.Name, describeAlive(b.nodeState(o.Name)))
+		b.addObjection(NodeAlive, o.Key, "the node %s is %s", o.Name, describeAlive(b.nodeState(o.Name)))
 	case o.Opaque() && (o.Resource == registry.Pods || o.Resource == registry.VolumeAttachments):
-		b.object(Unverifiable, o.Key, "%s cannot be read, so its node cannot be checked: %v", b.Name(o.Key), o.Fault.Err)
+		b.addObjection(Unverifiable, o.Key, "%s cannot be read, so its node cannot be checked: %v", b.Name(o.Key), o.Fault.Err)
 	case attachment != nil:
 		b.requireFence(o, attachment.Node, "its disk may be mounted there still, and would be free to attach elsewhere")
 	case pod == nil || pod.Node == "":
 	case b.nodeState(pod.Node).MayBeAlive():
 		if !pod.Finished() {
-			b.object(NodeAlive, o.Key, "%s has not finished, and its node %s is %s: its containers may be running",
+			b.addObjection(NodeAlive, o.Key, "%s has not finished, and its node %s is %s: its containers may be running",
 				b.Name(o.Key), pod.Node, describeAlive(b.nodeState(pod.Node)))
 		}
 	case o.InStatefulSet():
@@ -57,7 +57,7 @@ func (b *builder) guardNodes(o *cluster.Object) {
 
 func (b *builder) requireFence(o *cluster.Object, node, danger string) {
 	if state := b.nodeState(node); state == cluster.NodeUnreachable || state == cluster.NodeGone {
-		b.objectFirmly(NodeUnfenced, o.Key, "%s is on %s, which is %s but not known to be off: %s. Power it off, then add %s",
+		b.addFirmObjection(NodeUnfenced, o.Key, "%s is on %s, which is %s but not known to be off: %s. Power it off, then add %s",
 			b.Name(o.Key), node, state, danger, shell.Join("--fenced", node))
 	}
 }

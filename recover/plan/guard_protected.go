@@ -14,8 +14,8 @@ func (b *builder) guardProtected(key string, o *cluster.Object) {
 	ref, isObject := b.Store.Layout.Parse(key)
 	switch {
 	case !isObject || (o != nil && o.Is(cluster.Foreign)):
-		b.object(Protected, key, "%s is no API object: it may be the API server's own bookkeeping, or another program's data", key)
+		b.addObjection(Protected, key, "%s is no API object: it may be the API server's own bookkeeping, or another program's data", key)
 	case ref.Resource == registry.Namespaces && slices.Contains(systemNamespaces, ref.Name):
-		b.object(Protected, key, "the cluster cannot work without the namespace %s", ref.Name)
+		b.addObjection(Protected, key, "the cluster cannot work without the namespace %s", ref.Name)
 	}
 }

@@ -20,11 +20,11 @@ func (b *builder) guardTargets(targets []*cluster.Object, findings func() []diag
 	for _, o := range targets {
 		switch {
 		case o.Is(cluster.Locked):
-			b.object(Unverifiable, o.Key, "%s is %v", b.Name(o.Key), o.Fault.Err)
+			b.addObjection(Unverifiable, o.Key, "%s is %v", b.Name(o.Key), o.Fault.Err)
 		// Once the operation has begun, it may itself have cleared the finding that allowed it.
 		case o.Deletion != nil || !o.IsAPIObject() || o.Fault != nil || b.progress.Started():
 		case !concerned()(o):
-			b.object(NotStuck, o.Key, "%s is not being deleted, and no finding concerns it: use kubectl", b.Name(o.Key))
+			b.addObjection(NotStuck, o.Key, "%s is not being deleted, and no finding concerns it: use kubectl", b.Name(o.Key))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // guardVolumeUse looks at one object that the plan removes.
@@ -19,7 +20,7 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 		claim, pv = r.ClaimOf(o), o
 	case registry.VolumeAttachments:
 		if a := o.Attachment(); a != nil && r.nodeState(a.Node).MayBeAlive() && (a.Attached || slices.Contains(r.nodesHolding(a.Volume), a.Node)) {
-			r.object(VolumeInUse, o.Key, "the volume %s is attached to %s, which is %s", a.Volume, a.Node, describeAlive(r.nodeState(a.Node)))
+			r.addObjection(VolumeInUse, o.Key, "the volume %s is attached to %s, which is %s", a.Volume, a.Node, describeAlive(r.nodeState(a.Node)))
 		}
 		return
 	default:
@@ -27,7 +28,7 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 	}
 	if claim != nil {
 		if users := cluster.Where(r.PodsUsing(claim.Ref), r.stays); len(users) > 0 {
-			r.object(VolumeInUse, o.Key, "%s is used by %s, which the plan does not remove", r.Name(o.Key), r.Some(users))
+			r.addObjection(VolumeInUse, o.Key, "%s is used by %s, which the plan does not remove", r.Name(o.Key), r.Some(users))
 		}
 		r.guardHidden(o, "may use it", registry.Pods, claim.Namespace)
 	} else if o.Opaque() {
@@ -38,7 +39,7 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 	}
 	for _, node := range r.nodesHolding(pv.Name) {
 		if state := r.nodeState(node); state.MayBeAlive() {
-			r.object(VolumeInUse, o.Key, "the volume %s is attached to %s, which is %s", pv.Name, node, describeAlive(state))
+			r.addObjection(VolumeInUse, o.Key, "the volume %s is attached to %s, which is %s", pv.Name, node, describeAlive(state))
 		}
 	}
 	r.guardHidden(o, "may attach it", registry.VolumeAttachments, "")
@@ -53,7 +54,7 @@ func (r *removal) guardHidden(o *cluster.Object, doubt string, resource registry
 	}
 	hidden := cluster.Where(opaque, func(other *cluster.Object) bool { return other.Namespace == namespace || namespace == "" })
 	if hidden = cluster.Where(hidden, r.stays); len(hidden) > 0 {
-		r.object(Unverifiable, o.Key, "%s cannot be checked: %s cannot be read, and %s", r.Name(o.Key), r.Some(hidden), doubt)
+		r.addObjection(Unverifiable, o.Key, "%s cannot be checked: %s cannot be read, and %s", r.Name(o.Key), r.Some(hidden), doubt)
 	}
 }
 
@@ -93,15 +94,15 @@ func (r *removal) guardReclaim(ctx context.Context, claim *cluster.Object) (firs
 	volume := pv.Volume()
 	switch {
 	case volume == nil:
-		r.object(Unverifiable, claim.Key, "the reclaim policy of %s cannot be read: %v", r.Name(pv.Key), pv.Fault.Err)
+		r.addObjection(Unverifiable, claim.Key, "the reclaim policy of %s cannot be read: %v", r.Name(pv.Key), pv.Fault.Err)
 	case !volume.Reclaimable():
 	case r.RetainVolumes && !r.stays(pv):
 		r.early[pv.Key] = true // with its record gone first, nothing is left to reclaim
 	case r.RetainVolumes && pv.Fault == nil:
 		first, err = r.retain(ctx, pv)
-	case r.object(VolumeReclaim, claim.Key, "%s has the reclaim policy %s, so its data would be destroyed with %s. --retain-volumes keeps it",
+	case r.addObjection(VolumeReclaim, claim.Key, "%s has the reclaim policy %s, so its data would be destroyed with %s. --retain-volumes keeps it",
 		r.Name(pv.Key), volume.Reclaim, r.Name(claim.Key)):
-		r.sayIrreversible("The data on %s will be destroyed.", r.Name(pv.Key))
+		r.addIrreversible(forecast.DataDestroyed, pv.Key, "The data on %s will be destroyed.", r.Name(pv.Key))
 	}
 	return first, []etcdstore.Guard{{Key: pv.Key, ModRevision: pv.ModRevision}}, err
 }
@@ -128,7 +129,7 @@ func (r *removal) mindFreedClaims(ctx context.Context, o *cluster.Object) (first
 			}
 			first = append(first, retains...)
 		default:
-			r.sayIrreversible("%s is being deleted, and goes once its pods have: the data on %s is then destroyed. --retain-volumes keeps it.", r.Name(claim.Key), r.Name(pv.Key))
+			r.addIrreversible(forecast.DataDestroyed, pv.Key, "%s is being deleted, and goes once its pods have: the data on %s is then destroyed. --retain-volumes keeps it.", r.Name(claim.Key), r.Name(pv.Key))
 		}
 	}
 	return first, nil

@@ -1,22 +1,22 @@
 // Package plan works out what a change would do, and what speaks against it. It never writes.
 //
 // A [Request] such as [Delete] or [Restore] turns an index into a [Plan]: exact keys in ordered
-// stages, and the objections of the guards. Package recover shows a plan, plans again from fresh
-// data, and carries it out; [Progress] tells the later plans what the earlier ones fixed.
+// stages, and the objections of the guards. The plan that the operator agrees to becomes an
+// [Approved]. Package recover then plans again and again from fresh data, checks each plan against
+// that value, and carries it out; [Progress] tells the later plans how far it has got.
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/etcdrescue/etcdrescue/backup"
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 var (
@@ -34,36 +34,6 @@ type Request interface {
 	build(ctx context.Context, b *builder) error
 }
 
-// Options are what the operator has said about the guards.
-type Options struct {
-	Accept []Acceptance
-	// Fenced lists nodes that the operator has powered off.
-	Fenced []string
-	// RetainVolumes sets Retain on a volume whose data would otherwise be destroyed.
-	RetainVolumes bool
-	// Overwrite lets a restore or an undo replace an object that exists.
-	Overwrite  bool
-	StuckAfter time.Duration
-	// Tool starts every suggested command of this tool, already quoted. The default is "etcdrescue".
-	Tool string
-}
-
-// Change is one write.
-type Change struct {
-	Action backup.Action
-	Key    string
-	// UID identifies the object that is deleted or updated, or else the one that is created. See [Identity].
-	UID types.UID
-	// ModRevision is the revision that the key must still be at, or 0 if it must be absent.
-	ModRevision int64
-	Value       []byte
-	Lease       int64
-	// Relies lists the volumes that a guard looked at, which must not change either.
-	Relies []etcdstore.Guard
-	// Ownerless is set if the object's owners are already gone.
-	Ownerless bool
-}
-
 // Skip is a key that a plan leaves alone.
 type Skip struct {
 	Key string `json:"key"`
@@ -76,6 +46,12 @@ type Plan struct {
 	Targets []string
 	// Stages are applied in order. Controllers get time to react after each.
 	Stages [][]Change
+	// Collateral are deletes that controllers will make because of the stages. They are backed up, and never written.
+	Collateral []Change
+	// Sweeps are where a later plan may change keys that this one does not list.
+	Sweeps []Sweep
+	// Effects are what follows from the stages.
+	Effects []forecast.Effect
 	// Objections still stand. Accepted ones were lifted by the operator.
 	Objections, Accepted []Objection
 	Skipped              []Skip
@@ -116,10 +92,22 @@ type Progress struct {
 	Spared map[string]bool
 	// Applied holds the keys that have been changed.
 	Applied map[string]Run
+	// Rejected holds the keys that etcd has refused to change, each with its reason. A plan does without them if it can.
+	Rejected map[string]error
 }
 
 // Started reports whether the operation has changed anything.
 func (p Progress) Started() bool { return len(p.Applied) > 0 }
+
+// writing reports whether this run has changed anything.
+func (p Progress) writing() bool {
+	for _, run := range p.Applied {
+		if run == ThisRun {
+			return true
+		}
+	}
+	return false
+}
 
 // Make plans a request against an index.
 func Make(ctx context.Context, index *cluster.Index, request Request, options Options, progress Progress) (*Plan, error) {
@@ -129,6 +117,9 @@ func Make(ctx context.Context, index *cluster.Index, request Request, options Op
 		return nil, err
 	}
 	b.plan.Stages = slices.DeleteFunc(b.plan.Stages, func(stage []Change) bool { return len(stage) == 0 })
+	if err := cmp.Or(b.guardSizes(ctx), b.guardQuota(ctx)); err != nil {
+		return nil, err
+	}
 	return b.plan, nil
 }
 

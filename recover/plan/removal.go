@@ -26,6 +26,8 @@ type removal struct {
 	overwritten map[*cluster.Object]bool
 	// departed are the owners that this operation has already removed.
 	departed map[types.UID]bool
+	// emptied lists the keys of the Namespaces, CRDs and Nodes whose content goes.
+	emptied []string
 	// early keys go before everything else.
 	early map[string]bool
 
@@ -47,7 +49,7 @@ func (r *removal) stays(o *cluster.Object) bool {
 
 // add removes an object with all that belongs to it.
 func (r *removal) add(o, with *cluster.Object) {
-	if !r.stays(o) {
+	if !r.stays(o) || r.skipsRejected(o.Key) {
 		return
 	}
 	r.going[o], r.added = with, append(r.added, o)
@@ -58,6 +60,9 @@ func (r *removal) add(o, with *cluster.Object) {
 }
 
 func (r *removal) addContent(ref registry.Ref, with *cluster.Object) {
+	if ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions || ref.Resource == registry.Nodes {
+		r.emptied = append(r.emptied, r.Key(ref))
+	}
 	content := r.Inside(ref)
 	if ref.Resource == registry.Nodes {
 		if content = r.PodsOn(ref.Name); r.nodeState(ref.Name) == cluster.NodeFenced {
@@ -203,11 +208,32 @@ func (r *removal) stages(ctx context.Context) ([][]Change, error) {
 		}
 	}
 	r.sayConsequences(objects)
+	r.allowArrivals(objects)
 	// With no pause between a strip and the deletion, a live owner gets no time to adopt its dependents again.
 	if len(containers) > 0 {
 		return [][]Change{first, append(strips, containers...), rest}, nil
 	}
 	return [][]Change{first, append(strips, rest...)}, nil
+}
+
+// allowArrivals adds the sweeps for what controllers make while the removal is read and carried out.
+func (r *removal) allowArrivals(objects []*cluster.Object) {
+	slices.Sort(r.emptied)
+	for _, key := range r.emptied {
+		r.allow(Sweep{Action: backup.Delete, Scope: Inside, Key: key, Text: "deletes " + r.describeInside(key)})
+	}
+	if len(objects) == 0 && len(r.departed) == 0 {
+		return
+	}
+	if !r.orphan {
+		r.allow(Sweep{Action: backup.Delete, Scope: Dependents, Text: "deletes of the dependents of what is deleted"})
+	}
+	if r.orphan || slices.ContainsFunc(objects, func(o *cluster.Object) bool { return o.HasFinalizer("orphan") }) {
+		r.allow(Sweep{Action: backup.Update, Edit: editRemoveOwners, Scope: Dependents, Text: "removals of owner references to what is deleted"})
+	}
+	if r.RetainVolumes {
+		r.allowRetains()
+	}
 }
 
 func (r *removal) stripOwners(ctx context.Context, objects []*cluster.Object) ([]Change, error) {
@@ -228,7 +254,7 @@ func (r *removal) stripOwners(ctx context.Context, objects []*cluster.Object) ([
 			for _, owner := range strip {
 				edits = append(edits, registry.RemoveOwner(owner))
 			}
-			change, err := r.edit(ctx, o, edits...)
+			change, err := r.update(ctx, o, wireEdit(editRemoveOwners, "", edits...))
 			if err != nil {
 				return nil, err
 			}

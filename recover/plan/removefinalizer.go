@@ -54,12 +54,13 @@ func (f RemoveFinalizer) removeFrom(ctx context.Context, r *repair, o *cluster.O
 	case !has:
 		return fmt.Errorf("the finalizer %s was %w on %s, which has %q", f.Finalizer, ErrNotFound, r.Name(o.Key), names)
 	}
+	edit := wireEdit(editRemoveFinalizer, f.Finalizer, edits...)
 	value, err := readValue(ctx, r.Store, o.Key)
 	if err == nil {
-		value, err = value.Edit(edits...)
+		value, err = edit.apply(value)
 	}
 	if err == nil {
-		err = r.replace(ctx, o, value)
+		err = r.replace(ctx, o, r.summarize(ctx, o, value), edit)
 	}
 	if r.stays(o) {
 		r.say("The finalizer %s on %s is skipped: %s.", f.Finalizer, r.Name(o.Key), diagnose.FinalizerLeak(f.Finalizer))

@@ -30,13 +30,13 @@ func (r *repair) subject(key string) (*cluster.Object, error) {
 		return nil, r.notFound(r.Index, key)
 	case o == nil && !r.progress.Started() && r.progress.Planned[key].Action == backup.Update:
 		return nil, fmt.Errorf("%w: %s has gone meanwhile", ErrStale, r.Name(key))
-	case o == nil:
+	case o == nil || r.skipsRejected(key):
 		return nil, nil
 	case r.replaced(o):
 		r.skip(key, "a new object has taken its name, and is left alone")
 		return nil, nil
 	case o.Is(cluster.Locked):
-		r.objectFirmly(Unverifiable, key, "%s cannot be changed: it is %v", r.Name(key), o.Fault.Err)
+		r.addFirmObjection(Unverifiable, key, "%s cannot be changed: it is %v", r.Name(key), o.Fault.Err)
 		return nil, nil
 	case o.Fault != nil:
 		return nil, fmt.Errorf("%s cannot be read, so it must be restored or deleted instead: %w", r.Name(key), o.Fault.Err)
@@ -48,9 +48,9 @@ func (r *repair) summarize(ctx context.Context, o *cluster.Object, value registr
 	return cluster.Read(ctx, r.Store, etcdstore.KeyValue{Key: o.Key, Value: value.Bytes()})
 }
 
-// replace writes value, unless the API server would delete the object on such an update. Nothing does that after a write to etcd.
-func (r *repair) replace(ctx context.Context, o *cluster.Object, value registry.Value) error {
-	next := r.summarize(ctx, o, value)
+// replace makes an edit, which turns o into next, unless the API server would delete the object on such an update.
+// Nothing does that after a write to etcd.
+func (r *repair) replace(ctx context.Context, o, next *cluster.Object, edit partialEdit) error {
 	held := len(next.Finalizers) > 0 || (next.NamespaceState() != nil && len(next.NamespaceState().Finalizers) > 0)
 	if next.Deletion != nil && next.Deletion.Grace == 0 && !held {
 		if r.progress.Planned[o.Key].Action == backup.Update {
@@ -63,7 +63,7 @@ func (r *repair) replace(ctx context.Context, o *cluster.Object, value registry.
 	if next.Deletion != nil && !held {
 		r.say("%s stays until its kubelet confirms that it has stopped, or until it is deleted by force.", r.Name(o.Key))
 	}
-	change, err := r.update(ctx, o, value)
+	change, err := r.update(ctx, o, edit)
 	r.updates = append(r.updates, change)
 	return err
 }

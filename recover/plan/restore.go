@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -49,7 +50,7 @@ const (
 )
 
 type restoring struct {
-	*comeback
+	*restoreSet
 	Restore
 	wanted map[*cluster.Object]want
 	order  []*cluster.Object
@@ -59,7 +60,7 @@ type restoring struct {
 func (r Restore) build(ctx context.Context, b *builder) error {
 	// A restore never costs a volume its data, even by overwriting a claim.
 	b.RetainVolumes = true
-	s := &restoring{comeback: b.newComeback(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
+	s := &restoring{restoreSet: b.newRestoreSet(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
 	if err := s.gather(ctx); err != nil {
 		return err
 	}
@@ -82,7 +83,10 @@ func (s *restoring) gather(ctx context.Context) error {
 		s.plan.Name = s.Selection.Type
 		for _, key := range s.plan.Targets {
 			ref, _ := s.Store.Layout.Parse(key)
-			s.want(s.From.Find(ref), contained)
+			if old := s.From.Find(ref); old != nil {
+				s.want(old, contained)
+				s.allowReturns(old)
+			}
 		}
 		return nil
 	}
@@ -91,6 +95,7 @@ func (s *restoring) gather(ctx context.Context) error {
 		for _, old := range chosen {
 			s.plan.Targets = append(s.plan.Targets, s.keyOf(old))
 			s.want(old, contained)
+			s.allowReturns(old)
 		}
 		return err
 	}
@@ -108,10 +113,11 @@ func (s *restoring) gather(ctx context.Context) error {
 			return fmt.Errorf("at revision %d, %w", s.From.Store.Revision(), s.notFound(s.From, s.From.Key(ref)))
 		case old.Is(cluster.Unreadable):
 			return fmt.Errorf("%s is unreadable at revision %d too: %w", s.Name(key), s.From.Store.Revision(), old.Fault.Err)
-		case s.heals(key):
+		case s.replacesTorn(key):
 			s.wanted[old], s.order = named, append(s.order, old)
 		default:
 			s.want(old, named)
+			s.allowReturns(old)
 		}
 		if err := s.sayIfPurged(ctx, old); err != nil {
 			return err
@@ -120,10 +126,27 @@ func (s *restoring) gather(ctx context.Context) error {
 	return nil
 }
 
-// heals reports whether a key is merely torn: all that belongs to it is then still there.
-func (s *restoring) heals(key string) bool {
+// replacesTorn reports whether a key is merely torn, or was until this operation: all that belongs to it is then still there.
+func (s *restoring) replacesTorn(key string) bool {
 	current := s.Get(key)
-	return (current != nil && current.Is(cluster.Unreadable)) || (s.progress.Applied[key] != 0 && len(s.progress.Planned) == 1)
+	return (current != nil && current.Is(cluster.Unreadable)) || s.progress.Planned[key].Edit == ReplaceTorn
+}
+
+// allowReturns adds the sweeps for what the garbage collector or a purge has yet to take from a target.
+func (s *restoring) allowReturns(old *cluster.Object) {
+	key, asOf := s.keyOf(old), fmt.Sprintf("as of revision %d", s.From.Store.Revision())
+	if isContainer(old) {
+		s.allow(Sweep{Action: backup.Create, Scope: Inside, Key: key, Text: fmt.Sprintf("returns %s, %s", s.describeInside(key), asOf)})
+	}
+	if s.Selection != nil {
+		s.allow(Sweep{Action: backup.Create, Scope: Dependents, Text: "returns of the selected objects and their dependents, " + asOf})
+	} else {
+		s.allow(Sweep{Action: backup.Create, Scope: Dependents, Key: key, Text: fmt.Sprintf("returns of %s and its dependents, %s", s.Name(key), asOf)})
+	}
+	if len(s.From.All(registry.Claims)) > 0 && (isContainer(old) || len(s.From.Dependents(old.UID)) > 0) {
+		s.allow(Sweep{Action: backup.Create, Scope: Volumes, Text: "returns of the volumes of further claims, " + asOf})
+		s.allowRetains()
+	}
 }
 
 func (s *restoring) keyOf(old *cluster.Object) string { return s.Key(old.Ref) }
@@ -208,6 +231,9 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 		s.skip(key, why)
 		return nil
 	case soft && current != nil && !current.Is(cluster.Unreadable):
+		if current.Deletion != nil && old.Deletion == nil && !isContainer(old) {
+			s.skip(key, "it still exists, but is being deleted: cancel-delete keeps it")
+		}
 		return nil
 	case old.Is(cluster.Unreadable):
 		s.skip(key, "it is unreadable in the source too")
@@ -247,9 +273,9 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 func (s *restoring) guardDyingContainers() {
 	for _, r := range s.sorted() {
 		for _, ref := range []registry.Ref{cluster.NamespaceRef(r.Namespace), cluster.DefinitionRef(r.Resource)} {
-			// Healing a torn value is how a purge gets moving again.
-			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.heals(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
-				s.objectFirmly(Conflict, o.Key, "%s is being deleted, and would purge what returns. Run cancel-delete on it first", s.Name(o.Key))
+			// Replacing a torn value is how a purge gets moving again.
+			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.replacesTorn(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
+				s.addFirmObjection(Conflict, o.Key, "%s is being deleted, and would purge what returns. Run cancel-delete on it first", s.Name(o.Key))
 			}
 		}
 	}

@@ -7,22 +7,22 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// tiers orders a comeback so that controllers leave it alone.
+// tiers orders what returns so that controllers leave it alone.
 //
 // The garbage collector deletes a dependent that it sees before its owner, even within one
 // transaction. A Namespace comes after its content, because while it is absent no controller can
 // create duplicates in it.
-func (c *comeback) tiers() [][]*returner {
+func (c *restoreSet) tiers() [][]*restoredObject {
 	all := c.sorted()
-	content := map[string][]*returner{}
+	content := map[string][]*restoredObject{}
 	for _, r := range all {
-		if r.Namespace != "" && !c.ownedByNamespace(r, map[*returner]bool{}) {
+		if r.Namespace != "" && !c.ownedByNamespace(r, map[*restoredObject]bool{}) {
 			content[r.Namespace] = append(content[r.Namespace], r)
 		}
 	}
-	depth := map[*returner]int{}
-	var place func(*returner) int
-	place = func(r *returner) int {
+	depth := map[*restoredObject]int{}
+	var place func(*restoredObject) int
+	place = func(r *restoredObject) int {
 		if known, ok := depth[r]; ok {
 			return known
 		}
@@ -38,8 +38,8 @@ func (c *comeback) tiers() [][]*returner {
 		depth[r] = tier
 		return tier
 	}
-	var tiers [][]*returner
-	put := func(r *returner, tier int) {
+	var tiers [][]*restoredObject
+	put := func(r *restoredObject, tier int) {
 		for len(tiers) <= tier {
 			tiers = append(tiers, nil)
 		}
@@ -61,7 +61,7 @@ func (c *comeback) tiers() [][]*returner {
 }
 
 // prerequisites are the returning objects that must be seen before r.
-func (c *comeback) prerequisites(r *returner) (before []*returner) {
+func (c *restoreSet) prerequisites(r *restoredObject) (before []*restoredObject) {
 	refs := []registry.Ref{cluster.DefinitionRef(r.Resource)}
 	if claim := r.Claim(); claim != nil {
 		refs = append(refs, cluster.VolumeRef(claim.Volume))
@@ -77,9 +77,9 @@ func (c *comeback) prerequisites(r *returner) (before []*returner) {
 	return append(before, c.returningOwners(r)...)
 }
 
-func (c *comeback) returningOwners(r *returner) (owners []*returner) {
+func (c *restoreSet) returningOwners(r *restoredObject) (owners []*restoredObject) {
 	if c.byUID == nil {
-		c.byUID = map[types.UID]*returner{}
+		c.byUID = map[types.UID]*restoredObject{}
 		for _, other := range c.sorted() {
 			c.byUID[other.UID] = other
 		}
@@ -92,7 +92,7 @@ func (c *comeback) returningOwners(r *returner) (owners []*returner) {
 	return owners
 }
 
-func (c *comeback) ownedByNamespace(r *returner, seen map[*returner]bool) bool {
+func (c *restoreSet) ownedByNamespace(r *restoredObject, seen map[*restoredObject]bool) bool {
 	seen[r] = true
 	for _, owner := range c.returningOwners(r) {
 		if owner.Resource == registry.Namespaces || (!seen[owner] && c.ownedByNamespace(owner, seen)) {

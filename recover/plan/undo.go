@@ -23,6 +23,10 @@ type Undo struct {
 	Cluster   types.UID
 	// Entries are the operation's whole backup, in order.
 	Entries []backup.Entry
+	// Collateral holds the keys that were backed up only because controllers might delete them.
+	Collateral map[string]bool
+	// Foreign, if not empty, says how this etcd shows that the operation was not carried out on it.
+	Foreign string
 }
 
 // Words implements [Request].
@@ -32,7 +36,7 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 	b.plan.Name = u.Operation
 	pending := slices.DeleteFunc(slices.Clone(u.Entries), func(entry backup.Entry) bool { return b.progress.Applied[entry.Key] != 0 })
 	slices.SortStableFunc(pending, func(a, b backup.Entry) int { return strings.Compare(a.Key, b.Key) })
-	undoing := &undoing{comeback: b.newComeback(), changed: map[*cluster.Object]bool{}}
+	undoing := &undoing{restoreSet: b.newRestoreSet(), collateral: u.Collateral, changed: map[*cluster.Object]bool{}}
 	for len(pending) > 0 {
 		n := 1
 		for n < len(pending) && pending[n].Key == pending[0].Key {
@@ -44,6 +48,10 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 		pending = pending[n:]
 	}
 	b.guardCluster("backup", u.Cluster, undoing.returns)
+	if u.Foreign != "" && !b.progress.Started() {
+		b.addObjection(OtherCluster, b.Key(cluster.NamespaceRef("kube-system")),
+			"this etcd does not show operation %s: %s. It ran on a sandbox or another copy, or etcd has been rolled back since", u.Operation, u.Foreign)
+	}
 	undoing.removeCreated()
 	var err error
 	b.plan.Stages, err = undoing.stages(ctx)
@@ -51,7 +59,8 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 }
 
 type undoing struct {
-	*comeback
+	*restoreSet
+	collateral map[string]bool
 	// created are the objects that the operation made. Some have changed since.
 	created []*cluster.Object
 	changed map[*cluster.Object]bool
@@ -95,12 +104,20 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		u.noteCreated(ctx, current, now, last, asWritten)
 		return nil
 	case current == nil && last.Action != backup.Delete && !u.Overwrite:
-		if u.object(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
+		if u.addObjection(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
 			u.skip(last.Key, "it has been deleted since")
 		}
 		return nil
 	case current != nil && !asWritten && last.Action == backup.Delete && now.CreateRevision == last.Before.CreateRevision:
-		return nil // it was never deleted
+		// It was never deleted, but the garbage collector may be about to.
+		if !u.progress.Fixed {
+			u.plan.Targets = append(u.plan.Targets, last.Key)
+		}
+		u.allow(Sweep{Action: backup.Create, Scope: Dependents, Text: "returns of the other objects in the backup, if controllers delete them meanwhile"})
+		return nil
+	case current != nil && u.collateral[last.Key]:
+		u.skip(last.Key, "a controller deleted it, and a new one has taken its name")
+		return nil
 	case current != nil && u.onlyRetained(ctx, original):
 		u.skip(last.Key, "its reclaim policy stays Retain: nothing here sets Delete again")
 		return nil
@@ -111,7 +128,7 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 	}
 	r.ownerless = original.Ownerless
 	if locked := r.Lock(); locked != nil && locked.Cause != nil && u.returns(r.Key) {
-		u.object(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
+		u.addObjection(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
 	}
 	if r.Deletion != nil && current == nil {
 		u.say("What was being deleted returns in that state, and controllers carry on with it. To keep it, run cancel-delete next, or use restore.")
@@ -187,11 +204,11 @@ func (u *undoing) removeCreated() {
 			for u.removal.going[root] != nil {
 				root = u.removal.going[root]
 			}
-			if u.object(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
+			if u.addObjection(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
 				kept[root], again = true, true
 				u.skip(root.Key, "it, or something that belongs to it, was created or changed since")
 			} else if _, ours := ours[root]; !ours {
-				delete(u.removal.going, o) // its container is already gone, and is all that named it
+				delete(u.removal.going, o) // its Namespace, CRD or owner is already gone, so it can stay by itself
 			}
 		}
 	}

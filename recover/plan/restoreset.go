@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,10 +14,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
-// returner is one object that a restore or an undo puts back.
-type returner struct {
+// restoredObject is one object that a restore or an undo puts back.
+type restoredObject struct {
 	// Object summarises value.
 	*cluster.Object
 	value []byte
@@ -28,32 +30,32 @@ type returner struct {
 	ownerless bool
 }
 
-// comeback is the objects that return, by key. Restore and undo share its conflicts, its order and its care of volumes.
-type comeback struct {
+// restoreSet is the objects that return, by key. Restore and undo share its conflicts, its order and its care of volumes.
+type restoreSet struct {
 	*builder
-	returning map[string]*returner
+	returning map[string]*restoredObject
 	// offered is all that were ever returning. They mostly come in key order, and so sort at once.
-	offered []*returner
-	byUID   map[types.UID]*returner
+	offered []*restoredObject
+	byUID   map[types.UID]*restoredObject
 	// removal holds what the returning objects displace.
 	removal *removal
 }
 
-func (b *builder) newComeback() *comeback {
-	return &comeback{builder: b, returning: map[string]*returner{}, removal: b.newRemoval(false)}
+func (b *builder) newRestoreSet() *restoreSet {
+	return &restoreSet{builder: b, returning: map[string]*restoredObject{}, removal: b.newRemoval(false)}
 }
 
-func (c *comeback) returns(key string) bool { return c.returning[key] != nil }
+func (c *restoreSet) returns(key string) bool { return c.returning[key] != nil }
 
-func (c *comeback) sorted() []*returner {
-	all := slices.DeleteFunc(slices.Clone(c.offered), func(r *returner) bool { return c.returning[r.Key] != r })
-	slices.SortFunc(all, func(a, b *returner) int { return strings.Compare(a.Key, b.Key) })
+func (c *restoreSet) sorted() []*restoredObject {
+	all := slices.DeleteFunc(slices.Clone(c.offered), func(r *restoredObject) bool { return c.returning[r.Key] != r })
+	slices.SortFunc(all, func(a, b *restoredObject) int { return strings.Compare(a.Key, b.Key) })
 	return all
 }
 
 // offer adds a stored value. A volume is set to Retain on the way, unless it only reverses an update of one that can be reclaimed anyway.
-func (c *comeback) offer(ctx context.Context, kv etcdstore.KeyValue, current *cluster.Object, expected bool) (*returner, error) {
-	r := &returner{Object: cluster.Read(ctx, c.Store, kv), value: kv.Value, current: current, expected: expected}
+func (c *restoreSet) offer(ctx context.Context, kv etcdstore.KeyValue, current *cluster.Object, expected bool) (*restoredObject, error) {
+	r := &restoredObject{Object: cluster.Read(ctx, c.Store, kv), value: kv.Value, current: current, expected: expected}
 	if current != nil {
 		if same, err := c.holds(ctx, r); err != nil || same {
 			return r, err
@@ -73,13 +75,13 @@ func (c *comeback) offer(ctx context.Context, kv etcdstore.KeyValue, current *cl
 		}
 	}
 	if r.Resource == registry.Volumes && r.Is(cluster.Locked) {
-		c.object(Unverifiable, r.Key, "%s cannot be set to Retain, and may be reclaimed when it returns: it is %v", c.Name(r.Key), r.Fault.Err)
+		c.addObjection(Unverifiable, r.Key, "%s cannot be set to Retain, and may be reclaimed when it returns: it is %v", c.Name(r.Key), r.Fault.Err)
 	}
 	c.returning[r.Key], c.offered = r, append(c.offered, r)
 	return r, nil
 }
 
-func (c *comeback) rewrite(ctx context.Context, r *returner, kv etcdstore.KeyValue, edits ...registry.Edit) error {
+func (c *restoreSet) rewrite(ctx context.Context, r *restoredObject, kv etcdstore.KeyValue, edits ...registry.Edit) error {
 	value, err := c.Store.Read(ctx, kv)
 	if err == nil {
 		value, err = value.Edit(edits...)
@@ -95,7 +97,7 @@ func (c *comeback) rewrite(ctx context.Context, r *returner, kv etcdstore.KeyVal
 }
 
 // holds reports whether the key already has the returning object, whatever its encryption.
-func (c *comeback) holds(ctx context.Context, r *returner) (bool, error) {
+func (c *restoreSet) holds(ctx context.Context, r *restoredObject) (bool, error) {
 	now, err := stored(ctx, c.Store, r.Key)
 	if err != nil || bytes.Equal(now.Value, r.value) {
 		return err == nil, err
@@ -105,14 +107,14 @@ func (c *comeback) holds(ctx context.Context, r *returner) (bool, error) {
 	return ourErr == nil && theirErr == nil && bytes.Equal(ours.Bytes(), theirs.Bytes()), nil
 }
 
-func (c *comeback) drop(r *returner, why string) {
+func (c *restoreSet) drop(r *restoredObject, why string) {
 	delete(c.returning, r.Key)
 	c.skip(r.Key, why)
 }
 
 // dropExpired leaves out keys whose etcd lease has run out: they would be gone by now, and a put would fail.
-func (c *comeback) dropExpired(ctx context.Context) error {
-	server, live := c.Store.Source.(etcdstore.Server)
+func (c *restoreSet) dropExpired(ctx context.Context) error {
+	server, live := c.Store.Source.(etcdstore.Leases)
 	alive := map[int64]bool{0: true}
 	for _, r := range c.sorted() {
 		if _, asked := alive[r.Lease]; !asked && live {
@@ -129,8 +131,13 @@ func (c *comeback) dropExpired(ctx context.Context) error {
 }
 
 // stages settles conflicts, and orders what is left after any removals.
-func (c *comeback) stages(ctx context.Context) ([][]Change, error) {
-	if err := c.dropExpired(ctx); err != nil {
+func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
+	for key := range c.progress.Rejected {
+		if c.returns(key) && c.skipsRejected(key) {
+			delete(c.returning, key)
+		}
+	}
+	if err := cmp.Or(c.dropExpired(ctx), c.dropTooLarge(ctx)); err != nil {
 		return nil, err
 	}
 	c.guardConflicts()
@@ -151,7 +158,7 @@ func (c *comeback) stages(ctx context.Context) ([][]Change, error) {
 	for _, tier := range c.tiers() {
 		var changes []Change
 		for _, r := range tier {
-			changes = append(changes, c.change(r))
+			changes = append(changes, c.change(ctx, r))
 		}
 		stages = append(stages, changes)
 	}
@@ -159,7 +166,7 @@ func (c *comeback) stages(ctx context.Context) ([][]Change, error) {
 }
 
 // displace hands the objects that are overwritten by others to the removal. It returns the claims that will resume dying.
-func (c *comeback) displace() (doomed []*cluster.Object) {
+func (c *restoreSet) displace() (doomed []*cluster.Object) {
 	var displaced []*cluster.Object
 	dying := c.newRemoval(false)
 	for _, r := range c.sorted() {
@@ -168,7 +175,7 @@ func (c *comeback) displace() (doomed []*cluster.Object) {
 		case r.current.UID != r.UID:
 			c.removal.overwritten[r.current], displaced = true, append(displaced, r.current)
 		case r.Deletion != nil && r.current.Deletion == nil:
-			c.sayIrreversible("%s resumes its deletion, and controllers will finish that outside the backup.", c.Name(r.Key))
+			c.addIrreversible(forecast.Deleted, r.Key, "%s resumes its deletion, and controllers will finish that outside the backup.", c.Name(r.Key))
 			dying.add(r.current, nil)
 		}
 	}
@@ -179,7 +186,7 @@ func (c *comeback) displace() (doomed []*cluster.Object) {
 }
 
 // protectVolumes sees to it that no volume is reclaimed because of what returns.
-func (c *comeback) protectVolumes(ctx context.Context, doomed []*cluster.Object) (changes []Change, err error) {
+func (c *restoreSet) protectVolumes(ctx context.Context, doomed []*cluster.Object) (changes []Change, err error) {
 	for _, claim := range doomed {
 		retains, _, err := c.removal.guardReclaim(ctx, claim)
 		if err != nil {
@@ -203,17 +210,25 @@ func (c *comeback) protectVolumes(ctx context.Context, doomed []*cluster.Object)
 }
 
 // volumeOf is the volume that a returning claim names, if it exists and is not returning too.
-func (c *comeback) volumeOf(r *returner) *cluster.Object {
+func (c *restoreSet) volumeOf(r *restoredObject) *cluster.Object {
 	if claim := r.Claim(); claim != nil && !c.returns(c.Key(cluster.VolumeRef(claim.Volume))) {
 		return c.Find(cluster.VolumeRef(claim.Volume))
 	}
 	return nil
 }
 
-func (c *comeback) change(r *returner) Change {
-	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease}
+func (c *restoreSet) change(ctx context.Context, r *restoredObject) Change {
+	// Encryption gives other bytes each time.
+	plain := r.value
+	if value, err := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value}); err == nil {
+		plain = value.Bytes()
+	}
+	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease, Hash: hash(plain)}
 	if r.current != nil {
-		change.Action, change.UID, change.ModRevision = backup.Update, Identity(r.current), r.current.ModRevision
+		change.Action, change.UID, change.ModRevision, change.overwrites = backup.Update, Identity(r.current), r.current.ModRevision, c.Overwrite
+		if r.current.Is(cluster.Unreadable) {
+			change.Edit = ReplaceTorn
+		}
 	}
 	volumes := []*cluster.Object{c.volumeOf(r)}
 	if r.current.Claim() != nil {

@@ -1,0 +1,40 @@
+package cluster
+
+import (
+	"reflect"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Alike reports whether two versions of a key differ only in what decides no plan: content that the
+// index does not keep, heartbeats, and the readiness of endpoints.
+func (o *Object) Alike(other *Object) bool { return reflect.DeepEqual(o.steady(), other.steady()) }
+
+func (o *Object) steady() Object {
+	steady := *o
+	steady.ModRevision, steady.Size, steady.Lease = 0, 0, 0
+	if o.Fault != nil {
+		steady.Fault = &Fault{Kind: o.Fault.Kind}
+	}
+	if o.Deletion != nil {
+		steady.Deletion = &Deletion{Deadline: o.Deletion.Deadline, Grace: o.Deletion.Grace}
+	}
+	switch detail := o.detail.(type) {
+	case *heartbeat, *Warning, *Backends:
+		steady.detail = nil
+	case *Node:
+		node := *detail
+		node.ReadyPosted = time.Time{}
+		steady.detail = node
+	case *registry.PodSummary:
+		pod := *detail
+		if !pod.Finished() {
+			pod.Phase = corev1.PodRunning
+		}
+		steady.detail = pod
+	}
+	return steady
+}

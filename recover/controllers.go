@@ -1,0 +1,124 @@
+package recover
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+const (
+	// After a pause, the first renewal comes as kube-controller-manager wakes. By the second, its caches have had an interval to catch up.
+	renewalsWanted = 2
+	leasePoll      = 200 * time.Millisecond
+	// defaultLeaseDuration is kube-controller-manager's own, for a Lease that cannot be read.
+	defaultLeaseDuration = 15 * time.Second
+	// maxLeaseSilence bounds the wait where a Lease lasts much longer than that.
+	maxLeaseSilence = time.Minute
+)
+
+var controllersLease = registry.Ref{Resource: registry.Leases, Namespace: "kube-system", Name: "kube-controller-manager"}
+
+// controllerWatch follows kube-controller-manager's leader Lease, the only sign in etcd that controllers are running.
+type controllerWatch struct {
+	source etcdstore.Source
+	key    string
+	// seen is the Lease as last read, or nil if there is none.
+	seen *etcdstore.KeyValue
+	// heard is when it was last renewed, and limit how long its holder may stay silent and still come back.
+	heard time.Time
+	limit time.Duration
+}
+
+func (o *operation) watchControllers(ctx context.Context) *controllerWatch {
+	w := &controllerWatch{source: o.store.Source, key: o.index.Key(controllersLease), heard: time.Now(), limit: defaultLeaseDuration}
+	object := o.index.Get(w.key)
+	if object == nil {
+		return w
+	}
+	w.seen = &etcdstore.KeyValue{ModRevision: object.ModRevision}
+	kv, err := o.index.Store.Get(ctx, w.key)
+	if err != nil || kv == nil {
+		return w // it is then taken to have just been renewed, which errs on the side of waiting
+	}
+	var lease coordinationv1.Lease
+	if value, err := o.index.Store.Read(ctx, *kv); err != nil || value.Into(&lease) != nil {
+		return w
+	}
+	if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+		w.limit = min(time.Duration(*seconds)*time.Second, maxLeaseSilence)
+	}
+	// A renewal since the plan was shown outweighs the Lease's own time, which is by another machine's clock.
+	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(w.heard) && (o.Approval != nil || object.ModRevision <= o.approved.Revision) {
+		w.heard = renewed.Time
+	}
+	return w
+}
+
+// poll reports whether it could read the Lease, and whether that has been renewed since the last read.
+func (w *controllerWatch) poll(ctx context.Context) (read, renewed bool) {
+	view, err := w.source.View(ctx, 0)
+	if err != nil {
+		return false, false
+	}
+	kv, err := view.Get(ctx, w.key)
+	if err != nil || kv == nil {
+		return false, false
+	}
+	if renewed = kv.ModRevision != w.seen.ModRevision; renewed {
+		w.heard = time.Now()
+	}
+	w.seen = kv
+	return true, renewed
+}
+
+// await returns once the Lease has been renewed twice from now on, and least has passed. It reports false
+// instead once the Lease has been silent for so long that its holder has exited, and remembers nothing.
+func (w *controllerWatch) await(ctx context.Context, least time.Duration) (seen bool) {
+	if w.seen == nil {
+		sleep(ctx, least)
+		return false
+	}
+	earliest := time.Now().Add(least)
+	// The first read may show a renewal from before the write, which does not count.
+	for renewals, counting := 0, false; ; {
+		read, renewed := w.poll(ctx)
+		if renewed && counting {
+			renewals++
+		}
+		counting = counting || read
+		switch {
+		case renewals >= renewalsWanted:
+			return sleep(ctx, time.Until(earliest))
+		case time.Since(w.heard) > w.limit && !time.Now().Before(earliest), !sleep(ctx, leasePoll):
+			return false
+		}
+	}
+}
+
+// sleep reports false if it was interrupted.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// settle lets controllers react to what has been written. If anything counts on their having seen it, it waits for evidence that they run.
+func (o *operation) settle(ctx context.Context, controllers *controllerWatch, reliedOn bool) error {
+	o.step("letting controllers react")
+	switch o.unsettled = false; {
+	case !reliedOn:
+		sleep(ctx, o.Settle)
+	case controllers.await(ctx, o.Settle) || ctx.Err() != nil:
+	case controllers.seen == nil:
+		o.addNote("kube-controller-manager holds no Lease here, so there was no evidence to wait for that controllers have seen this: they got only --settle (%s).", o.Settle)
+	default:
+		o.addNote("kube-controller-manager is not renewing its Lease, so there is no evidence that controllers have seen this. Once they run, check the result with scan.")
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,111 @@
+package plan
+
+import (
+	"context"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+const (
+	// defaultQuota is etcd's own, for a server that does not tell.
+	defaultQuota = 2 << 30
+	// pageSize is the unit in which etcd's database grows.
+	pageSize = 4096
+)
+
+func formatSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// canPut reports whether etcd would take a value of that size at a key. A file has no limit to ask for.
+func (b *builder) canPut(ctx context.Context, key string, size int) (bool, error) {
+	limits, known := b.Store.Source.(etcdstore.Limits)
+	if !known {
+		return true, nil
+	}
+	return limits.CanPut(ctx, key, size)
+}
+
+// guardSizes objects to a value that etcd would not take, be it now or when an undo puts it back.
+func (b *builder) guardSizes(ctx context.Context) error {
+	const limit = "more than etcd takes in one request (--max-request-bytes)"
+	for _, change := range b.plan.Changes() {
+		fits, err := b.canPut(ctx, change.Key, len(change.Value))
+		if err != nil {
+			return err
+		} else if !fits {
+			b.addFirmObjection(TooLarge, change.Key, "the new value of %s has %s, which is %s", change.Key, formatSize(int64(len(change.Value))), limit)
+		}
+		old := b.Get(change.Key)
+		if old == nil {
+			continue
+		}
+		if fits, err = b.canPut(ctx, change.Key, old.Size-len(old.Key)); err != nil {
+			return err
+		} else if !fits && b.addObjection(TooLarge, change.Key, "undo could not put %s back: it has %s, which is %s", change.Key, formatSize(int64(old.Size)), limit) {
+			b.addIrreversible(effectTooLarge, change.Key, "%s is backed up, but is too large to return until etcd's --max-request-bytes is raised.", b.Name(change.Key))
+		}
+	}
+	return nil
+}
+
+// dropTooLarge leaves out what cannot return, so that accepting the objection lets the rest return.
+func (c *restoreSet) dropTooLarge(ctx context.Context) error {
+	for _, r := range c.sorted() {
+		fits, err := c.canPut(ctx, r.Key, len(r.value))
+		if err != nil {
+			return err
+		}
+		if fits {
+			continue
+		}
+		delete(c.returning, r.Key)
+		if c.addObjection(TooLarge, r.Key, "%s has %s, which is more than etcd takes in one request. Raise its --max-request-bytes; accepting skips the key",
+			r.Key, formatSize(int64(len(r.value)))) {
+			c.skip(r.Key, "it is too large for this etcd")
+		}
+	}
+	return nil
+}
+
+// guardQuota objects before the first write to a plan that would raise NOSPACE, which stops every write in the cluster.
+// Later the database's size includes the operation's own writes, and to stop would leave the job half done.
+func (b *builder) guardQuota(ctx context.Context) error {
+	limits, known := b.Store.Source.(etcdstore.Limits)
+	puts := slices.DeleteFunc(b.plan.Changes(), func(c Change) bool { return c.Action == backup.Delete })
+	if !known || len(puts) == 0 || b.progress.writing() || slices.Contains(b.Status.Alarms, etcdstore.AlarmNoSpace) {
+		return nil
+	}
+	var needed, unfinished int64
+	largest := puts[0]
+	for _, change := range puts {
+		size := int64(len(change.Key) + len(change.Value))
+		needed, unfinished = needed+diskSize(size), min(unfinished+size, etcdstore.MaxTxnBytes)
+		if len(change.Value) > len(largest.Value) {
+			largest = change
+		}
+	}
+	// etcd compares the file's size plus each transaction with the quota, and fills free pages before the file grows.
+	peak := max(b.Status.Size+max(unfinished, int64(len(largest.Value))), b.Status.SizeInUse+needed)
+	quota, err := limits.Quota(ctx)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil && b.Status.Size <= defaultQuota && peak > defaultQuota:
+		b.say("If etcd has its default quota of %s, this plan overruns it and raises NOSPACE. The quota could not be read: %v.", formatSize(defaultQuota), err)
+	case err == nil && quota > 0 && peak > quota:
+		b.addObjection(Quota, largest.Key, "the plan needs about %s, and etcd has used %s of its quota of %s: NOSPACE would stop every write in the cluster. "+
+			"The largest key is %s, with %s. First run free-space, or raise --quota-backend-bytes",
+			formatSize(needed), formatSize(b.Status.Size), formatSize(quota), largest.Key, formatSize(int64(len(largest.Value))))
+	}
+	return nil
+}
+
+// diskSize estimates what a key and its value take in the database, whose pages are seldom full.
+func diskSize(size int64) int64 {
+	const rowOverhead = 64
+	size += rowOverhead
+	return size + min(size/2, pageSize)
+}

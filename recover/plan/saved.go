@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+const savedVersion = 1
+
+// ErrAltered means that a saved plan is not the one that its digest stands for.
+var ErrAltered = errors.New("the saved plan has been altered")
+
+// savedFile is the format of a saved plan. docs/formats.md describes it.
+type savedFile struct {
+	Version int             `json:"version"`
+	Digest  string          `json:"digest"`
+	Plan    json.RawMessage `json:"plan"`
+}
+
+// Saved is an approved plan as it was written to a file.
+type Saved struct {
+	Approved
+	// Digest is the SHA-256 of the plan's JSON without white space. Whoever approves the plan quotes it.
+	Digest string
+}
+
+// Encode gives the content of a plan's file, and its digest.
+func (a *Approved) Encode() (content []byte, digest string, err error) {
+	for _, key := range a.Keys {
+		if !utf8.ValidString(key.Key) {
+			return nil, "", fmt.Errorf("the key %q is not UTF-8, which a saved plan cannot hold", key.Key)
+		}
+	}
+	body, err := json.Marshal(a)
+	if err != nil {
+		return nil, "", err
+	}
+	content, err = json.MarshalIndent(savedFile{savedVersion, hash(body), body}, "", "  ")
+	return append(content, '\n'), hash(body), err
+}
+
+// Decode reads the content of a plan's file, and checks it against the digest that it carries.
+func Decode(content []byte) (*Saved, error) {
+	var file savedFile
+	err := json.Unmarshal(bytes.TrimPrefix(content, []byte("\ufeff")), &file)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("it is not a saved plan: %w", err)
+	case file.Version > savedVersion:
+		return nil, fmt.Errorf("it has format version %d, and this build reads version %d: use a newer etcdrescue", file.Version, savedVersion)
+	case file.Version < 1 || file.Plan == nil:
+		return nil, errors.New("it is not a saved plan, as --plan-out writes one")
+	}
+	var body bytes.Buffer
+	if err := json.Compact(&body, file.Plan); err != nil {
+		return nil, err
+	}
+	saved := &Saved{Digest: hash(body.Bytes())}
+	if saved.Digest != file.Digest {
+		return nil, fmt.Errorf("%w: its content does not match the digest that it carries", ErrAltered)
+	}
+	// A field that this build would ignore might be one that limits the plan.
+	decoder := json.NewDecoder(&body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&saved.Approved); err != nil {
+		return nil, fmt.Errorf("it is not a plan that this build can read: %w", err)
+	}
+	if len(saved.Command) == 0 || slices.Contains(saved.Command, "") {
+		return nil, errors.New("it names no command")
+	}
+	return saved, nil
+}
+
+// SavedEdit is the object before and after an [Edit], each encrypted as the cluster encrypts that object.
+type SavedEdit struct {
+	Before []byte `json:"before"`
+	After  []byte `json:"after"`
+}
+
+// Seal gives the edit as a saved plan holds it.
+func (e Edit) Seal(ctx context.Context, store *registry.Store) (*SavedEdit, error) {
+	var sealed [2][]byte
+	for i, object := range [][]byte{e.Before, e.After} {
+		value, err := registry.ParseValue(object)
+		if err == nil {
+			sealed[i], err = store.Seal(ctx, e.Key, value)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &SavedEdit{sealed[0], sealed[1]}, nil
+}
+
+// Open gives the edit of the object at key that was saved.
+func (s *SavedEdit) Open(ctx context.Context, store *registry.Store, key string) (Edit, error) {
+	if s == nil {
+		return Edit{}, errors.New("the saved plan does not hold its edit")
+	}
+	before, beforeErr := store.Read(ctx, etcdstore.KeyValue{Key: key, Value: s.Before})
+	after, afterErr := store.Read(ctx, etcdstore.KeyValue{Key: key, Value: s.After})
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return Edit{}, fmt.Errorf("reading the saved edit: %w", err)
+	}
+	return Edit{Key: key, Before: before.Bytes(), After: after.Bytes()}, nil
+}

@@ -1,0 +1,184 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+)
+
+// planner is the half of an operation that only reads. Its store hides etcd's writer, and its state folder has no disk to write with.
+type planner struct {
+	store    *registry.Store
+	records  backup.State
+	request  plan.Request
+	options  plan.Options
+	announce func(label string) func(done, total int64)
+
+	// log is nil until it is read.
+	log *audit.Log
+	// revisionsMade holds every revision that the log records a write at. It is nil until it is needed.
+	revisionsMade map[int64]bool
+	// cluster is read once, as the operation may delete kube-system.
+	cluster  types.UID
+	index    *cluster.Index
+	plan     *plan.Plan
+	approved *plan.Approved
+	progress plan.Progress
+	// resumes is the unfinished operation whose ID this run takes over with its first intent.
+	resumes *unfinished
+	// warnings are about the state folder, and notes about the request.
+	warnings, notes []string
+}
+
+func (r Rescuer) newPlanner(request plan.Request) *planner {
+	store := *r.Store
+	store.Source = etcdstore.ReadOnly(store.Source)
+	p := &planner{
+		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, announce: r.Step,
+		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Rejected: map[string]error{}},
+	}
+	if r.Approval != nil {
+		p.options = r.Approval.Plan.Options
+		p.options.Tool = r.Guards.Tool
+	}
+	return p
+}
+
+func (p *planner) step(label string) func(done, total int64) {
+	if p.announce == nil {
+		return func(_, _ int64) {}
+	}
+	return p.announce(label)
+}
+
+// prepare makes the first plan, and the value that later ones are held to. complete, if not nil, fills
+// in a request that depends on what etcd and the audit log hold.
+func (p *planner) prepare(ctx context.Context, approval *Approval, complete func(context.Context) error) error {
+	if err := p.load(ctx); err != nil {
+		return err
+	}
+	if complete != nil {
+		if err := complete(ctx); err != nil {
+			return err
+		}
+	}
+	if err := p.findUnfinished(ctx); err != nil {
+		return err
+	}
+	if approval != nil {
+		if err := p.checkApproval(approval); err != nil {
+			return err
+		}
+		p.approved = &approval.Plan.Approved
+		p.approved.Freeze(&p.progress)
+		return p.makePlan(ctx)
+	}
+	if err := p.makePlan(ctx); err != nil {
+		return err
+	}
+	p.approved = plan.Approve(p.index, p.request, p.options, p.plan)
+	p.approved.Freeze(&p.progress)
+	return nil
+}
+
+// load reads the newest revision, whichever the store was opened at.
+func (p *planner) load(ctx context.Context) error {
+	p.step("reading etcd")
+	store, err := p.store.At(ctx, 0)
+	if err == nil {
+		p.index, err = cluster.Load(ctx, store)
+	}
+	if err == nil {
+		p.cluster = p.index.Identity()
+	}
+	return err
+}
+
+func (p *planner) readLog() (err error) {
+	switch {
+	case p.log != nil:
+	case p.records.Dir == "":
+		p.log = &audit.Log{}
+	default:
+		p.log, err = audit.Read(p.records.Dir)
+	}
+	return err
+}
+
+func (p *planner) checkApproval(approval *Approval) error {
+	saved := approval.Plan
+	switch {
+	case approval.Digest != "" && !strings.EqualFold(approval.Digest, saved.Digest):
+		return refusef("%w: its digest is %s, and not %s", plan.ErrAltered, saved.Digest, approval.Digest)
+	case saved.Cluster != p.cluster && p.resumes == nil:
+		return refusef("the plan was made for the cluster %q, and this is %q (a cluster is known by the UID of kube-system)", saved.Cluster, p.cluster)
+	case !slices.Equal(saved.Command, p.request.Words()):
+		return refusef("%w: it was made for %q, and this is %q", plan.ErrStale, saved.Command, p.request.Words())
+	}
+	return nil
+}
+
+func (p *planner) makePlan(ctx context.Context) error {
+	next, err := plan.Make(ctx, p.index, p.request, p.options, p.progress)
+	if errors.Is(err, plan.ErrStale) || errors.Is(err, plan.ErrUnsafeEdit) {
+		return refusef("%w", err)
+	} else if err == nil {
+		p.plan = next
+	}
+	return err
+}
+
+func (p *planner) preview() Preview {
+	preview := Preview{Index: p.index, Plan: p.plan, Approved: p.approved, Warnings: p.warnings}
+	if p.resumes != nil {
+		preview.Resumes = p.resumes.ID
+	}
+	if p.log != nil && len(p.log.Damage) > 0 {
+		preview.Warnings = append(preview.Warnings, "the audit log is damaged: "+p.log.Damage[0])
+	}
+	return preview
+}
+
+// obstacle is why the current plan must not be carried out, if anything is.
+func (p *planner) obstacle() error {
+	status := p.index.Status
+	puts := slices.ContainsFunc(p.plan.Changes(), func(c plan.Change) bool { return c.Action != backup.Delete })
+	switch {
+	case status.NoQuorum:
+		return refusef("etcd has no quorum, so it cannot be changed: bring members back first")
+	case slices.Contains(status.Alarms, etcdstore.AlarmCorrupt):
+		return refusef("etcd has a CORRUPT alarm, so its members disagree: replace the bad member before changing anything")
+	case len(p.plan.Objections) > 0:
+		var guards []string
+		for _, objection := range p.plan.Objections {
+			if !slices.Contains(guards, string(objection.Guard)) {
+				guards = append(guards, string(objection.Guard))
+			}
+		}
+		return refusef("objections stand from %s", strings.Join(guards, ", "))
+	case puts && slices.Contains(status.Alarms, etcdstore.AlarmNoSpace):
+		return refusef("etcd has a NOSPACE alarm and takes only deletes, and this plan also writes: first delete what can go, then run free-space, then run this again")
+	}
+	return nil
+}
+
+// checkPlan is passed by every plan before any of it is written.
+func (p *planner) checkPlan(ctx context.Context) error {
+	if len(p.plan.Stages) == 0 && len(p.plan.Objections) == 0 {
+		return nil
+	}
+	if err := p.approved.Check(ctx, p.index, p.plan, p.progress); err != nil {
+		return refusef("%w", err)
+	}
+	return p.obstacle()
+}
