@@ -14,7 +14,7 @@ race:
 
 soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
-	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
+	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
 
 # One control plane at a time. See docs/development.md for the versions.
 E2E_PACKAGES = ./e2e/...

@@ -14,8 +14,11 @@ var endpoints = rule{
 		if o.Resource != registry.Services {
 			return
 		}
-		if r.vacated(o) {
-			r.take(r.beside(o, registry.Endpoints, o.Name), o, "Endpoints are deleted with the Service of their name")
+		if backends := r.beside(o, registry.Endpoints, o.Name); r.live(backends) && r.vacated(o) {
+			r.take(backends, o, "Endpoints are deleted with the Service of their name")
+			if r.later && o.Deletion == nil {
+				r.say(Unknown, "Older versions of Kubernetes, such as 1.20, delete ", backends, " as soon as the deletion of the Service begins.")
+			}
 		}
 		service := o.Service()
 		if service == nil {
