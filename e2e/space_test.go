@@ -46,7 +46,7 @@ func TestOutOfSpace(t *testing.T) {
 			}
 			u.says(0, "scan", "No problems")
 			c.AddConfigMap("default", "written-again")
-			u.says(1, "undo last"+confirmed, "has no undo")
+			u.says(0, "audit show last", "free-space")
 		})
 	}
 }

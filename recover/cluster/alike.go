@@ -29,6 +29,10 @@ func (o *Object) steady() Object {
 		node := *detail
 		node.ReadyPosted = time.Time{}
 		steady.detail = node
+	case *StatefulSet:
+		set := *detail
+		set.Pods = 0
+		steady.detail = set
 	case *registry.PodSummary:
 		pod := *detail
 		if !pod.Finished() {

@@ -91,7 +91,10 @@ func (a *Approved) Check(ctx context.Context, index *cluster.Index, p *Plan, pro
 	for _, change := range p.Changes() {
 		approved, known := shown[change.Key]
 		switch {
-		case approved == change.approvedKey() || s.allows(change.Action, change.Edit, change.Key):
+		case approved == change.approvedKey():
+		case approved.Action == backup.Create && change.Action == backup.Create:
+			return fmt.Errorf("%w: its source now holds another %s than was shown", ErrStale, index.Name(change.Key))
+		case s.allows(change.Action, change.Edit, change.Key):
 		case !known || approved.Action != change.Action:
 			return fmt.Errorf("%w: it would now %s %s, which was not shown", ErrStale, change.Action, index.Name(change.Key))
 		case approved.UID != change.UID:
