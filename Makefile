@@ -1,4 +1,4 @@
-.PHONY: build demo test race e2e soak fuzz bench lint docs dist
+.PHONY: build demo test race e2e soak fuzz bench lint apidiff docs dist
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -30,6 +30,9 @@ bench: build
 lint:
 	go vet -tags e2e ./...
 	golangci-lint run ./...
+
+apidiff:
+	.ci/apidiff
 
 # Go runs one fuzz target at a time. FUZZ narrows them by name.
 FUZZTIME ?= 30s
