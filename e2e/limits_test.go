@@ -16,14 +16,14 @@ func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
 	configMap := func(name string, size int) []byte {
 		return fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q,"uid":%[1]q},"data":{"a":%q}}`, name, strings.Repeat("x", size))
 	}
-	start := func(options rig.EtcdOptions) tool {
+	start := func(t *testing.T, options rig.EtcdOptions) tool {
 		etcd := rig.StartEtcd(t, options)
 		etcd.Env = append(etcd.Env, "ETCDRESCUE_SETTLE=0s")
 		u := tool{etcd, t}
 		u.write(system, []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"kube-system","uid":"one"}}`))
 		return u
 	}
-	roomy := start(rig.EtcdOptions{})
+	roomy := start(t, rig.EtcdOptions{})
 	roomy.write(large, configMap("large", 1<<20))
 	for i := range 40 {
 		roomy.write(fmt.Sprint("/registry/configmaps/default/small-", i), configMap(fmt.Sprint("small-", i), 100))
@@ -32,8 +32,7 @@ func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
 	restore := "restore cm --all --from " + backup
 
 	t.Run("the quota", func(t *testing.T) {
-		u := start(rig.EtcdOptions{Flags: []string{"--quota-backend-bytes=1000000"}})
-		u.t = t
+		u := start(t, rig.EtcdOptions{Flags: []string{"--quota-backend-bytes=1000000"}})
 		u.says(4, restore+confirmed, "quota:", "The largest key is "+large)
 		u.says(0, "restore cm/small-1 --from "+backup+confirmed)
 		if alarms := u.Ctl("alarm", "list"); strings.Contains(alarms, "NOSPACE") {
@@ -43,8 +42,7 @@ func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
 
 	t.Run("the size of a request", func(t *testing.T) {
 		// Transactions that are too large only as a whole are halved until they fit.
-		u := start(rig.EtcdOptions{Flags: []string{"--max-request-bytes=500000", "--max-txn-ops=16"}})
-		u.t = t
+		u := start(t, rig.EtcdOptions{Flags: []string{"--max-request-bytes=500000", "--max-txn-ops=16"}})
 		u.says(4, restore+confirmed, "too-large: "+large)
 		if r := u.change(restore + " --accept too-large"); len(r.Changes) != 40 || u.Dump()[large] != nil {
 			t.Fatalf("it made %v", r.Changes)
@@ -52,8 +50,7 @@ func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
 	})
 
 	t.Run("a value that undo could not put back", func(t *testing.T) {
-		u := start(rig.EtcdOptions{Snapshot: backup, Flags: []string{"--max-request-bytes=500000"}})
-		u.t = t
+		u := start(t, rig.EtcdOptions{Snapshot: backup, Flags: []string{"--max-request-bytes=500000"}})
 		u.says(4, "delete cm/large --accept not-stuck"+confirmed, "too-large: undo could not put "+large+" back")
 		u.says(0, "delete cm/large --accept not-stuck --accept too-large"+confirmed, "Undo cannot reverse")
 	})
