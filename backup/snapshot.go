@@ -37,15 +37,10 @@ func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server,
 	if err != nil {
 		return info, err
 	}
-	free, err := disk.Free(filepath.Dir(path))
-	if err != nil {
+	if err := needRoom(disk, path, status.Size, 2); err != nil {
 		return info, err
 	}
-	if free < 2*status.Size {
-		return info, fmt.Errorf("%w: %s has %s free, and a database of %s needs twice that", ErrNoRoom,
-			filepath.Dir(path), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(status.Size)))
-	}
-	err = durable.Create(disk, path, func(w io.Writer) error {
+	return createSnapshot(ctx, disk, path, func(w io.Writer) error {
 		stream, err := server.Snapshot(ctx)
 		if err != nil {
 			return err
@@ -53,13 +48,46 @@ func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server,
 		defer func() { _ = stream.Close() }()
 		_, err = io.Copy(&meter{w: w, total: status.Size, report: progress}, stream)
 		return err
-	}, func(temporary string) error {
+	}, func(SnapshotInfo) error { return nil })
+}
+
+// SaveRebuilt is [SaveSnapshot] for a cluster as it was at some revision, such as the past's Rebuild gives.
+func SaveRebuilt(ctx context.Context, disk durable.FS, rebuilt *etcdstore.Rebuilt, path string) (SnapshotInfo, error) {
+	// The database is built, and then copied with its checksum.
+	if err := needRoom(disk, path, rebuilt.Size(), 3); err != nil {
+		return SnapshotInfo{}, err
+	}
+	return createSnapshot(ctx, disk, path, func(w io.Writer) error {
+		return etcdstore.CatchFault(func() error { return rebuilt.WriteSnapshot(ctx, w, filepath.Dir(path)) })
+	}, func(info SnapshotInfo) error {
+		if info.Keys != rebuilt.Keys || info.Revision != rebuilt.Revision {
+			return fmt.Errorf("it has %d keys at revision %d, and should have %d at %d", info.Keys, info.Revision, rebuilt.Keys, rebuilt.Revision)
+		}
+		return nil
+	})
+}
+
+func needRoom(disk durable.FS, path string, size, times int64) error {
+	free, err := disk.Free(filepath.Dir(path))
+	if err == nil && free < times*size {
+		err = fmt.Errorf("%w: %s has %s free, and a database of %s needs %d times that", ErrNoRoom,
+			filepath.Dir(path), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(size)), times)
+	}
+	return err
+}
+
+// createSnapshot gives the file its name only once it has been read back, verified and passed by check.
+func createSnapshot(ctx context.Context, disk durable.FS, path string, fill func(io.Writer) error, check func(SnapshotInfo) error) (SnapshotInfo, error) {
+	var info SnapshotInfo
+	err := durable.Create(disk, path, fill, func(temporary string) error {
 		file, err := etcdstore.OpenFile(ctx, temporary)
 		if err != nil {
 			return err
 		}
 		if info, err = VerifySnapshot(ctx, file); err == nil && !info.Checksum {
 			err = fmt.Errorf("%w: the stream ended before its checksum", etcdstore.ErrTruncated)
+		} else if err == nil {
+			err = check(info)
 		}
 		return errors.Join(err, file.Close())
 	})

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +33,8 @@ type File struct {
 	name, path string
 	data       []byte
 	status     Status
+	meta       fileMeta
+	alarms     []MemberAlarm
 
 	// Work in the background reads data, and must end before that is unmapped.
 	background sync.WaitGroup
@@ -118,7 +119,7 @@ func (f *File) load(ctx context.Context) error {
 func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
 	var events eventTable
 	var keys keyArena
-	var newest, compacted int64
+	var newest int64
 	used, err := db.Walk("key", func(key, row []byte) error {
 		e, err := keys.parseRow(key, row)
 		if err != nil {
@@ -134,25 +135,18 @@ func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
 		return err
 	}
 	f.status.SizeInUse = used
-	if _, err := db.Walk("meta", func(key, value []byte) error {
-		switch name := string(key); {
-		// A compaction that was only scheduled has already removed some rows.
-		case (name == "scheduledCompactRev" || name == "finishedCompactRev") && len(value) >= 8:
-			compacted = max(compacted, int64(binary.BigEndian.Uint64(value)))
-		case name == "storageVersion":
-			f.status.Version = string(value)
-		}
-		return nil
-	}); err != nil {
+	if f.meta, err = readMeta(db); err != nil {
 		return err
 	}
-	f.eventLog = newEventLog(events, newest, compacted)
+	f.status.Version = f.meta.version
+	f.eventLog = newEventLog(events, newest, f.meta.compacted)
 	_, err = db.Walk("alarm", func(key, _ []byte) error {
 		var alarm etcdserverpb.AlarmMember
 		if err := proto.Unmarshal(key, &alarm); err != nil {
 			return fmt.Errorf("an alarm cannot be read: %w", err)
 		}
 		f.status.Alarms = addAlarm(f.status.Alarms, alarm.GetAlarm())
+		f.alarms = append(f.alarms, MemberAlarm{alarm.GetMemberID(), Alarm(alarm.GetAlarm().String())})
 		return nil
 	})
 	if errors.Is(err, boltfile.ErrNoBucket) {

@@ -78,6 +78,8 @@ type record struct {
 	// run numbers the neighbouring stray records among which it was found.
 	run   int
 	doubt Doubt
+	// onFirstPage means that a stray record ends within the page that has its index.
+	onFirstPage bool
 }
 
 // Salvage reads a bare database file however damaged it is, and never modifies it.

@@ -36,6 +36,7 @@ func searchStrays(ctx context.Context, wreck *boltfile.Wreck) (found []record) {
 			if start != previousEnd {
 				run++
 			}
+			c.onFirstPage = end <= stray.PageSize()
 			if c.stray, c.run = true, run; c.doubt == "" && !indexed[&row.Key[0]] {
 				c.doubt = DoubtUnindexed
 			}

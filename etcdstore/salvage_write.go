@@ -3,9 +3,9 @@ package etcdstore
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
@@ -29,8 +29,20 @@ func (r *Remains) Size() (size int64) {
 }
 
 // WriteSnapshot writes a new database with its checksum. It builds it in a temporary file in dir.
-func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) (err error) {
-	scratch, err := os.CreateTemp(dir, "salvage-*.partial")
+func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) error {
+	buckets := maps.Clone(r.buckets)
+	if r.compacted > 0 {
+		// Marked as scheduled alone, the compaction is finished by the etcd that loads the file.
+		buckets["meta"] = append(slices.Clone(buckets["meta"]), boltfile.Row{Key: []byte("scheduledCompactRev"), Value: rowKey(r.compacted, 0)})
+	}
+	return writeDatabase(ctx, w, dir, buckets, len(r.records), func(i int) (key, value []byte, _ error) {
+		return r.records[i].Key, r.records[i].Value, nil
+	})
+}
+
+// writeDatabase takes the rows of the "key" bucket from row, in order, and all others from buckets.
+func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[string][]boltfile.Row, rows int, row func(i int) (key, value []byte, _ error)) (err error) {
+	scratch, err := os.CreateTemp(dir, "database-*.partial")
 	if err != nil {
 		return err
 	}
@@ -40,17 +52,22 @@ func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) (e
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	if err := db.Update(r.putSmallBuckets); err != nil {
+	if err := db.Update(func(tx *bbolt.Tx) error { return putSmallBuckets(tx, buckets) }); err != nil {
 		return err
 	}
-	for rest := r.records; len(rest) > 0 && err == nil; {
+	for i := 0; i < rows && err == nil; {
 		err = db.Update(func(tx *bbolt.Tx) error {
 			bucket := tx.Bucket([]byte("key"))
 			bucket.FillPercent = 1
-			for size := 0; len(rest) > 0 && size < transactionBytes; size, rest = size+len(rest[0].Value), rest[1:] {
-				if err := bucket.Put(rest[0].Key, rest[0].Value); err != nil {
+			for size := 0; i < rows && size < transactionBytes; i++ {
+				key, value, err := row(i)
+				if err == nil {
+					err = bucket.Put(key, value)
+				}
+				if err != nil {
 					return err
 				}
+				size += len(value)
 			}
 			return ctx.Err()
 		})
@@ -69,19 +86,13 @@ func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) (e
 	return err
 }
 
-func (r *Remains) putSmallBuckets(tx *bbolt.Tx) error {
+func putSmallBuckets(tx *bbolt.Tx, buckets map[string][]boltfile.Row) error {
 	for _, name := range etcdBuckets {
 		bucket, err := tx.CreateBucket([]byte(name))
 		if err != nil {
 			return err
 		}
-		rows := r.buckets[name]
-		if name == "meta" && r.compacted > 0 {
-			// Marked as scheduled alone, the compaction is finished by the etcd that loads the file.
-			mark := append(binary.BigEndian.AppendUint64(nil, uint64(r.compacted)), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
-			rows = append(slices.Clone(rows), boltfile.Row{Key: []byte("scheduledCompactRev"), Value: mark})
-		}
-		for _, row := range rows {
+		for _, row := range buckets[name] {
 			if err := bucket.Put(row.Key, row.Value); err != nil {
 				return err
 			}

@@ -23,6 +23,8 @@ type rancherConfig struct {
 	DatastoreCert string     `json:"datastore-certfile"`
 	DatastoreKey  string     `json:"datastore-keyfile"`
 	Args          stringList `json:"kube-apiserver-arg"`
+	SnapshotDir   string     `json:"etcd-snapshot-dir"`
+	EtcdArgs      stringList `json:"etcd-arg"`
 	MoreArgs      stringList `json:"kube-apiserver-arg+"`
 }
 
@@ -107,6 +109,7 @@ type k0sConfig struct {
 					Cert      string   `json:"clientCertFile"`
 					Key       string   `json:"clientKeyFile"`
 				} `json:"externalCluster"`
+				ExtraArgs map[string]string `json:"extraArgs"`
 			} `json:"etcd"`
 		} `json:"storage"`
 	} `json:"spec"`

@@ -52,14 +52,20 @@ func kubeadmCertificates(h *host) *Node {
 	return h.node("kubeadm", pki, clientFlags(localEtcd, pki+"/etcd/ca.crt", cert, strings.TrimSuffix(cert, ".crt")+".key", ""), samePath)
 }
 
-// kubespray serves an etcd node, which need not run an API server.
-func kubespray(h *host) *Node {
-	data, _ := h.read(kubesprayEnv)
+// environment reads a file of variables. One that is not there has none.
+func (h *host) environment(file string) map[string]string {
+	data, _ := h.read(file)
 	env := map[string]string{}
 	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
 		name, value, _ := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")
 		env[strings.TrimSpace(name)] = strings.Trim(value, `"' `)
 	}
+	return env
+}
+
+// kubespray serves an etcd node, which need not run an API server.
+func kubespray(h *host) *Node {
+	env := h.environment(kubesprayEnv)
 	endpoints := cmp.Or(env["ETCDCTL_ENDPOINTS"], env["ETCD_ADVERTISE_CLIENT_URLS"])
 	if endpoints == "" {
 		return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/klauspost/compress/zip"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
 )
 
 // contents collects what an archive's files turn out to be. Their names never become paths on disk.
@@ -40,6 +41,11 @@ func (c *contents) add(name string, size int64, file io.Reader) error {
 		c.logs[name], err = c.u.scratch.named(c.u.ctx, content, size)
 		return err
 	}
+	if _, isWAL := walfile.Sequence(path.Base(name)); isWAL && c.u.wal != nil {
+		copied, err := c.u.scratch.unnamed(c.u.ctx, content, size)
+		*c.u.wal = append(*c.u.wal, WALFile{Name: name, Path: copied})
+		return err
+	}
 	found, err := c.u.fromStream(content, layer{depth: c.at.depth + 1, size: size, inArchive: true})
 	switch {
 	case err == nil:
@@ -60,6 +66,9 @@ func (c *contents) choose() (*Database, error) {
 		return strings.HasSuffix(d.Name, ".snap.db") &&
 			slices.ContainsFunc(c.databases, func(own *Database) bool { return own.Name == path.Join(path.Dir(d.Name), "db") })
 	})
+	if len(databases) == 0 && c.u.wal != nil && len(*c.u.wal) > 0 {
+		return &Database{}, nil
+	}
 	if len(databases) == 0 {
 		return nil, cmp.Or(c.obstacle, fmt.Errorf("%w: it is an archive, but none of its files is a database", etcdstore.ErrNotSnapshot))
 	}

@@ -64,9 +64,12 @@ type Database struct {
 
 // Find locates the one database in a file, a folder or standard input.
 func Find(ctx context.Context, path string, options Options) (*Database, error) {
+	return newUnpacker(ctx, options).find(path)
+}
+
+func newUnpacker(ctx context.Context, options Options) *unpacker {
 	options.Limit = cmp.Or(options.Limit, DefaultLimit)
-	u := &unpacker{ctx: ctx, Options: options, scratch: &scratch{limit: options.Limit, free: freeSpace}}
-	return u.find(path)
+	return &unpacker{ctx: ctx, Options: options, scratch: &scratch{limit: options.Limit, free: freeSpace}}
 }
 
 // Open reads the database. Close the file before the database.
@@ -86,6 +89,8 @@ type unpacker struct {
 	Options
 	ctx     context.Context
 	scratch *scratch
+	// wal collects the WAL files of an archive, unless it is nil.
+	wal *[]WALFile
 }
 
 func (u *unpacker) find(path string) (*Database, error) {

@@ -97,25 +97,61 @@ func (db *DB) Size() int64 { return int64(db.Pages) * int64(db.PageSize) }
 
 // Walk visits a top-level bucket's rows in order, and returns the bytes of the pages that hold them.
 func (db *DB) Walk(bucket string, visit func(key, value []byte) error) (int64, error) {
+	root, inline, err := db.bucket(bucket)
+	switch {
+	case err != nil:
+		return 0, err
+	case root != 0:
+		return db.walkTree(root, visit)
+	}
+	return 0, inline.Rows(visit)
+}
+
+// LastKey is the highest key of a top-level bucket, or nil if that is empty.
+func (db *DB) LastKey(bucket string) (last []byte, _ error) {
+	id, page, err := db.bucket(bucket)
+	for depth := 0; err == nil && id != 0; depth++ {
+		if depth > maxDepth {
+			return nil, &PageError{id, "is part of a loop"}
+		}
+		if page, err = ReadPage(db.data, db.PageSize, id); err != nil || page.IsLeaf() {
+			break
+		}
+		err = page.Children(func(_ []byte, child uint64) error {
+			id = child
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = page.Rows(func(key, _ []byte) error {
+		last = key
+		return nil
+	})
+	return last, err
+}
+
+// bucket gives a bucket's root or, if that is 0, its only page: a small bucket is stored inside its parent's row.
+func (db *DB) bucket(name string) (root uint64, inline Page, _ error) {
 	var header []byte
 	_, err := db.walkTree(db.root, func(key, value []byte) error {
-		if string(key) == bucket {
+		if string(key) == name {
 			header = value
 		}
 		return nil
 	})
 	switch {
 	case err != nil:
-		return 0, err
+		return 0, inline, err
 	case header == nil:
-		return 0, fmt.Errorf("%w: %s", ErrNoBucket, bucket)
+		return 0, inline, fmt.Errorf("%w: %s", ErrNoBucket, name)
 	case len(header) >= bucketSize && le.Uint64(header) != 0:
-		return db.walkTree(le.Uint64(header), visit)
+		return le.Uint64(header), inline, nil
 	case len(header) < bucketSize+headerSize:
-		return 0, &PageError{db.root, "holds a damaged bucket"}
+		return 0, inline, &PageError{db.root, "holds a damaged bucket"}
 	}
-	// A small bucket's only page is stored inside its parent's row.
-	return 0, Page{ID: db.root, data: header[bucketSize:]}.Rows(visit)
+	return 0, Page{ID: db.root, data: header[bucketSize:]}, nil
 }
 
 func (db *DB) walkTree(root uint64, visit func(key, value []byte) error) (int64, error) {

@@ -204,6 +204,9 @@ func (w *Wreck) Strays() (strays []Stray) {
 // Bytes is the whole run.
 func (s Stray) Bytes() []byte { return s.wreck.data[s.start:s.end] }
 
+// PageSize is the size of each page of the run.
+func (s Stray) PageSize() int { return s.wreck.pageSize }
+
 // Zeroed reports whether a part of Bytes runs through a page of nothing but zeros.
 func (s Stray) Zeroed(start, end int) bool { return s.wreck.zeroed(s.start+start, s.start+end) }
 

@@ -1,0 +1,68 @@
+package discover
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+)
+
+// FindPast lists the folders in which the node at root keeps its past: a member's data folder, a WAL folder
+// apart from that, and the distribution's backups. Each exists, or at least cannot be seen not to.
+// It may name the leftovers of an earlier cluster, so what they hold must be checked.
+func FindPast(root string) []string {
+	// A file that cannot be read only leaves its defaults in force.
+	h := &host{root: root}
+	folders := slices.Concat(
+		h.memberFolders(), h.rancherFolders("k3s"), h.rancherFolders("rke2"), h.k0sFolders(),
+		[]string{"/opt/rke/etcd-snapshots", "/home/core/assets/backup"},                          // RKE1's, and where OpenShift's manual puts them
+		h.list("/etc/kubernetes/tmp", "kubeadm-backup-etcd-*"), h.list("/var/backups", "etcd-*"), // left by kubeadm's and kubespray's upgrades
+	)
+	var found []string
+	for _, folder := range folders {
+		if _, err := os.Stat(h.path(folder)); (err == nil || errors.Is(err, fs.ErrPermission)) && !slices.Contains(found, h.path(folder)) {
+			found = append(found, h.path(folder))
+		}
+	}
+	return found
+}
+
+// memberFolders reads the settings of an etcd that runs as a static pod, or as a service.
+func (h *host) memberFolders() []string {
+	var data, wal string
+	if c := h.container(h.first(manifests+"/etcd.yaml", manifests+"/etcd.yml", manifests+"/etcd-pod.yaml"), "etcd", "data-dir"); c != nil {
+		if dir := c.flags.last("data-dir"); dir != "" {
+			data = c.onHost(dir)
+		}
+		if dir := c.flags.last("wal-dir"); dir != "" {
+			wal = c.onHost(dir)
+		}
+	}
+	for _, name := range []string{kubesprayEnv, "/etc/default/etcd", "/etc/etcd/etcd.conf"} {
+		if env := h.environment(name); data == "" {
+			data, wal = env["ETCD_DATA_DIR"], cmp.Or(wal, env["ETCD_WAL_DIR"])
+		}
+	}
+	return []string{cmp.Or(data, "/var/lib/etcd"), wal}
+}
+
+func (h *host) rancherFolders(program string) []string {
+	config, _ := readRancherConfig(h, program)
+	db := cmp.Or(config.DataDir, "/var/lib/rancher/"+program) + "/server/db"
+	folders := []string{db + "/etcd", cmp.Or(config.SnapshotDir, db+"/snapshots")}
+	for _, arg := range config.EtcdArgs {
+		if dir, ok := strings.CutPrefix(strings.TrimLeft(arg, "-"), "wal-dir="); ok {
+			folders = append(folders, dir)
+		}
+	}
+	return folders
+}
+
+func (h *host) k0sFolders() []string {
+	var config k0sConfig
+	h.decode("/etc/k0s/k0s.yaml", &config)
+	args := config.Spec.Storage.Etcd.ExtraArgs
+	return []string{cmp.Or(args["data-dir"], "/var/lib/k0s/etcd"), args["wal-dir"]}
+}

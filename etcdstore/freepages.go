@@ -1,0 +1,55 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+)
+
+// FreePages are the compacted puts that still lie in a database's unused pages.
+type FreePages struct {
+	data  []byte
+	byKey map[string][]record
+}
+
+// OpenFreePages searches a bare database file, which may be damaged.
+func OpenFreePages(ctx context.Context, path string) (*FreePages, error) {
+	data, err := mapFile(path, path)
+	if err != nil {
+		return nil, err
+	}
+	f := &FreePages{data: data, byKey: map[string][]record{}}
+	err = CatchFault(func() error {
+		wreck, remains := boltfile.OpenWreck(data), &Remains{buckets: map[string][]boltfile.Row{}}
+		remains.readTrees(ctx, wreck)
+		for _, stray := range searchStrays(ctx, wreck) {
+			if !stray.event.Deleted && stray.doubt != DoubtZeroed {
+				f.byKey[stray.event.Key] = append(f.byKey[stray.event.Key], stray)
+			}
+		}
+		return ctx.Err()
+	})
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// Last is the newest put of a key up to a revision, or nil. Records have no checksum, so intact is true only
+// of one that lies within a single page: a page is written all at once, but the next may have been used since.
+func (f *FreePages) Last(key string, revision int64) (kv *KeyValue, intact bool) {
+	for _, found := range f.byKey[key] {
+		if at := found.event.ModRevision; at <= revision && (kv == nil || at > kv.ModRevision || (at == kv.ModRevision && !intact)) {
+			kv, intact = &found.event.KeyValue, found.doubt == "" && found.onFirstPage
+		}
+	}
+	return kv, intact
+}
+
+// Close releases the file. Values read from it must not be used afterwards.
+func (f *FreePages) Close() error {
+	data := f.data
+	f.data = nil
+	return unmapFile(data)
+}

@@ -1,0 +1,178 @@
+// Package replay works out what the requests in a WAL did. The log records neither that nor their revisions.
+//
+// There is one evaluator, whose every answer is yes, no or maybe. Given the state before the first entry,
+// it never has to say maybe. Without that state it narrows the maybes by counting: each entry makes one
+// revision or none, so if two known revisions lie as far apart as there are entries between them that
+// may have written, then all of those did. What remains a maybe is returned as not proved.
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
+)
+
+var (
+	// ErrContradiction means that the entries cannot have led to the revisions that are known.
+	ErrContradiction = errors.New("the entries do not lead to the revisions that are known")
+	// ErrUnplaced means that nothing tells the revision of any entry.
+	ErrUnplaced = errors.New("nothing tells at which revisions the entries were applied")
+)
+
+// Unknown is a [Change.Previous] that is not known.
+const Unknown = -1
+
+// Change is what a request did to one key. CreateRevision and Version are 0 where they are not known.
+type Change struct {
+	etcdstore.Event
+	// Previous is the key's mod revision just before: 0 if it was absent, or [Unknown].
+	Previous int64
+	// Earliest and Latest bound ModRevision, which is an estimate if they differ.
+	Earliest, Latest int64
+	// Proved means that the change was made, and at ModRevision.
+	Proved bool
+	// ValueLost marks a put that kept a value from before the log.
+	ValueLost bool
+
+	writeState
+}
+
+// Result is the changes after one revision up to another, in order. Without a base it lacks the deletion
+// of a key that the log never names, as by the end of a lease from before the log.
+type Result struct {
+	// After and Until are estimates if the first or the last changes are not proved. The log surely reaches Reached.
+	After, Until, Reached int64
+	Changes               []Change
+}
+
+// Base is the whole state of etcd before the first entry.
+type Base struct {
+	etcdstore.View
+	Compacted int64
+	Leases    map[int64]int64
+	Alarms    []etcdstore.MemberAlarm
+}
+
+// Anchor says that etcd was at Revision once it had applied so many of the entries.
+type Anchor struct {
+	Entries  int
+	Revision int64
+}
+
+// Exact replays entries from a base. It fails with [ErrContradiction] if they were not applied to that base.
+func Exact(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, base *Base, anchors []Anchor) (*Result, error) {
+	m := newMachine(ctx, keys, entries, append(slices.Clone(anchors), Anchor{0, base.Revision()}))
+	m.base = base
+	m.run()
+	// From a wrong base all revisions are off. One claim that is off may be the claim's fault.
+	const tolerated = 4
+	off := 0
+	for _, claim := range anchorsFromCompares(keys, entries) {
+		if off++; m.bounds.low[claim.Entries] == claim.Revision {
+			off = 0
+		} else if off > tolerated {
+			m.bounds.contradict(claim.Entries)
+		}
+	}
+	return m.result()
+}
+
+// Evidence is what is known besides the entries. All of it is optional.
+type Evidence struct {
+	Anchors []Anchor
+	// Witness is the cluster at any revision, at best soon after the last entry.
+	Witness etcdstore.View
+	// Alarmed means that the witness has an alarm, which may have been raised before the first entry.
+	Alarmed bool
+}
+
+// Infer replays entries with no base.
+func Infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, evidence Evidence) (*Result, error) {
+	anchors := slices.Concat(evidence.Anchors, anchorsFromCompares(keys, entries))
+	if len(anchors) == 0 {
+		return nil, ErrUnplaced
+	}
+	result, err := infer(ctx, keys, entries, anchors, evidence.Witness, alarmedUntil(entries, evidence.Alarmed))
+	if errors.Is(err, ErrContradiction) {
+		// etcd also refuses requests for reasons that are not in the log, such as a missing permission.
+		return infer(ctx, keys, entries, anchors, evidence.Witness, len(entries))
+	}
+	return result, err
+}
+
+func infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, anchors []Anchor, witness etcdstore.View, refusedUntil int) (*Result, error) {
+	// Each round is sound by itself, and later ones rarely add anything.
+	const maxRounds = 8
+	m := newMachine(ctx, keys, entries, anchors)
+	m.refusedUntil = refusedUntil
+	m.bounds.propagate()
+	asked := map[walfile.Key]*etcdstore.KeyValue{}
+	for round := 1; m.failure() == nil; round++ {
+		m.bounds.narrowed = false
+		if m.run(); round == maxRounds {
+			break
+		}
+		if m.bounds.propagate(); witness != nil && round > 1 {
+			m.consult(witness, asked)
+			m.bounds.propagate()
+		}
+		if !m.bounds.narrowed && round > 1 {
+			break
+		}
+	}
+	return m.result()
+}
+
+// consult settles maybes by how the witness has their keys.
+func (m *machine) consult(witness etcdstore.View, asked map[walfile.Key]*etcdstore.KeyValue) {
+	// Each key costs live etcd a request.
+	const maxAsked = 5000
+	for i := range m.changes {
+		c := &m.changes[i]
+		earliest, latest := m.bounds.of(c.entry)
+		if c.hidden || (c.happened && earliest == latest) || earliest > witness.Revision() {
+			continue
+		}
+		kv, known := asked[c.key]
+		if !known && len(asked) < maxAsked && m.err == nil {
+			kv, m.err = witness.Get(m.ctx, c.Key)
+			asked[c.key] = kv
+		}
+		if kv == nil {
+			continue
+		}
+		// A key that lived through the entry was neither created nor deleted by it.
+		untouched := kv.ModRevision < earliest || (kv.CreateRevision < earliest && (c.Deleted || c.Previous == 0))
+		if untouched && c.alone && latest <= witness.Revision() {
+			m.bounds.settle(c.entry, no)
+		} else if kv.ModRevision <= m.bounds.low[len(m.entries)] {
+			m.pin(c.key, kv.ModRevision)
+		}
+	}
+}
+
+func (m *machine) failure() error {
+	if m.err == nil && m.bounds.contradiction {
+		return fmt.Errorf("%w, near revision %d", ErrContradiction, m.bounds.contradictedAt)
+	}
+	return m.err
+}
+
+func (m *machine) result() (*Result, error) {
+	if err := m.failure(); err != nil {
+		return nil, err
+	}
+	estimates := m.bounds.estimate()
+	result := &Result{After: estimates[0], Until: estimates[len(m.entries)], Reached: m.bounds.low[len(m.entries)]}
+	for i := range m.changes {
+		c := &m.changes[i]
+		c.Earliest, c.Latest = m.bounds.of(c.entry)
+		c.ModRevision, c.Proved = max(estimates[c.entry+1], result.After+1), c.happened && c.Earliest == c.Latest && !c.vague
+	}
+	result.Changes = slices.DeleteFunc(m.changes, func(c Change) bool { return c.hidden })
+	return result, nil
+}

@@ -1,0 +1,221 @@
+package walfile
+
+import (
+	"errors"
+	"math"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The messages are read on the wire, by the field numbers of etcd's record.proto, raft.proto,
+// raft_internal.proto and rpc.proto. The generated decoders would copy every value, twice.
+
+var errMalformed = errors.New("the record is malformed")
+
+// maxNesting is as deep as etcd's limit of 128 operations lets transactions nest, with room for a raised limit.
+const maxNesting = 1024
+
+// message steps through the fields of a protobuf message.
+type message struct {
+	rest []byte
+	// number, and either integer or bytes, are the current field's.
+	number  protowire.Number
+	integer uint64
+	bytes   []byte
+	broken  *bool
+}
+
+func (m *message) next() bool {
+	if len(m.rest) == 0 {
+		return false
+	}
+	number, wireType, tagSize := protowire.ConsumeTag(m.rest)
+	size := -1
+	if m.number, m.integer, m.bytes = number, 0, nil; tagSize > 0 && wireType == protowire.VarintType {
+		m.integer, size = protowire.ConsumeVarint(m.rest[tagSize:])
+	} else if tagSize > 0 && wireType == protowire.BytesType {
+		m.bytes, size = protowire.ConsumeBytes(m.rest[tagSize:])
+		m.bytes = m.bytes[:len(m.bytes):len(m.bytes)]
+	}
+	if size < 0 {
+		*m.broken = true
+		return false
+	}
+	m.rest = m.rest[tagSize+size:]
+	return true
+}
+
+// inner is the message in the current field.
+func (m *message) inner() message { return message{rest: m.bytes, broken: m.broken} }
+
+// integerAt reads the rest of the message for one field.
+func (m message) integerAt(number protowire.Number) (found int64) {
+	for m.next() {
+		if m.number == number {
+			found = int64(m.integer)
+		}
+	}
+	return found
+}
+
+// recordData finds a record's data in its frame, which ends in padding.
+func recordData(frame []byte) []byte {
+	for record := (message{rest: frame, broken: new(bool)}); record.next(); {
+		if record.number == 3 {
+			return record.bytes
+		}
+	}
+	return nil
+}
+
+func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
+	var broken bool
+	var request []byte
+	normal := true
+	for m := (message{rest: data, broken: &broken}); m.next(); {
+		switch m.number {
+		case 1:
+			normal = raftpb.EntryType(m.integer) == raftpb.EntryNormal
+		case 2:
+			entry.Term = m.integer
+		case 3:
+			index = m.integer
+		case 4:
+			request = m.bytes
+		}
+	}
+	if normal {
+		entry.Op = k.parseRequest(message{rest: request, broken: &broken})
+	}
+	if broken || index == 0 || index > math.MaxInt64 {
+		return 0, entry, errMalformed
+	}
+	return index, entry, nil
+}
+
+func (k *Keys) parseRequest(m message) Op {
+	for m.next() {
+		switch m.number {
+		case 2:
+			return Op{} // a request to the v2 store, whose other fields mean other things
+		case 4:
+			return k.parsePut(m.inner())
+		case 5:
+			return k.parseDelete(m.inner())
+		case 6:
+			return k.parseTxn(m.inner(), 0)
+		case 7:
+			return Op{Kind: Compact, Number: m.inner().integerAt(1)}
+		case 8:
+			return Op{Kind: Grant, TTL: int32(min(m.inner().integerAt(1), math.MaxInt32)), Number: m.inner().integerAt(2)}
+		case 9:
+			return Op{Kind: Revoke, Number: m.inner().integerAt(1)}
+		case 10:
+			alarm := Op{Number: m.inner().integerAt(2), Alarm: uint8(m.inner().integerAt(3))}
+			switch etcdserverpb.AlarmRequest_AlarmAction(m.inner().integerAt(1)) {
+			case etcdserverpb.AlarmRequest_ACTIVATE:
+				alarm.Kind = Raise
+			case etcdserverpb.AlarmRequest_DEACTIVATE:
+				alarm.Kind = Disarm
+			}
+			return alarm
+		}
+	}
+	return Op{}
+}
+
+func (k *Keys) parsePut(m message) Op {
+	op := Op{Kind: Put}
+	for m.next() {
+		switch m.number {
+		case 1:
+			op.Key = k.Of(m.bytes)
+		case 2:
+			op.Value = m.bytes
+		case 3:
+			op.Number = int64(m.integer)
+		case 5:
+			op.KeepValue = m.integer != 0
+		case 6:
+			op.KeepLease = m.integer != 0
+		}
+	}
+	return op
+}
+
+func (k *Keys) parseDelete(m message) Op {
+	op := Op{Kind: Delete}
+	for m.next() {
+		switch m.number {
+		case 1:
+			op.Key = k.Of(m.bytes)
+		case 2:
+			op.End = k.Of(m.bytes)
+		}
+	}
+	return op
+}
+
+func (k *Keys) parseTxn(m message, depth int) Op {
+	if depth > maxNesting {
+		*m.broken = true
+		return Op{}
+	}
+	txn := &Txn{}
+	for m.next() {
+		switch m.number {
+		case 1:
+			txn.Compares = append(txn.Compares, k.parseCompare(m.inner()))
+		case 2:
+			txn.Then = k.appendOp(txn.Then, m.inner(), depth)
+		case 3:
+			txn.Else = k.appendOp(txn.Else, m.inner(), depth)
+		}
+	}
+	return Op{Kind: Transaction, Txn: txn}
+}
+
+func (k *Keys) appendOp(ops []Op, m message, depth int) []Op {
+	for m.next() {
+		switch m.number {
+		case 1:
+			if revision := m.inner().integerAt(4); revision > 0 {
+				return append(ops, Op{Kind: ReadAt, Number: revision})
+			}
+		case 2:
+			return append(ops, k.parsePut(m.inner()))
+		case 3:
+			return append(ops, k.parseDelete(m.inner()))
+		case 4:
+			return append(ops, k.parseTxn(m.inner(), depth+1))
+		}
+	}
+	return ops
+}
+
+func (k *Keys) parseCompare(m message) (c Compare) {
+	// The number to compare with is in the field that belongs to the target. One in another field counts as 0.
+	var numbers [5]int64
+	for m.next() {
+		switch m.number {
+		case 1:
+			c.Result = etcdserverpb.Compare_CompareResult(m.integer)
+		case 2:
+			c.Target = etcdserverpb.Compare_CompareTarget(m.integer)
+		case 3:
+			c.Key = k.Of(m.bytes)
+		case 4, 5, 6, 8:
+			numbers[m.number-4] = int64(m.integer)
+		case 7:
+			c.Value = m.bytes
+		case 64:
+			c.End = k.Of(m.bytes)
+		}
+	}
+	if c.Target >= 0 && int(c.Target) < len(numbers) {
+		c.Number = numbers[c.Target]
+	}
+	return c
+}

@@ -1,0 +1,50 @@
+package etcdstore
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+)
+
+// MemberAlarm is an alarm with the member that raised it. It stands until each such member's is disarmed.
+type MemberAlarm struct {
+	Member uint64
+	Alarm  Alarm
+}
+
+// MemberAlarms are the alarms that stand at the newest revision.
+func (f *File) MemberAlarms() []MemberAlarm { return slices.Clone(f.alarms) }
+
+// Leases gives the time to live, in seconds, of each lease that exists at the newest revision.
+func (f *File) Leases() (map[int64]int64, error) {
+	leases := map[int64]int64{}
+	err := f.walkBucket("lease", func(_, value []byte) error {
+		var lease leasepb.Lease
+		err := proto.Unmarshal(value, &lease)
+		leases[lease.GetID()] = lease.GetTTL()
+		return err
+	})
+	return leases, err
+}
+
+// walkBucket takes a missing bucket, as in a [FileOf], for an empty one.
+func (f *File) walkBucket(name string, visit func(key, value []byte) error) error {
+	if f.data == nil {
+		return nil
+	}
+	return CatchFault(func() error {
+		db, err := boltfile.Open(f.data)
+		if err == nil {
+			_, err = db.Walk(name, visit)
+		}
+		if err != nil && !errors.Is(err, boltfile.ErrNoBucket) {
+			return fmt.Errorf("%s: %w: bucket %s: %w", f.name, ErrDamaged, name, err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,225 @@
+package past
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// Query picks changes.
+type Query struct {
+	Span etcdstore.Span
+	// After and Until bound the revisions, as in a [Gap]. An Until of 0 means the newest.
+	After, Until int64
+	// AcrossGaps adds what differs between the two sides of a gap: each key's last put, and deletions.
+	AcrossGaps bool
+}
+
+// Change is a put or a deletion. Its value lies in a mapped file, and costs nothing unless it is read.
+// CreateRevision and Version are 0 where they are not known.
+type Change struct {
+	etcdstore.Event
+	// Created is a put of a key that is known to have been absent.
+	Created bool
+	// Proved means that it happened, and at ModRevision. Otherwise that is an estimate, and no less than Earliest.
+	Proved   bool
+	Earliest int64
+	Origin   Origin
+}
+
+// Gap says that the changes after one revision, up to and including another, are not on record.
+type Gap struct {
+	After int64 `json:"after"`
+	Until int64 `json:"until"`
+}
+
+// Changes visits all that is on record, oldest first, and returns the gaps that it has passed.
+func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) error) (gaps []Gap, _ error) {
+	pieces, err := locked(p, func() ([]piece, error) { return p.plan(ctx, query.After, query.Until) })
+	for i := 0; err == nil && i < len(pieces); i++ {
+		if part := pieces[i]; !part.isGap() {
+			err = part.visit(ctx, query.Span, visit)
+		} else if gaps = append(gaps, Gap{part.after, part.until}); query.AcrossGaps {
+			err = p.visitGap(ctx, query.Span, gaps[len(gaps)-1], visit)
+		}
+	}
+	return gaps, unlessStopped(err)
+}
+
+// piece is a run of revisions with the one place that it is read from: a stretch, a database's history, or none.
+type piece struct {
+	after, until int64
+	stretch      *stretch
+	source       etcdstore.Source
+	origin       Origin
+}
+
+func (part piece) isGap() bool { return part.stretch == nil && part.source == nil }
+
+// plan cuts a run of revisions into pieces.
+func (p *Past) plan(ctx context.Context, after, until int64) (pieces []piece, _ error) {
+	h, err := p.currentHead(ctx)
+	if err == nil && (until == 0 || until > h.newest) {
+		var newest int64
+		newest, err = p.newest(ctx)
+		until = min(cmp.Or(until, newest), newest)
+	}
+	for after = max(after, 1); err == nil && after < until; {
+		var next piece
+		next, err = p.pieceAfter(ctx, after)
+		next.after, next.until = after, min(next.until, until)
+		// A gap is cut short at a delta, which may then be left out.
+		if n := len(pieces) - 1; n >= 0 && next.isGap() && pieces[n].isGap() {
+			next.after, pieces = pieces[n].after, pieces[:n]
+		}
+		pieces, after = append(pieces, next), next.until
+	}
+	return pieces, err
+}
+
+func (p *Past) stretchAfter(revision int64, exact bool) *stretch {
+	for _, s := range p.stretches {
+		if s.covers(revision) && s.exact == exact {
+			return s
+		}
+	}
+	return nil
+}
+
+// pieceAfter chooses where to read on from a revision, and how far.
+func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
+	// A replay that is at hand spares live etcd a watch.
+	if h := p.head; h.oldest <= revision && revision < h.newest && p.stretchAfter(revision, true) == nil {
+		return piece{until: h.newest, source: h.source, origin: h.origin}, nil
+	}
+	if err := p.readLogs(ctx); err != nil {
+		return piece{}, err
+	}
+	if s := p.stretchAfter(revision, true); s != nil {
+		return piece{until: s.Until, stretch: s}, nil
+	}
+	if s := p.stretchAfter(revision, false); s != nil {
+		return piece{until: min(s.Until, p.nextStart(revision, false)), stretch: s}, nil
+	}
+	if s, err := p.deltaAfter(ctx, revision); err != nil {
+		return piece{}, err
+	} else if s != nil {
+		return piece{until: s.Until, stretch: s}, nil
+	}
+	if d, err := p.backupBefore(ctx, revision); err != nil {
+		return piece{}, err
+	} else if d != nil && d.newest.Revision > revision {
+		return piece{until: d.newest.Revision, source: d.file, origin: d.origin()}, nil
+	}
+	gap := piece{until: p.nextStart(revision, true)}
+	d, err := p.backupAfter(ctx, revision, gap.until)
+	if d != nil {
+		gap.until = d.oldest
+	}
+	return gap, err
+}
+
+// nextStart is where the head, a replay or a delta next takes over after a revision.
+func (p *Past) nextStart(revision int64, evenInferred bool) int64 {
+	starts := []int64{p.head.oldest, unbounded}
+	for _, s := range p.stretches {
+		if s.exact || evenInferred {
+			starts = append(starts, s.After)
+		}
+	}
+	for _, d := range p.deltas {
+		if evenInferred && !d.leftOut {
+			starts = append(starts, d.after)
+		}
+	}
+	return slices.Min(slices.DeleteFunc(starts, func(start int64) bool { return start <= revision }))
+}
+
+// visit passes on a visitor's ErrStop.
+func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Change) error) error {
+	if s := part.stretch; s != nil {
+		return etcdstore.CatchFault(func() (err error) {
+			for i, end := s.search(part.after), s.search(part.until); err == nil && i < end; i++ {
+				if c := &s.Changes[i]; span.Contains(c.Key) {
+					if err = ctx.Err(); err == nil {
+						err = visit(Change{Event: c.Event, Created: c.Version == 1, Proved: c.Proved, Earliest: c.Earliest, Origin: s.origin})
+					}
+				}
+			}
+			return err
+		})
+	}
+	view, err := part.source.View(ctx, part.until)
+	if err != nil {
+		return err
+	}
+	err = view.History(ctx, span, part.after, func(e etcdstore.Event) error {
+		return haltOnStop(visit(Change{Event: e, Created: e.Version == 1, Proved: true, Earliest: e.ModRevision, Origin: part.origin}))
+	})
+	if errors.Is(err, errHalt) {
+		return etcdstore.ErrStop
+	}
+	return err
+}
+
+// visitGap compares the last whole state before a gap with what is known of its end.
+func (p *Past) visitGap(ctx context.Context, span etcdstore.Span, gap Gap, visit func(Change) error) error {
+	changes, err := locked(p, func() ([]Change, error) { return p.changesAcross(ctx, span, gap) })
+	for i := 0; err == nil && i < len(changes); i++ {
+		err = etcdstore.CatchFault(func() error { return visit(changes[i]) })
+	}
+	return err
+}
+
+func (p *Past) changesAcross(ctx context.Context, span etcdstore.Span, gap Gap) (changes []Change, _ error) {
+	// A query may begin inside a gap. What went before that is included, as it cannot be told apart.
+	from := gap.After
+	if inLog := slices.ContainsFunc(p.stretches, func(s *stretch) bool { return s.Until == from }); !inLog {
+		before, err := p.lastStateBefore(ctx, from)
+		if err != nil || before == nil {
+			return nil, err
+		}
+		from = before.Revision()
+		for _, s := range p.stretches {
+			if s.Until < gap.After {
+				from = max(from, s.Until)
+			}
+		}
+	}
+	start, err := p.reconstruct(ctx, span, from)
+	if err != nil {
+		return nil, err
+	}
+	end, err := p.reconstruct(ctx, span, gap.Until)
+	if err != nil {
+		return nil, err
+	}
+	// created has each key at the end with its create revision, or 0 if that is not known.
+	created := map[string]int64{}
+	for _, key := range end.Lost {
+		created[key] = 0
+	}
+	if err := end.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
+		if created[kv.Key] = kv.CreateRevision; kv.ModRevision > gap.After {
+			changes = append(changes, Change{Event: etcdstore.Event{KeyValue: kv}, Created: kv.Version == 1, Proved: end.Exact, Earliest: kv.ModRevision, Origin: end.origin})
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	err = start.Keys(ctx, span, func(key string) error {
+		if revision, exists := created[key]; !exists || revision > gap.After+1 {
+			deletion := etcdstore.Event{KeyValue: etcdstore.KeyValue{Key: key, ModRevision: gap.Until}, Deleted: true}
+			if exists {
+				deletion.ModRevision = revision - 1
+			}
+			changes = append(changes, Change{Event: deletion, Earliest: from + 1, Origin: start.origin})
+		}
+		return nil
+	})
+	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.ModRevision, b.ModRevision) })
+	return changes, err
+}

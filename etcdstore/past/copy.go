@@ -1,0 +1,202 @@
+package past
+
+import (
+	"context"
+	"errors"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/replay"
+)
+
+// Certainty is how far a copy can be trusted.
+type Certainty string
+
+const (
+	// Exact is proved to be the state that was asked for.
+	Exact Certainty = "exact"
+	// PossiblyStale is the newest state that was found. There may have been a later one.
+	PossiblyStale Certainty = "possibly stale"
+	// Lost means that the key existed, and that no copy of it was found.
+	Lost Certainty = "lost"
+)
+
+// Copy is a key as it once was. One that is Lost has only its Key.
+// CreateRevision and Version are 0 where they are not known.
+type Copy struct {
+	etcdstore.KeyValue
+	Certainty Certainty
+	Origin    Origin
+	// Dying is set by [Past.BeforeDeletion] on a copy from after the deletion began.
+	Dying bool
+}
+
+// Copy is the best that is known of a key at a revision. It is nil if the key is not known to have existed then.
+func (p *Past) Copy(ctx context.Context, key string, revision int64) (*Copy, error) {
+	return locked(p, func() (found *Copy, err error) {
+		err = etcdstore.RetryCompacted(func() (err error) {
+			if found, err = p.copyAt(ctx, key, revision); errors.Is(err, etcdstore.ErrCompacted) && p.head != nil {
+				err = errors.Join(err, p.head.refresh(ctx))
+			}
+			return err
+		})
+		return found, err
+	})
+}
+
+// BeforeDeletion is a key as it was before the deletion that ended at a revision began: it steps back for as long as
+// dying is true. An object is written whole when its deletion begins, so where the state before that is not
+// proved, the first dying one is the better copy. The result is never nil.
+func (p *Past) BeforeDeletion(ctx context.Context, key string, deletedAt int64, dying func(etcdstore.KeyValue) bool) (*Copy, error) {
+	best := &Copy{KeyValue: etcdstore.KeyValue{Key: key}, Certainty: Lost}
+	for revision := deletedAt - 1; ; revision = best.ModRevision - 1 {
+		earlier, err := p.Copy(ctx, key, revision)
+		if err != nil || earlier == nil || earlier.Certainty == Lost || (best.Certainty == Exact && earlier.Certainty != Exact) {
+			return best, err
+		}
+		// A doubt about a later state is one about all before it.
+		if best.Certainty == PossiblyStale {
+			earlier.Certainty = PossiblyStale
+		}
+		best = earlier
+		if err := etcdstore.CatchFault(func() error {
+			best.Dying = dying(best.KeyValue)
+			return nil
+		}); err != nil || !best.Dying || best.Version == 1 {
+			return best, err
+		}
+	}
+}
+
+func (p *Past) copyAt(ctx context.Context, key string, revision int64) (*Copy, error) {
+	view, err := p.find(ctx, revision)
+	if err != nil || revision < 1 {
+		return nil, err
+	}
+	if view != nil {
+		kv, err := view.Get(ctx, key)
+		if kv == nil {
+			return nil, err
+		}
+		return &Copy{KeyValue: *kv, Certainty: Exact, Origin: view.originOf(key)}, err
+	}
+	s := p.newSearch(key, revision)
+	if s.settled {
+		return s.best, nil
+	}
+	around, err := p.statesAround(ctx, revision)
+	if err != nil {
+		return nil, err
+	}
+	var later *etcdstore.KeyValue
+	if around.later != nil {
+		if later, err = around.later.Get(ctx, key); err != nil {
+			return nil, err
+		}
+	}
+	return p.finishSearch(ctx, s, around, later)
+}
+
+// states are the whole ones on either side of a revision that cannot be viewed. Either may be nil.
+type states struct {
+	earlier, later *exactView
+	// logged means that a log has the changes from the revision up to the later state.
+	logged bool
+}
+
+func (p *Past) statesAround(ctx context.Context, revision int64) (around states, err error) {
+	if around.earlier, err = p.lastStateBefore(ctx, revision); err != nil {
+		return around, err
+	}
+	if around.later, err = p.firstStateAfter(ctx, revision); err != nil || around.later == nil {
+		return around, err
+	}
+	for _, s := range p.stretches {
+		around.logged = around.logged || (s.After <= revision && s.Until >= around.later.Revision())
+	}
+	return around, nil
+}
+
+// search gathers what is known of one key at one revision.
+type search struct {
+	key      string
+	revision int64
+	// best is the newest copy so far, and deleted the newest deletion, up to the revision.
+	best    *Copy
+	deleted int64
+	// next is the key's first change after the revision. Its compare tells the state before it.
+	next *replay.Change
+	// settled means that best is the answer, even if it is nil.
+	settled bool
+}
+
+// newSearch looks in the logs.
+func (p *Past) newSearch(key string, revision int64) *search {
+	s := &search{key: key, revision: revision}
+	for _, log := range p.stretches {
+		if _, next := log.around(key, revision); next != nil && (s.next == nil || next.ModRevision < s.next.ModRevision) {
+			s.next = next
+		}
+	}
+	for _, log := range p.stretches {
+		last, next := log.around(key, revision)
+		switch {
+		case last == nil:
+			if log.After <= revision && next != nil && next.Proved && next.Previous == 0 {
+				return &search{settled: true}
+			}
+		case last.Proved && revision <= log.Reached && (next == nil || next.Earliest > revision):
+			if s = (&search{settled: true}); !last.Deleted {
+				s.best = &Copy{KeyValue: last.KeyValue, Certainty: Exact, Origin: log.origin}
+			}
+			return s
+		case last.Deleted:
+			s.deleted = max(s.deleted, last.ModRevision)
+		case !last.ValueLost:
+			s.offer(last.KeyValue, log.origin, last.Proved)
+		}
+	}
+	return s
+}
+
+// offer takes a copy if it is the newest yet. sound means that its value and its revision are beyond doubt.
+func (s *search) offer(kv etcdstore.KeyValue, origin Origin, sound bool) {
+	if s.best != nil && (kv.ModRevision < s.best.ModRevision || (kv.ModRevision == s.best.ModRevision && !sound)) {
+		return
+	}
+	s.best = &Copy{KeyValue: kv, Certainty: PossiblyStale, Origin: origin}
+	// If the next change replaced this very revision, nothing came in between.
+	if sound && s.next != nil && s.next.Proved && s.next.Previous == s.best.ModRevision {
+		s.best.Certainty = Exact
+	}
+}
+
+// finishSearch looks in databases. later is the key in the later state.
+func (p *Past) finishSearch(ctx context.Context, s *search, around states, later *etcdstore.KeyValue) (*Copy, error) {
+	if later != nil && later.ModRevision <= s.revision {
+		return &Copy{KeyValue: *later, Certainty: Exact, Origin: around.later.origin}, nil
+	}
+	if around.earlier != nil {
+		kv, err := around.earlier.Get(ctx, s.key)
+		if err != nil {
+			return nil, err
+		} else if kv != nil {
+			s.offer(*kv, around.earlier.originOf(s.key), true)
+		} else {
+			s.deleted = max(s.deleted, around.earlier.Revision())
+		}
+	}
+	if s.best != nil && s.best.Certainty == Exact {
+		return s.best, nil
+	}
+	existed := later != nil && later.CreateRevision <= s.revision
+	if next := s.next; next != nil && next.Previous != 0 {
+		existed = existed || (next.Previous > 0 && next.Previous <= s.revision) || (next.Deleted && around.logged)
+	}
+	if !existed && (s.best == nil || s.best.ModRevision <= s.deleted || (around.logged && s.next == nil && s.best.Origin.Kind != WAL)) {
+		return nil, nil
+	}
+	if err := p.searchFreePages(ctx, s); err != nil || s.best != nil {
+		return s.best, err
+	}
+	return &Copy{KeyValue: etcdstore.KeyValue{Key: s.key}, Certainty: Lost}, nil
+}

@@ -1,0 +1,120 @@
+package past
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// Used lists the logs, backups, deltas and free pages that answers have drawn on so far.
+func (p *Past) Used() (used []Origin) {
+	for _, item := range p.Evidence() {
+		if !slices.Contains(used, item.Origin) {
+			used = append(used, item.Origin)
+		}
+	}
+	return used
+}
+
+// Evidence is one file that answers have drawn on.
+type Evidence struct {
+	Origin Origin
+	// Name is a relative path for a copy. A folder of copies under these names can be read with [Options.From].
+	Name string
+	Size int64
+	// Open is valid until the Past is closed.
+	Open func() (io.ReadCloser, error)
+}
+
+// Evidence lists those files, with the ones that wear away soonest first. A WAL's are as they were when they were read.
+func (p *Past) Evidence() (evidence []Evidence) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	addFile := func(origin Origin, name, path string) {
+		item := Evidence{Origin: origin, Name: name, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
+		if info, err := os.Stat(path); err == nil {
+			item.Size = info.Size()
+		}
+		evidence = append(evidence, item)
+	}
+	folders := map[string]string{} // by database, the folder of its member's copy
+	for i, l := range p.logs {
+		for j := 0; l.used && j < len(l.files); j++ {
+			file, folder := l.files[j], fmt.Sprintf("member-%d", i+1)
+			evidence = append(evidence, Evidence{
+				Origin: Origin{Kind: WAL, Path: l.path}, Name: filepath.Join(folder, "wal", file.Name), Size: int64(len(file.Data)),
+				Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(file.Data)), nil },
+			})
+			if own := p.memberOf(l); own != nil {
+				folders[own.path] = folder
+			}
+		}
+	}
+	for i, name := range slices.Sorted(maps.Keys(p.freePages)) {
+		alsoBackup := slices.ContainsFunc(p.databases, func(d *database) bool { return d.path == name && d.used })
+		if free := p.freePages[name]; free.used && !alsoBackup {
+			addFile(Origin{Kind: FreePages, Path: name}, filepath.Join(cmp.Or(folders[name], fmt.Sprintf("database-%d", i+1)), "snap", "db"), free.bare)
+		}
+	}
+	for i, d := range p.databases {
+		switch name := fmt.Sprintf("backup-%03d-%s", i+1, filepath.Base(d.path)); {
+		case !d.used || d.leftOut:
+		case folders[d.path] != "" && d.file.Path() != "":
+			addFile(d.origin(), filepath.Join(folders[d.path], "snap", "db"), d.file.Path())
+		case d.path == "-":
+			addFile(d.origin(), name, d.file.Path())
+		default:
+			addFile(d.origin(), name, d.path)
+		}
+	}
+	for _, d := range p.deltas {
+		if d.stretch != nil {
+			addFile(d.stretch.origin, filepath.Base(d.path), d.path)
+		}
+	}
+	return evidence
+}
+
+// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap].
+// Users and roles are those of settings, which is best a snapshot of the head, or else of a backup that was used.
+func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
+	view, err := p.View(ctx, revision)
+	if err != nil {
+		return nil, err
+	}
+	ttls, err := locked(p, func() (map[int64]int64, error) {
+		ttls, files := map[int64]int64{}, []*etcdstore.File{settings}
+		for _, s := range p.stretches {
+			maps.Copy(ttls, s.granted)
+		}
+		for _, d := range slices.Backward(p.databases) {
+			if d.used && !d.leftOut {
+				files = append(files, d.file)
+			}
+		}
+		files = slices.DeleteFunc(files, func(f *etcdstore.File) bool { return f == nil })
+		for _, file := range files {
+			leases, err := file.Leases()
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(ttls, leases)
+			settings = cmp.Or(settings, file)
+		}
+		return ttls, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A lease that no record has ended before the next database was saved, so it had not long to live.
+	const shortTTL = 60
+	return etcdstore.Rebuild(ctx, view, settings, func(lease int64) int64 { return cmp.Or(ttls[lease], shortTTL) })
+}

@@ -1,0 +1,82 @@
+package past
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+)
+
+// freePages are those of one database.
+type freePages struct {
+	// FreePages is nil if they could not be read.
+	*etcdstore.FreePages
+	// bare is the file that was searched.
+	bare string
+	used bool
+}
+
+// searchFreePages is the last resort. It looks in the members' databases, in the head if that is a file, and in the backups that are open.
+func (p *Past) searchFreePages(ctx context.Context, s *search) error {
+	look := func(name string, bare func() (string, error)) error {
+		free := p.freePages[name]
+		if free == nil {
+			free = &freePages{}
+			var err error
+			if free.bare, err = bare(); err == nil {
+				free.FreePages, err = etcdstore.OpenFreePages(ctx, free.bare)
+			}
+			if ctx.Err() != nil {
+				return ctx.Err()
+			} else if p.freePages[name] = free; err != nil {
+				p.note(Note{Path: name, Text: "its free pages cannot be searched: " + err.Error()})
+			} else {
+				p.closers = append(p.closers, free.FreePages)
+			}
+		}
+		if free.FreePages == nil || (s.best != nil && s.best.Certainty == Exact) {
+			return nil
+		}
+		// A copy that is no newer than the best so far says nothing new.
+		if kv, intact := free.Last(s.key, s.revision); kv != nil && (s.best == nil || kv.ModRevision > s.best.ModRevision) {
+			s.offer(*kv, Origin{Kind: FreePages, Path: name}, intact)
+			free.used = true
+		}
+		return nil
+	}
+	var err error
+	if file, ok := p.options.Head.(interface{ Path() string }); ok && file.Path() != "" {
+		err = look("etcd's database", func() (string, error) { return file.Path(), nil })
+	}
+	for _, d := range p.databases {
+		switch ownLogUsed := slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.used && p.memberOf(l) == d }); {
+		case err != nil:
+		case d.running && ownLogUsed:
+			err = look(d.path, func() (string, error) { return p.copyRunning(ctx, d.path) })
+		case d.leftOut:
+		case d.bare && (d.used || ownLogUsed):
+			err = look(d.path, func() (string, error) { return d.path, nil })
+		case d.used && d.file.Path() != "":
+			err = look(d.path, func() (string, error) { return d.file.Path(), nil })
+		}
+	}
+	return err
+}
+
+// copyRunning makes a private copy of a database that its member is writing to, so that what is found in it stays as it is.
+func (p *Past) copyRunning(ctx context.Context, path string) (_ string, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	copied, err := unpack.Find(ctx, "-", unpack.Options{Stdin: file, Limit: p.options.Unpack.Limit})
+	if err != nil {
+		return "", err
+	}
+	p.closers = append(p.closers, copied)
+	return copied.Path, nil
+}

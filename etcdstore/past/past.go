@@ -1,0 +1,166 @@
+// Package past stitches one record of a cluster from etcd's own history, its members' write-ahead logs,
+// backups, Gardener's deltas and free pages. It knows where that record has gaps, and what in it is proved.
+//
+// [Open] only lists folders. A WAL is read, and a backup opened, when a question first needs it. Whatever
+// contradicts the cluster that is being looked at is left out, with a [Note]. docs/past.md has the rules.
+package past
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+)
+
+// ErrGap means that the record lacks some of what was asked for. It is also an [etcdstore.ErrCompacted].
+var ErrGap error = gapError{}
+
+type gapError struct{}
+
+func (gapError) Error() string { return "the record of the past has a gap" }
+func (gapError) Unwrap() error { return etcdstore.ErrCompacted }
+
+// Options say where the past is kept.
+type Options struct {
+	// Head is the cluster that is being looked at, live or as a file. The caller closes it.
+	// If it is nil, a member's database or else the newest backup takes its place.
+	Head etcdstore.Source
+	// From are backups, data folders, WAL folders, archives of a data folder, and folders that hold any of those.
+	From []string
+	// Found are like From, but that one is missing or holds nothing is no error.
+	Found  []string
+	Unpack unpack.Options
+	// Read decrypts and parses a value for the clock. Without it, encrypted values tell no time.
+	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
+	// Note is told each note as it arises. It must not call the Past.
+	Note func(Note)
+}
+
+// Note is something that was wrong with a file or a folder.
+type Note struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+	// LeftOut means that none of it is used.
+	LeftOut bool `json:"leftOut"`
+}
+
+func (n Note) String() string {
+	if n.LeftOut {
+		return fmt.Sprintf("%s is left out: %s", n.Path, n.Text)
+	}
+	return n.Path + ": " + n.Text
+}
+
+// Kind is a kind of place where the past is kept.
+type Kind string
+
+// The kinds of place.
+const (
+	History   Kind = "history"
+	WAL       Kind = "WAL"
+	Backup    Kind = "backup"
+	Delta     Kind = "delta"
+	FreePages Kind = "free pages"
+)
+
+// Origin is where something was found. The head's own history has no Path.
+type Origin struct {
+	Kind Kind   `json:"kind"`
+	Path string `json:"path,omitempty"`
+}
+
+func (o Origin) String() string {
+	switch o.Kind {
+	case History:
+		return "etcd's history"
+	case WAL:
+		return "the WAL in " + o.Path
+	case FreePages:
+		return "the free pages of " + o.Path
+	}
+	return fmt.Sprintf("the %s %s", o.Kind, o.Path)
+}
+
+// Past is the record, and an [etcdstore.Source]. It is safe for concurrent use, and visitors may call it.
+type Past struct {
+	options Options
+
+	// mutex guards the rest, and is held by every unexported method. What those hand out never changes.
+	mutex     sync.Mutex
+	head      *head
+	databases []*database
+	deltas    []*delta
+	logs      []*logFolder
+	// stretches are what the logs hold, once logsRead is set.
+	stretches []*stretch
+	logsRead  bool
+	freePages map[string]*freePages
+	clock     clock
+	notes     []Note
+	closers   []io.Closer
+}
+
+// Open lists what the paths hold.
+func Open(ctx context.Context, options Options) (*Past, error) {
+	p := &Past{options: options, freePages: map[string]*freePages{}}
+	if err := p.survey(ctx); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Close releases every file. Values must not be used afterwards.
+func (p *Past) Close() (err error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, closer := range slices.Backward(p.closers) {
+		err = errors.Join(err, closer.Close())
+	}
+	for _, d := range p.databases {
+		err = errors.Join(err, d.release())
+	}
+	p.closers = nil
+	return err
+}
+
+// Notes are those that have arisen so far.
+func (p *Past) Notes() []Note {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return slices.Clone(p.notes)
+}
+
+func (p *Past) note(note Note) {
+	if slices.Contains(p.notes, note) {
+		return
+	}
+	if p.notes = append(p.notes, note); p.options.Note != nil {
+		p.options.Note(note)
+	}
+}
+
+// Status is the head's.
+func (p *Past) Status(ctx context.Context) (etcdstore.Status, error) {
+	h, err := locked(p, func() (*head, error) { return p.findHead(ctx) })
+	if err != nil || h.source == nil {
+		return etcdstore.Status{}, err
+	}
+	return h.source.Status(ctx)
+}
+
+// locked runs the unexported methods, which read mapped files.
+func locked[T any](p *Past, work func() (T, error)) (result T, _ error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	err := etcdstore.CatchFault(func() (err error) {
+		result, err = work()
+		return err
+	})
+	return result, err
+}

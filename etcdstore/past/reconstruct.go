@@ -1,0 +1,122 @@
+package past
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// Reconstruction is the best that is known of the cluster at a revision.
+type Reconstruction struct {
+	etcdstore.View
+	// Exact means that it is what [Past.View] gives. Otherwise a key that the record never names may be missing too.
+	Exact bool
+	// Stale are the keys whose copies are possibly stale. Lost existed, and are not in the view.
+	Stale, Lost []string
+
+	origin Origin
+}
+
+// Reconstruct is [Past.View] that also answers where the record is not whole, with the best copy of each key.
+// It fails with [ErrGap] only for a revision before all that is on record.
+func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction, error) {
+	return locked(p, func() (*Reconstruction, error) {
+		newest, err := p.newest(ctx)
+		if err != nil {
+			return nil, err
+		} else if revision > newest || revision < 0 {
+			return nil, p.whyNot(ctx, revision)
+		} else if revision == 0 {
+			revision = newest
+		}
+		r, err := p.reconstruct(ctx, etcdstore.Span{}, revision)
+		if err != nil {
+			return nil, err
+		}
+		r.View = reachingView{r.View, p}
+		return r, nil
+	})
+}
+
+// reconstruct starts from the next whole state, and replaces the keys in span that may have changed before that.
+func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision int64) (*Reconstruction, error) {
+	if found, err := p.find(ctx, revision); err != nil {
+		return nil, err
+	} else if found != nil {
+		return &Reconstruction{View: found.View, Exact: true, origin: found.origin}, nil
+	}
+	around, err := p.statesAround(ctx, revision)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reconstruction{}
+	if i := slices.IndexFunc(p.stretches, func(s *stretch) bool { return s.After <= revision }); i >= 0 {
+		r.origin = p.stretches[i].origin
+	} else if around.earlier != nil {
+		r.origin = around.earlier.origin
+	} else {
+		return nil, p.whyNot(ctx, revision)
+	}
+	under, err := etcdstore.FileOf(nil, 1, 0, etcdstore.Status{}).View(ctx, 0)
+	if err != nil {
+		return nil, err
+	} else if around.later != nil {
+		under = around.later.View
+	}
+	changed, err := p.changedSince(ctx, span, revision, under, around.earlier)
+	if err != nil {
+		return nil, err
+	}
+	var events []etcdstore.Event
+	for _, key := range slices.Sorted(maps.Keys(changed)) {
+		s := p.newSearch(key, revision)
+		found := s.best
+		if !s.settled {
+			if found, err = p.finishSearch(ctx, s, around, changed[key]); err != nil {
+				return nil, err
+			}
+		}
+		event := etcdstore.Event{KeyValue: etcdstore.KeyValue{Key: key}, Deleted: true}
+		switch {
+		case found == nil:
+		case found.Certainty == Lost:
+			r.Lost = append(r.Lost, key)
+		case found.Certainty == PossiblyStale:
+			r.Stale = append(r.Stale, key)
+			fallthrough
+		default:
+			event = etcdstore.Event{KeyValue: found.KeyValue}
+		}
+		events = append(events, event)
+	}
+	r.View = overlay{layerOf(under, events), revision}
+	return r, nil
+}
+
+// changedSince gives the keys on record that the later state does not have as they were at a revision, each with its later state or nil.
+func (p *Past) changedSince(ctx context.Context, span etcdstore.Span, revision int64, later etcdstore.View, earlier *exactView) (map[string]*etcdstore.KeyValue, error) {
+	changed := map[string]*etcdstore.KeyValue{}
+	for _, s := range p.stretches {
+		for _, key := range s.keysIn(span) {
+			changed[key] = nil
+		}
+	}
+	if earlier != nil {
+		if err := earlier.Keys(ctx, span, func(key string) error {
+			changed[key] = nil
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return changed, later.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
+		if kv.ModRevision <= revision {
+			delete(changed, kv.Key)
+		} else {
+			changed[kv.Key] = &etcdstore.KeyValue{CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision}
+		}
+		return nil
+	})
+}

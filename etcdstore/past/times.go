@@ -1,0 +1,255 @@
+package past
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// TimeOf bounds when a revision was made. etcd keeps no times, so they come from the values written before and after it.
+func (p *Past) TimeOf(ctx context.Context, revision int64) (Moment, error) {
+	return locked(p, func() (Moment, error) {
+		if err := p.sampleAround(ctx, revision); err != nil {
+			return Moment{}, err
+		}
+		return p.clock.momentOf(revision), nil
+	})
+}
+
+// RevisionAt bounds the revision that was current at a time. With [ErrBeforeRecord], atMost is still set.
+func (p *Past) RevisionAt(ctx context.Context, t time.Time) (atLeast, atMost int64, _ error) {
+	bounds, err := locked(p, func() ([2]int64, error) {
+		if err := p.sampleAt(ctx, t); err != nil {
+			return [2]int64{}, err
+		}
+		if c := &p.clock; !c.headRead.IsZero() && !t.Before(c.headRead.Add(-writeDelay)) && !t.Before(c.momentOf(c.headUntil).Earliest) {
+			return [2]int64{c.headUntil, c.headUntil}, nil
+		}
+		atLeast, atMost := p.clock.revisionsAt(t)
+		if atMost != unbounded {
+			return [2]int64{atLeast, atMost}, nil
+		}
+		newest, err := p.newest(ctx)
+		return [2]int64{min(atLeast, newest), newest}, err
+	})
+	if err == nil && bounds[0] == 0 {
+		err = fmt.Errorf("%w: nothing in it tells a time", ErrBeforeRecord)
+		if first, _ := locked(p, func() ([]stamp, error) { return p.clock.stamps(), nil }); len(first) > 0 {
+			err = fmt.Errorf("%w: its first time is %s", ErrBeforeRecord, first[0].latest().UTC().Format(time.RFC3339))
+		}
+	}
+	return bounds[0], bounds[1], err
+}
+
+// sampleAround gathers the stamps on either side of a revision.
+func (p *Past) sampleAround(ctx context.Context, revision int64) error {
+	h, err := p.findHead(ctx)
+	if err != nil {
+		return err
+	}
+	if p.clock.headUntil == 0 || (h.live && revision > p.clock.headUntil) {
+		if err := p.sampleHead(ctx); err != nil {
+			return err
+		}
+	}
+	if revision > p.clock.headFrom && revision <= p.clock.headUntil {
+		return nil
+	}
+	if err := p.sampleLogs(ctx); err != nil || slices.ContainsFunc(p.stretches, func(s *stretch) bool { return s.covers(revision - 1) }) {
+		return err
+	}
+	if s, err := p.deltaAfter(ctx, revision-1); s != nil || err != nil {
+		return errors.Join(err, p.sampleStretch(ctx, s))
+	}
+	before, err := p.backupBefore(ctx, revision)
+	if err != nil {
+		return err
+	}
+	if err := p.sampleDatabase(ctx, before); err != nil || (before != nil && before.newest.Revision >= revision) {
+		return err
+	}
+	after, err := p.backupAfter(ctx, revision, p.nextStart(revision-1, true))
+	return errors.Join(err, p.sampleDatabase(ctx, after))
+}
+
+// sampleAt gathers the stamps on either side of a time.
+func (p *Past) sampleAt(ctx context.Context, t time.Time) error {
+	if _, err := p.findHead(ctx); err != nil {
+		return err
+	}
+	if p.clock.headUntil == 0 || (p.head.live && t.After(p.clock.headRead)) {
+		if err := p.sampleHead(ctx); err != nil {
+			return err
+		}
+	}
+	atLeast, atMost := p.clock.revisionsAt(t)
+	if atLeast > 0 && atLeast >= p.clock.headFrom && (atMost <= p.clock.headUntil || p.head.current) {
+		return nil
+	}
+	if err := p.sampleLogs(ctx); err != nil {
+		return err
+	}
+	atLeast, _ = p.clock.revisionsAt(t)
+	if atLeast > 0 && slices.ContainsFunc(p.stretches, func(s *stretch) bool { return s.covers(atLeast) }) {
+		return nil
+	}
+	// The time lies in the first delta that was saved after it, and the stamp before it may be in the one before.
+	if i := slices.IndexFunc(p.deltas, func(d *delta) bool { return !d.saved.Before(t) }); len(p.deltas) > 0 {
+		if i < 0 {
+			i = len(p.deltas) - 1
+		}
+		for _, d := range p.deltas[max(i-1, 0):min(i+2, len(p.deltas))] {
+			s, err := p.readDelta(ctx, d)
+			if err = errors.Join(err, p.sampleStretch(ctx, s)); err != nil {
+				return err
+			}
+		}
+	}
+	return p.bisect(ctx, func(d *database) bool { return d.sampled }, func(d *database) bool { return d.began.After(t) },
+		func(d *database) error { return p.sampleDatabase(ctx, d) })
+}
+
+// sampleHead reads on from where it last stopped.
+func (p *Past) sampleHead(ctx context.Context) error {
+	h, c := p.head, &p.clock
+	if h.source == nil {
+		return nil
+	}
+	return etcdstore.RetryCompacted(func() error {
+		if err := h.refresh(ctx); err != nil {
+			return err
+		}
+		now, from := time.Now(), max(h.oldest, c.headUntil)
+		// A log that is at hand spares live etcd a watch.
+		if s := p.stretchAfter(from, true); s != nil {
+			from = min(s.Until, h.newest)
+		}
+		if _, err := p.sampleSource(ctx, h.source, from, h.newest); err != nil {
+			return err
+		}
+		if c.headUntil < from {
+			c.headFrom = from
+		}
+		if c.headUntil = h.newest; h.current {
+			c.headRead = now.UTC()
+		}
+		if p.logsRead {
+			return p.sampleLogs(ctx)
+		}
+		return nil
+	})
+}
+
+func (p *Past) sampleLogs(ctx context.Context) error {
+	err := p.readLogs(ctx)
+	for i := 0; err == nil && i < len(p.stretches); i++ {
+		err = p.sampleStretch(ctx, p.stretches[i])
+	}
+	return err
+}
+
+// sampleStretch does nothing for nil.
+func (p *Past) sampleStretch(ctx context.Context, s *stretch) error {
+	if s == nil || s.sampled {
+		return nil
+	}
+	if s.base != nil {
+		if err := p.sampleHeartbeats(ctx, s.base); err != nil {
+			return err
+		}
+	}
+	for i := range s.Changes {
+		if s.Changes[i].Proved {
+			p.sample(ctx, s.Changes[i].Event)
+		}
+	}
+	s.sampled = ctx.Err() == nil
+	return ctx.Err()
+}
+
+// sampleDatabase does nothing for nil.
+func (p *Past) sampleDatabase(ctx context.Context, d *database) error {
+	if d == nil || d.sampled {
+		return nil
+	}
+	usable, err := p.open(ctx, d)
+	if usable {
+		d.began, err = p.sampleSource(ctx, d.file, d.oldest, d.newest.Revision)
+		d.sampled = err == nil
+	}
+	return err
+}
+
+// sampleSource reads a run of a source's history, and gives the time of its start if that is known.
+func (p *Past) sampleSource(ctx context.Context, source etcdstore.Source, from, until int64) (began time.Time, _ error) {
+	first := len(p.clock.gathered)
+	start, err := source.View(ctx, from)
+	if err != nil {
+		return began, err
+	}
+	if err := p.sampleHeartbeats(ctx, start); err != nil {
+		return began, err
+	}
+	end, err := source.View(ctx, until)
+	if err != nil {
+		return began, err
+	}
+	err = end.History(ctx, etcdstore.Span{}, from, func(e etcdstore.Event) error {
+		p.sample(ctx, e)
+		return nil
+	})
+	for _, s := range p.clock.gathered[first:] {
+		if began.IsZero() || (s.revision <= from && s.time.After(began)) {
+			began = s.time
+		}
+	}
+	return began, err
+}
+
+const leasesDir = "/leases/kube-system/"
+
+// sampleHeartbeats takes the last heartbeats that a view has, which are from before its history.
+func (p *Past) sampleHeartbeats(ctx context.Context, view etcdstore.View) error {
+	layout, err := registry.DetectLayout(ctx, view)
+	if errors.Is(err, registry.ErrSeveralClusters) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return view.Walk(ctx, etcdstore.Prefix(layout.Dirs(registry.Leases, "kube-system")[0]), func(kv etcdstore.KeyValue) error {
+		p.sample(ctx, etcdstore.Event{KeyValue: kv})
+		return nil
+	})
+}
+
+// sample takes a change's stamp, if it has one. A value that cannot be read has none.
+func (p *Past) sample(ctx context.Context, e etcdstore.Event) {
+	_, name, isLease := strings.Cut(e.Key, leasesDir)
+	heartbeat := isLease && registry.IsControlPlaneLease(name)
+	if e.Deleted || (!heartbeat && e.Version != 1) {
+		return
+	}
+	value, err := registry.ParseValue(e.Value)
+	if _, _, encrypted := registry.EncryptedWith(e.Value); encrypted && p.options.Read != nil {
+		value, err = p.options.Read(ctx, e.KeyValue)
+	}
+	if err != nil {
+		return
+	}
+	var lease coordinationv1.Lease
+	if !heartbeat {
+		if meta, err := value.Meta(); err == nil && meta.Created.Unix() > 0 {
+			p.clock.add(stamp{revision: e.ModRevision, time: meta.Created})
+		}
+	} else if value.Into(&lease) == nil && lease.Spec.RenewTime != nil && !lease.Spec.RenewTime.IsZero() {
+		p.clock.add(stamp{revision: e.ModRevision, time: lease.Spec.RenewTime.UTC(), heartbeat: true})
+	}
+}

@@ -1,0 +1,262 @@
+package past
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// View is the whole cluster at a revision, exactly; 0 means the head's newest, or with no head given, the
+// newest that can be viewed. It fails with [ErrGap] where the record is not whole: see [Past.Reconstruct].
+func (p *Past) View(ctx context.Context, revision int64) (etcdstore.View, error) {
+	view, err := locked(p, func() (etcdstore.View, error) {
+		if revision == 0 {
+			return p.newestView(ctx)
+		}
+		found, err := p.find(ctx, revision)
+		if err != nil {
+			return nil, err
+		} else if found == nil {
+			return nil, p.whyNot(ctx, revision)
+		}
+		return found.View, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return reachingView{view, p}, nil
+}
+
+// Oldest is the revision from which every later one can be viewed. Backups may have earlier ones.
+func (p *Past) Oldest(ctx context.Context) (int64, error) {
+	return locked(p, func() (int64, error) {
+		h, err := p.currentHead(ctx)
+		if err != nil {
+			return 0, err
+		}
+		oldest := h.oldest
+		if p.options.Head == nil {
+			view, err := p.newestView(ctx)
+			if err != nil {
+				return 0, err
+			}
+			oldest = view.Revision() + 1
+		}
+		for oldest > 1 {
+			found, err := p.find(ctx, oldest-1)
+			if err != nil || found == nil {
+				return oldest, err
+			}
+			oldest = min(found.oldest, oldest-1)
+		}
+		return oldest, nil
+	})
+}
+
+func (p *Past) newestView(ctx context.Context) (etcdstore.View, error) {
+	if p.options.Head != nil {
+		return p.options.Head.View(ctx, 0)
+	}
+	newest, err := p.newest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, err := p.find(ctx, newest)
+	switch {
+	case err != nil:
+		return nil, err
+	case found != nil:
+		return found.View, nil
+	case p.head.source != nil:
+		return p.head.source.View(ctx, 0)
+	}
+	return nil, p.whyNot(ctx, newest)
+}
+
+// exactView is a view with where it comes from.
+type exactView struct {
+	etcdstore.View
+	origin Origin
+	// oldest is how far back the same evidence gives views.
+	oldest int64
+}
+
+// originOf tells the changes that lie on top of a database from the database itself.
+func (v *exactView) originOf(key string) Origin {
+	for view := v.View; ; {
+		top, isLayer := view.(layer)
+		if !isLayer {
+			return v.origin
+		}
+		if last, _ := top.changes.around(key, top.revision); last != nil {
+			return top.changes.origin
+		}
+		view = top.under
+	}
+}
+
+// find gives nil if a revision cannot be viewed. It tries what is cheapest first.
+func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
+	h, err := p.findHead(ctx)
+	if err != nil || revision < 1 {
+		return nil, err
+	}
+	if found := p.findReplayed(revision); found != nil {
+		return found, nil
+	}
+	if h.source != nil && revision >= h.oldest {
+		view, err := h.source.View(ctx, revision)
+		if err == nil {
+			return &exactView{view, h.origin, h.oldest}, nil
+		} else if !errors.Is(err, etcdstore.ErrCompacted) && (h.current || !errors.Is(err, etcdstore.ErrFutureRevision)) {
+			return nil, err
+		}
+	}
+	if err := p.readLogs(ctx); err != nil {
+		return nil, err
+	}
+	if found := p.findReplayed(revision); found != nil {
+		return found, nil
+	}
+	found, err := p.lastStateBefore(ctx, revision)
+	if err != nil || found == nil || found.Revision() < revision {
+		return nil, err
+	}
+	return found, nil
+}
+
+func (p *Past) findReplayed(revision int64) *exactView {
+	for _, s := range p.stretches {
+		if s.base != nil && s.After <= revision && revision <= s.Until {
+			return &exactView{layer{s.base, s, revision}, s.baseOrigin, s.oldest}
+		}
+	}
+	return nil
+}
+
+// lastStateBefore is the newest whole state up to a revision, from a database or a replay, and the deltas that follow that.
+func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exactView, _ error) {
+	consider := func(source etcdstore.Source, origin Origin, oldest, newest int64) error {
+		if at := min(newest, revision); oldest <= at && (found == nil || at > found.Revision()) {
+			view, err := source.View(ctx, at)
+			found = &exactView{view, origin, oldest}
+			return err
+		}
+		return nil
+	}
+	if h := p.head; h.source != nil && !h.live {
+		if err := consider(h.source, h.origin, h.oldest, h.newest); err != nil {
+			return nil, err
+		}
+	}
+	for _, s := range p.stretches {
+		if s.base != nil && s.Until <= revision && (found == nil || s.Until > found.Revision()) {
+			found = p.findReplayed(s.Until)
+		}
+	}
+	d, err := p.backupBefore(ctx, revision)
+	if err == nil && d != nil {
+		err = consider(d.file, d.origin(), d.oldest, d.newest.Revision)
+	}
+	for err == nil && found != nil && found.Revision() < revision {
+		var next *stretch
+		if next, err = p.deltaAfter(ctx, found.Revision()); next == nil {
+			break
+		}
+		found.View = layer{found.View, next, min(next.Until, revision)}
+	}
+	return found, err
+}
+
+// whyNot says what is on either side of a revision that cannot be viewed.
+func (p *Past) whyNot(ctx context.Context, revision int64) error {
+	newest, err := p.newest(ctx)
+	if err != nil {
+		return err
+	} else if revision > newest {
+		return fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, revision, newest)
+	}
+	before, err := p.lastStateBefore(ctx, revision)
+	if err != nil {
+		return err
+	}
+	after, err := p.firstStateAfter(ctx, revision)
+	if err != nil {
+		return err
+	}
+	nearest := "there is no whole state at all"
+	switch {
+	case before != nil && after != nil:
+		nearest = fmt.Sprintf("the nearest whole states are at revisions %d and %d", before.Revision(), after.oldest)
+	case before != nil:
+		nearest = fmt.Sprintf("the last whole state is at revision %d", before.Revision())
+	case after != nil:
+		nearest = fmt.Sprintf("the first whole state is at revision %d", after.oldest)
+	}
+	return fmt.Errorf("%w at revision %d: no backup leads up to it, and %s", ErrGap, revision, nearest)
+}
+
+// firstStateAfter views the first database that begins after a revision, or gives nil.
+func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView, error) {
+	h, limit := p.head, int64(unbounded)
+	if h.source != nil && h.newest > revision {
+		limit = h.oldest
+	}
+	d, err := p.backupAfter(ctx, revision, limit)
+	if err != nil {
+		return nil, err
+	} else if d != nil {
+		view, err := d.file.View(ctx, d.oldest)
+		return &exactView{view, d.origin(), d.oldest}, err
+	} else if limit == unbounded {
+		return nil, nil
+	}
+	if h.pinned == nil {
+		// Live etcd's oldest revision is the next to be compacted, so the view is as late as the logs allow.
+		at := h.oldest
+		for _, s := range p.stretches {
+			if s.covers(h.oldest) && h.live {
+				at = max(at, s.Reached)
+			}
+		}
+		view, err := h.nearest(ctx, at)
+		if err != nil {
+			return nil, err
+		}
+		h.pinned = view
+	}
+	return &exactView{h.pinned, h.origin, h.oldest}, nil
+}
+
+// reachingView has the whole record for its history.
+type reachingView struct {
+	etcdstore.View
+	past *Past
+}
+
+func (v reachingView) History(ctx context.Context, span etcdstore.Span, after int64, visit func(etcdstore.Event) error) error {
+	pieces, err := locked(v.past, func() ([]piece, error) { return v.past.plan(ctx, after, v.Revision()) })
+	if err != nil {
+		return err
+	}
+	for _, part := range pieces {
+		if part.isGap() || (part.stretch != nil && !part.stretch.exact) {
+			return fmt.Errorf("%w: not every change from revision %d to %d is known", ErrGap, part.after+1, part.until)
+		}
+	}
+	for _, part := range pieces {
+		if err := part.visit(ctx, span, func(c Change) error { return visit(c.Event) }); err != nil {
+			return unlessStopped(err)
+		}
+	}
+	return nil
+}
+
+func unlessStopped(err error) error {
+	if errors.Is(err, etcdstore.ErrStop) {
+		return nil
+	}
+	return err
+}
