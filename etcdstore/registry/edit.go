@@ -58,6 +58,11 @@ func RetainVolume() Edit {
 	return Edit{path: []step{specStep, {"persistentVolumeReclaimPolicy", 5}}, set: new(string(corev1.PersistentVolumeReclaimRetain))}
 }
 
+// RetainSnapshot sets a VolumeSnapshotContent's deletion policy to Retain. That is a custom resource, so it is never protobuf.
+func RetainSnapshot() Edit {
+	return Edit{path: []step{specStep, {name: "deletionPolicy"}}, set: new("Retain")}
+}
+
 // ClearDeletion undoes all that the API server records when it starts to delete an object of resource.
 func ClearDeletion(resource Resource) []Edit {
 	edits := []Edit{

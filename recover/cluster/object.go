@@ -150,6 +150,14 @@ func (o *Object) APIService() *APIService { return detailOf[APIService](o) }
 // Admission reads a mutating or validating webhook configuration.
 func (o *Object) Admission() *Admission { return detailOf[Admission](o) }
 
+// Renewed is when a Lease was last renewed, by its holder's clock. It is zero for any other object.
+func (o *Object) Renewed() time.Time {
+	if beat := detailOf[heartbeat](o); beat != nil {
+		return beat.renewed
+	}
+	return time.Time{}
+}
+
 // Where lists the objects that keep accepts.
 func Where(objects []*Object, keep func(*Object) bool) (kept []*Object) {
 	for _, o := range objects {

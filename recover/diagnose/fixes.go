@@ -82,7 +82,10 @@ func (p *pass) toolOn(action, risk, reason, command, key string, flags ...string
 
 // removeFix is this tool's delete of one key, or of the content of a missing Namespace or CRD.
 func (p *pass) removeFix(risk, reason, key string, flags ...string) Fix {
-	change := forecast.Change{Sweep: true, RetainVolumes: slices.Contains(flags, "--retain-volumes")}
+	change := forecast.Change{Sweep: true}
+	if slices.Contains(flags, "--retain-volumes") {
+		change.Retained = func(*cluster.Object) bool { return true }
+	}
 	if i := slices.Index(flags, "--fenced"); i >= 0 {
 		change.Fenced = flags[i+1 : i+2]
 	}

@@ -29,8 +29,12 @@ type Change struct {
 	Orphan bool
 	// Departed are objects that have already gone, and whose content and dependents a sweep takes up. They have no Key, only a Ref or a UID.
 	Departed []*cluster.Object
-	// RetainVolumes supposes that no volume or snapshot has the policy Delete.
-	RetainVolumes bool
+	// Replaced are objects that go because another is put at their key, for a sweep that is not given the new values.
+	Replaced []*cluster.Object
+	// Spared holds keys that a sweep leaves in place.
+	Spared map[string]bool
+	// Retained, if set, tells the volumes and snapshots whose data is kept whatever their policy says.
+	Retained func(*cluster.Object) bool
 	// Fenced lists nodes that are known to be powered off.
 	Fenced []string
 }
@@ -89,6 +93,7 @@ type Departure struct {
 	how string
 	// heldBy is what it waits for, if that is why it goes later.
 	heldBy string
+	rank   int
 }
 
 // Release is stored data that loses the object that kept it.

@@ -11,7 +11,7 @@ import (
 // The API server frees the Service's addresses only if the deletion goes through it.
 var endpoints = rule{
 	gone: func(r *run, o *cluster.Object) {
-		if o.Resource != registry.Services {
+		if o.Resource != registry.Services || o.Key == "" {
 			return
 		}
 		if backends := r.beside(o, registry.Endpoints, o.Name); r.live(backends) && r.vacated(o) {

@@ -162,7 +162,7 @@ type loan struct {
 func (r *run) addLoans() {
 	for _, loan := range r.borrowed {
 		for _, release := range loan.releases {
-			if release.Root = loan.root; r.RetainVolumes {
+			if release.Root = loan.root; r.retained(release.Volume) {
 				release.Loss = Effect{}
 			}
 			if f := r.peek(release.Volume); !f.released && !f.removed {

@@ -56,6 +56,8 @@ func (r *run) dueBefore(pv *cluster.Object) bool {
 	return old != nil && r.before.dueForReclaim(old)
 }
 
+func (r *run) retained(data *cluster.Object) bool { return r.Retained != nil && r.Retained(data) }
+
 // release is what happens to a volume that its claim no longer keeps.
 func (r *run) release(pv, claim *cluster.Object, why string) {
 	f := r.fate(pv)
@@ -68,7 +70,7 @@ func (r *run) release(pv, claim *cluster.Object, why string) {
 	switch {
 	case volume == nil:
 		r.say(Unknown, "The reclaim policy of ", pv, " cannot be read, so the data may be destroyed.")
-	case volume.Reclaimable() && !r.RetainVolumes:
+	case volume.Reclaimable() && !r.retained(pv):
 		why = fmt.Sprintf("its reclaim policy is %s, and %s", volume.Reclaim, why)
 		// Without one of these finalizers, a volume that is being deleted may be gone before anything erases it.
 		erasesFirst := pv.HasFinalizer(finalizer.VolumeDeleter) || pv.HasFinalizer(finalizer.Provisioner)

@@ -38,7 +38,7 @@ func (r *run) releaseSnapshot(content, snapshot *cluster.Object, sure bool) {
 	switch {
 	case content.Opaque():
 		r.say(Unknown, "The deletionPolicy of ", content, " cannot be read, so the snapshot may be destroyed.")
-	case !content.Snapshot().Deletes || r.RetainVolumes:
+	case !content.Snapshot().Deletes || r.retained(content):
 	case sure:
 		release.Loss = r.loss(content, snapshot, why)
 		r.delete(content, snapshot, "the snapshot controller deletes it")

@@ -15,7 +15,7 @@ var tokens = rule{
 		}
 	},
 	gone: func(r *run, o *cluster.Object) {
-		if o.Resource != registry.ServiceAccounts {
+		if o.Resource != registry.ServiceAccounts || o.Key == "" {
 			return
 		}
 		for _, secret := range r.tokensOf(o.Ref) {

@@ -2,6 +2,7 @@ package forecast
 
 import (
 	"slices"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -95,7 +96,7 @@ func (l *lookups) podsElsewhere(claim *cluster.Object) string {
 		return ""
 	}
 	const verdict = ", yet this etcd holds no pod, so pods may be kept in another"
-	if claim.Deletion != nil && claim.HasFinalizer(finalizer.ClaimProtection) && l.controllersRun() && len(l.webhooksOver(claim, admissionv1.Update)) == 0 {
+	if claim.Deletion != nil && claim.HasFinalizer(finalizer.ClaimProtection) && l.controllersHaveSeen(claim) && len(l.webhooksOver(claim, admissionv1.Update)) == 0 {
 		return "Kubernetes still protects the claim as one that is in use" + verdict
 	}
 	if l.podWitnesses == nil {
@@ -121,7 +122,9 @@ func (l *lookups) volumesElsewhere(o *cluster.Object) string {
 	return "it is Bound, yet this etcd holds no volume, so volumes may be kept in another"
 }
 
-func (l *lookups) controllersRun() bool {
-	lease := registry.Ref{Resource: registry.Leases, Namespace: "kube-system", Name: "kube-controller-manager"}
-	return l.index.Find(lease) != nil && !l.index.Clock.Stopped()
+// controllersHaveSeen reports whether kube-controller-manager has renewed its Lease since an object was written, or is not
+// yet due to. It does so every two seconds.
+func (l *lookups) controllersHaveSeen(o *cluster.Object) bool {
+	lease := l.index.Find(registry.Ref{Resource: registry.Leases, Namespace: "kube-system", Name: "kube-controller-manager"})
+	return lease != nil && (lease.ModRevision > o.ModRevision || l.index.Clock.Now.Sub(lease.Renewed()) < 3*time.Second)
 }

@@ -2,6 +2,7 @@ package forecast
 
 import (
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
@@ -38,8 +39,9 @@ type fate struct {
 
 	// asked is set once the API server has had a request to delete it, and finishing once its finalizers are being waited for.
 	asked, finishing bool
-	gone, removed    bool
-	later            bool
+	// removed is set if its key is deleted or overwritten in etcd, and replaced in the second case.
+	gone, removed, replaced bool
+	later                   bool
 
 	// forced is set on a pod that is deleted without a grace period, tainted on a Node that is out of service, and lifted on a
 	// blocker that has been mended.
@@ -93,7 +95,7 @@ func (r *run) live(o *cluster.Object) bool { return r.present(o) && !r.terminati
 
 // vacated reports whether no other object has taken the name of one that has gone.
 func (r *run) vacated(o *cluster.Object) bool {
-	return o.IsAPIObject() && !r.present(r.index.Find(o.Ref))
+	return o.IsAPIObject() && !r.peek(o).replaced && !r.present(r.index.Find(o.Ref))
 }
 
 func (r *run) hasFinalizer(o *cluster.Object, name string) bool {
@@ -122,6 +124,9 @@ func (r *run) start() {
 		f.gone, f.removed = true, true
 		r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
 	}
+	for _, o := range r.Replaced {
+		r.replace(o)
+	}
 	for _, o := range r.Removed {
 		r.remove(o, nil, "it is removed from etcd")
 	}
@@ -138,10 +143,15 @@ func (r *run) start() {
 	}
 }
 
+func (r *run) replace(o *cluster.Object) {
+	r.fate(o).replaced = true
+	r.remove(o, nil, "another object is written in its place")
+}
+
 func (r *run) write(o *cluster.Object) {
 	old := r.before.index.Get(o.Key)
 	if old != nil && !old.Opaque() && !o.Opaque() && old.UID != o.UID {
-		r.remove(old, nil, "another object is written in its place")
+		r.replace(old)
 		old = nil
 	}
 	r.update(old, o)
@@ -215,7 +225,7 @@ func (r *run) sweeps(cause *cluster.Object) bool { return r.Sweep && !r.later &&
 
 // remove deletes a key in etcd, whatever holds the object.
 func (r *run) remove(o, cause *cluster.Object, how string) {
-	if r.present(o) {
+	if r.present(o) && !r.Spared[o.Key] {
 		f := r.fate(o)
 		f.removed, f.how = true, ""
 		r.blame(o, cause, how)
@@ -327,5 +337,7 @@ func (r *run) conclude() *Forecast {
 		}
 	}
 	r.result.Orphans = slices.DeleteFunc(r.result.Orphans, func(o *cluster.Object) bool { return r.peek(o).removed })
+	slices.SortFunc(r.result.Orphans, func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) })
+	r.result.Orphans = slices.Compact(r.result.Orphans)
 	return r.result
 }

@@ -154,9 +154,12 @@ func (a *Approved) checkEffects(p *Plan, s *sweeper) error {
 	shown := map[forecast.Effect]bool{}
 	for _, effect := range a.Effects {
 		shown[forecast.Effect{Kind: effect.Kind, Key: effect.Key, Irreversible: effect.Irreversible}] = true
+		if effect.Kind == forecast.DataDestroyed {
+			shown[forecast.Effect{Kind: forecast.DataAtRisk, Key: effect.Key, Irreversible: true}] = true
+		}
 	}
 	for _, effect := range p.Effects {
-		grave := effect.Kind == forecast.DataDestroyed || effect.Kind == forecast.TwoWriters
+		grave := effect.Kind.CostsData() || effect.Kind == forecast.TwoWriters
 		if effect.Irreversible && !shown[forecast.Effect{Kind: effect.Kind, Key: effect.Key, Irreversible: true}] && (grave || !s.reaches(effect.Key)) {
 			return fmt.Errorf("%w: this was not shown, and undo could not reverse it: %s", ErrStale, effect.Text)
 		}

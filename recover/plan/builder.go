@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -25,12 +26,17 @@ type builder struct {
 	allowed  map[Sweep]bool
 	// retained lists the volumes that this plan sets to Retain.
 	retained map[string]bool
+	// retainsAll is the operator's own --retain-volumes, which a kind of plan cannot turn on.
+	retainsAll bool
+	// model is made on first use.
+	model func() *forecast.Model
 }
 
 func newBuilder(index *cluster.Index, options Options, progress Progress) *builder {
 	return &builder{
 		Index: index, Options: options, progress: progress, plan: &Plan{Targets: progress.Targets},
 		objected: map[Acceptance]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
+		retainsAll: options.RetainVolumes, model: sync.OnceValue(func() *forecast.Model { return forecast.New(index) }),
 	}
 }
 
@@ -45,9 +51,7 @@ func (b *builder) say(format string, args ...any) {
 // The kinds of effect that only our own plans have.
 const (
 	effectRetained forecast.Kind = "retained"
-	effectStopped  forecast.Kind = "stopped"
 	effectTooLarge forecast.Kind = "too-large"
-	effectUnknown  forecast.Kind = "unknown"
 )
 
 // addIrreversible records an effect that outlasts an undo. One that was not shown stops the operation.
@@ -154,17 +158,6 @@ func readValue(ctx context.Context, store *registry.Store, key string) (registry
 		return registry.Value{}, fmt.Errorf("%s cannot be read: %w", key, err)
 	}
 	return value, nil
-}
-
-// retain plans to set a volume's reclaim policy to Retain.
-func (b *builder) retain(ctx context.Context, pv *cluster.Object) ([]Change, error) {
-	if b.retained[pv.Key] {
-		return nil, nil
-	}
-	b.retained[pv.Key] = true
-	b.addIrreversible(effectRetained, pv.Key, "%s is set to Retain, which keeps its data. Undo does not set %s again.", b.Name(pv.Key), pv.Volume().Reclaim)
-	change, err := b.update(ctx, pv, wireEdit(editRetain, "", registry.RetainVolume()))
-	return []Change{change}, err
 }
 
 // isContainer is true of a Namespace and a CRD, whose deletion purges their content.

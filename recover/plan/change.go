@@ -37,6 +37,8 @@ type Change struct {
 	rewrite func(registry.Value) (registry.Value, error)
 	// overwrites is set if Value is to replace the object whatever has been written to it.
 	overwrites bool
+	// summary is Value as the index would hold it, if the planner has read that already.
+	summary *cluster.Object
 }
 
 // EditName says what an update does. Saved plans hold these names, so they never change.

@@ -6,6 +6,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // Delete removes objects, with all that would be stranded or collected without them.
@@ -48,10 +49,10 @@ func (d Delete) build(ctx context.Context, b *builder) error {
 			b.skip(key, "a new object has taken its name, and is left alone")
 		case o != nil:
 			targets = append(targets, o)
-			r.add(o, nil)
+			r.add(o)
 		case len(b.Inside(ref)) > 0:
 			b.guardProtected(key, nil)
-			r.addContent(ref, nil)
+			r.addContent(ref)
 		case !b.progress.Fixed:
 			return b.notFound(b.Index, key)
 		}
@@ -83,6 +84,7 @@ func (d Delete) fixTargets(ctx context.Context, b *builder, findings func() []di
 
 // kubectlDelete is the command that removes an object through the API, if one can.
 func (b *builder) kubectlDelete(o *cluster.Object, orphan bool) string {
+	orphan = orphan || o.HasFinalizer(finalizer.Orphan)
 	switch {
 	case !o.IsAPIObject() || o.Fault != nil || o.Misfiled != nil:
 		return ""
@@ -95,7 +97,7 @@ func (b *builder) kubectlDelete(o *cluster.Object, orphan bool) string {
 		return b.kubectl("delete", o.Key, "--cascade=orphan")
 	case o.Deletion == nil:
 		return b.kubectl("delete", o.Key)
-	case len(o.Finalizers) > 0 && !hasOwnDeletion(o.Resource):
+	case len(o.Finalizers) > 0 && !orphan && !hasOwnDeletion(o.Resource):
 		return b.kubectl("patch", o.Key, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 	}
 	return ""

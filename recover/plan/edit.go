@@ -168,8 +168,8 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 	if err := r.checkVersion(o, next); err != nil {
 		return err
 	}
-	if goOn, err := r.guardEdit(ctx, o, next); err != nil || !goOn {
-		return err
+	if !r.guardEdit(o, next) {
+		return nil
 	}
 	patch, err := jsonpatch.CreateMergePatch(e.Before, e.After)
 	if err != nil {

@@ -10,13 +10,15 @@ import (
 // findings runs the checks, at most once and only if asked.
 func (b *builder) findings() func() []diagnose.Finding {
 	return sync.OnceValue(func() []diagnose.Finding {
-		return diagnose.Scan(b.Index, diagnose.Options{StuckAfter: b.StuckAfter}).Findings
+		return diagnose.Scan(b.Index, diagnose.Options{StuckAfter: b.StuckAfter, NoFixes: true}).Findings
 	})
 }
 
 // guardTargets objects to deleting what kubectl could delete, and what cannot be seen.
 func (b *builder) guardTargets(targets []*cluster.Object, findings func() []diagnose.Finding) {
-	concerned := sync.OnceValue(func() func(*cluster.Object) bool { return diagnose.Concerned(findings()) })
+	concerned := sync.OnceValue(func() func(*cluster.Object) bool {
+		return diagnose.Concerned(diagnose.Report{Findings: findings()}.Actionable().Findings)
+	})
 	for _, o := range targets {
 		switch {
 		case o.Is(cluster.Locked):

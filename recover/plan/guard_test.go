@@ -13,12 +13,18 @@ import (
 )
 
 const (
-	volume = "persistentvolumes/disk {spec: {persistentVolumeReclaimPolicy: %s, claimRef: {namespace: shop, name: data, uid: data}}}\n"
-	claim  = "persistentvolumeclaims/shop/data {metadata: {$stuck, finalizers: [x/y]}, spec: {volumeName: disk}}\n"
-	user   = "pods/shop/p {metadata: {$stuck}, spec: {nodeName: %s, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}\n"
-	attach = "volumeattachments/va {spec: {nodeName: %s, source: {persistentVolumeName: disk}}, status: {attached: true}}\n"
-	owner  = "deployments/shop/web {metadata: {$stuck, finalizers: [%s]}}\n"
-	owned  = "ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: web}]"
+	volume      = "persistentvolumes/disk {spec: {persistentVolumeReclaimPolicy: %s, claimRef: {namespace: shop, name: data, uid: data}}}\n"
+	claim       = "persistentvolumeclaims/shop/data {metadata: {$stuck, finalizers: [x/y]}, spec: {volumeName: disk}}\n"
+	user        = "pods/shop/p {metadata: {$stuck}, spec: {nodeName: %s, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}\n"
+	attach      = "volumeattachments/va {spec: {nodeName: %s, source: {persistentVolumeName: disk}}, status: {attached: true}}\n"
+	owner       = "deployments/shop/web {metadata: {$stuck, finalizers: [%s]}}\n"
+	owned       = "ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, uid: web}]"
+	account     = "serviceaccounts/shop/robot {}\nsecrets/shop/token {metadata: {annotations: {kubernetes.io/service-account.name: robot}}, type: kubernetes.io/service-account-token}\n"
+	released    = "persistentvolumes/disk {metadata: {$stuck, finalizers: [x/y]}, spec: {persistentVolumeReclaimPolicy: Delete, claimRef: {namespace: shop, name: gone, uid: gone}}}\n"
+	snapshotKey = "snapshot.storage.k8s.io/volumesnapshots/shop/nightly"
+	contentKey  = "snapshot.storage.k8s.io/volumesnapshotcontents/content"
+	snapshot    = snapshotKey + " {apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {$stuck}, status: {boundVolumeSnapshotContentName: content}}\n" +
+		contentKey + " {apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotContent, spec: {deletionPolicy: Delete}}\n"
 	locked = " raw k8s:enc:aescbc:v1:key1:noise\n"
 )
 
@@ -96,6 +102,18 @@ func TestRemovals(t *testing.T) {
 			armed + fmt.Sprintf(user, "gone"), deleting("pods/shop/p"), plan.Options{Fenced: []string{"gone"}, RetainVolumes: true},
 			"update persistentvolumes/disk | delete pods/shop/p",
 		},
+		"the same, unretained": {
+			strings.Replace(armed, "x/y", "kubernetes.io/pvc-protection", 1) + fmt.Sprintf(user, "gone"), deleting("pods/shop/p"), plan.Options{Fenced: []string{"gone"}}, "volume-reclaim",
+		},
+		"a volume that goes too": {armed, plan.Delete{Targets: slices.Concat(key("persistentvolumeclaims/shop/data"), key("persistentvolumes/disk"))},
+			plan.Options{RetainVolumes: true, Accept: []plan.Acceptance{{Guard: plan.NotStuck}}}, "delete persistentvolumes/disk | delete persistentvolumeclaims/shop/data"},
+		"a released volume is kept":     {released, plan.CancelDelete{Targets: key("persistentvolumes/disk")}, none, "volume-reclaim"},
+		"the same, retained":            {released, plan.CancelDelete{Targets: key("persistentvolumes/disk")}, retain, "update persistentvolumes/disk"},
+		"a snapshot":                    {snapshot, deleting(snapshotKey), accepting(plan.NotStuck, ""), "volume-reclaim"},
+		"a snapshot, retained":          {snapshot, deleting(snapshotKey), retain, "update " + contentKey + " | delete " + snapshotKey},
+		"a claim's pods are elsewhere":  {strings.Replace(kept, "x/y", "kubernetes.io/pvc-protection", 1), deleting("persistentvolumeclaims/shop/data"), none, "unverifiable"},
+		"a claim's volume is elsewhere": {"persistentvolumeclaims/shop/data {metadata: {$stuck}, status: {phase: Bound}}", deleting("persistentvolumeclaims/shop/data"), none, "unverifiable"},
+		"a token goes with its account": {account, deleting("serviceaccounts/shop/robot"), accepting(plan.NotStuck, ""), "delete serviceaccounts/shop/robot, delete secrets/shop/token"},
 		"a system namespace":            {"namespaces/default {metadata: {$stuck}}", deleting("namespaces/default"), none, "protected"},
 		"no API object":                 {"ranges/serviceips raw x", deleting("ranges/serviceips"), none, "protected"},
 		"an encrypted target":           {"secrets/shop/s" + locked, deleting("secrets/shop/s"), none, "unverifiable"},
@@ -132,10 +150,24 @@ func TestConsequencesAreSaid(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"the data on pv/disk is then destroyed", "10.0.0.9", "30009", "target groups", "Deployment web will replace its pod"} {
+	for _, want := range []string{"The data on pv/disk may be destroyed", "10.0.0.9", "30009", "target groups", "Deployment web will replace its pod"} {
 		if said := fmt.Sprint(p.Consequences, p.Irreversible); !strings.Contains(said, want) {
 			t.Errorf("it does not say %q: %s", want, said)
 		}
+	}
+}
+
+func TestWhatControllersWillDeleteIsCollateral(t *testing.T) {
+	index := clustertest.Index(t, strings.Replace(armed, "x/y", "kubernetes.io/pvc-protection", 1)+fmt.Sprintf(user, "alive"))
+	p, err := plan.Make(t.Context(), index, deleting("pods/shop/p"), plan.Options{}, plan.Progress{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if c := p.Collateral; len(c) != 2 || c[0].Key != "/registry/persistentvolumeclaims/shop/data" || c[1].Key != "/registry/persistentvolumes/disk" {
+		t.Errorf("the collateral is %v", c)
+	}
+	if relies := p.Stages[0][0].Relies; p.Kubectl != "" || len(relies) != 1 || relies[0].Key != "/registry/persistentvolumes/disk" {
+		t.Errorf("it offers %q, and relies on %v", p.Kubectl, relies)
 	}
 }
 
@@ -152,6 +184,7 @@ func TestRestores(t *testing.T) {
 			gone, "namespaces/shop", plan.Options{}, "create deployments/shop/web, create pods/shop/bare | create replicasets/shop/web-1 | create namespaces/shop",
 		},
 		"a claim brings its volume and namespace": {armed, gone, "persistentvolumeclaims/shop/data", plan.Options{}, "create persistentvolumes/disk | create persistentvolumeclaims/shop/data | create namespaces/shop"},
+		"a token after its account":               {account, gone, "namespaces/shop", plan.Options{}, "create serviceaccounts/shop/robot | create secrets/shop/token | create namespaces/shop"},
 		"an object that exists":                   {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", plan.Options{}, "conflict"},
 		"the same, accepted":                      {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", accepting(plan.Conflict, ""), ""},
 		"the same, overwritten":                   {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", plan.Options{Overwrite: true}, "update secrets/shop/s"},
@@ -176,8 +209,8 @@ func TestRestores(t *testing.T) {
 }
 
 func TestEdits(t *testing.T) {
-	const released = "persistentvolumes/free {spec: {persistentVolumeReclaimPolicy: Retain, claimRef: {namespace: shop, name: gone, uid: gone}}}\n"
-	index := clustertest.Index(t, armed+released+"secrets/shop/s {}")
+	const free = "persistentvolumes/free {spec: {persistentVolumeReclaimPolicy: Retain, claimRef: {namespace: shop, name: gone, uid: gone}}}\n"
+	index := clustertest.Index(t, armed+free+"secrets/shop/s {}")
 	for _, test := range []struct{ path, patch, want string }{
 		{"secrets/shop/s", "{type: Opaque}", "update secrets/shop/s"},
 		{"secrets/shop/s", "[{op: add, path: /type, value: Opaque}]", "update secrets/shop/s"},

@@ -1,13 +1,10 @@
 package plan
 
 import (
-	"context"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // guardVolumeUse looks at one object that the plan removes.
@@ -31,10 +28,17 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 			r.addObjection(VolumeInUse, o.Key, "%s is used by %s, which the plan does not remove", r.Name(o.Key), r.Some(users))
 		}
 		r.guardHidden(o, "may use it", registry.Pods, claim.Namespace)
+		// Once the operation has begun, it may itself have removed the last pod or volume.
+		if why := r.model().Unseen(claim); why != "" && !r.progress.Started() {
+			r.addObjection(Unverifiable, o.Key, "%s cannot be checked: %s", r.Name(o.Key), why)
+		}
 	} else if o.Opaque() {
 		r.guardHidden(o, "may be bound to it", registry.Claims, "")
 	}
 	if pv == nil {
+		if o.Opaque() {
+			r.guardHidden(o, "may be its volume", registry.Volumes, "")
+		}
 		return
 	}
 	for _, node := range r.nodesHolding(pv.Name) {
@@ -79,58 +83,4 @@ func (r *removal) nodesHolding(volume string) (nodes []string) {
 		nodes = append(nodes, r.listedBy[pv.UniqueName]...)
 	}
 	return nodes
-}
-
-// guardReclaim looks at a claim that the plan removes, or dooms. It returns the writes that
-// make its volume safe, and what the verdict relies on.
-func (r *removal) guardReclaim(ctx context.Context, claim *cluster.Object) (first []Change, relies []etcdstore.Guard, err error) {
-	pv := r.VolumeOf(claim)
-	if pv == nil {
-		if claim.Opaque() {
-			r.guardHidden(claim, "may be its volume", registry.Volumes, "")
-		}
-		return nil, nil, nil
-	}
-	volume := pv.Volume()
-	switch {
-	case volume == nil:
-		r.addObjection(Unverifiable, claim.Key, "the reclaim policy of %s cannot be read: %v", r.Name(pv.Key), pv.Fault.Err)
-	case !volume.Reclaimable():
-	case r.RetainVolumes && !r.stays(pv):
-		r.early[pv.Key] = true // with its record gone first, nothing is left to reclaim
-	case r.RetainVolumes && pv.Fault == nil:
-		first, err = r.retain(ctx, pv)
-	case r.addObjection(VolumeReclaim, claim.Key, "%s has the reclaim policy %s, so its data would be destroyed with %s. --retain-volumes keeps it",
-		r.Name(pv.Key), volume.Reclaim, r.Name(claim.Key)):
-		r.addIrreversible(forecast.DataDestroyed, pv.Key, "The data on %s will be destroyed.", r.Name(pv.Key))
-	}
-	return first, []etcdstore.Guard{{Key: pv.Key, ModRevision: pv.ModRevision}}, err
-}
-
-// mindFreedClaims looks at a pod that is all that keeps a deleted claim, and so its data. That deletion was asked for
-// elsewhere, so it is no objection; but it is said, and --retain-volumes keeps the data.
-func (r *removal) mindFreedClaims(ctx context.Context, o *cluster.Object) (first []Change, err error) {
-	if o.Pod() == nil {
-		return nil, nil
-	}
-	for _, name := range o.Pod().Claims {
-		claim := r.Find(cluster.ClaimRef(o.Namespace, name))
-		if claim == nil || claim.Deletion == nil || !r.stays(claim) || slices.ContainsFunc(r.PodsUsing(claim.Ref), func(other *cluster.Object) bool {
-			return r.stays(other) && other.Pod().Node != ""
-		}) {
-			continue
-		}
-		switch pv := r.VolumeOf(claim); {
-		case pv.Volume() == nil || !pv.Volume().Reclaimable() || !r.stays(pv):
-		case r.RetainVolumes && pv.Fault == nil:
-			retains, err := r.retain(ctx, pv)
-			if err != nil {
-				return nil, err
-			}
-			first = append(first, retains...)
-		default:
-			r.addIrreversible(forecast.DataDestroyed, pv.Key, "%s is being deleted, and goes once its pods have: the data on %s is then destroyed. --retain-volumes keeps it.", r.Name(claim.Key), r.Name(pv.Key))
-		}
-	}
-	return first, nil
 }

@@ -116,6 +116,9 @@ func Make(ctx context.Context, index *cluster.Index, request Request, options Op
 	if err := request.build(ctx, b); err != nil {
 		return nil, err
 	}
+	if err := b.foresee(ctx); err != nil {
+		return nil, err
+	}
 	b.plan.Stages = slices.DeleteFunc(b.plan.Stages, func(stage []Change) bool { return len(stage) == 0 })
 	if err := cmp.Or(b.guardSizes(ctx), b.guardQuota(ctx)); err != nil {
 		return nil, err

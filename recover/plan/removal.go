@@ -4,32 +4,23 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
-// removal is a set of objects that go, closed over all that would be stranded or collected without them.
+// removal is a set of objects that go. The forecast's sweep closes it over all that would be stranded or collected without them.
 // Every kind of plan that makes an object vanish does it through one, so that the guards see it.
 type removal struct {
 	*builder
-	orphan bool
-	// going holds every object that goes, each with the one that takes it along, or nil.
+	// change is what is asked to go.
+	change forecast.Change
+	// going holds every object that goes, each with the one that takes it along, or nil. Until sweep, it has only what was added.
 	going map[*cluster.Object]*cluster.Object
-	// added is all that were ever going. They mostly come in key order, and so sort at once.
-	added []*cluster.Object
 	// overwritten ones go because another object is put at their key.
 	overwritten map[*cluster.Object]bool
-	// departed are the owners that this operation has already removed.
-	departed map[types.UID]bool
-	// emptied lists the keys of the Namespaces, CRDs and Nodes whose content goes.
-	emptied []string
-	// early keys go before everything else.
-	early map[string]bool
 
 	opaque   map[registry.Resource][]*cluster.Object
 	listedBy map[string][]string
@@ -37,8 +28,8 @@ type removal struct {
 
 func (b *builder) newRemoval(orphan bool) *removal {
 	return &removal{
-		builder: b, orphan: orphan, going: map[*cluster.Object]*cluster.Object{}, overwritten: map[*cluster.Object]bool{},
-		departed: map[types.UID]bool{}, early: map[string]bool{}, opaque: map[registry.Resource][]*cluster.Object{},
+		builder: b, change: forecast.Change{Sweep: true, Orphan: orphan, Fenced: b.Fenced, Spared: map[string]bool{}},
+		going: map[*cluster.Object]*cluster.Object{}, overwritten: map[*cluster.Object]bool{}, opaque: map[registry.Resource][]*cluster.Object{},
 	}
 }
 
@@ -48,60 +39,20 @@ func (r *removal) stays(o *cluster.Object) bool {
 }
 
 // add removes an object with all that belongs to it.
-func (r *removal) add(o, with *cluster.Object) {
-	if !r.stays(o) || r.skipsRejected(o.Key) {
-		return
-	}
-	r.going[o], r.added = with, append(r.added, o)
-	if !r.overwritten[o] {
-		r.addContent(o.Ref, o)
-	}
-	r.addDependents(o.UID, o)
-}
-
-func (r *removal) addContent(ref registry.Ref, with *cluster.Object) {
-	if ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions || ref.Resource == registry.Nodes {
-		r.emptied = append(r.emptied, r.Key(ref))
-	}
-	content := r.Inside(ref)
-	if ref.Resource == registry.Nodes {
-		if content = r.PodsOn(ref.Name); r.nodeState(ref.Name) == cluster.NodeFenced {
-			content = append(content, r.AttachmentsOn(ref.Name)...)
-		}
-	}
-	for _, o := range content {
-		r.add(o, with)
+func (r *removal) add(o *cluster.Object) {
+	if r.stays(o) && !r.skipsRejected(o.Key) {
+		r.going[o], r.change.Removed = nil, append(r.change.Removed, o)
 	}
 }
 
-func (r *removal) addDependents(uid types.UID, with *cluster.Object) {
-	for _, o := range r.Dependents(uid) {
-		if collected, _ := r.fate(o); collected {
-			r.add(o, with)
-		}
-	}
+// addOverwritten removes the dependents of an object whose key is given to another.
+func (r *removal) addOverwritten(o *cluster.Object) {
+	r.overwritten[o], r.change.Replaced = true, append(r.change.Replaced, o)
 }
 
-// fate says whether the garbage collector would take an object, and which of its owner references must be stripped if it is to stay.
-func (r *removal) fate(o *cluster.Object) (collected bool, strip []types.UID) {
-	var kept, cascades, orphans bool
-	for _, ref := range o.Owners {
-		owner, gone := r.Owner(o, ref)
-		switch leaving := (owner != nil && !r.stays(owner)) || (owner == nil && r.departed[ref.UID]); {
-		case leaving && (r.orphan || (owner != nil && owner.HasFinalizer("orphan"))):
-			orphans, strip = true, append(strip, ref.UID)
-		case leaving:
-			cascades = true
-		case gone:
-			strip = append(strip, ref.UID)
-		default:
-			kept = true
-		}
-	}
-	if !orphans {
-		strip = nil
-	}
-	return cascades && !kept, strip
+// addContent removes what is left in a Namespace or CRD, or on a Node, that has gone.
+func (r *removal) addContent(ref registry.Ref) {
+	r.change.Departed = append(r.change.Departed, &cluster.Object{Ref: ref})
 }
 
 // addRemainder takes up what an operation's earlier writes have cut loose: the content and dependents of keys that are gone.
@@ -109,126 +60,105 @@ func (r *removal) addRemainder() {
 	if !r.progress.Started() {
 		return
 	}
-	var absent []string
 	for key, change := range r.progress.Planned {
 		if change.Action != backup.Delete {
 			continue
 		}
 		switch o := r.Get(key); {
 		case o == nil:
-			r.departed[change.UID], absent = true, append(absent, key)
+			ref, _ := r.Store.Layout.Parse(key)
+			r.change.Departed = append(r.change.Departed, &cluster.Object{Ref: ref, UID: change.UID})
 		case r.replaced(o):
-			r.departed[change.UID] = change.UID != o.UID
-		case o.Resource == registry.VolumeAttachments:
-			r.add(o, nil) // the pod that led to it may be gone
-		}
-	}
-	for _, key := range absent {
-		ref, _ := r.Store.Layout.Parse(key)
-		r.addContent(ref, nil)
-	}
-	for uid := range r.departed {
-		r.addDependents(uid, nil)
-	}
-}
-
-// addAttachments frees the volumes of fenced pods, or their replacements would meet Multi-Attach.
-func (r *removal) addAttachments() {
-	for _, o := range r.objects() {
-		pod := o.Pod()
-		if pod == nil || len(pod.Claims) == 0 || r.nodeState(pod.Node) != cluster.NodeFenced {
-			continue
-		}
-		for _, name := range pod.Claims {
-			claim := r.Find(cluster.ClaimRef(o.Namespace, name))
-			if claim == nil || r.VolumeOf(claim) == nil || slices.ContainsFunc(r.PodsUsing(claim.Ref), func(other *cluster.Object) bool {
-				return r.stays(other) && other.Pod().Node == pod.Node && !other.Pod().Finished()
-			}) {
-				continue
-			}
-			for _, attachment := range r.AttachmentsOf(r.VolumeOf(claim).Name) {
-				if attachment.Attachment().Node == pod.Node {
-					r.add(attachment, o)
-				}
-			}
+			r.change.Departed = append(r.change.Departed, &cluster.Object{UID: change.UID})
+		case o.Resource == registry.VolumeAttachments || o.Resource == registry.Endpoints || o.Token() != nil:
+			r.add(o) // no owner reference leads to it from what has gone
 		}
 	}
 }
 
-func (r *removal) objects() []*cluster.Object {
-	objects := slices.DeleteFunc(slices.Clone(r.added), r.stays)
-	slices.SortFunc(objects, func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) })
-	return slices.Compact(objects)
+// sweep works out all that goes.
+func (r *removal) sweep() *forecast.Forecast {
+	for key := range r.progress.Rejected {
+		r.change.Spared[key] = true
+	}
+	f := r.model().Run(r.change)
+	r.going = make(map[*cluster.Object]*cluster.Object, len(f.Departures))
+	for _, d := range f.Departures {
+		if d.Removed {
+			r.going[d.Object] = d.Cause
+		}
+	}
+	return f
 }
 
 // stages runs the guards over everything that goes, and orders the writes:
 //
-//  1. Volumes are set to Retain.
-//  2. Namespaces and CRDs go. An absent one refuses creates, so that controllers cannot refill it.
-//  3. The rest goes, owners first, in as few transactions as may be.
+//  1. Namespaces and CRDs go. An absent one refuses creates, so that controllers cannot refill it.
+//  2. The rest goes, owners first, in as few transactions as may be.
 func (r *removal) stages(ctx context.Context) ([][]Change, error) {
-	r.addAttachments()
-	objects := r.objects()
-	strips, err := r.stripOwners(ctx, objects)
+	f := r.sweep()
+	for _, key := range slices.Sorted(maps.Keys(r.progress.Rejected)) {
+		if r.progress.Planned[key].Action == backup.Delete && r.Get(key) != nil && !slices.Contains(r.plan.Targets, key) {
+			r.skipsRejected(key)
+		}
+	}
+	strips, err := r.stripOwners(ctx, f.Orphans)
 	if err != nil {
 		return nil, err
 	}
-	var first, containers, rest []Change
-	deletions := map[*cluster.Object]Change{}
-	for _, o := range objects {
-		change := Change{Action: backup.Delete, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Ownerless: r.ownerless(o)}
+	var containers, rest []Change
+	var objects, locked []*cluster.Object
+	for _, d := range f.Removals() {
+		o := d.Object
+		if objects = append(objects, o); o.Is(cluster.Locked) {
+			locked = append(locked, o)
+		}
 		r.guardNodes(o)
 		r.guardVolumeUse(o)
-		if o.Resource == registry.Claims {
-			var retains []Change
-			if retains, change.Relies, err = r.guardReclaim(ctx, o); err != nil {
-				return nil, err
-			}
-			first = append(first, retains...)
+		if r.overwritten[o] {
+			continue
 		}
-		retains, err := r.mindFreedClaims(ctx, o)
-		if err != nil {
-			return nil, err
-		}
-		first = append(first, retains...)
-		if !r.overwritten[o] {
-			r.guardProtected(o.Key, o)
-			deletions[o] = change
+		r.guardProtected(o.Key, o)
+		if len(r.Inside(o.Ref)) > 0 {
+			containers = append(containers, r.deletion(o))
+		} else {
+			rest = append(rest, r.deletion(o))
 		}
 	}
-	for _, o := range r.ownersFirst(objects) {
-		switch change, deleted := deletions[o]; {
-		case !deleted:
-		case r.early[o.Key]:
-			first = append(first, change)
-		case len(r.Inside(o.Ref)) > 0:
-			containers = append(containers, change)
-		default:
-			rest = append(rest, change)
-		}
+	if len(locked) > 0 {
+		r.say("Encrypted, and backed up as they are, unread: %s.", cluster.Tally(locked))
 	}
-	r.sayConsequences(objects)
 	r.allowArrivals(objects)
 	// With no pause between a strip and the deletion, a live owner gets no time to adopt its dependents again.
 	if len(containers) > 0 {
-		return [][]Change{first, append(strips, containers...), rest}, nil
+		return [][]Change{append(strips, containers...), rest}, nil
 	}
-	return [][]Change{first, append(strips, rest...)}, nil
+	return [][]Change{append(strips, rest...)}, nil
+}
+
+func (b *builder) deletion(o *cluster.Object) Change {
+	return Change{Action: backup.Delete, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Ownerless: b.ownerless(o)}
 }
 
 // allowArrivals adds the sweeps for what controllers make while the removal is read and carried out.
 func (r *removal) allowArrivals(objects []*cluster.Object) {
-	slices.Sort(r.emptied)
-	for _, key := range r.emptied {
+	var emptied []string
+	for _, o := range slices.Concat(objects, r.change.Departed) {
+		if (isContainer(o) || o.Resource == registry.Nodes) && !r.overwritten[o] {
+			emptied = append(emptied, r.Key(o.Ref))
+		}
+	}
+	slices.Sort(emptied)
+	for _, key := range emptied {
 		r.allow(Sweep{Action: backup.Delete, Scope: Inside, Key: key, Text: "deletes " + r.describeInside(key)})
 	}
-	if len(objects) == 0 && len(r.departed) == 0 {
+	if len(objects) == 0 && len(r.change.Departed) == 0 {
 		return
 	}
-	if !r.orphan {
+	if !r.change.Orphan {
 		r.allow(Sweep{Action: backup.Delete, Scope: Dependents, Text: "deletes of the dependents of what is deleted"})
 	}
-	if r.orphan || slices.ContainsFunc(objects, func(o *cluster.Object) bool { return o.HasFinalizer("orphan") }) {
+	if r.change.Orphan || slices.ContainsFunc(objects, func(o *cluster.Object) bool { return o.HasFinalizer("orphan") }) {
 		r.allow(Sweep{Action: backup.Update, Edit: editRemoveOwners, Scope: Dependents, Text: "removals of owner references to what is deleted"})
 	}
 	if r.RetainVolumes {
@@ -236,41 +166,23 @@ func (r *removal) allowArrivals(objects []*cluster.Object) {
 	}
 }
 
-func (r *removal) stripOwners(ctx context.Context, objects []*cluster.Object) ([]Change, error) {
-	owners := slices.Sorted(maps.Keys(r.departed))
-	for _, o := range objects {
-		owners = append(owners, o.UID)
-	}
-	var changes []Change
-	seen := map[*cluster.Object]bool{}
-	for _, uid := range owners {
-		for _, o := range r.Dependents(uid) {
-			_, strip := r.fate(o)
-			if seen[o] || !r.stays(o) || len(strip) == 0 {
-				continue
+// stripOwners removes every reference to an owner that goes or has gone, as the garbage collector would act on any that was left.
+func (r *removal) stripOwners(ctx context.Context, orphans []*cluster.Object) (changes []Change, err error) {
+	for _, o := range orphans {
+		var edits []registry.Edit
+		for _, ref := range o.Owners {
+			if owner, gone := r.Owner(o, ref); gone || (owner != nil && !r.stays(owner)) {
+				edits = append(edits, registry.RemoveOwner(ref.UID))
 			}
-			seen[o] = true
-			var edits []registry.Edit
-			for _, owner := range strip {
-				edits = append(edits, registry.RemoveOwner(owner))
-			}
-			change, err := r.update(ctx, o, wireEdit(editRemoveOwners, "", edits...))
-			if err != nil {
-				return nil, err
-			}
-			changes = append(changes, change)
 		}
+		if len(edits) == 0 {
+			continue
+		}
+		change, err := r.update(ctx, o, wireEdit(editRemoveOwners, "", edits...))
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change)
 	}
 	return changes, nil
-}
-
-// ownersFirst keeps controllers from replacing what has just gone, and leaves claims and volumes until their pods are gone.
-func (r *removal) ownersFirst(objects []*cluster.Object) []*cluster.Object {
-	rank := make(map[*cluster.Object]int, len(objects))
-	for _, o := range objects {
-		if rank[o] = len(r.OwnerChain(o)); o.Resource == registry.Claims || o.Resource == registry.Volumes {
-			rank[o] = len(objects)
-		}
-	}
-	return slices.SortedStableFunc(slices.Values(objects), func(a, b *cluster.Object) int { return rank[a] - rank[b] })
 }

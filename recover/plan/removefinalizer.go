@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
 // RemoveFinalizer removes one finalizer, from metadata or from a Namespace's spec.
@@ -61,9 +60,6 @@ func (f RemoveFinalizer) removeFrom(ctx context.Context, r *repair, o *cluster.O
 	}
 	if err == nil {
 		err = r.replace(ctx, o, r.summarize(ctx, o, value), edit)
-	}
-	if r.stays(o) {
-		r.say("The finalizer %s on %s is skipped: %s.", f.Finalizer, r.Name(o.Key), diagnose.FinalizerLeak(f.Finalizer))
 	}
 	if i := slices.Index(o.Finalizers, f.Finalizer); i >= 0 && len(r.plan.Targets) == 1 && (r.stays(o) || !hasOwnDeletion(o.Resource)) {
 		name, _ := json.Marshal(f.Finalizer)

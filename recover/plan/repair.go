@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -14,8 +13,7 @@ import (
 // repair is changes to objects in place. One that removes the last finalizer finishes the deletion instead.
 type repair struct {
 	*removal
-	// first is written, and given time to be seen, before updates.
-	first, updates []Change
+	updates []Change
 }
 
 func (b *builder) newRepair() *repair { return &repair{removal: b.newRemoval(false)} }
@@ -57,7 +55,7 @@ func (r *repair) replace(ctx context.Context, o, next *cluster.Object, edit part
 			return fmt.Errorf("%w: the other finalizers of %s have gone meanwhile, so this would now delete it", ErrStale, r.Name(o.Key))
 		}
 		r.say("No finalizer is left on %s, so its deletion is finished, as the API server would finish it.", r.Name(o.Key))
-		r.add(o, nil)
+		r.add(o)
 		return nil
 	}
 	if next.Deletion != nil && !held {
@@ -77,6 +75,6 @@ func (r *repair) finish(ctx context.Context) error {
 			updates = append(updates, change)
 		}
 	}
-	r.plan.Stages = slices.Concat(stages, [][]Change{r.first, updates})
+	r.plan.Stages = append(stages, updates)
 	return err
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // restoredObject is one object that a restore or an undo puts back.
@@ -141,16 +140,16 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 		return nil, err
 	}
 	c.guardConflicts()
-	doomed := c.displace()
+	c.displace()
 	stages, err := c.removal.stages(ctx)
 	if err != nil {
 		return nil, err
 	}
-	retains, err := c.protectVolumes(ctx, doomed)
+	retains, err := c.protectVolumes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stages[0] = append(stages[0], retains...)
+	stages = slices.Insert(stages, 0, retains)
 	for i := range stages {
 		// A key that returns is written once.
 		stages[i] = slices.DeleteFunc(stages[i], func(change Change) bool { return c.returns(change.Key) })
@@ -165,37 +164,22 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	return stages, nil
 }
 
-// displace hands the objects that are overwritten by others to the removal. It returns the claims that will resume dying.
-func (c *restoreSet) displace() (doomed []*cluster.Object) {
-	var displaced []*cluster.Object
-	dying := c.newRemoval(false)
+// displace hands the objects that are overwritten by others to the removal.
+func (c *restoreSet) displace() {
 	for _, r := range c.sorted() {
 		switch {
 		case r.current == nil || r.current.Opaque() || r.Opaque():
 		case r.current.UID != r.UID:
-			c.removal.overwritten[r.current], displaced = true, append(displaced, r.current)
+			c.removal.addOverwritten(r.current)
 		case r.Deletion != nil && r.current.Deletion == nil:
-			c.addIrreversible(forecast.Deleted, r.Key, "%s resumes its deletion, and controllers will finish that outside the backup.", c.Name(r.Key))
-			dying.add(r.current, nil)
+			c.say("%s resumes its deletion, and controllers will finish that.", c.Name(r.Key))
 		}
 	}
-	for _, o := range displaced {
-		c.removal.add(o, nil)
-	}
-	return cluster.Where(dying.objects(), func(o *cluster.Object) bool { return o.Resource == registry.Claims })
 }
 
-// protectVolumes sees to it that no volume is reclaimed because of what returns.
-func (c *restoreSet) protectVolumes(ctx context.Context, doomed []*cluster.Object) (changes []Change, err error) {
-	for _, claim := range doomed {
-		retains, _, err := c.removal.guardReclaim(ctx, claim)
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, retains...)
-	}
+// protectVolumes does not count on the garbage collector to see a returning claim's owner in time.
+func (c *restoreSet) protectVolumes(ctx context.Context) (changes []Change, err error) {
 	for _, r := range c.sorted() {
-		// The garbage collector may take a claim that has an owner.
 		pv := c.volumeOf(r)
 		if pv == nil || len(r.Owners) == 0 || pv.Fault != nil || !pv.Volume().Reclaimable() {
 			continue
@@ -223,7 +207,7 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) Change {
 	if value, err := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value}); err == nil {
 		plain = value.Bytes()
 	}
-	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease, Hash: hash(plain)}
+	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease, Hash: hash(plain), summary: r.Object}
 	if r.current != nil {
 		change.Action, change.UID, change.ModRevision, change.overwrites = backup.Update, Identity(r.current), r.current.ModRevision, c.Overwrite
 		if r.current.Is(cluster.Unreadable) {

@@ -4,7 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // tiers orders what returns so that controllers leave it alone.
@@ -62,14 +62,7 @@ func (c *restoreSet) tiers() [][]*restoredObject {
 
 // prerequisites are the returning objects that must be seen before r.
 func (c *restoreSet) prerequisites(r *restoredObject) (before []*restoredObject) {
-	refs := []registry.Ref{cluster.DefinitionRef(r.Resource)}
-	if claim := r.Claim(); claim != nil {
-		refs = append(refs, cluster.VolumeRef(claim.Volume))
-	}
-	if pod := r.Pod(); pod != nil {
-		refs = append(refs, cluster.NodeRef(pod.Node))
-	}
-	for _, ref := range refs {
+	for _, ref := range forecast.Needs(r.Object) {
 		if earlier := c.returning[c.Key(ref)]; earlier != nil {
 			before = append(before, earlier)
 		}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -141,7 +140,9 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 
 // onlyRetained reports whether all that an entry did was to set a volume to Retain.
 func (u *undoing) onlyRetained(ctx context.Context, entry backup.Entry) bool {
-	if ref, _ := u.Store.Layout.Parse(entry.Key); ref.Resource != registry.Volumes || entry.After == nil {
+	ref, _ := u.Store.Layout.Parse(entry.Key)
+	retain, holdsData := retainEdits[ref.Resource]
+	if !holdsData || entry.After == nil {
 		return false
 	}
 	before, beforeErr := u.Store.Read(ctx, *entry.Before)
@@ -149,7 +150,7 @@ func (u *undoing) onlyRetained(ctx context.Context, entry backup.Entry) bool {
 	if beforeErr != nil || afterErr != nil {
 		return false
 	}
-	retained, err := before.Edit(registry.RetainVolume())
+	retained, err := before.Edit(retain)
 	return err == nil && bytes.Equal(retained.Bytes(), after.Bytes())
 }
 
@@ -191,24 +192,25 @@ func (u *undoing) removeCreated() {
 		again, u.removal = false, u.newRemoval(false)
 		for _, o := range u.created {
 			if !kept[o] {
-				u.removal.add(o, nil)
+				u.removal.add(o)
 			}
 		}
 		u.removal.addRemainder()
-		for _, o := range u.removal.objects() {
+		for _, d := range u.removal.sweep().Removals() {
+			o := d.Object
 			if ours[o] || u.Overwrite || regenerated(u.Index, o) != "" || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) {
 				continue
 			}
 			// Keeping it means keeping whatever would take it along.
 			root := o
-			for u.removal.going[root] != nil {
-				root = u.removal.going[root]
+			for with := u.removal.going[root]; with != nil && !u.removal.stays(with); with = u.removal.going[root] {
+				root = with
 			}
 			if u.addObjection(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
 				kept[root], again = true, true
 				u.skip(root.Key, "it, or something that belongs to it, was created or changed since")
 			} else if _, ours := ours[root]; !ours {
-				delete(u.removal.going, o) // its Namespace, CRD or owner is already gone, so it can stay by itself
+				u.removal.change.Spared[o.Key] = true // its Namespace, CRD or owner is already gone, so it can stay by itself
 			}
 		}
 	}

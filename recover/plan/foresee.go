@@ -1,0 +1,74 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
+)
+
+// foresee forecasts the finished stages, whatever kind of plan made them. That gives the plan its effects, what must be
+// backed up besides its own keys, and the guard on volumes' data.
+func (b *builder) foresee(ctx context.Context) error {
+	change, planned := forecast.Change{Fenced: b.Fenced}, map[string]*Change{}
+	for _, stage := range b.plan.Stages {
+		for i := range stage {
+			c := &stage[i]
+			switch planned[c.Key] = c; {
+			case c.Action == backup.Delete:
+				// The index lacks a key outside the cluster's prefixes.
+				change.Removed = append(change.Removed, cmp.Or(b.Get(c.Key), &cluster.Object{Key: c.Key}))
+			case c.summary != nil:
+				change.Written = append(change.Written, c.summary)
+			default:
+				change.Written = append(change.Written, cluster.Read(ctx, b.Store, etcdstore.KeyValue{Key: c.Key, Value: c.Value}))
+			}
+		}
+	}
+	f := b.model().Run(change)
+	first, err := b.guardData(ctx, f.Releases, planned)
+	if err != nil {
+		return err
+	}
+	if len(b.retained) > 0 {
+		change.Retained = func(o *cluster.Object) bool { return b.retained[o.Key] }
+		f = b.model().Run(change)
+	}
+	for _, d := range f.Departures {
+		if o := d.Object; planned[o.Key] == nil && !b.retained[o.Key] && d.IsNews() && o.Resource != registry.Events {
+			b.plan.Collateral = append(b.plan.Collateral, b.deletion(o))
+		}
+	}
+	slices.SortFunc(b.plan.Collateral, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })
+	b.putFirst(first)
+	b.plan.Effects = append(b.plan.Effects, f.Effects()...)
+	for _, effect := range slices.Concat(f.Losses(), f.Remarks()) {
+		if effect.Irreversible {
+			b.plan.Irreversible = b.appendOnce(b.plan.Irreversible, effect.Text)
+		} else {
+			b.say("%s", effect.Text)
+		}
+	}
+	return nil
+}
+
+// putFirst gives some changes a stage before all others, and takes them out of any later one.
+func (b *builder) putFirst(first []Change) {
+	if len(first) == 0 {
+		return
+	}
+	early := map[string]bool{}
+	for _, change := range first {
+		early[change.Key] = true
+	}
+	for i, stage := range b.plan.Stages {
+		b.plan.Stages[i] = slices.DeleteFunc(stage, func(change Change) bool { return early[change.Key] })
+	}
+	b.plan.Stages = slices.Insert(b.plan.Stages, 0, first)
+}
