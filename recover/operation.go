@@ -139,10 +139,10 @@ func (o *operation) show() {
 func (o *operation) reportPlan() {
 	p := o.plan
 	o.result.Objections = append([]plan.Objection{}, p.Objections...)
-	o.result.Lost, o.result.Recovery = p.Lost, p.Recovery
+	o.result.Lost, o.result.Recovery = slices.Concat(p.Lost, p.NoCopy), p.Recovery
 	if !o.intended {
 		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
-		o.result.Consequences = slices.Concat(p.Consequences, p.Irreversible)
+		o.result.Consequences, o.result.Copies = slices.Concat(p.Consequences, p.Irreversible), p.Copies
 	}
 }
 

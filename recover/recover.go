@@ -97,7 +97,9 @@ type Result struct {
 	Digest string `json:"digest,omitempty"`
 	// Notes are what came to light while the plan was carried out.
 	Notes []string `json:"notes,omitempty"`
-	// Lost and Recovery are those of [plan.Plan], as they stood at the end.
+	// Copies says where an undelete found what it brings back.
+	Copies []plan.Copy `json:"copies,omitempty"`
+	// Lost and Recovery are those of [plan.Plan], as they stood at the end. Lost also has its NoCopy.
 	Lost     []string `json:"lost,omitempty"`
 	Recovery []string `json:"recovery,omitempty"`
 	// Undoable is set once the operation has a backup.

@@ -193,7 +193,7 @@ func (s *session) changeHint(result recover.Result, err error) string {
 		}
 		return "run the same command again to finish it, or take it back with the undo command above"
 	case errors.Is(err, plan.ErrNotFound):
-		return "`etcdrescue history TARGET` shows whether it has just gone, and the revision from which `restore` can bring it back"
+		return "`etcdrescue history TARGET` shows whether it has just gone, and `etcdrescue undelete TARGET` brings it back"
 	case errors.Is(err, plan.ErrStale):
 		return "run the same command again to see the new plan"
 	case errors.Is(err, backup.ErrNoRoom):

@@ -58,6 +58,8 @@ func (s *session) showPreview(preview recover.Preview) {
 		s.printList("Beyond these keys, as the cluster moves on, it may make only", sweeps)
 	}
 	s.printList("Backed up too, as controllers will delete them", cut(keysOf(p.Collateral), shownRemarks))
+	s.printList("Copies", describeCopies(index, p.Copies))
+	s.printList("Lost, as no copy was found", cut(p.NoCopy, shownKeys))
 	s.printList("Left alone", cut(describeSkips(index, p.Skipped), shownRemarks))
 	s.printList("Already purged", cut(p.Lost, shownRemarks))
 	s.printList("Consequences", cut(p.Consequences, shownRemarks))

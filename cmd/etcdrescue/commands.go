@@ -4,9 +4,10 @@ import "github.com/urfave/cli/v2"
 
 func allCommands() []*cli.Command {
 	return append([]*cli.Command{
-		scanCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), diffCommand(),
+		scanCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), timelineCommand(), diffCommand(),
 		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
-		deleteCommand(), undoCommand(), restoreCommand(), cancelDeleteCommand(), removeFinalizerCommand(), editCommand(), applyCommand(), freeSpaceCommand(),
+		deleteCommand(), undoCommand(), undeleteCommand(), restoreCommand(), cancelDeleteCommand(),
+		removeFinalizerCommand(), editCommand(), applyCommand(), freeSpaceCommand(),
 		snapshotCommand(), auditCommand(), sandboxCommand(),
 	}, shellCommands()...)
 }

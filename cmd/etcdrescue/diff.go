@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -16,13 +18,13 @@ import (
 func diffCommand() *cli.Command {
 	return &cli.Command{
 		Name: "diff", Category: groupLook, Usage: "show what differs between two snapshots, revisions or members", ArgsUsage: "A B",
-		Description: "A side is a snapshot's path, `live`, or a member's URL, each perhaps with @REVISION; or a revision alone,\n" +
-			"of the source that the flags name. Two URLs are compared exactly, at the newest revision that both have.\n" +
-			"The exit code is 3 if they differ.\n\nExamples:\n" +
-			"  etcdrescue diff monday.db tuesday.db\n  etcdrescue diff backup.db live -n shop\n  etcdrescue diff 4200 live\n" +
+		Description: "A side is a snapshot's path, `live`, or a member's URL, each perhaps with @REVISION or @TIME; or one of\n" +
+			"those two alone, of the source that the flags name. Two URLs are compared exactly, at the newest revision\n" +
+			"that both have. The exit code is 3 if they differ.\n\nExamples:\n" +
+			"  etcdrescue diff monday.db tuesday.db\n  etcdrescue diff backup.db live -n shop\n  etcdrescue diff 4200 live\n  etcdrescue diff @02:00 @03:00 -n shop\n" +
 			"  etcdrescue diff https://10.0.0.1:2379 https://10.0.0.2:2379",
 		Flags: []cli.Flag{
-			namespaceFlag(), showSecretsFlag(), outputFlag(),
+			namespaceFlag(), fromFlag(), showSecretsFlag(), outputFlag(),
 			&cli.BoolFlag{Name: "all", Usage: "include routine churn: leases, events and heartbeats"},
 			&cli.BoolFlag{Name: "members", Usage: "check that two copies of one database agree exactly, at a revision that both have"},
 		},
@@ -34,15 +36,23 @@ func diffCommand() *cli.Command {
 type diffSide struct {
 	Source   string `json:"source"`
 	Revision int64  `json:"revision"`
+	// time is a TIME that has yet to be turned into Revision.
+	time string
 }
 
 func parseDiffSide(arg string) diffSide {
 	at := strings.LastIndex(arg, "@")
-	revision, err := strconv.ParseUint(arg[at+1:], 10, 63)
-	if _, statErr := os.Stat(arg); err != nil || statErr == nil {
+	if _, err := os.Stat(arg); err == nil {
 		return diffSide{Source: arg}
 	}
-	return diffSide{Source: arg[:max(at, 0)], Revision: int64(revision)}
+	if revision, err := strconv.ParseUint(arg[at+1:], 10, 63); err == nil {
+		return diffSide{Source: arg[:max(at, 0)], Revision: int64(revision)}
+	}
+	// After a leading @, or after live@, nothing else could be meant.
+	if _, isTime := parseTime(arg[at+1:], time.Now()); at >= 0 && (isTime || at == 0 || arg[:at] == "live") {
+		return diffSide{Source: arg[:at], time: cmp.Or(arg[at+1:], " ")}
+	}
+	return diffSide{Source: arg}
 }
 
 func (d diffSide) isURL() bool { return strings.Contains(d.Source, "://") }
@@ -58,7 +68,7 @@ func runDiff(s *session) error {
 	}
 	sides := [2]diffSide{parseDiffSide(s.Args().Get(0)), parseDiffSide(s.Args().Get(1))}
 	a, b := &sides[0], &sides[1]
-	twoRevisions := a.Revision != 0 && b.Revision != 0 && a.Revision != b.Revision
+	twoRevisions := (a.Revision != 0 && b.Revision != 0 && a.Revision != b.Revision) || (a.time != "" && b.time != "" && a.time != b.time)
 	if s.Bool("members") && twoRevisions {
 		return usagef("--members compares at one revision, and was given two")
 	}
@@ -100,7 +110,12 @@ func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2
 				return stores, err
 			}
 		}
-		if stores[i], err = sources[side.Source].Store(s.ctx, side.Revision); err != nil {
+		if side.time != "" {
+			if sides[i].Revision, err = s.revisionAt(sources[side.Source], "@", side.time); err != nil {
+				return stores, err
+			}
+		}
+		if stores[i], err = sources[side.Source].NearestStore(s.ctx, sides[i].Revision); err != nil {
 			return stores, err
 		}
 	}
@@ -125,7 +140,11 @@ func (s *session) openDiffSource(side diffSide, beside *source.Source) (*source.
 	case side.Source == "" || side.Source == "live":
 		return s.openSource(source.Config{NeedLive: side.Source == "live", Beside: beside})
 	case side.isURL():
-		return s.openEndpoints([]string{side.Source}, source.Config{Beside: beside})
+		paths, err := s.pastPaths()
+		if err != nil {
+			return nil, err
+		}
+		return s.openEndpoints([]string{side.Source}, source.Config{Beside: beside, From: paths})
 	}
 	return s.openVerified(side.Source, beside)
 }

@@ -90,7 +90,7 @@ func hintFor(err error) string {
 	case errors.Is(err, registry.ErrSeveralClusters):
 		return "choose one with --prefix"
 	case errors.Is(err, etcdstore.ErrCompacted):
-		return "etcd keeps only the last few minutes of history; for anything older, use a snapshot"
+		return "etcd keeps only the last few minutes of history; for anything older, give --from a member's data folder or a snapshot"
 	}
 	return fileHint(err)
 }

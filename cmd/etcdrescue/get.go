@@ -17,14 +17,14 @@ func getCommand() *cli.Command {
 			"last heartbeat.\n\nExamples:\n" +
 			"  etcdrescue get pods -A -o wide --snapshot backup.db\n" +
 			"  etcdrescue get configmaps -n shop --deleted\n" +
-			"  etcdrescue get deploy/web -n shop --revision 4211 --export | kubectl apply -f -",
+			"  etcdrescue get deploy/web -n shop --at 02:13 --export | kubectl apply -f -",
 		Flags: append(objectSelectionFlags(),
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "`FORMAT`: wide, name, yaml, json, raw, jsonpath=, custom-columns= or go-template="},
 			&cli.StringFlag{Name: "sort-by", Usage: "sort by the field at `JSONPATH`"},
 			&cli.BoolFlag{Name: "no-headers", Usage: "leave out a table's header"},
 			&cli.BoolFlag{Name: "show-labels", Usage: "add a column of labels"},
 			&cli.BoolFlag{Name: "show-managed-fields", Usage: "keep metadata.managedFields"},
-			&cli.BoolFlag{Name: "deleted", Usage: "show the last state of what was deleted and is still in history"},
+			&cli.BoolFlag{Name: "deleted", Usage: "show the last state of what was deleted and is still on record"},
 			&cli.BoolFlag{Name: "export", Usage: "print manifests for kubectl apply, without what the cluster assigned"},
 		),
 		Action: action(runGet),

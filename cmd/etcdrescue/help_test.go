@@ -61,7 +61,7 @@ func TestBashCompletes(t *testing.T) {
 	for typed, want := range map[string]string{
 		"de":                              "decode delete describe",
 		"co":                              "completion",
-		"help un":                         "undo",
+		"help unde":                       "undelete",
 		"--snapshot a.db sc":              "scan",
 		"snapshot sa":                     "salvage save",
 		"audit show ":                     "last",

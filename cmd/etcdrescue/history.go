@@ -10,17 +10,24 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 func historyCommand() *cli.Command {
 	return &cli.Command{
 		Name: "history", Category: groupLook, Usage: "show each kept revision of one object, and who changed what", ArgsUsage: "TARGET",
 		Description: "It follows the key through deletions and re-creations. `get --revision N` prints any revision whole.\n\nExamples:\n" +
-			"  etcdrescue history deploy/web -n shop\n  etcdrescue history /registry/pods/ledger/db-0 --snapshot backup.db",
-		Flags:  []cli.Flag{namespaceFlag(), pastRevisionFlag(), showSecretsFlag(), outputFlag()},
+			"  etcdrescue history deploy/web -n shop --oneline --no-status\n" +
+			"  etcdrescue history cm/settings -n shop --from /var/lib/etcd --since 6h\n" +
+			"  etcdrescue history /registry/pods/ledger/db-0 --snapshot backup.db",
+		Flags: momentFlags(namespaceFlag(), sinceFlag(), showSecretsFlag(), outputFlag(),
+			&cli.BoolFlag{Name: "oneline", Usage: "one line for each revision, with the paths of the fields that changed"},
+			&cli.BoolFlag{Name: "no-status", Usage: "leave out changes of status, and the writes that made no other"}),
 		Action: action(runHistory),
 	}
 }
@@ -33,40 +40,79 @@ func runHistory(s *session) error {
 	if len(targets) > 1 {
 		return usagef("history takes one object, and was given %d", len(targets))
 	}
-	_, reader, err := s.openReader(source.Config{AllHistory: true})
-	if err != nil {
-		return err
-	}
-	s.busy("reading history")
-	history, err := registry.StartOver(s.ctx, reader.Store, s.Int64("revision"), func(store *registry.Store) (inspect.History, error) {
-		reader.Store = store
-		key, err := reader.ResolvePast(s.ctx, targets[0])
-		if err != nil {
-			return inspect.History{}, err
-		}
-		return inspect.KeyHistory(s.ctx, store, key, s.Bool("show-secrets"))
-	})
-	key := history.Key
+	history, err := s.readHistory(targets)
 	switch {
 	case err != nil:
 		return err
-	case len(history.Revisions) == 0 && history.Compacted > 0:
-		return withHint(fmt.Errorf("%s has not existed since revision %d, where compaction cut history off", key, history.Compacted), "look in an older snapshot")
-	case len(history.Revisions) == 0:
-		return withHint(fmt.Errorf("%s has never existed", key), "check the namespace, or search with `etcdrescue keys`")
-	case s.wantsJSON():
+	case len(history.Revisions) > 0:
+	case history.Compacted > 0:
+		return withHint(fmt.Errorf("%s has not existed since revision %d, where compaction cut history off", history.Key, history.Compacted), reachFurtherHint)
+	case s.IsSet("since") || len(history.Gaps) > 0:
+		return withHint(fmt.Errorf("nothing of %s is on record there", history.Key), "check the namespace, or search with `etcdrescue timeline`")
+	default:
+		return withHint(fmt.Errorf("%s has never existed", history.Key), "check the namespace, or search with `etcdrescue keys`")
+	}
+	if s.wantsJSON() {
 		return s.printJSON(history)
 	}
-	s.printf("%s", key)
-	if history.Compacted > 0 {
+	s.printHistory(history)
+	return nil
+}
+
+func (s *session) readHistory(targets []registry.Target) (history inspect.History, err error) {
+	since, _, err := s.window()
+	if err != nil {
+		return history, err
+	}
+	opened, err := s.openSource(source.Config{})
+	if err != nil {
+		return history, err
+	}
+	options := inspect.HistoryOptions{ShowSecrets: s.Bool("show-secrets"), NoStatus: s.Bool("no-status")}
+	if options.Until, err = s.askedRevision(opened); err != nil {
+		return history, err
+	}
+	s.busy("reading history")
+	err = opened.ReadPast(s.ctx, func(store *registry.Store, record *past.Past) error {
+		if options.Until > store.Revision() && !opened.HasPast() {
+			return fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, options.Until, store.Revision())
+		}
+		keys, err := s.resolvePast(store, record, targets)
+		if err == nil {
+			options.After, _, err = timeline.Window{Since: since}.Revisions(s.ctx, record, store.Revision())
+		}
+		if err == nil {
+			options.Own = s.ownWrites(store)
+			history, err = inspect.PastHistory(s.ctx, store, record, keys[0], options)
+		}
+		return err
+	})
+	return history, err
+}
+
+func (s *session) printHistory(history inspect.History) {
+	s.printf("%s", history.Key)
+	if history.Compacted > 0 && s.cluster.HasPast() {
+		s.printf("The record goes back to revision %d.", history.Compacted)
+	} else if history.Compacted > 0 {
 		s.printf("Compaction cut history off at revision %d.", history.Compacted)
 	}
+	for _, gap := range history.Gaps {
+		s.printWrapped("", "", describeGap(gap))
+	}
 	for _, r := range history.Revisions {
+		if s.Bool("oneline") {
+			s.printf("%s%s", revisionHeading(r), summarizeFields(r))
+			continue
+		}
 		s.printf("")
 		s.printf("%s", revisionHeading(r))
 		s.printFieldChanges(r.Fields, r.Note)
 	}
-	return nil
+	if history.Hidden > 0 {
+		s.printf("")
+		s.printf("Left out: %s of status alone.", count(history.Hidden, "write"))
+	}
 }
 
 func revisionHeading(r inspect.Revision) string {
@@ -74,19 +120,45 @@ func revisionHeading(r inspect.Revision) string {
 	if r.Manager != "" {
 		heading += " by " + r.Manager
 	}
-	if !r.Time.IsZero() {
+	if r.Operation != "" {
+		heading += " (operation " + r.Operation + ")"
+	}
+	if when := describeTimeInProse(r.Moment); when != "" {
+		heading += " " + when
+	} else if !r.Time.IsZero() {
 		heading += " at " + r.Time.Format(time.RFC3339)
 	}
 	if r.Owner != "" {
 		heading += " in fields managed by " + r.Owner
 	}
-	if r.Action == inspect.Kept {
+	if r.Action == inspect.Kept && r.Version > 1 {
 		heading += fmt.Sprintf(", after %s that history no longer has", count(int(r.Version-1), "write"))
 	}
 	if r.UID != "" && r.Action != inspect.Updated {
 		heading += fmt.Sprintf(" (uid %s)", r.UID)
 	}
+	if r.Inferred {
+		heading += " (inferred)"
+	}
 	return heading
+}
+
+// summarizeFields is the end of a revision's one line.
+func summarizeFields(r inspect.Revision) string {
+	const named = 3
+	var paths []string
+	for _, f := range r.Fields[:min(len(r.Fields), named)] {
+		paths = append(paths, f.Path)
+	}
+	switch {
+	case len(r.Fields) > named:
+		return fmt.Sprintf(": %s and %d more", strings.Join(paths, ", "), len(r.Fields)-named)
+	case len(paths) > 0:
+		return ": " + strings.Join(paths, ", ")
+	case r.Note != "":
+		return ": " + r.Note
+	}
+	return ""
 }
 
 func (s *session) printFieldChanges(fields []inspect.Field, note string) {

@@ -13,7 +13,7 @@ func keysCommand() *cli.Command {
 		Name: "keys", Category: groupLook, Usage: "list the etcd keys that exist", ArgsUsage: "[PREFIX]",
 		Description: "With -o json, each key has its revisions, lease and size.\n\nExamples:\n" +
 			"  etcdrescue keys /registry/pods/shop/\n  etcdrescue keys --snapshot backup.db --revision 4200 -o json",
-		Flags:  []cli.Flag{pastRevisionFlag(), outputFlag()},
+		Flags:  momentFlags(outputFlag()),
 		Action: action(runKeys),
 	}
 }
@@ -41,19 +41,23 @@ func runKeys(s *session) error {
 	if err != nil {
 		return err
 	}
-	view, err := opened.Data.View(s.ctx, s.Int64("revision"))
+	asked, err := s.askedRevision(opened)
+	if err != nil {
+		return err
+	}
+	data, view, err := opened.NearestView(s.ctx, asked)
 	if err != nil {
 		return err
 	}
 	s.busy("reading keys")
 	span := etcdstore.Prefix(s.Args().First())
 	if !s.wantsJSON() {
-		return s.follow(opened, view, s.Int64("revision")).Keys(s.ctx, span, func(key string) error {
+		return s.follow(opened, view, asked).Keys(s.ctx, span, func(key string) error {
 			s.printf("%s", key)
 			return nil
 		})
 	}
-	list, err := registry.StartOver(s.ctx, &registry.Store{View: view, Source: opened.Data}, s.Int64("revision"), func(store *registry.Store) (keyList, error) {
+	list, err := registry.StartOver(s.ctx, &registry.Store{View: view, Source: data}, asked, func(store *registry.Store) (keyList, error) {
 		list := keyList{Revision: store.Revision(), Keys: []listedKey{}}
 		err := store.Walk(s.ctx, span, func(kv etcdstore.KeyValue) error {
 			list.Keys = append(list.Keys, listedKey{kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value)})

@@ -88,7 +88,7 @@ func (s *session) window() (since, until time.Time, err error) {
 func (s *session) moment(lead, text string) (time.Time, error) {
 	t, ok := parseTime(text, time.Now())
 	if !ok {
-		return t, notATime(strings.TrimSpace(lead), text)
+		return t, notATime(lead, text)
 	}
 	s.sayResolved(lead, text, t)
 	return t, nil
@@ -101,7 +101,7 @@ func (s *session) sayResolved(lead, text string, t time.Time) {
 }
 
 func notATime(what, text string) error {
-	return withHint(usagef("%s takes a TIME, not %q", what, text), timeForms)
+	return withHint(usagef("%s takes a TIME, not %q", strings.TrimSpace(what), text), timeForms)
 }
 
 func utc(t time.Time) string { return t.UTC().Format(time.RFC3339) }

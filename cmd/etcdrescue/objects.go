@@ -3,49 +3,47 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-func pastRevisionFlag() cli.Flag {
-	return &cli.Int64Flag{
-		Name: "revision", Usage: "read the past, at revision `N`", DefaultText: "the newest",
-		Action: func(_ *cli.Context, revision int64) error {
-			if revision < 0 {
-				return usagef("--revision cannot be negative")
-			}
-			return nil
-		},
-	}
+// reading is the cluster that the flags name, at the moment that they name.
+type reading struct {
+	*served.Reader
+	source *source.Source
+	// asked is the revision of --revision or --at, or 0 for the newest.
+	asked int64
 }
 
-// openReader opens the cluster that the flags name, at --revision.
-func (s *session) openReader(config source.Config) (*source.Source, *served.Reader, error) {
-	opened, err := s.openSource(config)
-	if err != nil {
-		return nil, nil, err
+func (s *session) openReader(config source.Config) (r reading, err error) {
+	if r.source, err = s.openSource(config); err != nil {
+		return r, err
 	}
-	store, err := opened.Store(s.ctx, s.Int64("revision"))
+	if r.asked, err = s.askedRevision(r.source); err != nil {
+		return r, err
+	}
+	store, err := r.source.NearestStore(s.ctx, r.asked)
 	if err != nil {
-		return nil, nil, err
+		return r, err
 	}
 	s.busy("finding the resources")
-	reader, err := registry.StartOver(s.ctx, store, s.Int64("revision"), func(store *registry.Store) (*served.Reader, error) {
-		return served.NewReader(s.ctx, store)
-	})
-	return opened, reader, err
+	r.Reader, err = registry.StartOver(s.ctx, store, r.asked, func(store *registry.Store) (*served.Reader, error) { return served.NewReader(s.ctx, store) })
+	return r, err
 }
 
 func objectSelectionFlags() []cli.Flag {
-	return []cli.Flag{
-		namespaceFlag(), allNamespacesFlag(), selectorFlag(), pastRevisionFlag(),
+	return momentFlags(
+		namespaceFlag(), allNamespacesFlag(), selectorFlag(),
 		&cli.StringFlag{Name: "field-selector", Usage: "only objects whose fields match `SELECTOR`, such as spec.nodeName=node-a"},
-	}
+	)
 }
 
 // selectedObjects reads the arguments and objectSelectionFlags.
@@ -53,11 +51,21 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	if s.NArg() == 0 {
 		return nil, nil, s.wantArgs(1, 1)
 	}
-	opened, reader, err := s.openReader(source.Config{AllHistory: s.Bool("deleted")})
+	opened, err := s.openReader(source.Config{AllHistory: s.Bool("deleted")})
 	if err != nil {
 		return nil, nil, err
 	}
-	reader.Store.View = s.follow(opened, reader.Store.View, s.Int64("revision"))
+	reader := opened.Reader
+	reader.Store.View = s.follow(opened.source, reader.Store.View, opened.asked)
+	if s.Bool("deleted") && opened.source.HasPast() {
+		record, err := s.openPast(opened.source)
+		if err != nil {
+			return nil, nil, err
+		}
+		doubts := &doubtWarning{s: s}
+		s.closeLater(doubts)
+		reader.Past = &timeline.LastStates{Record: record, Doubt: doubts.add}
+	}
 	s.busy("reading objects")
 	queries, err := reader.Queries(s.ctx, served.Request{
 		Args: s.Args().Slice(), Namespace: s.String("namespace"), AllNamespaces: s.Bool("all-namespaces"),
@@ -69,6 +77,30 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 		err = withHint(err, "`etcdrescue stats` lists the resources that have objects")
 	}
 	return reader, queries, err
+}
+
+// doubtWarning names, when the command ends, the deleted objects whose last state is not known exactly.
+type doubtWarning struct {
+	s           *session
+	stale, lost []string
+}
+
+func (w *doubtWarning) add(c *past.Copy) {
+	if c.Certainty == past.Lost {
+		w.lost = append(w.lost, c.Key)
+	} else {
+		w.stale = append(w.stale, c.Key)
+	}
+}
+
+func (w *doubtWarning) Close() error {
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(w.stale))) {
+		w.s.sayf("warning: the copy of %s is possibly stale", key)
+	}
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(w.lost))) {
+		w.s.sayf("warning: %s was deleted, and no copy of it was found", key)
+	}
+	return nil
 }
 
 // reportUnprinted says what a result lacks, and decides the exit code: 3 for damage among other objects, and 1 if something else is missing.

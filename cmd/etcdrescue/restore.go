@@ -1,25 +1,35 @@
 package main
 
 import (
-	"path/filepath"
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func restoreCommand() *cli.Command {
 	return &cli.Command{
-		Name: "restore", Category: groupChange, Usage: "bring chosen objects back from a snapshot or from etcd's history", ArgsUsage: "TARGET... | TYPE --all",
+		Name: "restore", Category: groupChange, Usage: "bring chosen objects back from a snapshot or from a moment of the past", ArgsUsage: "TARGET... | TYPE --all",
 		Description: "A namespace or CRD comes with its content, and every object with the namespace, CRD and volume that\n" +
-			"it needs. UIDs are kept and deletion states cleared.\n\nExamples:\n" +
+			"it needs. UIDs are kept and deletion states cleared. `undelete` finds the right moment by itself.\n\nExamples:\n" +
 			"  etcdrescue restore ns/shop --from last-night.db --dry-run\n" +
 			"  etcdrescue restore cm/front -n edge --revision 8121 --reason 'torn value'\n" +
+			"  etcdrescue restore deploy/web -n shop --at 02:10 --overwrite --reason 'a bad edit'\n" +
 			"  etcdrescue restore secrets -l app=web -n shop --from last-night.db --reason 'deleted by mistake'",
 		Flags: guardedFlags(selectionFlags(
-			&cli.StringFlag{Name: "from", Usage: "the snapshot `FILE` to take them from"},
-			&cli.Int64Flag{Name: "revision", Usage: "take them from revision `N` of --from, or else of live etcd", DefaultText: "the snapshot's newest"},
+			&cli.StringSliceFlag{Name: "from", Usage: "the snapshot to take them from; or repeat it for each `PATH` where the past is kept"},
+			&cli.Int64Flag{Name: "revision", Usage: "take them from revision `N`", DefaultText: "the snapshot's newest"},
+			&cli.StringFlag{Name: "at", Usage: "take them from `TIME`: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"},
 			&cli.BoolFlag{Name: "include-generated", Usage: "also restore what controllers make again: Events, owned pods, endpoints and attachments"},
 			overwriteFlag(),
 		)...),
@@ -27,48 +37,110 @@ func restoreCommand() *cli.Command {
 	}
 }
 
-func runRestore(s *session) error {
+func runRestore(s *session) (err error) {
 	request := plan.Restore{Generated: s.Bool("include-generated")}
-	var err error
 	if request.Targets, request.Selection, err = s.targetsOrSelection(); err != nil {
 		return err
 	}
-	revision := s.Int64("revision")
+	paths, err := s.pastPaths()
+	hasMoment := s.IsSet("revision") || s.IsSet("at")
 	switch {
-	case !s.IsSet("from") && !s.IsSet("revision"):
-		return withHint(usagef("restore needs --from FILE or --revision N"), "`etcdrescue history TARGET` lists the revisions that etcd still has")
-	case s.IsSet("revision") && revision <= 0:
+	case err != nil:
+		return err
+	case len(paths) == 0 && !hasMoment:
+		return withHint(usagef("restore needs --from FILE, --revision N or --at TIME"), "`etcdrescue undelete TARGET` finds the last copy by itself")
+	case len(paths) > 1 && !hasMoment:
+		return withHint(usagef("with several --from, restore needs --revision N or --at TIME"), "`etcdrescue undelete TARGET` finds the last copy by itself")
+	case s.IsSet("revision") && s.Int64("revision") <= 0:
 		return usagef("--revision must be 1 or more")
 	}
 	r, err := s.rescuer()
 	if err != nil {
 		return err
 	}
-	var past *registry.Store
-	if s.IsSet("from") {
-		past, request.File, err = s.openRestoreSource(s.String("from"), revision)
-	} else {
-		past, err = r.Store.At(s.ctx, revision)
-	}
+	file, err := s.openRestoreFile(paths, r.Store)
 	if err != nil {
 		return err
 	}
-	s.busy("reading the source")
-	if request.From, err = plan.LoadPast(s.ctx, past); err != nil {
+	if request.From, err = s.loadRestoreSource(cmp.Or(file, s.cluster), request.Targets); err != nil {
 		return err
 	}
+	if file == nil {
+		return s.conclude(r.Apply(s.ctx, plan.RestoreFromPast{Restore: request, Paths: paths}))
+	}
+	request.File = paths[0]
 	return s.conclude(r.Apply(s.ctx, request))
 }
 
-// openRestoreSource also gives the file's name for the audit log.
-func (s *session) openRestoreSource(path string, revision int64) (*registry.Store, string, error) {
-	opened, err := s.openVerified(path, s.cluster)
+// openRestoreFile opens a lone --from as a source by itself, which may be another cluster's.
+// It gives nil if what was asked for must be looked for in this cluster's whole past.
+func (s *session) openRestoreFile(paths []string, now *registry.Store) (*source.Source, error) {
+	if len(paths) != 1 || s.IsSet("at") || (s.IsSet("revision") && isFolder(paths[0])) {
+		return nil, nil
+	}
+	file, err := s.openVerified(s.StringSlice("from")[0], s.cluster)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	if absolute, err := filepath.Abs(path); err == nil && path != "-" {
-		path = absolute
+	newest, err := file.Store(s.ctx, 0)
+	if err != nil {
+		return nil, err
 	}
-	store, err := opened.Store(s.ctx, revision)
-	return store, path, err
+	if s.Int64("revision") > newest.Revision() && paths[0] != "-" && s.identityOf(newest) == s.identityOf(now) {
+		return nil, nil // the WAL may lead on from it
+	}
+	return file, nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (s *session) loadRestoreSource(from *source.Source, targets []registry.Target) (*cluster.Index, error) {
+	revision, err := s.askedRevision(from)
+	if err != nil {
+		return nil, err
+	}
+	store, err := from.Store(s.ctx, revision)
+	if errors.Is(err, past.ErrGap) {
+		return nil, withHint(err, "restore needs the whole cluster as it was; `etcdrescue undelete` makes do with what is on record")
+	} else if err != nil {
+		return nil, err
+	}
+	s.busy("reading the source")
+	index, err := plan.LoadPast(s.ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	return index, s.checkNotTooLate(from, index, targets)
+}
+
+// checkNotTooLate gives the command that would work, if the source is from after a target's deletion began.
+func (s *session) checkNotTooLate(from *source.Source, index *cluster.Index, targets []registry.Target) error {
+	doubtful := slices.ContainsFunc(targets, func(target registry.Target) bool {
+		key, err := target.Resolve(index.Store.Layout, index.Catalog)
+		return err != nil || index.Get(key) == nil || index.Get(key).Deletion != nil
+	})
+	if !doubtful {
+		return nil
+	}
+	err := from.ReadPast(s.ctx, func(newest *registry.Store, record *past.Past) error {
+		keys, err := s.resolvePast(index.Store, record, targets)
+		if err != nil {
+			return err
+		}
+		// A snapshot as it stands is always a fair source, even of a namespace that was stuck in it. The plan says what it lacks.
+		return plan.CheckNotTooLate(s.ctx, index, record, keys, from == s.cluster || index.Store.Revision() != newest.Revision())
+	})
+	late, ok := errors.AsType[*plan.TooLateError](err)
+	if !ok {
+		// The plan names a target that is missing, and needs no advice to do so.
+		return s.ctx.Err()
+	}
+	words := slices.Concat([]string{"restore"}, index.Words(late.Key))
+	for _, path := range s.StringSlice("from") {
+		words = append(words, "--from", path)
+	}
+	return withHint(late, "%s %s", s.lookInvocation(), shell.Join(append(words, "--revision", strconv.FormatInt(late.Before, 10), "--dry-run")...))
 }

@@ -20,11 +20,11 @@ func serveCommand() *cli.Command {
 			"until interrupted.\n\nExamples:\n" +
 			"  etcdrescue serve --snapshot backup.db --kubeconfig-out backup.kubeconfig\n" +
 			"  kubectl --kubeconfig backup.kubeconfig get pods -A",
-		Flags: []cli.Flag{
+		Flags: momentFlags(
 			&cli.StringFlag{Name: "kubeconfig-out", Usage: "write the kubeconfig to `FILE`, with mode 0600"},
 			&cli.UintFlag{Name: "port", Usage: "the `PORT` to listen on", DefaultText: "a free one"},
-			pastRevisionFlag(), outputFlag(),
-		},
+			outputFlag(),
+		),
 		Action: action(runServe),
 	}
 }
@@ -40,11 +40,11 @@ func runServe(s *session) error {
 	if s.Uint("port") > math.MaxUint16 {
 		return usagef("--port takes at most %d", math.MaxUint16)
 	}
-	_, reader, err := s.openReader(source.Config{})
+	opened, err := s.openReader(source.Config{})
 	if err != nil {
 		return err
 	}
-	handler, err := kubeapi.NewHandler(s.ctx, reader, kubeapi.Options{Follow: s.Int64("revision") == 0})
+	handler, err := kubeapi.NewHandler(s.ctx, opened.Reader, kubeapi.Options{Follow: opened.asked == 0})
 	if err != nil {
 		return err
 	}

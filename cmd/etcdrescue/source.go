@@ -1,6 +1,8 @@
 package main
 
 import (
+	"path/filepath"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -9,6 +11,12 @@ import (
 // openSource opens the source that the flags name: --snapshot, or --endpoints, or else this node's own.
 // config holds what the command needs of it.
 func (s *session) openSource(config source.Config) (_ *source.Source, err error) {
+	if config.From, err = s.pastPaths(); err != nil {
+		return nil, err
+	}
+	if dir, err := s.stateDir(); err == nil {
+		config.OwnBackups = filepath.Join(dir, "operations")
+	}
 	if s.IsSet("snapshot") && !config.NeedLive {
 		s.cluster, err = s.openPath(s.String("snapshot"), config)
 	} else {

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/atrest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
@@ -49,6 +50,8 @@ func fileHint(err error) string {
 		return giveSourceHint
 	case errors.Is(err, source.ErrTemporarySnapshot):
 		return "set TMPDIR to a folder with room for etcd's database, or read a saved snapshot with --snapshot"
+	case errors.Is(err, past.ErrBeforeRecord):
+		return reachFurtherHint
 	case errors.Is(err, etcdstore.ErrTwoClusters):
 		return "give the endpoints of one cluster; `etcdrescue diff URL URL` compares the two"
 	case errors.Is(err, etcdstore.ErrInUse):

@@ -29,6 +29,8 @@ func (e *StrayCredentialError) Error() string {
 	return e.Setting + " was given without endpoints, and is never used with endpoints that were discovered"
 }
 
+func (c Config) hostRoot() string { return cmp.Or(c.HostRoot, "/") }
+
 func (c Config) discover() (*discover.Node, error) {
 	for _, credential := range []struct {
 		setting string
@@ -41,7 +43,7 @@ func (c Config) discover() (*discover.Node, error) {
 			return nil, &StrayCredentialError{credential.setting}
 		}
 	}
-	node, err := discover.Find(cmp.Or(c.HostRoot, "/"))
+	node, err := discover.Find(c.hostRoot())
 	switch {
 	case errors.Is(err, discover.ErrNotFound), errors.Is(err, discover.ErrAmbiguous):
 		return nil, fmt.Errorf("no source was given, and %w", err)
@@ -70,45 +72,46 @@ func (s *Source) dial(ctx context.Context, config etcdstore.Config) error {
 	return nil
 }
 
-// copyLongHistory reads a history that is too long for a watch from a temporary snapshot, which costs etcd next to nothing.
-func (s *Source) copyLongHistory(ctx context.Context) error {
+// withAllHistory is live etcd or, if its history is too long for a watch, a temporary snapshot, which costs it next to nothing.
+func (s *Source) withAllHistory(ctx context.Context) (etcdstore.Source, error) {
 	oldest, err := s.Live.Oldest(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A watch costs as much if it is read only up to an old revision.
 	newest, err := s.Live.View(ctx, 0)
 	if err != nil || newest.Revision()-oldest <= etcdstore.MaxWatchRevisions {
-		return err
+		return s.Live, err
 	}
 	tell(s.config.Observer.Note, "etcd has %d revisions of history, so they are read from a temporary snapshot", newest.Revision()-oldest)
 	tell(s.config.Observer.Step, "taking a temporary snapshot")
-	if err := s.openTemporarySnapshot(ctx); err != nil {
-		return fmt.Errorf("%w: %w", ErrTemporarySnapshot, err)
+	file, err := s.openTemporarySnapshot(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrTemporarySnapshot, err)
 	}
-	s.Data = liveCopy{s.File, s.Live}
-	return nil
+	return liveCopy{file, s.Live}, nil
 }
 
-func (s *Source) openTemporarySnapshot(ctx context.Context) error {
+func (s *Source) openTemporarySnapshot(ctx context.Context) (*etcdstore.File, error) {
 	stream, err := s.Live.Snapshot(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = stream.Close() }()
 	database, err := unpack.Find(ctx, "-", unpack.Options{Stdin: stream, Limit: math.MaxInt64})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.closeLater(database)
-	if s.File, err = etcdstore.OpenWith(ctx, database.Path, etcdstore.OpenOptions{Name: "etcd's snapshot", WillVerify: true}); err != nil {
-		return err
+	file, err := etcdstore.OpenWith(ctx, database.Path, etcdstore.OpenOptions{Name: "etcd's snapshot", WillVerify: true})
+	if err != nil {
+		return nil, err
 	}
-	s.closeLater(s.File)
-	if !s.File.HasChecksum() {
-		return errors.New("it ended before its checksum")
+	s.closeLater(file)
+	if !file.HasChecksum() {
+		return nil, errors.New("it ended before its checksum")
 	}
-	return s.File.Verify(ctx)
+	return file, file.Verify(ctx)
 }
 
 // liveCopy still has the quota and the clock of the etcd that it was copied from.

@@ -14,10 +14,12 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered.
+// Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered;
+// if that gives no etcd that answers, From alone is read.
 type Config struct {
 	// File is a snapshot in any wrapping, a data folder, a kine database, or "-" for Unpack.Stdin. It outranks Etcd.
 	File   string
@@ -25,6 +27,11 @@ type Config struct {
 	Etcd   etcdstore.Config
 	// HostRoot is where the node's "/" is mounted, if that is not "/".
 	HostRoot string
+
+	// From says where the past is kept: backups, folders of backups, and members' data folders.
+	From []string
+	// OwnBackups is the folder with this tool's snapshots. It joins the past that is found on a control-plane node.
+	OwnBackups string
 
 	// Prefixes and EncryptionConfigs replace those that are detected or discovered.
 	Prefixes, EncryptionConfigs []string
@@ -81,6 +88,8 @@ type Source struct {
 
 	config  Config
 	reading *reading
+	past    *past.Past
+	said    said
 	opened  []io.Closer
 }
 
@@ -107,7 +116,22 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 	return s, nil
 }
 
-func (s *Source) open(ctx context.Context) (err error) {
+func (s *Source) open(ctx context.Context) error {
+	err := s.openData(ctx)
+	// The past can be looked at with etcd down, or on another machine.
+	named := s.config.File != "" || len(s.config.Etcd.Endpoints) > 0
+	if err == nil || named || s.config.NeedLive || len(s.config.From) == 0 || ctx.Err() != nil {
+		return err
+	}
+	if s.Node != nil && s.Live == nil {
+		tell(s.config.Observer.Warning, "%v; only the past is read", err)
+	} else if !errors.Is(err, discover.ErrNotFound) {
+		return err
+	}
+	return s.openPastAlone(ctx)
+}
+
+func (s *Source) openData(ctx context.Context) (err error) {
 	path, etcd, distribution := s.config.File, s.config.Etcd, ""
 	if path == "" && len(etcd.Endpoints) == 0 {
 		if s.Node, err = s.config.discover(); err != nil {
@@ -126,7 +150,13 @@ func (s *Source) open(ctx context.Context) (err error) {
 	if err := s.dial(ctx, etcd); err != nil || !s.config.AllHistory {
 		return err
 	}
-	return s.copyLongHistory(ctx)
+	if s.Data, err = s.withAllHistory(ctx); err != nil {
+		return err
+	}
+	if copied, ok := s.Data.(liveCopy); ok {
+		s.File = copied.File
+	}
+	return nil
 }
 
 // Empty is a source with no keys. Its store has the prefixes and the cipher of config, for values that come from elsewhere.

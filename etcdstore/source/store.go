@@ -53,11 +53,6 @@ func (s *Source) loadKeyring() (*atrest.Keyring, error) {
 	return keyring, nil
 }
 
-// Store reads the cluster at a revision; 0 means the newest.
-func (s *Source) Store(ctx context.Context, revision int64) (*registry.Store, error) {
-	return s.storeOf(ctx, s.Data, revision)
-}
-
 func (s *Source) storeOf(ctx context.Context, data etcdstore.Source, revision int64) (*registry.Store, error) {
 	keyring, err := s.reading.keyring()
 	if err != nil {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,8 +48,7 @@ func (x *Index) readClock(wall time.Time) Clock {
 }
 
 func isControlPlaneLease(ref registry.Ref) bool {
-	return ref.Namespace == "kube-system" && (ref.Name == "kube-controller-manager" || ref.Name == "kube-scheduler" ||
-		strings.HasPrefix(ref.Name, "apiserver-") || strings.HasPrefix(ref.Name, "kube-apiserver-"))
+	return ref.Namespace == "kube-system" && registry.IsControlPlaneLease(ref.Name)
 }
 
 // estimateHeartbeat trusts kubelets' clocks only by majority, so that one wrong clock moves nothing.

@@ -16,8 +16,13 @@ func (x *Index) Words(key string) []string {
 	if !ok {
 		return []string{key}
 	}
+	return WordsOf(x.Catalog, ref)
+}
+
+// WordsOf is [Index.Words] without an index.
+func WordsOf(catalog *registry.Catalog, ref registry.Ref) []string {
 	name := string(ref.Resource)
-	if t := x.Catalog.Type(ref.Resource); t != nil && ref.Resource.Builtin() {
+	if t := catalog.Type(ref.Resource); t != nil && ref.Resource.Builtin() {
 		name = cmp.Or(shortNames[ref.Resource], t.Singular)
 	}
 	if ref.Namespace == "" {

@@ -2,13 +2,17 @@ package inspect
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 // Action is what happened to a key.
@@ -24,65 +28,149 @@ const (
 	Deleted   Action = "deleted"
 )
 
-// History is all that etcd still knows of one key.
+// History is all that is on record of one key.
 type History struct {
 	Key string `json:"key"`
 	// Compacted is the revision up to which changes are forgotten, or 0.
 	Compacted int64      `json:"compactedRevision"`
 	Revisions []Revision `json:"revisions"`
+	// Gaps are the later stretches that are not on record.
+	Gaps []timeline.Gap `json:"gaps,omitempty"`
+	// Hidden counts the writes that changed only status, if those were left out.
+	Hidden int `json:"hidden,omitempty"`
 }
 
 // Revision is one write.
 type Revision struct {
 	Revision int64  `json:"revision"`
 	Action   Action `json:"action"`
-	// Version counts the writes since the key was created.
+	// Version counts the writes since the key was created. It is 0 if that is not known.
 	Version int64     `json:"version,omitempty"`
 	UID     types.UID `json:"uid,omitempty"`
-	// Manager and Time are set if managedFields record the write.
-	Manager string    `json:"manager,omitempty"`
-	Time    time.Time `json:"time,omitzero"`
+	// Manager is set if managedFields record the write, or if this tool made it. Operation is then this tool's.
+	Manager   string `json:"manager,omitempty"`
+	Operation string `json:"operation,omitempty"`
+	// Time comes from managedFields, or else from the cluster's clock, which may be off by Precision seconds.
+	Time      time.Time `json:"time,omitzero"`
+	Precision *float64  `json:"precisionSeconds,omitempty"`
+	// Moment is set if Time comes from the clock.
+	Moment past.Moment `json:"-"`
+	// Inferred means that the record does not prove the write, or its revision.
+	Inferred bool `json:"inferred,omitempty"`
 	// Owner manages the changed fields, where the write itself is not recorded.
 	Owner  string  `json:"fieldOwner,omitempty"`
 	Fields []Field `json:"fields,omitempty"`
 	Note   string  `json:"note,omitempty"`
 }
 
-// KeyHistory lists a key's kept revisions, oldest first. It is empty for a key that etcd knows nothing of.
-func KeyHistory(ctx context.Context, store *registry.Store, key string, showSecrets bool) (History, error) {
-	history := History{Key: key, Revisions: []Revision{}}
-	oldest, err := store.Source.Oldest(ctx)
-	if err != nil {
-		return history, err
-	}
-	if oldest > 1 {
-		history.Compacted = oldest
-	}
-	var previous served.Object
-	record := func(e etcdstore.Event) error {
-		r, current := Revision{Revision: e.ModRevision, Action: Deleted}, served.Object{}
-		if !e.Deleted {
-			current = served.Read(ctx, store, e.KeyValue)
-			r = describeWrite(previous, current, len(history.Revisions) > 0, showSecrets)
-		}
-		history.Revisions, previous = append(history.Revisions, r), current
-		return nil
-	}
-	start, err := store.Source.View(ctx, oldest)
-	if err != nil {
-		return history, err
-	}
-	kv, err := start.Get(ctx, key)
-	if kv != nil {
-		err = record(etcdstore.Event{KeyValue: *kv})
-	}
-	if err == nil {
-		err = store.History(ctx, etcdstore.Only(key), oldest, record)
-	}
-	return history, err
+// HistoryOptions say what a history shows.
+type HistoryOptions struct {
+	// After leaves out the revisions up to it, and Until those after it unless it is 0.
+	After, Until int64
+	ShowSecrets  bool
+	// NoStatus leaves out changes of status, and the writes that made no other.
+	NoStatus bool
+	Own      timeline.OwnWrites
 }
 
-func describeWrite(previous, current served.Object, hadLife, showSecrets bool) Revision {
+// KeyHistory lists a key's kept revisions, oldest first. It is empty for a key that etcd knows nothing of.
+func KeyHistory(ctx context.Context, store *registry.Store, key string, showSecrets bool) (History, error) {
+	record, err := past.Open(ctx, past.Options{Head: store.Source, Read: store.Read})
+	if err != nil {
+		return History{Key: key}, err
+	}
+	history, err := PastHistory(ctx, store, record, key, HistoryOptions{Until: store.Revision(), ShowSecrets: showSecrets})
+	return history, errors.Join(err, record.Close())
+}
+
+// PastHistory is [KeyHistory] over the whole record. The store says how to read keys and values.
+func PastHistory(ctx context.Context, store *registry.Store, record *past.Past, key string, options HistoryOptions) (History, error) {
+	h := &historian{History: History{Key: key, Revisions: []Revision{}}, HistoryOptions: options, store: store, record: record}
+	var changes []past.Change
+	gaps, err := record.Changes(ctx, past.Query{Span: etcdstore.Only(key), After: options.After, Until: options.Until, AcrossGaps: true}, func(c past.Change) error {
+		changes = append(changes, c)
+		return nil
+	})
+	if err == nil {
+		h.Gaps, err = timeline.DescribeGaps(ctx, record, gaps)
+	}
+	if err != nil {
+		return h.History, err
+	}
+	if len(h.Gaps) > 0 && h.Gaps[0].AfterRevision == 0 {
+		h.Compacted, h.Gaps = h.Gaps[0].UntilRevision, h.Gaps[1:]
+	}
+	if len(h.Gaps) == 0 {
+		h.Gaps = nil
+	}
+	if start := max(h.Compacted, options.After); start > 0 && (len(changes) == 0 || !changes[0].Created) {
+		kept, err := record.Copy(ctx, key, start)
+		if err != nil {
+			return h.History, err
+		}
+		if kept != nil && kept.Certainty != past.Lost && (len(changes) == 0 || kept.ModRevision < changes[0].ModRevision) {
+			changes = slices.Insert(changes, 0, past.Change{Event: etcdstore.Event{KeyValue: kept.KeyValue}, Created: kept.Version == 1, Proved: kept.Certainty == past.Exact})
+		}
+	}
+	for _, c := range changes {
+		if err := h.add(ctx, c); err != nil {
+			return h.History, err
+		}
+	}
+	return h.History, nil
+}
+
+type historian struct {
+	History
+	HistoryOptions
+	store    *registry.Store
+	record   *past.Past
+	previous served.Object
+	// lives holds the UIDs that the key has had.
+	lives []types.UID
+}
+
+func (h *historian) add(ctx context.Context, c past.Change) error {
+	moment, err := timeline.When(ctx, h.record, c)
+	if err != nil {
+		return err
+	}
+	r, current := Revision{Revision: c.ModRevision, Action: Deleted}, served.Object{}
+	if !c.Deleted {
+		current = served.Read(ctx, h.store, c.KeyValue)
+		r = h.describeWrite(current, c.Created)
+	}
+	h.previous, r.Inferred = current, !c.Proved
+	// What was put back behind the API server's back carries the managedFields of its earlier life.
+	own, isOwn := h.Own.Find(c.Key, c.ModRevision, moment)
+	putBack := r.Action == Recreated && r.UID != "" && slices.Contains(h.lives, r.UID)
+	if isOwn || putBack || (!r.Time.IsZero() && timeline.Predates(r.Time, moment)) {
+		r.Manager, r.Owner, r.Time = "", "", time.Time{}
+	}
+	if isOwn {
+		r.Manager, r.Operation = "etcdrescue "+own.Command, own.Operation
+		moment = own.Narrow(moment)
+	}
+	// With no lower bound, the clock could say only that the write is in the past.
+	if r.Time.IsZero() && r.Action != Kept && !moment.Earliest.IsZero() {
+		r.Time, r.Precision = timeline.Stamp(moment)
+		r.Moment = moment
+	}
+	if !slices.Contains(h.lives, r.UID) {
+		h.lives = append(h.lives, r.UID)
+	}
+	if hadFields := len(r.Fields) > 0; h.NoStatus {
+		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.steps[0].name == "status" || isHeartbeat(f) })
+		if hadFields && len(r.Fields) == 0 {
+			h.Hidden++
+			return nil
+		}
+	}
+	h.Revisions = append(h.Revisions, r)
+	return nil
+}
+
+func (h *historian) describeWrite(current served.Object, created bool) Revision {
 	r := Revision{Revision: current.Stored.ModRevision, Version: current.Stored.Version}
 	if current.Err == nil {
 		meta, _ := current.Value.Meta()
@@ -91,18 +179,18 @@ func describeWrite(previous, current served.Object, hadLife, showSecrets bool) R
 		r.Note = whyOpaque("the value", current)
 	}
 	switch {
-	case r.Version == 1:
-		if r.Action = Created; hadLife {
+	case created:
+		if r.Action = Created; len(h.Revisions) > 0 {
 			r.Action = Recreated
 		}
 		r.attribute(served.Object{}, current)
-	case previous.Stored.Key == "":
+	case h.previous.Stored.Key == "":
 		r.Action = Kept
 	default:
-		c := compare(previous, current, showSecrets)
+		c := compare(h.previous, current, h.ShowSecrets)
 		r.Action, r.Fields, r.Note = Updated, c.fields, c.note
-		if previous.Err == nil {
-			r.attribute(previous, current)
+		if h.previous.Err == nil {
+			r.attribute(h.previous, current)
 		}
 	}
 	return r

@@ -63,6 +63,9 @@ type Plan struct {
 	Diff string
 	// Lost lists the keys that a cancelled deletion has already purged, and Recovery says how to get them back.
 	Lost, Recovery []string
+	// Copies says where an [Undelete] found what returns. NoCopy lists the keys that it knows were deleted, and found no copy of.
+	Copies []Copy
+	NoCopy []string
 	// Left counts the objects that match a bulk request but arrived after its keys were fixed.
 	Left int
 	// Name is what the operator types to confirm.

@@ -58,22 +58,30 @@ type restoring struct {
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
-	// A restore never costs a volume its data, even by overwriting a claim.
-	b.RetainVolumes = true
-	s := &restoring{restoreSet: b.newRestoreSet(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
+	s := r.newRestoring(b)
 	if err := s.gather(ctx); err != nil {
 		return err
 	}
+	return s.finish(ctx)
+}
+
+func (r Restore) newRestoring(b *builder) *restoring {
+	// A restore never costs a volume its data, even by overwriting a claim.
+	b.RetainVolumes = true
+	return &restoring{restoreSet: b.newRestoreSet(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
+}
+
+// finish plans the return of what is wanted.
+func (s *restoring) finish(ctx context.Context) (err error) {
 	for _, old := range s.order {
 		if err := s.bring(ctx, old); err != nil {
 			return err
 		}
 	}
-	if r.File != "" {
-		b.guardCluster("snapshot", r.From.Identity(), s.returns)
+	if s.File != "" {
+		s.guardCluster("snapshot", s.From.Identity(), s.returns)
 	}
-	var err error
-	b.plan.Stages, err = s.stages(ctx)
+	s.plan.Stages, err = s.stages(ctx)
 	s.guardDyingContainers()
 	return err
 }

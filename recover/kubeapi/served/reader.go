@@ -6,25 +6,31 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
 // Reader is a cluster with its resources. Only [Reader.AddPastTypes] is not safe for concurrent use.
 type Reader struct {
 	Store   *registry.Store
 	Catalog *registry.Catalog
+	// Past knows what was deleted. If it is nil, the store's own history is read.
+	Past Past
+}
+
+// Past is a record that reaches further back than a store's history.
+type Past interface {
+	// Deleted visits, in key order, the last state of each wanted key that was deleted, and was not there again at a revision.
+	Deleted(ctx context.Context, span etcdstore.Span, revision int64, wanted func(key string) bool, visit func(last etcdstore.KeyValue, deletedAt int64) error) error
 }
 
 // NewReader finds the store's resources.
@@ -171,6 +177,11 @@ func (r *Reader) ResolvePast(ctx context.Context, target registry.Target) (strin
 
 // deleted visits, in key order, the last value of each wanted key that history deletes and the view lacks.
 func (r *Reader) deleted(ctx context.Context, span etcdstore.Span, wanted func(key string) bool, visit func(Object) error) error {
+	if r.Past != nil {
+		return r.Past.Deleted(ctx, span, r.Store.Revision(), wanted, func(last etcdstore.KeyValue, deletedAt int64) error {
+			return visit(Object{Stored: last, DeletedAt: deletedAt})
+		})
+	}
 	oldest, err := r.Store.Source.Oldest(ctx)
 	if err != nil {
 		return err
@@ -205,27 +216,13 @@ func (r *Reader) deleted(ctx context.Context, span etcdstore.Span, wanted func(k
 	return nil
 }
 
-// Other Leases in kube-system are renewed from workers, whose clocks may be wrong.
-var controlPlaneLease = regexp.MustCompile(`^(kube-controller-manager$|kube-scheduler$|(kube-)?apiserver-)`)
-
-// Now is the time that ages count from: the wall clock for live etcd, and for a file the control plane's last heartbeat.
+// Now is the time that ages count from: the cluster's own [cluster.Clock], or the wall clock if nothing in a file tells a time.
 func (r *Reader) Now(ctx context.Context) (time.Time, error) {
-	status, err := r.Store.Source.Status(ctx)
-	if err != nil || status.Live() {
-		return time.Now(), err
+	now, err := cluster.Now(ctx, r.Store)
+	if now.IsZero() {
+		now = time.Now()
 	}
-	var newest time.Time
-	err = r.Store.Walk(ctx, etcdstore.Prefix(r.Store.Layout.Dirs(registry.Leases, metav1.NamespaceSystem)[0]), func(kv etcdstore.KeyValue) error {
-		var lease coordinationv1.Lease
-		if o := Read(ctx, r.Store, kv); o.Err == nil && controlPlaneLease.MatchString(o.Ref.Name) && o.Value.Into(&lease) == nil && lease.Spec.RenewTime != nil && lease.Spec.RenewTime.After(newest) {
-			newest = lease.Spec.RenewTime.Time
-		}
-		return nil
-	})
-	if newest.IsZero() {
-		return time.Now(), err
-	}
-	return newest, err
+	return now, err
 }
 
 // NotFoundError is an object that was asked for by name and does not exist.

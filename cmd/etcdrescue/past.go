@@ -1,0 +1,216 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+const reachFurtherHint = "--from reaches further back: give a member's data folder, whose WAL holds hours of writes, and a folder of backups"
+
+func fromFlag() cli.Flag {
+	return &cli.StringSliceFlag{
+		Name: "from", Usage: "read the past from `PATH`: a backup, a folder of them, or a member's data folder; repeat it for each",
+		DefaultText: "found on a control-plane node",
+	}
+}
+
+func atFlag() cli.Flag {
+	return &cli.StringFlag{Name: "at", Usage: "read the past, at `TIME`: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"}
+}
+
+func pastRevisionFlag() cli.Flag {
+	return &cli.Int64Flag{
+		Name: "revision", Usage: "read the past, at revision `N`", DefaultText: "the newest",
+		Action: func(_ *cli.Context, revision int64) error {
+			if revision < 0 {
+				return usagef("--revision cannot be negative")
+			}
+			return nil
+		},
+	}
+}
+
+// momentFlags are those of a command that can look at one moment of the past.
+func momentFlags(own ...cli.Flag) []cli.Flag {
+	return append(own, pastRevisionFlag(), atFlag(), fromFlag())
+}
+
+func windowFlags(own ...cli.Flag) []cli.Flag {
+	return append(own, fromFlag(), sinceFlag(), &cli.StringFlag{Name: "until", Usage: "only up to `TIME`", DefaultText: "now"})
+}
+
+func sinceFlag() cli.Flag {
+	return &cli.StringFlag{Name: "since", Usage: "only from `TIME` on: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"}
+}
+
+// pastPaths is --from as absolute paths. It is empty for a command whose --from names one file instead.
+func (s *session) pastPaths() (paths []string, err error) {
+	for _, path := range s.StringSlice("from") {
+		if err := checkPath(path); err != nil {
+			return nil, err
+		}
+		if path != "-" {
+			if path, err = filepath.Abs(path); err != nil {
+				return nil, err
+			}
+		}
+		paths = append(paths, path)
+	}
+	return paths, nil
+}
+
+// openPast gives the past of an open source.
+func (s *session) openPast(opened *source.Source) (*past.Past, error) {
+	s.busy("reading the past")
+	return opened.Past(s.ctx)
+}
+
+// askedRevision reads --revision or --at. It is 0 if neither was given.
+func (s *session) askedRevision(opened *source.Source) (int64, error) {
+	switch {
+	case !s.IsSet("at"):
+		return s.Int64("revision"), nil
+	case s.IsSet("revision"):
+		return 0, usagef("give --at or --revision, and not both")
+	}
+	return s.revisionAt(opened, "--at ", s.String("at"))
+}
+
+// revisionAt gives the last revision that is known to have been written by a TIME, and says which it is.
+func (s *session) revisionAt(opened *source.Source, lead, text string) (revision int64, err error) {
+	t, ok := parseTime(text, time.Now())
+	if !ok {
+		return 0, notATime(lead, text)
+	}
+	if t.After(time.Now().Add(time.Minute)) {
+		return 0, usagef("%s%s is %s, which is in the future", lead, text, utc(t))
+	}
+	s.busy("reading the past")
+	var atMost int64
+	err = opened.ReadPast(s.ctx, func(_ *registry.Store, record *past.Past) (err error) {
+		revision, atMost, err = record.RevisionAt(s.ctx, t)
+		return err
+	})
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%s%s is %s: %w", lead, text, utc(t), err)
+	case atMost > revision:
+		s.sayf("note: %s%s is %s, at revision %d; the clock cannot tell whether those up to %d came before it too", lead, text, utc(t), revision, atMost)
+	default:
+		s.sayf("note: %s%s is %s, at revision %d", lead, text, utc(t), revision)
+	}
+	return revision, nil
+}
+
+// resolvePast gives the keys of targets whose very type may have been deleted.
+func (s *session) resolvePast(store *registry.Store, record *past.Past, targets []registry.Target) (keys []string, err error) {
+	if len(targets) == 0 {
+		return nil, nil
+	}
+	reader, err := served.NewReader(s.ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	reader.Past = &timeline.LastStates{Record: record}
+	for _, target := range targets {
+		key, err := reader.ResolvePast(s.ctx, target)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
+func (s *session) resolvePastTypes(store *registry.Store, record *past.Past, names []string) (resources []registry.Resource, err error) {
+	var targets []registry.Target
+	for _, name := range names {
+		targets = append(targets, registry.Target{Type: name, Name: "any"})
+	}
+	keys, err := s.resolvePast(store, record, targets)
+	for _, key := range keys {
+		ref, _ := store.Layout.Parse(key)
+		resources = append(resources, ref.Resource)
+	}
+	return resources, err
+}
+
+// ownWrites reads this tool's audit log, if there is one. A log that cannot be read only leaves changes uncredited.
+func (s *session) ownWrites(store *registry.Store) timeline.OwnWrites {
+	dir, err := s.stateDir()
+	var log *audit.Log
+	if err == nil {
+		log, err = audit.Read(dir)
+	}
+	if err != nil {
+		s.sayf("warning: etcdrescue's own changes are not named: %v", err)
+		return timeline.OwnWrites{}
+	}
+	return timeline.ReadOwnWrites(log, s.identityOf(store))
+}
+
+// identityOf is the UID of kube-system. It is empty if that cannot be read.
+func (s *session) identityOf(store *registry.Store) types.UID {
+	kv, _ := store.Get(s.ctx, store.Layout.Key(cluster.NamespaceRef("kube-system")))
+	if kv == nil {
+		return ""
+	}
+	return cluster.Read(s.ctx, store, *kv).UID
+}
+
+// describeGap is one sentence on what is not on record.
+func describeGap(gap timeline.Gap) string {
+	when := func(t time.Time, revision int64) string {
+		if t.IsZero() {
+			return fmt.Sprintf("revision %d", revision)
+		}
+		return fmt.Sprintf("%s (revision %d)", utc(t), revision)
+	}
+	if gap.AfterRevision == 0 {
+		return fmt.Sprintf("The record goes back to %s.", when(gap.To, gap.UntilRevision))
+	}
+	return fmt.Sprintf("The record has a gap from %s to %s: only what differs between its two sides is known.",
+		when(gap.From, gap.AfterRevision), when(gap.To, gap.UntilRevision))
+}
+
+// describeTime gives a time with its precision, where that is worse than a few seconds.
+func describeTime(m past.Moment, layout string) string {
+	t, precision := timeline.Stamp(m)
+	switch {
+	case t.IsZero():
+		return ""
+	case m.Latest.IsZero():
+		return "after " + m.Earliest.UTC().Format(layout)
+	case m.Earliest.IsZero():
+		return "before " + m.Latest.UTC().Add(time.Second-1).Format(layout)
+	case *precision > preciseEnough.Seconds():
+		return fmt.Sprintf("%s ±%s", t.Format(layout), time.Duration(*precision)*time.Second)
+	}
+	return t.Format(layout)
+}
+
+// describeTimeInProse is "at TIME", "after TIME", "before TIME" or nothing.
+func describeTimeInProse(m past.Moment) string {
+	if m.Earliest.IsZero() || m.Latest.IsZero() {
+		return describeTime(m, time.RFC3339)
+	}
+	return "at " + describeTime(m, time.RFC3339)
+}
+
+// preciseEnough is about what Lease renewals give.
+const preciseEnough = 2 * time.Second

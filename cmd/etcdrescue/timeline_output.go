@@ -1,0 +1,151 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+// screenLines is how many lines of a timeline fit on one screen.
+const screenLines = 40
+
+func (s *session) printTimeline(found timeline.Timeline, options timeline.Options) error {
+	catalog, room := found.Catalog, screenLines
+	if options.All {
+		room = len(found.Entries)
+	}
+	lines := timeline.Fold(found.Entries, room)
+	lines, left := fitScreen(lines, room)
+	var rows [][]string
+	inferred := false
+	for _, line := range lines {
+		head, action := line.Heads[0], string(line.Action)
+		if head.Inferred {
+			action, inferred = action+"?", true
+		}
+		rows = append(rows, []string{cmp.Or(describeTime(head.Moment, time.DateTime), "unknown"), fmt.Sprint(head.Revision), action, describeLine(catalog, line)})
+	}
+	if len(rows) == 0 {
+		s.printf("Nothing is on record there.")
+	} else if err := s.printTable([]string{"TIME (UTC)", "REVISION", "ACTION", "WHAT"}, rows); err != nil {
+		return err
+	}
+	s.printf("")
+	if inferred {
+		s.printf("A ? marks what is inferred, as the record does not prove it.")
+	}
+	if left > 0 {
+		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", count(left, "more line")))
+	}
+	if found.Hidden > 0 {
+		s.printf("Routine churn is hidden: %s. --all shows it.", count(found.Hidden, "change"))
+	}
+	s.printCoverage(found.Gaps, options.Since)
+	s.suggestUndelete(catalog, lines)
+	return nil
+}
+
+// fitScreen drops the oldest lines, and deletions only when nothing else is left to drop.
+func fitScreen(lines []timeline.Line, room int) (kept []timeline.Line, left int) {
+	left = max(0, len(lines)-room)
+	excess := left
+	for _, removals := range []bool{false, true} {
+		lines = slices.DeleteFunc(lines, func(line timeline.Line) bool {
+			drop := excess > 0 && line.Action.Removes() == removals
+			if drop {
+				excess--
+			}
+			return drop
+		})
+	}
+	return lines, left
+}
+
+func (s *session) printCoverage(gaps []timeline.Gap, since time.Time) {
+	for _, gap := range gaps {
+		s.printWrapped("", "", describeGap(gap))
+	}
+	switch {
+	case len(gaps) > 0 && gaps[0].AfterRevision == 0:
+		if !s.cluster.HasPast() {
+			s.printWrapped("", "", reachFurtherHint+".")
+		}
+	case since.IsZero():
+		s.printf("The record goes back to the cluster's first write.")
+	default:
+		s.printf("The record goes back to before %s.", utc(since))
+	}
+}
+
+func describeLine(catalog *registry.Catalog, line timeline.Line) string {
+	head := line.Heads[0]
+	what, others := nameOf(catalog, head), map[string]bool{}
+	for _, e := range line.Heads[1:] {
+		others[e.Key] = true
+	}
+	if delete(others, head.Key); len(others) > 0 {
+		what += " and " + count(len(others), "other")
+	} else if len(line.Heads) > 1 {
+		what += fmt.Sprintf(", %d times", len(line.Heads))
+	}
+	if len(line.Followers) > 0 {
+		what += ", with " + describeCounts(catalog, line.Followers)
+	}
+	if head.By != "" {
+		what += ", by " + head.By
+	}
+	return what
+}
+
+func nameOf(catalog *registry.Catalog, e *timeline.Entry) string {
+	if e.Ref.Name == "" {
+		return e.Key
+	}
+	return strings.Join(cluster.WordsOf(catalog, e.Ref), " ")
+}
+
+// describeCounts gives the largest counts first: "12 pods, 1 secret and 3 more".
+func describeCounts(catalog *registry.Catalog, counts map[registry.Resource]int) string {
+	const named = 4
+	resources := slices.SortedFunc(maps.Keys(counts), func(a, b registry.Resource) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	var parts []string
+	rest := 0
+	for i, resource := range resources {
+		name := resource.Plural()
+		if t := catalog.Type(resource); t != nil && t.Singular != "" && counts[resource] == 1 {
+			name = t.Singular
+		}
+		if i < named {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[resource], name))
+		} else {
+			rest += counts[resource]
+		}
+	}
+	if rest > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(parts, ", "), rest)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// suggestUndelete shows the command on the last deletion of an object.
+func (s *session) suggestUndelete(catalog *registry.Catalog, lines []timeline.Line) {
+	for _, line := range slices.Backward(lines) {
+		if head := line.Heads[0]; line.Action == timeline.Deleted && head.Ref.Name != "" {
+			words := append([]string{"undelete"}, cluster.WordsOf(catalog, head.Ref)...)
+			for _, path := range s.StringSlice("from") {
+				words = append(words, "--from", path)
+			}
+			s.printf("To see what undelete would bring back, for example:")
+			s.printCommand("  ", s.lookInvocation()+" "+shell.Join(append(words, "--dry-run")...))
+			return
+		}
+	}
+}

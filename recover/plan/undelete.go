@@ -1,0 +1,191 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+// Undelete brings back what was deleted, each object as it was just before its deletion began. Make it with [LoadUndelete].
+type Undelete struct {
+	Search timeline.Search
+	// Paths are where the past was said to be kept, for the request's words.
+	Paths []string
+	Found *timeline.Found
+	// From is the cluster with the copies put back. Through it, a dependent that is collected only later returns too.
+	From *cluster.Index
+}
+
+// Copy says where an object that returns was found.
+type Copy struct {
+	Key string `json:"key"`
+	// Exact means that it is proved to be the last state. Otherwise it is possibly stale.
+	Exact bool `json:"exact"`
+	// Revision is the one at which it was written.
+	Revision int64  `json:"revision"`
+	Origin   string `json:"origin"`
+}
+
+// LoadUndelete searches the record, of which store is the newest revision.
+func LoadUndelete(ctx context.Context, store *registry.Store, record *past.Past, search timeline.Search, paths []string) (Undelete, error) {
+	u := Undelete{Search: search, Paths: paths}
+	var err error
+	if u.Found, err = timeline.FindDeleted(ctx, store, record, search); err != nil {
+		return u, err
+	}
+	var puts []etcdstore.Event
+	for _, c := range slices.Concat(u.Found.Copies, u.Found.Needed) {
+		puts = append(puts, etcdstore.Event{KeyValue: c.KeyValue})
+	}
+	withCopies := *store
+	withCopies.View = past.Overlay(store.View, puts)
+	u.From, err = LoadPast(ctx, &withCopies)
+	return u, err
+}
+
+// Words implements [Request].
+func (u Undelete) Words() []string {
+	words := append([]string{"undelete"}, u.Search.Keys...)
+	if len(u.Search.Keys) == 0 && u.Search.Namespace != "" {
+		words = append(words, "-n", u.Search.Namespace)
+	}
+	if since := u.Search.Since; !since.IsZero() {
+		words = append(words, "--since", since.UTC().Format(time.RFC3339Nano))
+	}
+	if until := u.Search.Until; !until.IsZero() {
+		words = append(words, "--until", until.UTC().Format(time.RFC3339Nano))
+	}
+	return append(words, fromWords(u.Paths)...)
+}
+
+func fromWords(paths []string) (words []string) {
+	for _, path := range paths {
+		words = append(words, "--from", path)
+	}
+	return words
+}
+
+func (u Undelete) build(ctx context.Context, b *builder) error {
+	if err := u.chooseTargets(b); err != nil {
+		return err
+	}
+	if err := u.refuseLostTargets(b); err != nil {
+		return err
+	}
+	s := Restore{From: u.From}.newRestoring(b)
+	targets := map[string]bool{}
+	for _, key := range b.plan.Targets {
+		targets[key] = true
+	}
+	for _, c := range u.Found.Copies {
+		// A saved plan for a window keeps its objects, whatever has been deleted since.
+		if len(u.Search.Keys) > 0 || targets[c.Root] {
+			u.want(s, u.From.Get(c.Key), targets[c.Key])
+		}
+	}
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	u.report(s)
+	return nil
+}
+
+// chooseTargets takes, for a window, the objects with which its deletions began.
+func (u Undelete) chooseTargets(b *builder) error {
+	if !b.progress.Fixed {
+		roots := map[string]bool{}
+		for _, c := range u.Found.Copies {
+			roots[c.Root] = true
+		}
+		if b.plan.Targets = u.Search.Keys; len(u.Search.Keys) == 0 {
+			b.plan.Targets = slices.Sorted(maps.Keys(roots))
+		}
+	}
+	if len(b.plan.Targets) == 0 {
+		return nil
+	}
+	return b.resolve(nil, b.Catalog)
+}
+
+// ErrNoCopy means that a target was deleted, and that nothing of it can be brought back.
+var ErrNoCopy = errors.New("no copy of it was found")
+
+func (u Undelete) refuseLostTargets(b *builder) error {
+	b.plan.NoCopy = u.Found.Lost
+	if len(u.Found.Copies) > 0 || len(u.Found.Lost) == 0 {
+		return nil
+	}
+	var lost []error
+	for _, key := range u.Found.Lost {
+		lost = append(lost, fmt.Errorf("%s was deleted, and %w", b.Name(key), ErrNoCopy))
+	}
+	return errors.Join(lost...)
+}
+
+// want asks for one copy, and for what it needs. Unlike a restore, it leaves alone the rest of a namespace that exists again.
+func (u Undelete) want(s *restoring, old *cluster.Object, isTarget bool) {
+	isNamed, current := slices.Contains(u.Search.Keys, old.Key), s.Get(old.Key)
+	level := contained
+	switch same := current != nil && old.UID != "" && current.UID == old.UID; {
+	case same && current.Deletion != nil && isNamed:
+		s.addFirmObjection(Conflict, old.Key, "%s has not gone yet. Run cancel-delete on it first", s.Name(old.Key))
+		return
+	case same:
+		if level = needed; current.Deletion == nil && s.progress.Applied[old.Key] == 0 {
+			s.skip(old.Key, "it is there")
+		}
+	case isNamed:
+		level = named
+	}
+	s.want(old, needed)
+	s.wanted[old] = max(s.wanted[old], level)
+	if isNamed {
+		s.want(u.From.Find(cluster.NamespaceRef(old.Namespace)), needed)
+	}
+	if isTarget && slices.ContainsFunc(u.From.Dependents(old.UID), func(o *cluster.Object) bool { return s.Get(o.Key) != nil }) {
+		// The garbage collector is still at work.
+		s.allowReturns(old)
+	}
+}
+
+func (u Undelete) report(s *restoring) {
+	for _, key := range slices.Sorted(maps.Keys(u.Found.Retired)) {
+		s.skip(key, u.Found.Retired[key])
+	}
+	copies := slices.Concat(u.Found.Copies, u.Found.Needed)
+	for _, c := range copies {
+		if s.returns(c.Key) {
+			s.plan.Copies = append(s.plan.Copies, Copy{Key: c.Key, Exact: c.Certainty == past.Exact, Revision: c.ModRevision, Origin: c.Origin.String()})
+		}
+	}
+	var borderline []*cluster.Object
+	for _, key := range u.Found.Borderline {
+		if s.returns(key) {
+			borderline = append(borderline, u.From.Get(key))
+		}
+	}
+	if len(borderline) > 0 {
+		s.say("The cluster's clock cannot tell whether %s went inside the window, or outside it.", s.Some(borderline))
+	}
+	for _, key := range u.Found.Lost {
+		if ref, _ := s.Store.Layout.Parse(key); ref.Resource == registry.Namespaces {
+			s.say("No copy of the namespace %s was found. Create it once its content is back, with its labels and annotations.", ref.Name)
+		}
+	}
+	for _, gap := range u.Found.Gaps {
+		if gap.AfterRevision > 0 {
+			s.say("Revisions %d to %d are not on record: what was both created and deleted then is unknown, and so is the order of what went.", gap.AfterRevision+1, gap.UntilRevision)
+		} else {
+			s.say("The record starts at revision %d: what was deleted before that is unknown, and is not listed as lost.", gap.UntilRevision)
+		}
+	}
+}

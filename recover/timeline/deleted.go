@@ -1,0 +1,239 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Search says which deletions to take back.
+type Search struct {
+	Window
+	// Keys are the objects, each with what its deletion took along. With none, it is all that was deleted in the window.
+	Keys []string
+	// Namespace narrows a search that has no Keys.
+	Namespace string
+	// Replace also finds, in a search that has no Keys, the objects whose name a later one has taken.
+	Replace bool
+}
+
+// Copy is an object as it was just before its deletion began.
+type Copy struct {
+	past.Copy
+	// Root is the key of the object whose deletion took this one along, or its own.
+	Root string
+}
+
+// Found is the result of a [Search]. Its lists are in key order.
+type Found struct {
+	// Copies are what was searched for. Needed are the Namespaces and CRDs that these lack, and which went at another time.
+	Copies, Needed []Copy
+	// Lost are the keys known to be deleted, of which no copy was found.
+	Lost []string
+	// Retired gives, by key, why something that was deleted stays gone.
+	Retired map[string]string
+	// Borderline are the keys among the Copies' roots whose deletion the clock cannot place inside the window for sure.
+	Borderline []string
+	// Began is when the first of the deletions began, and Revision the last one before that.
+	Began    past.Moment
+	Revision int64
+	Gaps     []Gap
+}
+
+// NotDeletedError means that the record holds no deletion of a key.
+type NotDeletedError struct {
+	Key    string
+	Exists bool
+	// Gaps are where one could have been.
+	Gaps []Gap
+}
+
+func (e *NotDeletedError) Error() string {
+	if e.Exists {
+		return e.Key + " exists, and no deletion of it is on record"
+	}
+	return "no deletion of " + e.Key + " is on record"
+}
+
+// FindDeleted searches the record up to the store's revision. It gives a [*NotDeletedError] for a key that it knows no deletion of.
+func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, search Search) (*Found, error) {
+	f := finder{store, record}
+	after, until, err := search.Revisions(ctx, record, store.Revision())
+	if err != nil {
+		return nil, err
+	}
+	c := &collection{finder: f, Search: search, chosen: map[string]*deletion{}, found: &Found{Retired: map[string]string{}}}
+	if len(search.Keys) > 0 {
+		err = c.addNamed(ctx, after, until)
+	} else {
+		err = c.addWindow(ctx, after, until)
+	}
+	if err == nil {
+		err = c.finish(ctx)
+	}
+	return c.found, err
+}
+
+type collection struct {
+	finder
+	Search
+	chosen map[string]*deletion
+	gaps   []past.Gap
+	found  *Found
+}
+
+func (c *collection) addWindow(ctx context.Context, after, until int64) error {
+	all, err := c.loadAfter(ctx, after, func(ref registry.Ref) bool { return ref.Namespace == "" || inNamespace(ref, c.Namespace) })
+	if err == nil {
+		err = c.linkCauses(ctx, all)
+	}
+	if err != nil {
+		return err
+	}
+	for _, d := range all {
+		// A cascade is taken whole, however long it ran. In one namespace, it may have begun outside.
+		root := d.root()
+		if root.earliest > until || !(inNamespace(d.ref, c.Namespace) || inNamespace(root.ref, c.Namespace)) {
+			continue
+		}
+		if earlier, err := c.beganBefore(ctx, root, after+1); err != nil {
+			return err
+		} else if earlier {
+			c.found.Retired[d.key] = "its deletion had begun before --since"
+		} else if why, err := c.whyNot(ctx, d); err != nil {
+			return err
+		} else if why != "" {
+			c.found.Retired[d.key] = why
+		} else {
+			c.offer(ctx, d)
+		}
+	}
+	return nil
+}
+
+// whyNot keeps a window from reviving what has been replaced, or whose owner stays gone.
+func (c *collection) whyNot(ctx context.Context, d *deletion) (string, error) {
+	if d.cause != nil && !isContainer(d.cause.ref) {
+		if why, err := c.whyNot(ctx, d.cause); err != nil || why != "" || c.whyRetired(ctx, d.cause) != "" {
+			return "it went with an object that stays gone", err
+		}
+	}
+	if d.over == 0 || c.Replace {
+		return "", nil
+	}
+	now, err := c.store.Get(ctx, d.key)
+	if err != nil || now == nil {
+		return "", err
+	}
+	if value, err := c.store.Read(ctx, *now); err == nil && d.object != nil {
+		if meta, _ := value.Meta(); meta.UID == d.object.UID {
+			return "", nil
+		}
+	}
+	return "a later object has its name; --overwrite replaces that", nil
+}
+
+func (c *collection) loadAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, err error) {
+	if all, c.gaps, err = c.deletionsAfter(ctx, after, keep); err != nil {
+		return nil, err
+	}
+	for _, d := range all {
+		if err := c.load(ctx, d); err != nil {
+			return nil, fmt.Errorf("looking for a copy of %s: %w", d.key, err)
+		}
+	}
+	return all, nil
+}
+
+// offer is called oldest first. Of two deletions of one key it keeps the later, unless one cascade made both:
+// the second object was then only a controller's attempt to replace the first.
+func (c *collection) offer(ctx context.Context, d *deletion) {
+	if why := c.whyRetired(ctx, d); why != "" {
+		c.found.Retired[d.key] = why
+	} else if earlier := c.chosen[d.key]; earlier == nil || earlier.root() != d.root() {
+		c.chosen[d.key] = d
+	}
+}
+
+func (c *collection) finish(ctx context.Context) (err error) {
+	found, needed := c.found, map[registry.Ref]bool{}
+	var first *deletion
+	for _, key := range slices.Sorted(maps.Keys(c.chosen)) {
+		d := c.chosen[key]
+		if delete(found.Retired, key); first == nil || d.began < first.began {
+			first = d
+		}
+		if d.object == nil {
+			// What exists again is not lost, as far as anyone can tell.
+			if now, err := c.store.Get(ctx, key); err != nil {
+				return err
+			} else if now == nil {
+				found.Lost = append(found.Lost, key)
+			}
+			continue
+		}
+		if err := c.rewind(ctx, d); err != nil {
+			return err
+		}
+		if inside, err := c.surelyInside(ctx, d); err != nil {
+			return err
+		} else if !inside {
+			found.Borderline = append(found.Borderline, key)
+		}
+		found.Copies = append(found.Copies, Copy{*d.copy, d.root().key})
+		if d.ref.Namespace != "" {
+			needed[containers(d.ref)[0]] = true
+		}
+		if !d.ref.Resource.Builtin() && d.ref.Resource.Group() != "" {
+			needed[containers(d.ref)[1]] = true
+		}
+	}
+	for ref := range needed {
+		if err := c.addNeeded(ctx, c.store.Layout.Key(ref)); err != nil {
+			return err
+		}
+	}
+	slices.Sort(found.Lost)
+	slices.SortFunc(found.Needed, func(a, b Copy) int { return cmp.Compare(a.Key, b.Key) })
+	if first != nil {
+		found.Revision = first.began - 1
+		if found.Began, err = c.when(ctx, first); err != nil {
+			return err
+		}
+	}
+	found.Gaps, err = DescribeGaps(ctx, c.record, c.gaps)
+	return err
+}
+
+// surelyInside is asked only of a window's roots: the rest follow them.
+func (c *collection) surelyInside(ctx context.Context, d *deletion) (bool, error) {
+	if len(c.Keys) > 0 || d.cause != nil {
+		return true, nil
+	}
+	m, err := c.when(ctx, d)
+	return !m.Earliest.Before(c.Since) && (c.Until.IsZero() || (!m.Latest.IsZero() && !m.Latest.After(c.Until))), err
+}
+
+func (c *collection) addNeeded(ctx context.Context, key string) error {
+	if c.chosen[key] != nil {
+		return nil
+	}
+	if now, err := c.store.Get(ctx, key); now != nil || err != nil {
+		return err
+	}
+	d, _, err := c.lastDeletion(ctx, key, 0, c.store.Revision())
+	switch {
+	case d == nil:
+	case d.object == nil:
+		c.found.Lost = append(c.found.Lost, key)
+	default:
+		delete(c.found.Retired, key)
+		c.found.Needed = append(c.found.Needed, Copy{*d.copy, key})
+	}
+	return err
+}

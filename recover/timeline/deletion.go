@@ -1,0 +1,182 @@
+package timeline
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// deletion is the end of one object's life, or an attempt at it.
+type deletion struct {
+	key string
+	ref registry.Ref
+	// end is the revision that removed the key or, if it stayed, the one after its last write with a deletionTimestamp.
+	end int64
+	// began is the write that set its deletionTimestamp, or else end. Across a gap it may be as early as earliest.
+	began, earliest int64
+	// over is where the key was next created or its deletion was cancelled, or 0.
+	over      int64
+	cancelled bool
+	// requested is when the deletion was asked for, if the object says.
+	requested time.Time
+
+	// copy is the object before began. object summarises it, and is nil if there is no copy.
+	copy   *past.Copy
+	object *cluster.Object
+	// cause is the deletion that led to this one, or nil.
+	cause *deletion
+}
+
+func (d *deletion) root() *deletion {
+	for d.cause != nil {
+		d = d.cause
+	}
+	return d
+}
+
+// finder searches one cluster's past for deletions.
+type finder struct {
+	store  *registry.Store
+	record *past.Past
+}
+
+func (f finder) newDeletion(c past.Change) *deletion {
+	d := &deletion{key: c.Key, end: c.ModRevision, began: c.ModRevision, earliest: c.ModRevision}
+	if d.ref, _ = f.store.Layout.Parse(c.Key); !c.Proved && c.Earliest > 0 {
+		d.earliest = c.Earliest
+	}
+	return d
+}
+
+// load finds where a deletion began, and the last good copy before that.
+func (f finder) load(ctx context.Context, d *deletion) (err error) {
+	if d.copy != nil {
+		return nil
+	}
+	d.copy, err = f.record.BeforeDeletion(ctx, d.key, d.end, func(kv etcdstore.KeyValue) bool {
+		o := cluster.Read(ctx, f.store, kv)
+		if o.Deletion != nil {
+			d.began, d.requested = min(d.began, kv.ModRevision), o.Deletion.Deadline.Add(-o.Deletion.Grace)
+			d.earliest = min(d.earliest, d.began)
+		}
+		return o.Deletion != nil || o.Is(cluster.Unreadable)
+	})
+	if err != nil || d.copy.Certainty == past.Lost {
+		return err
+	}
+	if o := cluster.Read(ctx, f.store, d.copy.KeyValue); !o.Is(cluster.Unreadable) {
+		d.object = o
+	}
+	return nil
+}
+
+// when dates the beginning of a deletion.
+func (f finder) when(ctx context.Context, d *deletion) (past.Moment, error) {
+	return When(ctx, f.record, past.Change{Event: etcdstore.Event{KeyValue: etcdstore.KeyValue{ModRevision: d.began}}, Earliest: d.earliest})
+}
+
+// firstReach is how many revisions are searched first. Looking further back may mean opening backups.
+const firstReach = 1000
+
+// lastDeletion finds the last deletion of a key that began in a range of revisions, or nil.
+func (f finder) lastDeletion(ctx context.Context, key string, after, until int64) (*deletion, []past.Gap, error) {
+	for reach := int64(firstReach); ; reach *= 4 {
+		from := max(after, until-reach)
+		all, gaps, err := f.deletionsOf(ctx, key, from)
+		if err != nil {
+			return nil, nil, err
+		}
+		for i := len(all) - 1; i >= 0; i-- {
+			if err := f.load(ctx, all[i]); err != nil {
+				return nil, nil, err
+			}
+			if all[i].earliest <= until && all[i].began > after {
+				return all[i], gaps, nil
+			}
+		}
+		if from == after {
+			return nil, gaps, nil
+		}
+	}
+}
+
+// deletionsOf lists a key's deletions after a revision, also those that were cancelled or have not finished.
+func (f finder) deletionsOf(ctx context.Context, key string, after int64) (all []*deletion, gaps []past.Gap, err error) {
+	var open *deletion
+	query := past.Query{Span: etcdstore.Only(key), After: after, Until: f.store.Revision(), AcrossGaps: true}
+	gaps, err = f.record.Changes(ctx, query, func(c past.Change) error {
+		if !c.Deleted && cluster.Read(ctx, f.store, c.KeyValue).Deletion == nil {
+			if len(all) > 0 && all[len(all)-1].over == 0 {
+				all[len(all)-1].over, all[len(all)-1].cancelled = c.ModRevision, open != nil
+			}
+			open = nil
+			return nil
+		}
+		if open == nil {
+			open = f.newDeletion(c)
+			all = append(all, open)
+		}
+		if open.end = c.ModRevision + 1; c.Deleted {
+			open.end, open = c.ModRevision, nil
+		}
+		return nil
+	})
+	return all, gaps, err
+}
+
+// deletionsAfter lists the removals of API objects that keep accepts, oldest first. They are not loaded.
+func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, gaps []past.Gap, err error) {
+	last := map[string]*deletion{}
+	gaps, err = f.record.Changes(ctx, past.Query{After: after, Until: f.store.Revision(), AcrossGaps: true}, func(c past.Change) error {
+		if d := last[c.Key]; d != nil && !c.Deleted {
+			d.over = c.ModRevision
+			delete(last, c.Key)
+		}
+		if c.Deleted {
+			if d := f.newDeletion(c); d.ref.Name != "" && !alwaysRoutine(d.ref) && keep(d.ref) {
+				all, last[c.Key] = append(all, d), d
+			}
+		}
+		return nil
+	})
+	return all, gaps, err
+}
+
+// clockSlack allows for timestamps in whole seconds, and for control-plane clocks that differ a little.
+const clockSlack = 2 * time.Second
+
+// beganBefore reports whether a deletion is known to have begun before a revision.
+func (f finder) beganBefore(ctx context.Context, d *deletion, revision int64) (bool, error) {
+	if d.began < revision || d.requested.IsZero() || !d.copy.Dying {
+		return d.began < revision, nil
+	}
+	// The write that set its deletionTimestamp may be older than the record, and only the timestamp can tell.
+	then, err := f.record.TimeOf(ctx, revision)
+	return d.requested.Add(clockSlack).Before(then.Earliest), err
+}
+
+// purgeLasts is how long the purge of a namespace is taken to go on after its deletion was cancelled.
+const purgeLasts = 5 * time.Minute
+
+// purged reports whether a container's deletion was still under way when something inside it went.
+func (f finder) purged(ctx context.Context, container, inside *deletion) (bool, error) {
+	if container.over == 0 || inside.began < container.over {
+		return true, nil
+	}
+	if !container.cancelled {
+		return false, nil
+	}
+	return f.within(ctx, container.over, inside.began, purgeLasts)
+}
+
+// within is false only if the later revision is known to have come more than limit after the earlier.
+func (f finder) within(ctx context.Context, earlier, later int64, limit time.Duration) (bool, error) {
+	a, errA := f.record.TimeOf(ctx, earlier)
+	b, errB := f.record.TimeOf(ctx, later)
+	return a.Latest.IsZero() || b.Earliest.Sub(a.Latest) <= limit, errors.Join(errA, errB)
+}

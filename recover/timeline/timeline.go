@@ -1,0 +1,169 @@
+// Package timeline reads a cluster's past in Kubernetes' terms.
+//
+// [Read] lists what was created, changed and deleted, and ties each cascade to its cause.
+// [FindDeleted] gathers the copies that would bring deleted objects back.
+package timeline
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Action is what happened to an object.
+type Action string
+
+// The actions.
+const (
+	Created Action = "created"
+	Changed Action = "changed"
+	// Terminating is the write that set the deletionTimestamp of an object that could not go at once.
+	Terminating Action = "terminating"
+	Deleted     Action = "deleted"
+)
+
+// Removes reports whether the action is part of a deletion.
+func (a Action) Removes() bool { return a == Terminating || a == Deleted }
+
+// Entry is one change.
+type Entry struct {
+	// Time is zero if nothing on record tells.
+	Time time.Time `json:"time,omitzero"`
+	// Precision is how many seconds Time may be off. It is absent if only one side is bounded.
+	Precision *float64 `json:"precisionSeconds,omitempty"`
+	Revision  int64    `json:"revision"`
+	Action    Action   `json:"action"`
+	Key       string   `json:"key"`
+	// By is empty if it is not known. See [Authors].
+	By string `json:"by"`
+	// Inferred means that the record does not prove the change, or its revision.
+	Inferred bool `json:"inferred,omitempty"`
+	// CausedBy is the key of the object whose creation or deletion led to this change.
+	CausedBy string `json:"causedBy,omitempty"`
+
+	Ref    registry.Ref `json:"-"`
+	Moment past.Moment  `json:"-"`
+	// Cause is the entry of CausedBy. It has no cause itself, and may lie outside what was asked for.
+	Cause *Entry `json:"-"`
+}
+
+// Gap is a stretch whose changes are not on record.
+type Gap struct {
+	// AfterRevision is 0 for all that came before the record starts.
+	AfterRevision int64     `json:"afterRevision"`
+	UntilRevision int64     `json:"untilRevision"`
+	From          time.Time `json:"from,omitzero"`
+	To            time.Time `json:"to,omitzero"`
+}
+
+// Timeline is what happened in a window, oldest first.
+type Timeline struct {
+	Entries []*Entry `json:"entries"`
+	Gaps    []Gap    `json:"gaps"`
+	// Hidden counts the routine changes that were left out.
+	Hidden int `json:"hidden"`
+	// Catalog has the built-in resources, and those that were seen.
+	Catalog *registry.Catalog `json:"-"`
+}
+
+// Window is a stretch of time. A zero end is open.
+type Window struct{ Since, Until time.Time }
+
+// Revisions gives a range that holds every change in the window, as a [past.Query] takes it. It ends no later than newest.
+func (w Window) Revisions(ctx context.Context, record *past.Past, newest int64) (after, until int64, err error) {
+	until = newest
+	if !w.Since.IsZero() {
+		if after, _, err = record.RevisionAt(ctx, w.Since); errors.Is(err, past.ErrBeforeRecord) {
+			after = 0
+		} else if err != nil {
+			return 0, 0, err
+		}
+	}
+	if !w.Until.IsZero() {
+		if _, until, err = record.RevisionAt(ctx, w.Until); err != nil && !errors.Is(err, past.ErrBeforeRecord) {
+			return 0, 0, err
+		}
+	}
+	// To a query, an until of 0 means the newest.
+	return after, max(1, min(until, newest)), nil
+}
+
+// Options say which changes are listed.
+type Options struct {
+	Window
+	// Namespace keeps a namespace and what is in it, and Resources those resources. Empty keeps all.
+	Namespace string
+	Resources []registry.Resource
+	// Deleted keeps only deletions.
+	Deleted bool
+	// All includes routine churn.
+	All     bool
+	Authors Authors
+}
+
+// Read lists the changes on record. The store says how to read keys and values.
+func Read(ctx context.Context, store *registry.Store, record *past.Past, options Options) (Timeline, error) {
+	after, until, err := options.Revisions(ctx, record, math.MaxInt64)
+	if err != nil {
+		return Timeline{}, err
+	}
+	r := &reader{
+		store: store, record: record, Options: options, timeline: Timeline{Entries: []*Entry{}, Catalog: registry.NewCatalog(store.Layout)},
+		objects: map[string]*state{}, removing: map[registry.Ref]*Entry{}, byUID: map[types.UID]*Entry{},
+	}
+	gaps, err := record.Changes(ctx, past.Query{After: after, Until: until, AcrossGaps: true}, func(c past.Change) error { return r.visit(ctx, c) })
+	if err == nil {
+		r.timeline.Gaps, err = DescribeGaps(ctx, record, gaps)
+	}
+	return r.timeline, err
+}
+
+// DescribeGaps adds their times.
+func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Gap, error) {
+	described := []Gap{}
+	for _, gap := range gaps {
+		end, err := record.TimeOf(ctx, gap.Until)
+		if err != nil {
+			return nil, err
+		}
+		g := Gap{UntilRevision: gap.Until, To: roughly(end)}
+		if gap.After > 1 {
+			start, err := record.TimeOf(ctx, gap.After)
+			if err != nil {
+				return nil, err
+			}
+			g.AfterRevision, g.From = gap.After, roughly(start)
+		}
+		described = append(described, g)
+	}
+	return described, nil
+}
+
+// roughly is a moment to the second, or the zero time.
+func roughly(m past.Moment) time.Time { return m.Time().UTC().Round(time.Second) }
+
+// Stamp gives a moment as JSON shows it: its time to the second, and by how many seconds that may be off, if that is known.
+func Stamp(m past.Moment) (t time.Time, precision *float64) {
+	if !m.Earliest.IsZero() && !m.Latest.IsZero() {
+		t = roughly(m)
+		return t, new(float64((max(t.Sub(m.Earliest), m.Latest.Sub(t)) + time.Second - 1) / time.Second))
+	}
+	return roughly(m), nil
+}
+
+// When dates a change. One that is known only from the two sides of a gap may lie anywhere in it.
+func When(ctx context.Context, record *past.Past, c past.Change) (past.Moment, error) {
+	m, err := record.TimeOf(ctx, c.ModRevision)
+	if err != nil || c.Proved || c.Earliest == 0 || c.Earliest >= c.ModRevision {
+		return m, err
+	}
+	start, err := record.TimeOf(ctx, c.Earliest)
+	m.Earliest = start.Earliest
+	return m, err
+}
