@@ -142,7 +142,7 @@ func (o *operation) reportPlan() {
 	o.result.Lost, o.result.Recovery = slices.Concat(p.Lost, p.NoCopy), p.Recovery
 	if !o.intended {
 		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
-		o.result.Consequences, o.result.Copies = slices.Concat(p.Consequences, p.Irreversible), p.Copies
+		o.result.Consequences, o.result.Copies, o.result.Missing = slices.Concat(p.Consequences, p.Irreversible), p.Copies, p.Missing
 	}
 }
 

@@ -19,6 +19,9 @@ func (o *operation) intend(changes []plan.Change, part *audit.File) error {
 	intent.Accepted, intent.Fenced, intent.Overwrite = o.newlyAccepted(), o.options.Fenced, o.options.Overwrite
 	if !o.intended {
 		intent.Targets, intent.Snapshot, intent.NoSnapshot = o.progress.Targets, o.snapshot, o.NoSnapshot
+		for _, problem := range plan.Problems(o.index) {
+			intent.Problems = append(intent.Problems, audit.Problem{Check: string(problem.Check), Key: problem.Key})
+		}
 	}
 	if err := o.log.Append(o.State.Disk, intent); err != nil {
 		return err

@@ -102,6 +102,8 @@ type Result struct {
 	// Lost and Recovery are those of [plan.Plan], as they stood at the end. Lost also has its NoCopy.
 	Lost     []string `json:"lost,omitempty"`
 	Recovery []string `json:"recovery,omitempty"`
+	// Missing is what the restored objects need, and the cluster lacks.
+	Missing []plan.Missing `json:"missing,omitempty"`
 	// Undoable is set once the operation has a backup.
 	Undoable bool `json:"-"`
 	// Members is set by [Rescuer.FreeSpace].

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -55,6 +56,12 @@ func (p *planner) findUndoable(id string) (*pastOperation, error) {
 // requestUndo makes the request from the backup entries that there is still reason to reverse.
 func (p *planner) requestUndo(ctx context.Context, past *pastOperation) error {
 	undo := plan.Undo{Operation: past.ID, Cluster: past.Intents[0].Cluster, Collateral: map[string]bool{}}
+	if first := past.Intents[0]; first.Version > 1 {
+		undo.Problems = map[plan.Problem]bool{}
+		for _, problem := range first.Problems {
+			undo.Problems[plan.Problem{Check: diagnose.CheckName(problem.Check), Key: problem.Key}] = true
+		}
+	}
 	undoneBy, err := p.undoneBy(ctx, past.Operation)
 	if err != nil {
 		return err

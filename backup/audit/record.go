@@ -63,6 +63,12 @@ type Objection struct {
 	Key   string `json:"key"`
 }
 
+// Problem is a check's finding on a key.
+type Problem struct {
+	Check string `json:"check"`
+	Key   string `json:"key"`
+}
+
 // Transaction is changes that etcd is known to have made.
 type Transaction struct {
 	// Revision is the one that they made. It is 0 if only their result was seen.
@@ -100,15 +106,17 @@ type Record struct {
 	ApprovedBy string `json:"approvedBy,omitempty"`
 
 	// Part counts an operation's intents from 1.
-	Part       int         `json:"part,omitempty"`
-	Targets    []string    `json:"targets,omitempty"`
-	Changes    []Change    `json:"changes,omitempty"`
-	Accepted   []Objection `json:"accepted,omitempty"`
-	Fenced     []string    `json:"fenced,omitempty"`
-	Overwrite  bool        `json:"overwrite,omitempty"`
-	Backup     *File       `json:"backup,omitempty"`
-	Snapshot   *File       `json:"snapshot,omitempty"`
-	NoSnapshot bool        `json:"noSnapshot,omitempty"`
+	Part      int         `json:"part,omitempty"`
+	Targets   []string    `json:"targets,omitempty"`
+	Changes   []Change    `json:"changes,omitempty"`
+	Accepted  []Objection `json:"accepted,omitempty"`
+	Fenced    []string    `json:"fenced,omitempty"`
+	Overwrite bool        `json:"overwrite,omitempty"`
+	// Problems are those that broke lists or other objects before the run's first write. An undo may put them back.
+	Problems   []Problem `json:"problems,omitempty"`
+	Backup     *File     `json:"backup,omitempty"`
+	Snapshot   *File     `json:"snapshot,omitempty"`
+	NoSnapshot bool      `json:"noSnapshot,omitempty"`
 
 	Status Status `json:"status,omitempty"`
 	// Applied counts the keys that this run is known to have changed.

@@ -227,6 +227,9 @@ func (s *session) printResult(result recover.Result) error {
 			s.printCommand("  ", command)
 		}
 	}
+	if result.Status != audit.Refused {
+		s.printMissing(result.Missing)
+	}
 	if path := s.String(planOutFlag); path != "" && result.Status == audit.Planned {
 		s.printf("The plan is saved in %s.", path)
 		s.printf("Digest: %s", result.Digest)
@@ -241,6 +244,21 @@ func (s *session) printResult(result recover.Result) error {
 		s.printCommand("  ", undo)
 	}
 	return nil
+}
+
+func (s *session) printMissing(missing []plan.Missing) {
+	var commands []string
+	for _, m := range missing {
+		if m.Command != "" && !slices.Contains(commands, m.Command) {
+			commands = append(commands, m.Command)
+		}
+	}
+	if len(commands) > 0 {
+		s.printf("To bring what these objects need, and this cluster lacks:")
+	}
+	for _, command := range commands {
+		s.printCommand("  ", command)
+	}
 }
 
 func describeChanges(changes []audit.Change) string {

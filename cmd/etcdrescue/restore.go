@@ -31,14 +31,18 @@ func restoreCommand() *cli.Command {
 			&cli.Int64Flag{Name: "revision", Usage: "take them from revision `N`", DefaultText: "the snapshot's newest"},
 			&cli.StringFlag{Name: "at", Usage: "take them from `TIME`: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"},
 			&cli.BoolFlag{Name: "include-generated", Usage: "also restore what controllers make again: Events, owned pods, endpoints and attachments"},
-			overwriteFlag(),
+			dropOwnersFlag(), overwriteFlag(),
 		)...),
 		Action: changeAction(runRestore),
 	}
 }
 
+func dropOwnersFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "drop-owners", Usage: "bring back an object whose owners are all gone, without its references to them"}
+}
+
 func runRestore(s *session) (err error) {
-	request := plan.Restore{Generated: s.Bool("include-generated")}
+	request := plan.Restore{Generated: s.Bool("include-generated"), DropOwners: s.Bool("drop-owners")}
 	if request.Targets, request.Selection, err = s.targetsOrSelection(); err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func undeleteCommand() *cli.Command {
 			"  etcdrescue undelete ns/shop --dry-run\n" +
 			"  etcdrescue undelete deploy/web -n shop --reason 'deleted by mistake'\n" +
 			"  etcdrescue undelete --since 02:10 --until 02:15 --from /var/lib/etcd --from /backups --reason 'a bad prune'",
-		Flags:  guardedFlags(windowFlags(namespaceFlag(), overwriteFlag())...),
+		Flags:  guardedFlags(windowFlags(namespaceFlag(), dropOwnersFlag(), overwriteFlag())...),
 		Action: changeAction(runUndelete),
 	}
 }
@@ -84,6 +84,7 @@ func (s *session) findDeleted(targets []registry.Target, search timeline.Search)
 			return err
 		}
 		request, err = plan.LoadUndelete(s.ctx, store, record, search, paths)
+		request.DropOwners = s.Bool("drop-owners")
 		return err
 	})
 	if missing, ok := errors.AsType[*timeline.NotDeletedError](err); ok {

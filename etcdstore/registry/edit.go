@@ -13,8 +13,10 @@ import (
 // Edit changes one field of a value and leaves every other as it is, known to this build or not.
 type Edit struct {
 	path []step
-	// set is a string field's new value. If it is nil, the field is removed.
+	// set is a string field's new value. If it and count are nil, the field is removed.
 	set *string
+	// count is an integer field's new value, in place of set.
+	count *int64
 	// add makes set a new item of a list.
 	add bool
 	// where, if not nil, removes only the list items that it accepts.
@@ -51,6 +53,11 @@ func ensureNamespaceFinalizer(name string) []Edit {
 // RemoveOwner removes the owner reference to uid.
 func RemoveOwner(uid types.UID) Edit {
 	return Edit{path: []step{metadataStep, {"ownerReferences", 13}}, where: equals(string(uid)), by: step{"uid", 4}}
+}
+
+// SetGeneration sets metadata.generation.
+func SetGeneration(generation int64) Edit {
+	return Edit{path: []step{metadataStep, {"generation", 7}}, count: &generation}
 }
 
 // RetainVolume sets a PersistentVolume's reclaim policy to Retain.
@@ -119,7 +126,12 @@ func (v Value) Edit(edits ...Edit) (Value, error) {
 func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
 	number := path[0].number
 	var out []byte
+	sets := e.set != nil || e.count != nil
 	put := func(old []byte) {
+		if len(path) == 1 && e.count != nil {
+			out = protowire.AppendVarint(protowire.AppendTag(out, number, protowire.VarintType), uint64(*e.count))
+			return
+		}
 		out = protowire.AppendTag(out, number, protowire.BytesType)
 		if len(path) > 1 {
 			out = protowire.AppendBytes(out, e.applyToWire(r, old, path[1:]))
@@ -134,14 +146,14 @@ func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
 		switch {
 		case f.number != number || (e.add && len(path) == 1):
 			out = append(out, raw...)
-		case len(path) > 1 || e.set != nil:
+		case len(path) > 1 || sets:
 			found = true
 			put(f.bytes)
 		case e.where != nil && !e.where(e.itemOnWire(r, f)):
 			out = append(out, raw...)
 		}
 	}
-	if !found && e.set != nil {
+	if !found && sets {
 		put(nil)
 	}
 	return out
@@ -162,6 +174,9 @@ func (e Edit) applyToTree(object map[string]any) error {
 	if e.add {
 		items, _, _ := unstructured.NestedStringSlice(object, names...)
 		return unstructured.SetNestedStringSlice(object, append(items, *e.set), names...)
+	}
+	if e.count != nil {
+		return unstructured.SetNestedField(object, *e.count, names...)
 	}
 	if e.set != nil {
 		return unstructured.SetNestedField(object, *e.set, names...)

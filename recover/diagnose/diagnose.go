@@ -181,15 +181,19 @@ func Scan(index *cluster.Index, options Options) Report {
 
 // scan leaves the fixes as the checks gave them.
 func (p *pass) scan() Report {
+	return Report{Findings: causesFirst(p.run(Checks())), Caveats: p.caveats()}
+}
+
+func (p *pass) run(checks []Check) []Finding {
 	findings := []Finding{}
-	for _, check := range Checks() {
+	for _, check := range checks {
 		for _, f := range check.run(p) {
 			f.Check, f.Severity = check.Name, cmp.Or(f.Severity, Problem)
 			f.BlockedBy, f.actionable = append([]string{}, f.BlockedBy...), f.Severity == Problem || check.NotesAllowDelete
 			findings = append(findings, f)
 		}
 	}
-	return Report{Findings: causesFirst(findings), Caveats: p.caveats()}
+	return findings
 }
 
 // Actionable keeps the findings that are a reason to delete through etcd: problems, and the notes of the checks that say so.

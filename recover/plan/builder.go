@@ -23,6 +23,8 @@ type builder struct {
 	plan     *Plan
 	objected map[Acceptance]bool
 	said     map[string]bool
+	// wasThere is set for an undo. It tells the problems that the cluster had before the operation.
+	wasThere func(Problem) bool
 	allowed  map[Sweep]bool
 	// retained lists the volumes that this plan sets to Retain.
 	retained map[string]bool
@@ -166,12 +168,7 @@ func isContainer(o *cluster.Object) bool {
 }
 
 // ownerless reports whether the garbage collector is due to delete an object.
-func (b *builder) ownerless(o *cluster.Object) bool {
-	return len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, func(owner registry.Owner) bool {
-		_, gone := b.Owner(o, owner)
-		return !gone
-	})
-}
+func (b *builder) ownerless(o *cluster.Object) bool { return b.model().Collects(o) }
 
 func (b *builder) kubectl(verb, key string, flags ...string) string {
 	return shell.Join(slices.Concat([]string{"kubectl", verb}, b.Words(key), flags)...)

@@ -111,6 +111,9 @@ func (e Edit) applyTo(current registry.Value) (registry.Value, error) {
 	if clash != nil {
 		return current, fmt.Errorf("%w: someone else has changed %s meanwhile", ErrStale, strings.Join(clash, "."))
 	}
+	if edited, isObject := merged.(map[string]any); isObject {
+		raiseIfSpecChanged(now, edited)
+	}
 	data, err := json.Marshal(merged)
 	if err != nil {
 		return current, err

@@ -14,7 +14,7 @@ import (
 )
 
 // foresee forecasts the finished stages, whatever kind of plan made them. That gives the plan its effects, what must be
-// backed up besides its own keys, and the guard on volumes' data.
+// backed up besides its own keys, and the guards on volumes' data and on new problems.
 func (b *builder) foresee(ctx context.Context) error {
 	change, planned := forecast.Change{Fenced: b.Fenced}, map[string]*Change{}
 	for _, stage := range b.plan.Stages {
@@ -40,13 +40,18 @@ func (b *builder) foresee(ctx context.Context) error {
 		change.Retained = func(o *cluster.Object) bool { return b.retained[o.Key] }
 		f = b.model().Run(change)
 	}
+	var gone []string
 	for _, d := range f.Departures {
+		if !d.Later {
+			gone = append(gone, d.Object.Key)
+		}
 		if o := d.Object; planned[o.Key] == nil && !b.retained[o.Key] && d.IsNews() && o.Resource != registry.Events {
 			b.plan.Collateral = append(b.plan.Collateral, b.deletion(o))
 		}
 	}
 	slices.SortFunc(b.plan.Collateral, func(a, b Change) int { return strings.Compare(a.Key, b.Key) })
 	b.putFirst(first)
+	b.guardNewProblems(change.Written, gone)
 	b.plan.Effects = append(b.plan.Effects, f.Effects()...)
 	for _, effect := range slices.Concat(f.Losses(), f.Remarks()) {
 		if effect.Irreversible {

@@ -20,13 +20,14 @@ const (
 	Unverifiable  Guard = "unverifiable"
 	Conflict      Guard = "conflict"
 	OtherCluster  Guard = "other-cluster"
+	NewProblem    Guard = "new-problem"
 	TooLarge      Guard = "too-large"
 	Quota         Guard = "quota"
 )
 
 // Guards lists every guard.
 func Guards() []Guard {
-	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster, TooLarge, Quota}
+	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster, NewProblem, TooLarge, Quota}
 }
 
 // Objection is one guard against one key.

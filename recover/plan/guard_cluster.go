@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"context"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -9,10 +10,12 @@ import (
 )
 
 // guardCluster compares identities. The one way for a cluster to have none is to have lost kube-system, which may be what returns.
-func (b *builder) guardCluster(what string, theirs types.UID, returning func(key string) bool) {
-	ours, key := b.Identity(), b.Key(cluster.NamespaceRef("kube-system"))
-	if ours != theirs && (ours != "" || !returning(key)) {
-		b.addObjection(OtherCluster, key, "the %s comes from the cluster %s, and this is %s (a cluster is known by the UID of kube-system)",
-			what, cmp.Or(theirs, "with no identity"), cmp.Or(ours, "one with no identity"))
+func (c *restoreSet) guardCluster(ctx context.Context, what string, theirs types.UID) error {
+	ours, key := c.Identity(), c.Key(cluster.NamespaceRef("kube-system"))
+	if ours == theirs || (ours == "" && c.returns(key)) {
+		return nil
 	}
+	c.addObjection(OtherCluster, key, "the %s comes from the cluster %s, and this is %s (a cluster is known by the UID of kube-system)",
+		what, cmp.Or(theirs, "with no identity"), cmp.Or(ours, "one with no identity"))
+	return c.guardForeignCiphertext(ctx)
 }

@@ -86,10 +86,7 @@ func (c *restoreSet) conflict(r *restoredObject, taken map[string]*cluster.Objec
 			return fmt.Sprintf("had the %s, which now belongs to %s", address, c.Name(holder.Key))
 		}
 	}
-	if len(r.Owners) > 0 && !r.ownerless && len(c.returningOwners(r)) == 0 && c.ownerless(r.Object) && (r.current == nil || !c.ownerless(r.current)) {
-		return fmt.Sprintf("would be collected at once, as its owner %s %s is gone", r.Owners[0].Kind, r.Owners[0].Name)
-	}
-	return ""
+	return c.ownerConflict(r)
 }
 
 // volumeConflict is not lifted by --overwrite: that would hand one claim's data to another.

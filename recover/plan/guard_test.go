@@ -91,7 +91,7 @@ func TestRemovals(t *testing.T) {
 		},
 		"a live node called fenced": {kept, deleting("persistentvolumeclaims/shop/data"), plan.Options{Fenced: []string{"alive"}}, "node-alive"},
 		"a claim in use":            {kept + fmt.Sprintf(user, "alive"), deleting("persistentvolumeclaims/shop/data"), none, "volume-in-use"},
-		"an attached volume":        {kept + fmt.Sprintf(attach, "alive"), deleting("persistentvolumes/disk"), accepting(plan.NotStuck, ""), "volume-in-use"},
+		"an attached volume":        {kept + fmt.Sprintf(attach, "alive"), deleting("persistentvolumes/disk"), accepting(plan.NotStuck, ""), "volume-in-use new-problem"},
 		"a claim with data":         {armed, deleting("persistentvolumeclaims/shop/data"), none, "volume-reclaim"},
 		"the same, by finalizer":    {armed, plan.RemoveFinalizer{Targets: key("persistentvolumeclaims/shop/data"), Finalizer: "x/y"}, none, "volume-reclaim"},
 		"retained first": {

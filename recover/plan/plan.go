@@ -66,6 +66,8 @@ type Plan struct {
 	// Copies says where an [Undelete] found what returns. NoCopy lists the keys that it knows were deleted, and found no copy of.
 	Copies []Copy
 	NoCopy []string
+	// Missing is what the objects that return need, and the cluster lacks.
+	Missing []Missing
 	// Left counts the objects that match a bulk request but arrived after its keys were fixed.
 	Left int
 	// Name is what the operator types to confirm.

@@ -21,6 +21,8 @@ type Restore struct {
 	Selection *Selection
 	// Generated also restores what controllers make again by themselves.
 	Generated bool
+	// DropOwners lets an object whose owners are all gone return without its references to them.
+	DropOwners bool
 }
 
 // Words implements [Request].
@@ -29,13 +31,20 @@ func (r Restore) Words() []string {
 	if r.Selection != nil {
 		words = r.Selection.words("restore")
 	}
+	if words = append(words, r.sourceWords()...); r.Generated {
+		words = append(words, "--include-generated")
+	}
+	if r.DropOwners {
+		words = append(words, "--drop-owners")
+	}
+	return words
+}
+
+func (r Restore) sourceWords() (words []string) {
 	if r.File != "" {
 		words = append(words, "--from", r.File)
 	}
-	if words = append(words, "--revision", strconv.FormatInt(r.From.Store.Revision(), 10)); r.Generated {
-		words = append(words, "--include-generated")
-	}
-	return words
+	return append(words, "--revision", strconv.FormatInt(r.From.Store.Revision(), 10))
 }
 
 // want says how strongly an object is wanted, which decides what happens if it exists or is generated.
@@ -55,6 +64,8 @@ type restoring struct {
 	wanted map[*cluster.Object]want
 	order  []*cluster.Object
 	keys   map[registry.Resource]map[encryptionKey]bool
+	// searchWords, if set, are a command that looks for an object further back than From reaches.
+	searchWords []string
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
@@ -78,12 +89,20 @@ func (s *restoring) finish(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if s.File != "" {
-		s.guardCluster("snapshot", s.From.Identity(), s.returns)
+	if s.DropOwners {
+		err = s.dropGoneOwners(ctx)
 	}
-	s.plan.Stages, err = s.stages(ctx)
+	if s.File != "" && err == nil {
+		err = s.guardCluster(ctx, "snapshot", s.From.Identity())
+	}
+	if err == nil {
+		s.plan.Stages, err = s.stages(ctx)
+	}
+	if err != nil {
+		return err
+	}
 	s.guardDyingContainers()
-	return err
+	return s.nameMissing(ctx)
 }
 
 func (s *restoring) gather(ctx context.Context) error {
@@ -251,7 +270,9 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 	if err != nil {
 		return err
 	}
-	if !s.guardEncryption(old, key) {
+	// Another cluster's ciphertext has a stricter guard of its own.
+	foreign := old.Is(cluster.Locked) && s.File != "" && s.Identity() != "" && s.From.Identity() != s.Identity()
+	if !foreign && !s.guardEncryption(old, key) {
 		return nil
 	}
 	if old.Fault == nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -36,6 +37,8 @@ type restoreSet struct {
 	// offered is all that were ever returning. They mostly come in key order, and so sort at once.
 	offered []*restoredObject
 	byUID   map[types.UID]*restoredObject
+	// returningKinds are those that the returning CRDs define. It is nil until it is needed.
+	returningKinds map[schema.GroupKind]bool
 	// removal holds what the returning objects displace.
 	removal *removal
 }
@@ -95,7 +98,7 @@ func (c *restoreSet) rewrite(ctx context.Context, r *restoredObject, kv etcdstor
 	return nil
 }
 
-// holds reports whether the key already has the returning object, whatever its encryption.
+// holds reports whether the key already has the returning object, whatever its encryption, and even if an overwrite has raised its generation.
 func (c *restoreSet) holds(ctx context.Context, r *restoredObject) (bool, error) {
 	now, err := stored(ctx, c.Store, r.Key)
 	if err != nil || bytes.Equal(now.Value, r.value) {
@@ -103,6 +106,9 @@ func (c *restoreSet) holds(ctx context.Context, r *restoredObject) (bool, error)
 	}
 	ours, ourErr := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value})
 	theirs, theirErr := c.Store.Read(ctx, now)
+	if ourErr == nil && theirErr == nil && !r.expected && generation(theirs) > generation(ours) {
+		ours, ourErr = ours.Edit(registry.SetGeneration(generation(theirs)))
+	}
 	return ourErr == nil && theirErr == nil && bytes.Equal(ours.Bytes(), theirs.Bytes()), nil
 }
 
@@ -141,6 +147,9 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	}
 	c.guardConflicts()
 	c.displace()
+	if err := c.sayIfOutOfRange(ctx); err != nil {
+		return nil, err
+	}
 	stages, err := c.removal.stages(ctx)
 	if err != nil {
 		return nil, err
@@ -157,7 +166,11 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	for _, tier := range c.tiers() {
 		var changes []Change
 		for _, r := range tier {
-			changes = append(changes, c.change(ctx, r))
+			change, err := c.change(ctx, r)
+			if err != nil {
+				return nil, err
+			}
+			changes = append(changes, change)
 		}
 		stages = append(stages, changes)
 	}
@@ -177,11 +190,21 @@ func (c *restoreSet) displace() {
 	}
 }
 
-// protectVolumes does not count on the garbage collector to see a returning claim's owner in time.
+// protectVolumes looks at the volumes with the policy Delete that returning claims bind again.
+// It does not count on the garbage collector to see such a claim's owner in time.
 func (c *restoreSet) protectVolumes(ctx context.Context) (changes []Change, err error) {
 	for _, r := range c.sorted() {
 		pv := c.volumeOf(r)
-		if pv == nil || len(r.Owners) == 0 || pv.Fault != nil || !pv.Volume().Reclaimable() {
+		if pv == nil || pv.Fault != nil || !pv.Volume().Reclaimable() {
+			continue
+		}
+		if r.current == nil {
+			c.say("%s has outlived its claim with the reclaim policy %s, so its disk may already have been erased. It is bound to %s again.", c.Name(pv.Key), pv.Volume().Reclaim, c.Name(r.Key))
+		}
+		if len(r.Owners) == 0 && (!c.retainsAll || r.current != nil) {
+			if r.current == nil {
+				c.say("%s keeps the policy %s, and a reclaim that has begun goes on. --retain-volumes sets Retain first.", c.Name(pv.Key), pv.Volume().Reclaim)
+			}
 			continue
 		}
 		retains, err := c.retain(ctx, pv)
@@ -201,10 +224,11 @@ func (c *restoreSet) volumeOf(r *restoredObject) *cluster.Object {
 	return nil
 }
 
-func (c *restoreSet) change(ctx context.Context, r *restoredObject) Change {
+func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, error) {
 	// Encryption gives other bytes each time.
 	plain := r.value
-	if value, err := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value}); err == nil {
+	value, readErr := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value})
+	if readErr == nil {
 		plain = value.Bytes()
 	}
 	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease, Hash: hash(plain), summary: r.Object}
@@ -232,5 +256,14 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) Change {
 	if service := r.Service(); service != nil && len(service.NodePorts) > 0 && r.current == nil {
 		c.say("The node ports of %s may be unreserved for about 2 minutes: create no NodePort Service until then.", c.Name(r.Key))
 	}
-	return change
+	// An update that nobody has seen yet is reversed to the very bytes.
+	if r.current == nil || r.expected || r.Fault != nil || r.current.Fault != nil || generation(value) == 0 {
+		return change, nil
+	}
+	now, err := stored(ctx, c.Store, r.Key)
+	if err != nil {
+		return change, err
+	}
+	change.rewrite = overwriteWith(value)
+	return change.on(ctx, c.Store, now)
 }

@@ -20,6 +20,8 @@ type Undelete struct {
 	Search timeline.Search
 	// Paths are where the past was said to be kept, for the request's words.
 	Paths []string
+	// DropOwners is as in [Restore].
+	DropOwners bool
 	Found *timeline.Found
 	// From is the cluster with the copies put back. Through it, a dependent that is collected only later returns too.
 	From *cluster.Index
@@ -64,6 +66,9 @@ func (u Undelete) Words() []string {
 	if until := u.Search.Until; !until.IsZero() {
 		words = append(words, "--until", until.UTC().Format(time.RFC3339Nano))
 	}
+	if u.DropOwners {
+		words = append(words, "--drop-owners")
+	}
 	return append(words, fromWords(u.Paths)...)
 }
 
@@ -81,7 +86,8 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 	if err := u.refuseLostTargets(b); err != nil {
 		return err
 	}
-	s := Restore{From: u.From}.newRestoring(b)
+	s := Restore{From: u.From, DropOwners: u.DropOwners}.newRestoring(b)
+	s.searchWords = append([]string{"undelete"}, fromWords(u.Paths)...)
 	targets := map[string]bool{}
 	for _, key := range b.plan.Targets {
 		targets[key] = true

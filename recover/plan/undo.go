@@ -24,6 +24,8 @@ type Undo struct {
 	Entries []backup.Entry
 	// Collateral holds the keys that were backed up only because controllers might delete them.
 	Collateral map[string]bool
+	// Problems are those that the cluster had before the operation. If it is nil they are not known, and any is taken to be one.
+	Problems map[Problem]bool
 	// Foreign, if not empty, says how this etcd shows that the operation was not carried out on it.
 	Foreign string
 }
@@ -33,6 +35,7 @@ func (u Undo) Words() []string { return []string{"undo", u.Operation} }
 
 func (u Undo) build(ctx context.Context, b *builder) error {
 	b.plan.Name = u.Operation
+	b.wasThere = func(problem Problem) bool { return u.Problems == nil || u.Problems[problem] }
 	pending := slices.DeleteFunc(slices.Clone(u.Entries), func(entry backup.Entry) bool { return b.progress.Applied[entry.Key] != 0 })
 	slices.SortStableFunc(pending, func(a, b backup.Entry) int { return strings.Compare(a.Key, b.Key) })
 	undoing := &undoing{restoreSet: b.newRestoreSet(), collateral: u.Collateral, changed: map[*cluster.Object]bool{}}
@@ -46,7 +49,9 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 		}
 		pending = pending[n:]
 	}
-	b.guardCluster("backup", u.Cluster, undoing.returns)
+	if err := undoing.guardCluster(ctx, "backup", u.Cluster); err != nil {
+		return err
+	}
 	if u.Foreign != "" && !b.progress.Started() {
 		b.addObjection(OtherCluster, b.Key(cluster.NamespaceRef("kube-system")),
 			"this etcd does not show operation %s: %s. It ran on a sandbox or another copy, or etcd has been rolled back since", u.Operation, u.Foreign)

@@ -1,0 +1,46 @@
+package plan
+
+import (
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+)
+
+// Controllers take an object whose metadata.generation they have already seen to have no new spec.
+
+// raiseIfSpecChanged does to an edited object what the API server does: anything but metadata and status counts as spec.
+func raiseIfSpecChanged(current, edited map[string]any) {
+	spec := func(object map[string]any) map[string]any {
+		rest := map[string]any{}
+		for field, content := range object {
+			if field != "metadata" && field != "status" && field != "apiVersion" {
+				rest[field] = content
+			}
+		}
+		return rest
+	}
+	least := (&unstructured.Unstructured{Object: current}).GetGeneration()
+	if least > 0 && !reflect.DeepEqual(spec(current), spec(edited)) {
+		least++
+	}
+	if object := (&unstructured.Unstructured{Object: edited}); object.GetGeneration() < least {
+		object.SetGeneration(least)
+	}
+}
+
+func generation(value registry.Value) int64 {
+	meta, _ := value.ObjectMeta() // what has no metadata has no generation
+	return meta.Generation
+}
+
+// overwriteWith gives the rewrite that replaces an object by an older copy, with a generation above the object's own.
+func overwriteWith(older registry.Value) func(registry.Value) (registry.Value, error) {
+	return func(current registry.Value) (registry.Value, error) {
+		if now := generation(current); now > 0 && generation(older) <= now {
+			return older.Edit(registry.SetGeneration(now + 1))
+		}
+		return older, nil
+	}
+}

@@ -1,0 +1,212 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// Missing is an object that the cluster lacks, and that something which returns refers to.
+type Missing struct {
+	Key string `json:"key"`
+	// NeededBy is the key of one object that needs it.
+	NeededBy string `json:"neededBy"`
+	// Command brings it back. It is empty if the source lacks it too.
+	Command string `json:"command,omitempty"`
+}
+
+const (
+	roleBindings        registry.Resource = "rolebindings.rbac.authorization.k8s.io"
+	clusterRoleBindings registry.Resource = "clusterrolebindings.rbac.authorization.k8s.io"
+)
+
+// reference is a kind of field that names another object. It is known by its name wherever it
+// stands, so that it is found in pod templates and in operators' own resources alike.
+type reference struct {
+	// apiVersion and kind are the other object's, unless the field gives them itself.
+	apiVersion, kind string
+	// optional is set if the name means something even without such an object.
+	optional bool
+}
+
+var references = map[string]reference{
+	"priorityClassName":              {apiVersion: "scheduling.k8s.io/v1", kind: "PriorityClass"},
+	"runtimeClassName":               {apiVersion: "node.k8s.io/v1", kind: "RuntimeClass"},
+	"storageClassName":               {apiVersion: "storage.k8s.io/v1", kind: "StorageClass", optional: true},
+	"volumeAttributesClassName":      {apiVersion: "storage.k8s.io/v1", kind: "VolumeAttributesClass"},
+	"ingressClassName":               {apiVersion: "networking.k8s.io/v1", kind: "IngressClass", optional: true},
+	"gatewayClassName":               {apiVersion: "gateway.networking.k8s.io/v1", kind: "GatewayClass"},
+	"deviceClassName":                {apiVersion: "resource.k8s.io/v1", kind: "DeviceClass"},
+	"volumeSnapshotClassName":        {apiVersion: "snapshot.storage.k8s.io/v1", kind: "VolumeSnapshotClass"},
+	"volumeSnapshotContentName":      {apiVersion: "snapshot.storage.k8s.io/v1", kind: "VolumeSnapshotContent"},
+	"boundVolumeSnapshotContentName": {apiVersion: "snapshot.storage.k8s.io/v1", kind: "VolumeSnapshotContent"},
+	"serviceAccountName":             {apiVersion: "v1", kind: "ServiceAccount", optional: true},
+	"roleRef":                        {apiVersion: "rbac.authorization.k8s.io/v1"},
+	"issuerRef":                      {apiVersion: "cert-manager.io/v1", kind: "Issuer"},
+	"cert-manager.io/issuer":         {apiVersion: "cert-manager.io/v1", kind: "Issuer"},
+	"cert-manager.io/cluster-issuer": {apiVersion: "cert-manager.io/v1", kind: "ClusterIssuer"},
+}
+
+// holdsData is true of resources whose field names are the user's own, or that name nothing.
+func holdsData(resource registry.Resource) bool {
+	return resource == registry.Secrets || resource == registry.ConfigMaps || resource == registry.Events || resource == registry.Definitions
+}
+
+// nameMissing lists what the returning objects need and the cluster lacks. None of it returns unasked: it is shared with other namespaces.
+func (s *restoring) nameMissing(ctx context.Context) error {
+	if s.progress.Started() {
+		return nil
+	}
+	neededBy := map[registry.Ref]string{}
+	var queue []*cluster.Object
+	need := func(ref registry.Ref, by string, optional bool) {
+		old := s.From.Find(ref)
+		if neededBy[ref] == "" && s.Find(ref) == nil && !s.returns(s.Key(ref)) && (old != nil || !optional) {
+			if neededBy[ref] = by; old != nil {
+				queue = append(queue, old)
+			}
+		}
+	}
+	for _, old := range s.order {
+		if s.returns(s.keyOf(old)) && !holdsData(old.Resource) {
+			queue = append(queue, old)
+		}
+	}
+	if err := s.findBindings(ctx, need); err != nil {
+		return err
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		old := queue[0]
+		if old.Fault != nil {
+			continue
+		}
+		value, err := readValue(ctx, s.From.Store, old.Key)
+		if err != nil {
+			return err
+		}
+		object, _ := value.Object() // a kind that this build has no type for shows no fields
+		s.walkReferences(object, old.Namespace, func(ref registry.Ref, optional bool) { need(ref, s.keyOf(old), optional) })
+	}
+	s.listMissing(neededBy)
+	return nil
+}
+
+// walkReferences visits what the fields of a decoded object name, at any depth.
+func (s *restoring) walkReferences(node any, namespace string, visit func(ref registry.Ref, optional bool)) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			s.walkReferences(item, namespace, visit)
+		}
+	case map[string]any:
+		for field, content := range node {
+			if known, refers := references[field]; !refers {
+				s.walkReferences(content, namespace, visit)
+			} else if ref, ok := s.resolveReference(known, content, namespace); ok {
+				visit(ref, known.optional)
+			}
+		}
+	}
+}
+
+// resolveReference reads a field that is either a name, or an object with a name and perhaps a kind and a group.
+func (s *restoring) resolveReference(known reference, content any, namespace string) (registry.Ref, bool) {
+	name, _ := content.(string)
+	if fields, isObject := content.(map[string]any); isObject {
+		name, _ = fields["name"].(string)
+		if kind, _ := fields["kind"].(string); kind != "" {
+			known.kind = kind
+		}
+		if group, _ := fields["group"].(string); group != "" {
+			known.apiVersion = group + "/v1"
+		}
+	}
+	t := s.From.Catalog.ForKind(known.apiVersion, known.kind)
+	if t == nil || name == "" || (t.Namespaced && namespace == "") {
+		return registry.Ref{}, false
+	}
+	if !t.Namespaced {
+		namespace = ""
+	}
+	return registry.Ref{Resource: t.Resource, Namespace: namespace, Name: name}, true
+}
+
+// findBindings looks the other way, for the lost bindings that gave a returning ServiceAccount its rights.
+func (s *restoring) findBindings(ctx context.Context, need func(ref registry.Ref, by string, optional bool)) error {
+	for _, old := range slices.Concat(s.From.All(clusterRoleBindings), s.From.All(roleBindings)) {
+		if old.Fault != nil || s.Find(old.Ref) != nil || s.returns(s.keyOf(old)) {
+			continue
+		}
+		kv, err := stored(ctx, s.From.Store, old.Key)
+		if err != nil {
+			return err
+		}
+		for _, subject := range s.subjects(ctx, kv) {
+			account := s.Key(registry.Ref{Resource: registry.ServiceAccounts, Namespace: subject.Namespace, Name: subject.Name})
+			if subject.Kind == rbacv1.ServiceAccountKind && s.returns(account) {
+				need(old.Ref, account, true)
+			}
+		}
+	}
+	return nil
+}
+
+// subjects reads either kind of binding: they have the same fields.
+func (s *restoring) subjects(ctx context.Context, kv etcdstore.KeyValue) []rbacv1.Subject {
+	var binding rbacv1.RoleBinding
+	if value, err := s.From.Store.Read(ctx, kv); err != nil || value.Into(&binding) != nil {
+		return nil
+	}
+	return binding.Subjects
+}
+
+// listMissing gives one command for all that is missing in each namespace, or in none.
+func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
+	byKey, names := map[string]registry.Ref{}, map[string][]string{}
+	for ref := range neededBy {
+		byKey[s.Key(ref)] = ref
+	}
+	keys := slices.Sorted(maps.Keys(byKey))
+	for _, key := range keys {
+		if ref := byKey[key]; s.mayBeFound(ref) {
+			names[ref.Namespace] = append(names[ref.Namespace], s.From.Words(s.From.Key(ref))[0])
+		}
+	}
+	for _, key := range keys {
+		ref := byKey[key]
+		missing, name := Missing{Key: key, NeededBy: neededBy[ref]}, s.From.Name(s.From.Key(ref))
+		if s.mayBeFound(ref) {
+			missing.Command = s.commandToBring(names[ref.Namespace], ref.Namespace)
+			s.say("%s needs %s, which this cluster lacks.", s.From.Name(missing.NeededBy), name)
+		} else {
+			s.say("%s needs %s, which this cluster lacks, and the source too.", s.From.Name(missing.NeededBy), name)
+		}
+		s.plan.Missing = append(s.plan.Missing, missing)
+	}
+}
+
+func (s *restoring) mayBeFound(ref registry.Ref) bool {
+	return s.searchWords != nil || s.From.Find(ref) != nil
+}
+
+func (s *restoring) commandToBring(names []string, namespace string) string {
+	words := slices.Concat([]string{"restore"}, s.sourceWords())
+	if s.searchWords != nil {
+		words = slices.Clone(s.searchWords)
+	}
+	if words = slices.Insert(words, 1, names...); namespace != "" {
+		words = append(words, "-n", namespace)
+	}
+	if s.objected[Acceptance{OtherCluster, s.Key(cluster.NamespaceRef("kube-system"))}] {
+		words = append(words, "--accept", string(OtherCluster))
+	}
+	return cmp.Or(s.Tool, "etcdrescue") + " " + shell.Join(append(words, "--reason", "needed by what was restored")...)
+}
