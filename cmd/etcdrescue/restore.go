@@ -70,9 +70,10 @@ func runRestore(s *session) (err error) {
 		return err
 	}
 	if file == nil {
-		return s.conclude(r.Apply(s.ctx, plan.RestoreFromPast{Restore: request, Paths: paths}))
+		request.Paths = paths
+	} else {
+		request.File = paths[0]
 	}
-	request.File = paths[0]
 	return s.conclude(r.Apply(s.ctx, request))
 }
 

@@ -16,6 +16,8 @@ type Restore struct {
 	From *cluster.Index
 	// File names the snapshot behind From. It is empty if From is an earlier revision of the same etcd.
 	File string
+	// Paths are where the past was said to be kept, if From is a revision of this cluster's stitched past.
+	Paths []string
 	// Give Targets or Selection.
 	Targets   []registry.Target
 	Selection *Selection
@@ -40,7 +42,8 @@ func (r Restore) Words() []string {
 	return words
 }
 
-func (r Restore) sourceWords() (words []string) {
+func (r Restore) sourceWords() []string {
+	words := fromWords(r.Paths)
 	if r.File != "" {
 		words = append(words, "--from", r.File)
 	}

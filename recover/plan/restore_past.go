@@ -13,16 +13,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// RestoreFromPast is a [Restore] whose source is a revision of this cluster's stitched past, rather than one file.
-type RestoreFromPast struct {
-	Restore
-	// Paths are where the past was said to be kept, for the request's words.
-	Paths []string
-}
-
-// Words implements [Request].
-func (r RestoreFromPast) Words() []string { return append(r.Restore.Words(), fromWords(r.Paths)...) }
-
 // TooLateError means that the source of a restore is from after a target's deletion began, and that its history reaches back further.
 type TooLateError struct {
 	Key, Name string
