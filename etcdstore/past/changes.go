@@ -30,7 +30,7 @@ type Change struct {
 	Origin   Origin
 }
 
-// Gap says that the changes after one revision, up to and including another, are not on record.
+// Gap says that the changes after one revision, up to and including another, are not all on record.
 type Gap struct {
 	After int64 `json:"after"`
 	Until int64 `json:"until"`
@@ -39,11 +39,24 @@ type Gap struct {
 // Changes visits all that is on record, oldest first, and returns the gaps that it has passed.
 func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) error) (gaps []Gap, _ error) {
 	pieces, err := locked(p, func() ([]piece, error) { return p.plan(ctx, query.After, query.Until) })
+	addGap := func(after, until int64) {
+		if n := len(gaps) - 1; n >= 0 && gaps[n].Until >= after {
+			gaps[n].Until = max(gaps[n].Until, until)
+		} else if after < until {
+			gaps = append(gaps, Gap{after, until})
+		}
+	}
 	for i := 0; err == nil && i < len(pieces); i++ {
-		if part := pieces[i]; !part.isGap() {
+		part := pieces[i]
+		if s := part.stretch; s != nil {
+			// Where the ends of a log are only estimated, it may not reach as far as it seems to.
+			addGap(part.after, min(s.Began, part.until))
+			addGap(max(s.Reached, part.after), part.until)
+		}
+		if !part.isGap() {
 			err = part.visit(ctx, query.Span, visit)
-		} else if gaps = append(gaps, Gap{part.after, part.until}); query.AcrossGaps {
-			err = p.visitGap(ctx, query.Span, gaps[len(gaps)-1], visit)
+		} else if addGap(part.after, part.until); query.AcrossGaps {
+			err = p.visitGap(ctx, query.Span, Gap{part.after, part.until}, visit)
 		}
 	}
 	return gaps, unlessStopped(err)

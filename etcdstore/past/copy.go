@@ -141,7 +141,7 @@ func (p *Past) newSearch(key string, revision int64) *search {
 		last, next := log.around(key, revision)
 		switch {
 		case last == nil:
-			if log.After <= revision && next != nil && next.Proved && next.Previous == 0 {
+			if log.Began <= revision && next != nil && next.Proved && next.Previous == 0 {
 				return &search{settled: true}
 			}
 		case last.Proved && revision <= log.Reached && (next == nil || next.Earliest > revision):

@@ -191,7 +191,7 @@ func (p *Past) bisect(ctx context.Context, known, later func(*database) bool, le
 		}
 		var unknown []*database
 		for i, d := range p.databases {
-			if !d.leftOut && !known(d) && (low > high || (low < i && i < high)) {
+			if !d.leftOut && !known(d) && (p.disordered || low > high || (low < i && i < high)) {
 				unknown = append(unknown, d)
 			}
 		}

@@ -52,7 +52,7 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 	if d.stretch != nil || d.leftOut {
 		return d.stretch, nil
 	}
-	s := &stretch{Result: &replay.Result{After: d.after, Until: d.until, Reached: d.until}, origin: Origin{Kind: Delta, Path: d.path}, exact: true}
+	s := &stretch{Result: &replay.Result{After: d.after, Until: d.until, Began: d.after, Reached: d.until}, origin: Origin{Kind: Delta, Path: d.path}, exact: true}
 	content, err := unpack.ReadAll(ctx, d.path, p.options.Unpack)
 	if err == nil {
 		s.Changes, err = d.parse(content)

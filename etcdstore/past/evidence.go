@@ -3,15 +3,12 @@ package past
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
 // Used lists the logs, backups, deltas and free pages that answers have drawn on so far.
@@ -81,40 +78,4 @@ func (p *Past) Evidence() (evidence []Evidence) {
 		}
 	}
 	return evidence
-}
-
-// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap].
-// Users and roles are those of settings, which is best a snapshot of the head, or else of a backup that was used.
-func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
-	view, err := p.View(ctx, revision)
-	if err != nil {
-		return nil, err
-	}
-	ttls, err := locked(p, func() (map[int64]int64, error) {
-		ttls, files := map[int64]int64{}, []*etcdstore.File{settings}
-		for _, s := range p.stretches {
-			maps.Copy(ttls, s.granted)
-		}
-		for _, d := range slices.Backward(p.databases) {
-			if d.used && !d.leftOut {
-				files = append(files, d.file)
-			}
-		}
-		files = slices.DeleteFunc(files, func(f *etcdstore.File) bool { return f == nil })
-		for _, file := range files {
-			leases, err := file.Leases()
-			if err != nil {
-				return nil, err
-			}
-			maps.Copy(ttls, leases)
-			settings = cmp.Or(settings, file)
-		}
-		return ttls, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	// A lease that no record has ended before the next database was saved, so it had not long to live.
-	const shortTTL = 60
-	return etcdstore.Rebuild(ctx, view, settings, func(lease int64) int64 { return cmp.Or(ttls[lease], shortTTL) })
 }

@@ -92,11 +92,13 @@ type Past struct {
 	options Options
 
 	// mutex guards the rest, and is held by every unexported method. What those hand out never changes.
-	mutex     sync.Mutex
-	head      *head
-	databases []*database
-	deltas    []*delta
-	logs      []*logFolder
+	mutex sync.Mutex
+	head  *head
+	// databases are sorted by their files' times. disordered means that those cannot be trusted.
+	databases  []*database
+	disordered bool
+	deltas     []*delta
+	logs       []*logFolder
 	// stretches are what the logs hold, once logsRead is set.
 	stretches []*stretch
 	logsRead  bool

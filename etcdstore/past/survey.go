@@ -27,6 +27,7 @@ var (
 	unfinished = regexp.MustCompile(`(\.partial|\.part|\.tmp|\.snap\.db|/db\.tmp\..*)$`)
 	// namedLikeBackup are worth a note if their content is of no known kind.
 	namedLikeBackup = regexp.MustCompile(`\.(db|xz|lz4|gpg)$`)
+	digits          = regexp.MustCompile(`[0-9]+`)
 )
 
 // surveyor sorts files by their names and first bytes.
@@ -56,8 +57,22 @@ func (p *Past) survey(ctx context.Context) error {
 		}
 	}
 	slices.SortStableFunc(p.databases, func(a, b *database) int { return cmp.Or(a.modified.Compare(b.modified), cmp.Compare(a.path, b.path)) })
+	p.disordered = !namesAgreeWithTimes(p.databases)
 	slices.SortStableFunc(p.deltas, func(a, b *delta) int { return cmp.Compare(a.until, b.until) })
 	return nil
+}
+
+// namesAgreeWithTimes tells whether files that are named alike but for their numbers, and sorted by time, are in the order of those numbers.
+func namesAgreeWithTimes(databases []*database) bool {
+	last := map[string]string{}
+	for _, d := range databases {
+		pattern := digits.ReplaceAllString(d.path, "0")
+		if cmp.Or(cmp.Compare(len(d.path), len(last[pattern])), cmp.Compare(d.path, last[pattern])) < 0 {
+			return false
+		}
+		last[pattern] = d.path
+	}
+	return true
 }
 
 // skipUnreadable passes on only an error that ends the whole search.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -145,8 +146,9 @@ type tally struct {
 func (tr *truth) checkHonest(t testing.TB, p *past.Past) (n tally) {
 	t.Helper()
 	var err error
+	listed := map[string]bool{}
 	n.gaps, err = p.Changes(t.Context(), past.Query{AcrossGaps: true}, func(c past.Change) error {
-		if !c.Proved {
+		if listed[fmt.Sprint(c.Key, c.Deleted, c.Value)] = true; !c.Proved {
 			n.unproved++
 		} else if n.proved++; !slices.ContainsFunc(tr.events, func(e etcdstore.Event) bool {
 			return e.ModRevision == c.ModRevision && e.Deleted == c.Deleted && matches(c.KeyValue, e.KeyValue) && (!c.Created || e.Version == 1)
@@ -156,6 +158,14 @@ func (tr *truth) checkHonest(t testing.TB, p *past.Past) (n tally) {
 		return nil
 	})
 	must(t, err)
+	// Outside the gaps no put is missing. A deletion may be, if it was the end of a lease from before the log.
+	newest, err := p.Reconstruct(t.Context(), 0)
+	for _, e := range tr.events {
+		inGap := slices.ContainsFunc(n.gaps, func(gap past.Gap) bool { return gap.After < e.ModRevision && e.ModRevision <= gap.Until })
+		if err == nil && e.ModRevision <= newest.Revision() && !inGap && !e.Deleted && !listed[fmt.Sprint(e.Key, false, e.Value)] && !listed[fmt.Sprint(e.Key, false, []byte{})] {
+			t.Errorf("the put of %s at revision %d is neither listed nor in the gaps %v", e.Key, e.ModRevision, n.gaps)
+		}
+	}
 	// A copy can be wrong only where its key changes, so each change is looked at from both sides.
 	state := map[string]etcdstore.KeyValue{}
 	for _, e := range tr.events {

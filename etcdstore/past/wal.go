@@ -104,6 +104,9 @@ func (p *Past) readLog(ctx context.Context, l *logFolder) (stretches []*stretch,
 	}
 	for _, segment := range segments {
 		r := &segmentReader{Past: p, ctx: ctx, keys: keys, segment: segment, position: position, origin: Origin{Kind: WAL, Path: l.path}}
+		if len(stretches) > 0 {
+			r.notBefore = stretches[len(stretches)-1].Reached
+		}
 		found, err := r.read()
 		switch {
 		case errors.Is(err, errForeign):
@@ -127,6 +130,8 @@ type segmentReader struct {
 	segment  *walfile.Segment
 	position etcdstore.Position
 	origin   Origin
+	// notBefore is where the segment before this one ended.
+	notBefore int64
 }
 
 // read replays from the earliest base that fits: an empty cluster, a backup, or the head. Failing that, it infers.
@@ -202,7 +207,7 @@ func (r *segmentReader) fromBase(file wholeFile, origin Origin, index uint64) ([
 		return []*stretch{exact}, nil
 	}
 	result, err = replay.Infer(r.ctx, r.keys, before, replay.Evidence{
-		Anchors: []replay.Anchor{{Entries: split, Revision: base.Revision()}}, Witness: base.View, Alarmed: len(base.Alarms) > 0,
+		Anchors: []replay.Anchor{{Entries: split, Revision: base.Revision()}}, NotBefore: r.notBefore, Witness: base.View, Alarmed: len(base.Alarms) > 0,
 	})
 	if err != nil {
 		return nil, err
@@ -224,7 +229,7 @@ func baseOf(ctx context.Context, file wholeFile) (base *replay.Base, err error) 
 }
 
 func (r *segmentReader) withoutBase() ([]*stretch, error) {
-	evidence := replay.Evidence{Anchors: r.headAnchor(0)}
+	evidence := replay.Evidence{Anchors: r.headAnchor(0), NotBefore: r.notBefore}
 	if r.head.source != nil {
 		status, err := r.head.source.Status(r.ctx)
 		if err != nil {

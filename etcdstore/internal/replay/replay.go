@@ -44,9 +44,11 @@ type Change struct {
 // Result is the changes after one revision up to another, in order. Without a base it lacks the deletion
 // of a key that the log never names, as by the end of a lease from before the log.
 type Result struct {
-	// After and Until are estimates if the first or the last changes are not proved. The log surely reaches Reached.
-	After, Until, Reached int64
-	Changes               []Change
+	// After and Until are estimates if the first or the last changes are not proved.
+	After, Until int64
+	// Began and Reached are within those: the log surely has every request after the one, up to the other.
+	Began, Reached int64
+	Changes        []Change
 }
 
 // Base is the whole state of etcd before the first entry.
@@ -84,6 +86,8 @@ func Exact(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, bas
 // Evidence is what is known besides the entries. All of it is optional.
 type Evidence struct {
 	Anchors []Anchor
+	// NotBefore is a revision that etcd had reached before the first entry.
+	NotBefore int64
 	// Witness is the cluster at any revision, at best soon after the last entry.
 	Witness etcdstore.View
 	// Alarmed means that the witness has an alarm, which may have been raised before the first entry.
@@ -92,23 +96,23 @@ type Evidence struct {
 
 // Infer replays entries with no base.
 func Infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, evidence Evidence) (*Result, error) {
-	anchors := slices.Concat(evidence.Anchors, anchorsFromCompares(keys, entries))
-	if len(anchors) == 0 {
+	if evidence.Anchors = slices.Concat(evidence.Anchors, anchorsFromCompares(keys, entries)); len(evidence.Anchors) == 0 {
 		return nil, ErrUnplaced
 	}
-	result, err := infer(ctx, keys, entries, anchors, evidence.Witness, alarmedUntil(entries, evidence.Alarmed))
+	result, err := infer(ctx, keys, entries, evidence, alarmedUntil(entries, evidence.Alarmed))
 	if errors.Is(err, ErrContradiction) {
 		// etcd also refuses requests for reasons that are not in the log, such as a missing permission.
-		return infer(ctx, keys, entries, anchors, evidence.Witness, len(entries))
+		return infer(ctx, keys, entries, evidence, len(entries))
 	}
 	return result, err
 }
 
-func infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, anchors []Anchor, witness etcdstore.View, refusedUntil int) (*Result, error) {
+func infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, evidence Evidence, refusedUntil int) (*Result, error) {
 	// Each round is sound by itself, and later ones rarely add anything.
 	const maxRounds = 8
-	m := newMachine(ctx, keys, entries, anchors)
+	m, witness := newMachine(ctx, keys, entries, evidence.Anchors), evidence.Witness
 	m.refusedUntil = refusedUntil
+	m.bounds.narrow(0, evidence.NotBefore, unbounded)
 	m.bounds.propagate()
 	asked := map[walfile.Key]*etcdstore.KeyValue{}
 	for round := 1; m.failure() == nil; round++ {
@@ -167,7 +171,7 @@ func (m *machine) result() (*Result, error) {
 		return nil, err
 	}
 	estimates := m.bounds.estimate()
-	result := &Result{After: estimates[0], Until: estimates[len(m.entries)], Reached: m.bounds.low[len(m.entries)]}
+	result := &Result{After: estimates[0], Until: estimates[len(m.entries)], Began: m.bounds.high[0], Reached: m.bounds.low[len(m.entries)]}
 	for i := range m.changes {
 		c := &m.changes[i]
 		c.Earliest, c.Latest = m.bounds.of(c.entry)

@@ -1,0 +1,80 @@
+package past
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+)
+
+// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap].
+// Users and roles are those of settings. If that is nil, they are live etcd's, or else the newest database's that was used.
+func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
+	view, err := p.View(ctx, revision)
+	if err != nil {
+		return nil, err
+	}
+	ttls, err := locked(p, func() (_ map[int64]int64, err error) {
+		if settings == nil {
+			if settings, err = p.copyHead(ctx); err != nil {
+				return nil, fmt.Errorf("reading etcd's users and leases from a temporary snapshot: %w", err)
+			}
+		}
+		ttls, files := map[int64]int64{}, []*etcdstore.File{settings}
+		for _, s := range p.stretches {
+			maps.Copy(ttls, s.granted)
+		}
+		for _, d := range slices.Backward(p.databases) {
+			if d.used && !d.leftOut {
+				files = append(files, d.file)
+			}
+		}
+		files = slices.DeleteFunc(files, func(f *etcdstore.File) bool { return f == nil })
+		for _, file := range files {
+			leases, err := file.Leases()
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(ttls, leases)
+			settings = cmp.Or(settings, file)
+		}
+		return ttls, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A lease that no record has ended before the next database was saved, so it had not long to live.
+	const shortTTL = 60
+	return etcdstore.Rebuild(ctx, view, settings, func(lease int64) int64 { return cmp.Or(ttls[lease], shortTTL) })
+}
+
+// copyHead takes a temporary snapshot of live etcd. It gives nil for any other head.
+func (p *Past) copyHead(ctx context.Context) (*etcdstore.File, error) {
+	server, isLive := p.options.Head.(interface {
+		Snapshot(context.Context) (io.ReadCloser, error)
+	})
+	if !isLive {
+		return nil, nil
+	}
+	stream, err := server.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = stream.Close() }()
+	copied, err := unpack.Find(ctx, "-", unpack.Options{Stdin: stream, Limit: p.options.Unpack.Limit})
+	if err != nil {
+		return nil, err
+	}
+	p.closers, copied.Name = append(p.closers, copied), "etcd's snapshot"
+	file, err := copied.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.closers = append(p.closers, file)
+	return file, file.Verify(ctx)
+}
