@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,30 +32,35 @@ type etcd struct {
 	process  *exec.Cmd
 }
 
-func (b *bench) restoreEtcd(ctx context.Context, db database, release etcdRelease) (_ *etcd, err error) {
-	e := &etcd{etcdRelease: release}
-	if e.dir, err = os.MkdirTemp(b.dir, "etcd-"); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, e.close())
-		}
-	}()
-	urls, err := freeURLs(ctx, 2)
+func (b *bench) restoreEtcd(ctx context.Context, db database, release etcdRelease) (*etcd, error) {
+	e, member, err := b.newEtcd(ctx, release, "")
 	if err != nil {
 		return nil, err
 	}
-	e.url = urls[0]
-	member := []string{"--name=bench", "--data-dir=" + filepath.Join(e.dir, "data"), "--initial-cluster=bench=" + urls[1], "--initial-advertise-peer-urls=" + urls[1]}
 	if _, err := b.once(ctx, command{args: slices.Concat([]string{release.program(release.restorer), "snapshot", "restore", db.path}, member)}); err != nil {
-		return nil, err
+		return nil, errors.Join(err, e.close())
 	}
+	return e, nil
+}
+
+// newEtcd also gives the flags that a restore must agree with. With no data folder given, it has one that close removes.
+func (b *bench) newEtcd(ctx context.Context, release etcdRelease, data string) (_ *etcd, member []string, err error) {
+	urls, err := freeURLs(ctx, 2)
+	if err != nil {
+		return nil, nil, err
+	}
+	e := &etcd{etcdRelease: release, url: urls[0]}
+	if e.dir, err = os.MkdirTemp(b.dir, "etcd-"); err != nil {
+		return nil, nil, err
+	}
+	member = []string{"--name=bench", "--data-dir=" + cmp.Or(data, filepath.Join(e.dir, "data")), "--initial-cluster=bench=" + urls[1], "--initial-advertise-peer-urls=" + urls[1]}
 	e.args = slices.Concat([]string{release.program("etcd")}, member, []string{
 		"--listen-peer-urls=" + urls[1], "--listen-client-urls=" + e.url, "--advertise-client-urls=" + e.url, "--quota-backend-bytes=8589934592",
 	})
-	e.client, err = clientv3.New(clientv3.Config{Endpoints: []string{e.url}, Logger: zap.NewNop()})
-	return e, err
+	if e.client, err = clientv3.New(clientv3.Config{Endpoints: []string{e.url}, Logger: zap.NewNop()}); err != nil {
+		return nil, nil, errors.Join(err, e.close())
+	}
+	return e, member, nil
 }
 
 func freeURLs(ctx context.Context, n int) (urls []string, _ error) {

@@ -69,7 +69,7 @@ func run() (err error) {
 	for _, pods := range sizes {
 		rows := slices.DeleteFunc(b.rows(pods), func(r row) bool { return !chosen.MatchString(r.name) })
 		if len(rows) == 0 {
-			return errors.New("no row matches -rows")
+			continue
 		}
 		table.begin(pods)
 		for _, row := range rows {
@@ -79,6 +79,9 @@ func run() (err error) {
 			}
 			table.print(row.name, lines)
 		}
+	}
+	if table.pods == 0 {
+		return errors.New("no row matches -rows")
 	}
 	return table.verdict()
 }

@@ -23,6 +23,8 @@ type line struct {
 	maxRatio       float64
 	memory         int64
 	maxMemory      int64
+	// atAnySize makes the limits hold below the full size too.
+	atAnySize bool
 }
 
 // timing compares two commands' times.
@@ -54,7 +56,7 @@ func (r *report) begin(pods int) {
 
 func (r *report) print(row string, lines []line) {
 	for _, l := range lines {
-		if r.pods != fullSize {
+		if r.pods != fullSize && !l.atAnySize {
 			l.maxRatio, l.maxMemory = 0, 0
 		}
 		base, ratio, limit, memory, mark := "-", "-", "-", "-", ""

@@ -35,7 +35,7 @@ func (b *bench) rows(pods int) []row {
 	onEtcd := func(name string, release etcdRelease, measure func(context.Context, database, etcdRelease) ([]line, error)) row {
 		return onFile(name, func(ctx context.Context, db database) ([]line, error) { return measure(ctx, db, release) })
 	}
-	return []row{
+	rows := []row{
 		onFile("scan", b.againstStatus("scan", 1.5, b.scan)),
 		onFile("pods", b.againstStatus("get pods -A", 1, b.podTable)),
 		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
@@ -48,6 +48,10 @@ func (b *bench) rows(pods int) []row {
 		onEtcd("live-3.7", b.etcd37(), b.liveScan),
 		onEtcd("bulk", b.etcd37(), b.bulk),
 	}
+	if pods == pastPods {
+		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete))
+	}
+	return rows
 }
 
 func (b *bench) etcd37() etcdRelease {

@@ -1,0 +1,119 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// pastPods is the one size at which the past is measured. A WAL is as large at any other.
+const pastPods = fullSize / 10
+
+// timeline reads a stopped member's whole WAL with no backup, so that every outcome has to be inferred.
+func (b *bench) timeline(ctx context.Context, db database) ([]line, error) {
+	day, err := b.day(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	timeline := command{args: []string{b.product, "timeline", "--from", day.data}, before: func() error {
+		_, err := day.hashWAL()
+		return errors.Join(err, database{path: filepath.Join(day.data, "member", "snap", "db")}.cache())
+	}, check: func(output io.Reader) error {
+		text, err := io.ReadAll(output)
+		if !strings.Contains(string(text), purgedNamespace) || !strings.Contains(string(text), "The record goes back to") {
+			return errors.Join(fmt.Errorf("it lacks the purge of %s, or the record's start:\n%s", purgedNamespace, text), err)
+		}
+		return err
+	}}
+	var costs, hashes []usage
+	for range b.rounds {
+		cost, err := b.once(ctx, timeline)
+		if err != nil {
+			return nil, err
+		}
+		hash, err := day.hashWAL()
+		if err != nil {
+			return nil, err
+		}
+		costs, hashes = append(costs, cost), append(hashes, hash)
+	}
+	l := timing("timeline of five WAL files", typical(costs), "their SHA-256", typical(hashes), 8)
+	l.atAnySize = true
+	return []line{l}, nil
+}
+
+// hashWAL uses Go's SHA-256, which is several times as fast as sha256sum where the processor has instructions for it.
+func (d day) hashWAL() (usage, error) {
+	files, err := d.walFiles()
+	started, sum := time.Now(), sha256.New()
+	for i := 0; err == nil && i < fullWALFiles; i++ {
+		var file *os.File
+		if file, err = os.Open(files[i]); err == nil {
+			_, err = io.Copy(sum, file)
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return usage{wall: time.Since(started)}, err
+}
+
+// undelete has the same member running, and all the backups.
+func (b *bench) undelete(ctx context.Context, db database) (_ []line, err error) {
+	day, err := b.day(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	e, err := b.dayEtcd(ctx, day.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, e.close()) }()
+	if err := e.restart(ctx); err != nil {
+		return nil, err
+	}
+	live := []string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")}
+	cost, base, err := b.inTurn(ctx,
+		command{args: append(slices.Clone(live), "undelete", "ns/"+purgedNamespace, "--from", day.data, "--from", day.backups, "--dry-run", "-o", "json"), check: checkUndelete},
+		command{args: append(live, "scan", "-o", "json"), exit: exitFound})
+	l := timing(fmt.Sprintf("undelete among %d backups", backupsADay), cost, "live scan", base, 4)
+	l.atAnySize, l.maxMemory = true, 0
+	return []line{l}, err
+}
+
+// checkUndelete wants every app's Deployment, ConfigMap and Secret, each proved exact.
+func checkUndelete(output io.Reader) error {
+	var plan struct {
+		Copies []struct {
+			Key   string
+			Exact bool
+		}
+		Lost []json.RawMessage
+	}
+	if err := json.NewDecoder(output).Decode(&plan); err != nil {
+		return err
+	}
+	exact := map[string]bool{}
+	for _, found := range plan.Copies {
+		exact[found.Key] = found.Exact
+	}
+	for i := range podsPerNamespace / podsPerApp {
+		for _, segment := range []string{"deployments", "configmaps", "secrets"} {
+			if key := fmt.Sprintf("/registry/%s/%s/%s", segment, purgedNamespace, appAt(i).name); !exact[key] {
+				return fmt.Errorf("it has no exact copy of %s", key)
+			}
+		}
+	}
+	if len(plan.Lost) > 0 {
+		return fmt.Errorf("it calls %d keys lost", len(plan.Lost))
+	}
+	return nil
+}
