@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
@@ -116,6 +118,9 @@ func (p *planner) judgeByHistory(ctx context.Context, past *pastOperation) (why 
 			continue
 		}
 		change := transaction.Changes[len(transaction.Changes)-1]
+		if strings.ContainsRune(change.Key, utf8.RuneError) {
+			continue // the log does not keep a key that is not UTF-8
+		}
 		before, beforeErr := p.keyAt(ctx, change.Key, transaction.Revision-1)
 		after, afterErr := p.keyAt(ctx, change.Key, transaction.Revision)
 		switch err := errors.Join(beforeErr, afterErr); {
