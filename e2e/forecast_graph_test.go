@@ -47,6 +47,8 @@ type graph struct {
 	// node is a lost node of its own, if it has one.
 	node    string
 	history []string
+	// backedUp holds the keys in the backup, if its last action was a plan.
+	backedUp map[string]bool
 }
 
 // graphKinds gives each kind's resource and key segment.

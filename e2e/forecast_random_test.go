@@ -221,6 +221,9 @@ func (g *graph) compare(before, after *cluster.Index, effects []forecast.Effect)
 		now := after.Get(o.Key)
 		early := purgesAtOnce || (g.c.Minor() < 23 && o.Backends() != nil && has(forecast.Unknown, g.c.Key("services/endpoints", g.name, o.Backends().Service)))
 		check(o.Key, now == nil || now.UID != o.UID, has(forecast.Deleted, o.Key), early && has(forecast.DeletedLater, o.Key))
+		if g.backedUp != nil && (now == nil || now.UID != o.UID) && !g.backedUp[o.Key] {
+			unforeseen = append(unforeseen, o.Key+", outside the backup")
+		}
 		if o.Resource == registry.Volumes {
 			check("the disk of "+o.Name, g.erased(o.Name), has(forecast.DataDestroyed, o.Key), has(forecast.DataAtRisk, o.Key) && (purgesAtOnce || has(forecast.Unknown, o.Key)))
 		}
@@ -231,6 +234,7 @@ func (g *graph) compare(before, after *cluster.Index, effects []forecast.Effect)
 // act chooses an action that suits the graph's state, carries it out, and returns its forecast.
 func (g *graph) act(t *testing.T, index *cluster.Index, last bool) ([]forecast.Effect, error) {
 	var targets, held []*cluster.Object
+	g.backedUp = nil
 	for _, key := range g.targets {
 		if o := index.Get(key); o != nil {
 			targets = append(targets, o)
@@ -265,6 +269,9 @@ func (g *graph) act(t *testing.T, index *cluster.Index, last bool) ([]forecast.E
 		request = forecast.Request{Verb: forecast.RemoveFinalizer, Object: pick(g, held...), Finalizer: operatorFinalizer}
 	case o.Pod() != nil && (o.Deletion != nil || g.chance(30)):
 		request.Verb = forecast.Force
+	}
+	if args := g.planFor(request, targets, last); args != "" {
+		return g.runPlan(t, args)
 	}
 	g.history = append(g.history, fmt.Sprintf("request %d on %s", request.Verb, request.Object.Key))
 	return forecast.New(index).Run(forecast.Change{Requests: []forecast.Request{request}}).Effects(), g.send(t.Context(), request)
