@@ -149,10 +149,13 @@ func TestRules(t *testing.T) {
 		"it is lifted":                   {dying + dead + bound("Delete", ""), "lift " + hook, "data-destroyed disk; deleted data disk shop"},
 		"it is removed":                  {dying + dead + bound("Delete", ""), "remove " + hook, "data-destroyed disk; deleted data disk policy shop"},
 		"it is edited away":              {dying + dead + bound("Delete", ""), "write " + hook + " {}", "data-destroyed disk; deleted data disk shop"},
-		"it held nothing":                {dead + bound("Delete", ""), "lift " + hook, ""},
-		"a scale-down":                   {statefulSet(3, "Delete") + replica(0, "") + replica(1, "") + replica(2, ""), "write " + statefulSet(1, "Delete"), "data-destroyed disk-1 disk-2; deleted data-db-1 data-db-2 db-1 db-2 disk-1 disk-2; stopped db-1 db-2; unknown db"},
-		"one that keeps claims":          {statefulSet(1, "Retain") + replica(0, ""), "write " + statefulSet(0, "Retain"), "deleted db-0; stopped db-0; unknown db"},
-		"a replica is forced":            {statefulSet(1, "Delete") + replica(0, ""), "force pods/shop/db-0", "deleted db-0; recreated db-0; stopped db-0; two-writers db-0"},
+		"it selects other namespaces": {
+			strings.Replace(dead, "name: p,", "name: p, namespaceSelector: {matchLabels: {a: b}},", 1) + bound("Delete", ownedBy("ConfigMap/gone")) + "namespaces/shop deleted", "lift " + hook, "",
+		},
+		"it held nothing":       {dead + bound("Delete", ""), "lift " + hook, ""},
+		"a scale-down":          {statefulSet(3, "Delete") + replica(0, "") + replica(1, "") + replica(2, ""), "write " + statefulSet(1, "Delete"), "data-destroyed disk-1 disk-2; deleted data-db-1 data-db-2 db-1 db-2 disk-1 disk-2; stopped db-1 db-2; unknown db"},
+		"one that keeps claims": {statefulSet(1, "Retain") + replica(0, ""), "write " + statefulSet(0, "Retain"), "deleted db-0; stopped db-0; unknown db"},
+		"a replica is forced":   {statefulSet(1, "Delete") + replica(0, ""), "force pods/shop/db-0", "deleted db-0; recreated db-0; stopped db-0; two-writers db-0"},
 		"an ephemeral volume": {
 			boundAs("p-v", "disk", "Delete", ownedBy("Pod/p")) + "pods/shop/p {spec: {volumes: [{name: v, ephemeral: {}}]}}", "delete pods/shop/p", "data-destroyed disk; deleted disk p p-v",
 		},

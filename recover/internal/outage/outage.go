@@ -114,6 +114,9 @@ func (x *Outages) intercepts(hook cluster.Webhook, o *cluster.Object, operation 
 	if state := namespace.NamespaceState(); hook.Conditional || (state != nil && !hook.Namespaces.Matches(state.Labels)) {
 		return false
 	}
+	if namespace == nil && !hook.Namespaces.Empty() {
+		return false // a Namespace that is gone has no labels to select it by
+	}
 	return slices.ContainsFunc(hook.Rules, func(rule admissionv1.RuleWithOperations) bool {
 		return covers(rule.Operations, operation) && covers(rule.APIGroups, o.Resource.Group()) &&
 			(covers(rule.Resources, o.Resource.Plural()) || slices.Contains(rule.Resources, "*/*")) &&
