@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -131,6 +132,12 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		return err
 	}
 	r.ownerless = original.Ownerless
+	if owner := r.Controller(); current == nil && r.Resource == registry.EndpointSlices && owner != nil && owner.Kind == "Endpoints" &&
+		u.Find(cluster.NamespaceRef(r.Namespace)) != nil {
+		// That happens as soon as they return, and this copy would then be deleted as a duplicate.
+		u.drop(r, "a controller mirrors the Endpoints again")
+		return nil
+	}
 	if locked := r.Lock(); locked != nil && locked.Cause != nil && u.returns(r.Key) {
 		u.addObjection(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
 	}
