@@ -1,4 +1,4 @@
-.PHONY: build demo test race e2e soak fuzz bench lint apidiff docs dist
+.PHONY: build demo test race e2e kine soak fuzz bench lint apidiff docs dist
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -15,6 +15,13 @@ race:
 soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
+	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
+	$(MAKE) e2e ETCDRESCUE_E2E_SQL=postgres E2E_FLAGS="-v -run TestOnceOnKine" E2E_PACKAGES=./e2e
+
+# The contract and the fault tests on a real kine.
+kine:
+	e2e/install-tools
+	go test -tags e2e -count 1 -timeout 30m -run TestOnKine ./etcdstore ./recover
 
 # One control plane at a time. See docs/development.md for the versions.
 E2E_PACKAGES = ./e2e/...

@@ -34,6 +34,10 @@ type Member struct {
 // RestoreSnapshot makes a data folder from a file that the caller has verified, and returns its revision.
 // It never writes into a folder that holds anything, and leaves nothing behind if it fails.
 func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revision int64, err error) {
+	// etcdutl may panic on a damaged page in a goroutine of its own, which nothing can catch.
+	if err := file.CheckLoadable(ctx); err != nil {
+		return 0, err
+	}
 	view, err := file.View(ctx, 0)
 	if err != nil {
 		return 0, err

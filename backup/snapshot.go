@@ -97,9 +97,12 @@ func createSnapshot(ctx context.Context, disk durable.FS, path string, fill func
 	return info, nil
 }
 
-// VerifySnapshot checks the checksum of an open file, whose structure was checked by opening it.
+// VerifySnapshot checks the checksum of an open file, and that etcd can load it.
 func VerifySnapshot(ctx context.Context, file *etcdstore.File) (SnapshotInfo, error) {
 	if err := file.Verify(ctx); err != nil {
+		return SnapshotInfo{}, err
+	}
+	if err := file.CheckLoadable(ctx); err != nil {
 		return SnapshotInfo{}, err
 	}
 	status, err := file.Status(ctx)

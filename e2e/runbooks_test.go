@@ -41,6 +41,8 @@ func (u tool) follow(runbook, dir string, pairs ...string) {
 		switch command := strings.Fields(line)[1]; {
 		case command == "scan" || command == "explain":
 			line, codes = line+" --stuck-after 0s", []int{0, 3}
+		case command == "status" || strings.Contains(line, "snapshot salvage"):
+			codes = []int{0, 3}
 		case command == "diff":
 			codes = []int{3}
 		case strings.Contains(line, "--reason"):

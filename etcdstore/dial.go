@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -59,36 +60,66 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
 		},
 	}
-	live := &Live{timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout), tls: tlsConfig}
-	probes := make([]error, len(config.Endpoints))
-	var wg sync.WaitGroup
-	for i, endpoint := range config.Endpoints {
-		wg.Go(func() { probes[i] = probe(ctx, client, endpoint) })
-	}
-	wg.Wait()
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	for i, err := range probes {
-		if err != nil {
-			live.unreachable = append(live.unreachable, fmt.Errorf("cannot reach etcd at %s: %w", config.Endpoints[i], err))
-		} else {
-			client.Endpoints = append(client.Endpoints, config.Endpoints[i])
-		}
-	}
-	if len(client.Endpoints) == 0 {
-		return nil, errors.Join(append(live.unreachable, config.expired())...)
-	}
 	client.Username, client.Password = config.User, config.Password
-	if live.client, err = clientv3.New(client); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("logging in to etcd as %s timed out: a password login needs quorum, a client certificate does not", config.User)
-	} else if err != nil {
-		return nil, fmt.Errorf("logging in to etcd: %w", err)
-	}
-	if err := live.chooseMembers(ctx); err != nil {
+	live := &Live{dialing: client, certificates: config.certificates(), timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
+	if err := live.dial(ctx, config); err != nil {
 		return nil, errors.Join(err, live.Close())
 	}
 	return live, nil
+}
+
+func (l *Live) dial(ctx context.Context, config Config) error {
+	links, failures := make([]*link, len(config.Endpoints)), make([]error, len(config.Endpoints))
+	var wg sync.WaitGroup
+	for i, endpoint := range config.Endpoints {
+		wg.Go(func() { links[i], failures[i] = l.connect(ctx, endpoint) })
+	}
+	wg.Wait()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l.unreachable = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+	if links = slices.DeleteFunc(links, func(m *link) bool { return m == nil }); len(links) == 0 {
+		return errors.Join(append(l.unreachable, config.expired())...)
+	}
+	return l.chooseMembers(ctx, links)
+}
+
+// connect opens a link until l is closed.
+func (l *Live) connect(ctx context.Context, endpoint string) (_ *link, err error) {
+	m := &link{endpoint: endpoint, config: l.dialing, timeout: l.timeout}
+	m.config.Endpoints = []string{endpoint}
+	anonymous := m.config
+	anonymous.Username, anonymous.Password = "", ""
+	if m.anonymous, err = clientv3.New(anonymous); err != nil {
+		return nil, fmt.Errorf("cannot reach etcd at %s: %w", endpoint, err)
+	}
+	m.client = m.anonymous
+	if err = m.probe(ctx); err != nil {
+		err = fmt.Errorf("cannot reach etcd at %s: %w", endpoint, err)
+	} else if m.config.Username != "" {
+		err = m.logIn()
+	}
+	if err != nil {
+		_ = m.close()
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.opened = append(l.opened, m)
+	return m, nil
+}
+
+func (m *link) logIn() error {
+	client, err := clientv3.New(m.config)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("logging in to etcd as %s timed out: a password login needs quorum, a client certificate does not", m.config.Username)
+	} else if err != nil {
+		return fmt.Errorf("logging in to etcd at %s: %w", m.endpoint, err)
+	}
+	// The client would send its expired token along when it logs in again. etcd 3.4 refuses that, and the client then tries for ever.
+	client.Auth, m.client = m.anonymous.Auth, client
+	return nil
 }
 
 func (c Config) tls() (*tls.Config, error) {
@@ -129,16 +160,11 @@ func (c Config) expired() error {
 }
 
 // probe makes one call that does not wait for a connection: the client's own calls retry until their deadline, and hide the cause.
-func probe(ctx context.Context, config clientv3.Config, endpoint string) error {
-	config.Endpoints = []string{endpoint}
-	client, err := clientv3.New(config)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Close() }()
+func (m *link) probe(ctx context.Context) error {
+	config, endpoint := m.config, m.endpoint
 	ctx, cancel := context.WithTimeout(ctx, config.DialTimeout)
 	defer cancel()
-	_, err = etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
+	_, err := etcdserverpb.NewMaintenanceClient(m.anonymous.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
 	switch status.Code(err) {
 	case codes.OK, codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated:
 		return nil // etcd answered, if only to ask for a login

@@ -105,6 +105,14 @@ type Status struct {
 	Alarms []Alarm
 	// NoQuorum means that one member is answering alone, so its data may be stale.
 	NoQuorum bool
+	// Sandbox is set for a throwaway etcd, which no control plane uses.
+	Sandbox bool
+	// Kine is set if the keys are kept in an SQL database. Compacted is then the revision at which its history begins.
+	Kine      bool
+	Compacted int64
+	// MaxTxnWrites is how many keys one transaction may write, or 0 if only [MaxTxnGuards] limits that.
+	// Where it is 1, the transaction's other guards are checked just before the write, and not within it.
+	MaxTxnWrites int
 }
 
 // Live reports whether the source is a running etcd.

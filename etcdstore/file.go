@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 
@@ -29,7 +30,9 @@ var (
 // File is a saved snapshot, a copy of a member's database, or the history read from another kind of
 // database. It is opened read-only and never modified.
 type File struct {
-	*eventLog
+	revisions
+	// over is the source of a [FileOver].
+	over       io.Closer
 	name, path string
 	data       []byte
 	status     Status
@@ -42,6 +45,12 @@ type File struct {
 	// verified is closed once verdict is set. It is nil unless the checksum was started on opening.
 	verified chan struct{}
 	verdict  error
+}
+
+// revisions is the part of a [Source] that reads keys.
+type revisions interface {
+	View(ctx context.Context, revision int64) (View, error)
+	Oldest(ctx context.Context) (int64, error)
 }
 
 // OpenOptions are for [OpenWith].
@@ -87,7 +96,16 @@ func FileOf(events []Event, newest, compacted int64, status Status) *File {
 	for _, e := range events {
 		table.add(e)
 	}
-	return &File{eventLog: newEventLog(table, newest, compacted), status: status, stop: func() {}}
+	return &File{revisions: newEventLog(table, newest, compacted), status: status, stop: func() {}}
+}
+
+// FileOver is [FileOf] for a database that is read as it is needed. Closing the file closes source.
+func FileOver(ctx context.Context, source Source) (*File, error) {
+	status, err := source.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &File{revisions: source, over: source, status: status, stop: func() {}}, nil
 }
 
 func (f *File) load(ctx context.Context) error {
@@ -139,7 +157,7 @@ func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
 		return err
 	}
 	f.status.Version = f.meta.version
-	f.eventLog = newEventLog(events, newest, f.meta.compacted)
+	f.revisions = newEventLog(events, newest, f.meta.compacted)
 	_, err = db.Walk("alarm", func(key, _ []byte) error {
 		var alarm etcdserverpb.AlarmMember
 		if err := proto.Unmarshal(key, &alarm); err != nil {
@@ -210,6 +228,9 @@ func (f *File) Status(context.Context) (Status, error) { return f.status, nil }
 
 // Close releases the file. Values read from it must not be used afterwards.
 func (f *File) Close() error {
+	if f.over != nil {
+		return f.over.Close()
+	}
 	f.stop()
 	f.background.Wait()
 	data := f.data

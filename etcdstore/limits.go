@@ -1,12 +1,8 @@
 package etcdstore
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -50,7 +46,7 @@ func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
 			continue
 		}
 		padded := key + strings.Repeat(" ", probe+transportAllowance-len(key))
-		_, err := l.get(ctx, padded, clientv3.WithCountOnly())
+		_, err := l.member().get(ctx, padded, clientv3.WithCountOnly())
 		switch {
 		case tooLargeToSend(err):
 			l.limit.exceeds = probe
@@ -66,34 +62,14 @@ func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
 // tooLargeToSend is gRPC's own refusal. etcd's errors with the same code, such as NOSPACE, are no longer gRPC statuses here.
 func tooLargeToSend(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
+const quotaMetric = "etcd_server_quota_backend_bytes"
+
 // Quota implements [Limits]. Before 3.6 a member tells its quota only among its metrics.
 func (l *Live) Quota(ctx context.Context) (int64, error) {
 	now, err := l.Status(ctx)
-	if err != nil || now.Quota > 0 {
+	if err != nil || now.Quota > 0 || now.Kine {
 		return now.Quota, err
 	}
-	return call(ctx, l, func(ctx context.Context) (int64, error) { return l.quotaFromMetrics(ctx, now.Endpoints[0]) })
-}
-
-func (l *Live) quotaFromMetrics(ctx context.Context, endpoint string) (int64, error) {
-	if !strings.Contains(endpoint, "://") {
-		endpoint = map[bool]string{false: "http://", true: "https://"}[l.tls != nil] + endpoint
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/metrics", nil)
-	if err != nil {
-		return 0, err
-	}
-	reply, err := (&http.Transport{TLSClientConfig: l.tls.Clone(), DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = reply.Body.Close() }()
-	lines := bufio.NewScanner(reply.Body)
-	for lines.Scan() {
-		if number, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes "); found {
-			quota, err := strconv.ParseFloat(number, 64)
-			return max(int64(quota), 0), err
-		}
-	}
-	return 0, errors.Join(fmt.Errorf("%s does not tell it", request.URL), lines.Err())
+	series, err := l.member().metrics(ctx)
+	return max(int64(series[quotaMetric]), 0), err
 }

@@ -2,132 +2,135 @@ package etcdstore
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"sort"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // ErrLoginNeeded means that etcd serves only those who log in.
 var ErrLoginNeeded = errors.New("etcd has authentication on, and no user was given")
 
-// ErrKine means that a server only imitates etcd. It has no snapshots and no transactions of several keys.
-var ErrKine = errors.New("this is kine, which imitates etcd on an SQL database, and cannot be read or changed safely through etcd's API")
+// SandboxName is the member name by which a throwaway etcd is known.
+const SandboxName = "etcdrescue-sandbox"
 
-// Live is a connection to a running etcd.
+// Live is a connection to a running etcd, or to kine. It keeps to one member for as long as that answers.
 type Live struct {
-	client      *clientv3.Client
-	timeout     time.Duration
-	unreachable []error
-	noQuorum    bool
-	tls         *tls.Config
-	limit       requestLimit
+	// dialing is how to reach a member, but for its endpoint.
+	dialing      clientv3.Config
+	timeout      time.Duration
+	unreachable  []error
+	sandbox      bool
+	certificates []Certificate
+	limit        requestLimit
+	// oldest is the compaction point as it was last found.
+	oldest atomic.Int64
+
+	mu sync.Mutex
+	// links lead to the given members that can serve, the one in use first. opened holds every link, to be closed.
+	links, opened []*link
+
+	rosterMu sync.Mutex
+	listed   []Member
 }
 
 // Unreachable says why each endpoint that is not in use was left out.
 func (l *Live) Unreachable() []error { return l.unreachable }
 
 // NoQuorum reports whether no member had a leader when the connection was made. Reads then come from one member alone.
-func (l *Live) NoQuorum() bool { return l.noQuorum }
+func (l *Live) NoQuorum() bool { return l.member().alone }
 
 // Close ends the connection.
-func (l *Live) Close() error { return l.client.Close() }
-
-// call bounds one request, and puts etcd's errors in this package's terms.
-func call[T any](ctx context.Context, l *Live, request func(context.Context) (T, error)) (T, error) {
-	bounded, cancel := context.WithTimeout(ctx, l.timeout)
-	defer cancel()
-	reply, err := request(bounded)
-	switch {
-	case err == nil:
-	case ctx.Err() != nil:
-		err = ctx.Err()
-	case errors.Is(err, rpctypes.ErrCompacted):
-		err = ErrCompacted
-	case errors.Is(err, rpctypes.ErrFutureRev):
-		err = ErrFutureRevision
-	case errors.Is(err, rpctypes.ErrUserEmpty):
-		err = fmt.Errorf("%w: %w", ErrLoginNeeded, err)
-	case bounded.Err() != nil:
-		err = fmt.Errorf("etcd did not answer within %s: %w", l.timeout, context.DeadlineExceeded)
+func (l *Live) Close() (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range l.opened {
+		err = errors.Join(err, m.close())
 	}
-	return reply, err
+	return err
 }
 
-func (l *Live) memberStatus(ctx context.Context, endpoint string) (*clientv3.StatusResponse, error) {
-	reply, err := call(ctx, l, func(ctx context.Context) (*clientv3.StatusResponse, error) { return l.client.Status(ctx, endpoint) })
-	if err != nil {
-		return nil, fmt.Errorf("asking %s for its status: %w", endpoint, err)
+// member is the one in use: the first that was given, until it stops answering and another does not.
+func (l *Live) member() *link {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.IndexFunc(l.links, (*link).answers)
+	if i < 0 {
+		// None is known to answer, so each gets its turn.
+		i = min(1, len(l.links)-1)
 	}
-	return reply, nil
+	if i > 0 {
+		l.links = slices.Concat(l.links[i:], l.links[:i])
+	}
+	return l.links[0]
+}
+
+func (l *Live) usable() []*link {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.links
 }
 
 // chooseMembers keeps the members that have a leader. If none has, it keeps the one that is furthest ahead.
-func (l *Live) chooseMembers(ctx context.Context) error {
-	var led []string
-	var ahead string
-	var best *clientv3.StatusResponse
-	for _, endpoint := range l.client.Endpoints() {
-		member, err := l.memberStatus(ctx, endpoint)
+func (l *Live) chooseMembers(ctx context.Context, given []*link) (err error) {
+	var ahead *link
+	var best *etcdserverpb.StatusResponse
+	for _, m := range given {
+		status, err := m.status(ctx)
 		if err != nil {
 			return err
 		}
 		// kine claims an etcd version, but has neither a cluster nor members.
-		if member.Header.GetClusterId() == 0 && member.Header.GetMemberId() == 0 {
-			return fmt.Errorf("%s: %w", endpoint, ErrKine)
+		if status.Header.GetClusterId() == 0 && status.Header.GetMemberId() == 0 {
+			return l.useKine(ctx, m, given)
 		}
-		if best != nil && member.Header.ClusterId != best.Header.ClusterId {
-			return twoClusters(ahead, endpoint, "their cluster IDs differ")
+		if best != nil && status.Header.ClusterId != best.Header.ClusterId {
+			return twoClusters(ahead.endpoint, m.endpoint, "their cluster IDs differ")
 		}
-		if best == nil || member.Header.Revision > best.Header.Revision {
-			best, ahead = member, endpoint
+		if status.IsLearner {
+			continue
 		}
-		if member.Leader != 0 {
-			led = append(led, endpoint)
+		if best == nil || status.Header.Revision > best.Header.Revision {
+			best, ahead = status, m
 		}
-	}
-	if l.noQuorum = len(led) == 0; l.noQuorum {
-		led = []string{ahead}
-	} else if len(led) > 1 {
-		var err error
-		if led, err = l.oneCluster(ctx, led); err != nil {
-			return err
+		if status.Leader != 0 {
+			l.links = append(l.links, m)
 		}
 	}
-	l.client.SetEndpoints(led...)
-	return nil
+	switch {
+	case ahead == nil:
+		return fmt.Errorf("%s is a learner, which serves no current reads: give the endpoint of a voting member", given[0].endpoint)
+	case len(l.links) == 0:
+		ahead.alone, l.links = true, []*link{ahead}
+	case len(l.links) > 1:
+		l.links, err = l.oneCluster(ctx, l.links)
+	default:
+		// A user who may not list the members is not using a sandbox, which has no users.
+		list, err := l.links[0].memberList(ctx)
+		l.sandbox = err == nil && len(list.Members) == 1 && list.Members[0].Name == SandboxName
+	}
+	return err
 }
 
-func (l *Live) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	if l.noQuorum {
-		options = append(options, clientv3.WithSerializable())
-	}
-	return call(ctx, l, func(ctx context.Context) (*clientv3.GetResponse, error) { return l.client.Get(ctx, key, options...) })
-}
-
-// touch is the cheapest read at a revision. It returns the newest revision.
-func (l *Live) touch(ctx context.Context, revision int64) (int64, error) {
-	// The key need not exist. It lies under the usual prefix for the sake of users who may read nothing else.
-	reply, err := l.get(ctx, "/registry/health", clientv3.WithCountOnly(), clientv3.WithRev(revision))
-	if err != nil {
-		return 0, err
-	}
-	return reply.Header.Revision, nil
-}
-
-// View pins a revision; 0 means the newest.
+// View pins a revision, and the member that it is read from; 0 means the newest.
 func (l *Live) View(ctx context.Context, revision int64) (View, error) {
 	if revision < 0 {
 		return nil, fmt.Errorf("%w: asked for %d", ErrCompacted, revision)
 	}
-	newest, err := l.touch(ctx, revision)
+	m := l.member()
+	newest, err := m.touch(ctx, revision)
+	if next := l.member(); err != nil && next != m && next.answers() {
+		m = next
+		newest, err = m.touch(ctx, revision)
+	}
 	switch {
 	case err != nil && revision != 0:
 		return nil, fmt.Errorf("reading revision %d: %w", revision, err)
@@ -136,38 +139,54 @@ func (l *Live) View(ctx context.Context, revision int64) (View, error) {
 	case revision == 0:
 		revision = newest
 	}
-	return liveView{l, revision}, nil
+	return liveView{m, revision}, nil
 }
 
 // Oldest finds the compaction point by bisection, as no call returns it.
 func (l *Live) Oldest(ctx context.Context) (int64, error) {
-	newest, failure := l.touch(ctx, 0)
-	compacted := sort.Search(int(newest), func(i int) bool {
+	m := l.member()
+	if known := l.oldest.Load(); known > 0 {
+		if _, err := m.touch(ctx, known); !errors.Is(err, ErrCompacted) {
+			return known, err
+		}
+	}
+	newest, failure := m.touch(ctx, 0)
+	oldest := 1 + int64(sort.Search(int(newest), func(i int) bool {
 		if failure != nil {
 			return true
 		}
-		_, err := l.touch(ctx, int64(i)+1)
+		_, err := m.touch(ctx, int64(i)+1)
 		if errors.Is(err, ErrCompacted) {
 			return false
 		}
 		failure = err
 		return true
-	})
-	return int64(compacted) + 1, failure
+	}))
+	if failure == nil {
+		l.oldest.Store(oldest)
+	}
+	return oldest, failure
 }
 
 // Status reports the largest database among the members that answer.
 func (l *Live) Status(ctx context.Context) (Status, error) {
-	status := Status{NoQuorum: true}
+	status := Status{NoQuorum: true, Sandbox: l.sandbox}
 	var failures []error
-	for _, endpoint := range l.client.Endpoints() {
-		member, err := l.memberStatus(ctx, endpoint)
+	inUse := l.member()
+	for _, m := range l.usable() {
+		if m != inUse && !m.answers() {
+			continue
+		}
+		member, err := m.status(ctx)
 		if err != nil {
 			failures = append(failures, err)
 			continue
 		}
-		status.Endpoints, status.ClusterID = append(status.Endpoints, endpoint), member.Header.GetClusterId()
-		status.NoQuorum = status.NoQuorum && (l.noQuorum || member.Leader == 0)
+		if m.kine {
+			return l.kineStatus(ctx, m.endpoint, member.DbSize)
+		}
+		status.Endpoints, status.ClusterID = append(status.Endpoints, m.endpoint), member.Header.GetClusterId()
+		status.NoQuorum = status.NoQuorum && (m.alone || member.Leader == 0)
 		if member.DbSize >= status.Size {
 			status.Version, status.Size, status.SizeInUse, status.Quota = member.Version, member.DbSize, member.DbSizeInUse, max(member.DbSizeQuota, 0)
 		}
@@ -190,10 +209,14 @@ func mentions(problems []string, alarm Alarm) bool {
 
 // Snapshot streams the database with its checksum. Reading fails if etcd stalls for the command timeout.
 func (l *Live) Snapshot(ctx context.Context) (io.ReadCloser, error) {
+	m := l.member()
+	if m.kine {
+		return l.kineSnapshot(ctx)
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	stream := &snapshotStream{cancel: cancel, cause: func() error { return context.Cause(ctx) }, timeout: l.timeout}
 	stream.watchdog = time.AfterFunc(l.timeout, func() { cancel(fmt.Errorf("etcd sent nothing for %s", l.timeout)) })
-	reader, err := l.client.Snapshot(ctx)
+	reader, err := m.client.Snapshot(ctx)
 	stream.watchdog.Stop()
 	if err != nil {
 		err = stream.explain(err)

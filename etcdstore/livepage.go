@@ -92,8 +92,11 @@ func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) err
 	defer cancel()
 	p, fetched := pager{span: span, next: span, limit: firstPageKeys}, make(chan fetchedPage, 1)
 	fetch := func(part Span, limit int) {
+		if v.member.kine {
+			part = textSpan(part)
+		}
 		// To etcd, a zero byte stands for either end of the key space.
-		page, err := v.live.get(ctx, cmp.Or(part.From, "\x00"), append(options,
+		page, err := v.member.get(ctx, cmp.Or(part.From, "\x00"), append(options,
 			clientv3.WithRange(cmp.Or(part.To, "\x00")), clientv3.WithRev(v.revision), clientv3.WithLimit(int64(limit)))...)
 		fetched <- fetchedPage{page, err}
 	}
@@ -112,7 +115,10 @@ func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) err
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := visit(fromWire(kv)); err != nil {
+			if v.member.keepsForItself(string(kv.Key)) {
+				continue
+			}
+			if err := visit(v.member.fromWire(kv)); err != nil {
 				return err
 			}
 		}

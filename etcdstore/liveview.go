@@ -16,21 +16,21 @@ import (
 const MaxWatchRevisions = 10_000
 
 type liveView struct {
-	live     *Live
+	member   *link
 	revision int64
 }
 
 func (v liveView) Revision() int64 { return v.revision }
 
 func (v liveView) Get(ctx context.Context, key string) (*KeyValue, error) {
-	reply, err := v.live.get(ctx, key, clientv3.WithRev(v.revision))
+	reply, err := v.member.get(ctx, key, clientv3.WithRev(v.revision))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", key, err)
 	}
 	if len(reply.Kvs) == 0 {
 		return nil, nil
 	}
-	return new(fromWire(reply.Kvs[0])), nil
+	return new(v.member.fromWire(reply.Kvs[0])), nil
 }
 
 func (v liveView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
@@ -47,14 +47,16 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 	if after >= v.revision {
 		return nil
 	}
-	if _, err := v.live.touch(ctx, after); err != nil {
+	if newest, err := v.member.touch(ctx, after); err != nil {
 		return fmt.Errorf("reading the changes since revision %d: %w", after, err)
+	} else if v.member.kine && newest-after > maxKineWatch {
+		return fmt.Errorf("kine would send %d revisions of history in one reply, which could exhaust its memory: read its state.db as a file", newest-after)
 	}
 	watchCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stalled := time.AfterFunc(v.live.timeout, cancel)
+	stalled := time.AfterFunc(v.member.timeout, cancel)
 	defer stalled.Stop()
-	for reply := range v.live.client.Watch(watchCtx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
+	for reply := range v.member.client.Watch(watchCtx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
 		stalled.Stop()
 		if reply.CompactRevision != 0 {
 			return fmt.Errorf("reading the changes since revision %d: %w", after, ErrCompacted)
@@ -64,8 +66,11 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 		}
 		var reached int64
 		for _, e := range reply.Events {
-			event := Event{KeyValue: fromWire(e.Kv), Deleted: e.Type == mvccpb.DELETE}
-			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) {
+			event := Event{KeyValue: v.member.fromWire(e.Kv)}
+			if e.Type == mvccpb.DELETE {
+				event = Event{KeyValue: KeyValue{Key: event.Key, ModRevision: event.ModRevision}, Deleted: true}
+			}
+			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) && !v.member.keepsForItself(event.Key) {
 				if err := visit(event); err != nil {
 					return unlessStopped(err)
 				}
@@ -74,11 +79,16 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 		if reached >= v.revision {
 			return nil
 		}
-		stalled.Reset(v.live.timeout)
+		stalled.Reset(v.member.timeout)
 	}
 	return cmp.Or(ctx.Err(), errors.New("etcd stopped sending history"))
 }
 
-func fromWire(kv *mvccpb.KeyValue) KeyValue {
-	return KeyValue{Key: string(kv.Key), Value: kv.Value, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Version: kv.Version, Lease: kv.Lease}
+func (m *link) fromWire(kv *mvccpb.KeyValue) KeyValue {
+	version := kv.Version
+	if m.kine {
+		// kine keeps no versions, so this is the least that it can be.
+		version = 1 + min(kv.ModRevision-kv.CreateRevision, 1)
+	}
+	return KeyValue{Key: string(kv.Key), Value: kv.Value, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Version: version, Lease: kv.Lease}
 }

@@ -1,6 +1,7 @@
 package etcdstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,16 +18,9 @@ var ErrStillFull = errors.New("etcd is still over its quota")
 // maintenanceTimeout bounds a compaction or a defragmentation, which rewrite the whole database.
 const maintenanceTimeout = 30 * time.Minute
 
-// Member is one member of a live cluster.
-type Member struct {
-	Name, Endpoint  string
-	Leader          bool
-	Size, SizeInUse int64
-}
-
 // Maintainer gives disk space back.
 type Maintainer interface {
-	// Members fails unless every member answers: defragmenting one of the rest could cost the quorum.
+	// Members fails unless every voting member is known to run: defragmenting one of the rest could cost the quorum.
 	Members(ctx context.Context) ([]Member, error)
 	// Compact drops all history.
 	Compact(ctx context.Context) error
@@ -36,64 +30,60 @@ type Maintainer interface {
 	DisarmNoSpace(ctx context.Context) error
 }
 
-// Members implements [Maintainer]. It prefers the endpoints that were given to those that the members advertise.
+// Members implements [Maintainer]. kine has none to defragment.
 func (l *Live) Members(ctx context.Context) ([]Member, error) {
-	list, err := call(ctx, l, func(ctx context.Context) (*clientv3.MemberListResponse, error) { return l.client.MemberList(ctx) })
-	if err != nil {
-		return nil, fmt.Errorf("listing etcd's members: %w", err)
+	if l.IsKine() {
+		return nil, nil
 	}
-	found := map[uint64]Member{}
-	ask := func(endpoint string) error {
-		status, err := l.memberStatus(ctx, endpoint)
-		if err == nil {
-			found[status.Header.MemberId] = Member{Endpoint: endpoint, Leader: status.Leader == status.Header.MemberId, Size: status.DbSize, SizeInUse: status.DbSizeInUse}
-		}
-		return err
-	}
-	for _, endpoint := range l.client.Endpoints() {
-		if err := ask(endpoint); err != nil {
-			return nil, err
+	members, err := l.ListMembers(ctx)
+	for _, m := range members {
+		switch {
+		case m.Learner:
+		case m.State == MemberDown:
+			return nil, fmt.Errorf("the member %s is down, and defragmenting another could cost the quorum: bring it back first (%s)", m.Name, m.Failure)
+		case m.State == MemberUnknown:
+			return nil, fmt.Errorf("the member %s cannot be reached from here, and if it is down, defragmenting another could cost the quorum: "+
+				"give an endpoint at which it answers, or run this on a machine that reaches every member (%s)", m.Name, m.Failure)
 		}
 	}
-	var members []Member
-	for _, listed := range list.Members {
-		var failures []error
-		for _, endpoint := range listed.ClientURLs {
-			if _, ok := found[listed.ID]; !ok {
-				failures = append(failures, ask(endpoint))
-			}
-		}
-		member, ok := found[listed.ID]
-		if !ok {
-			return nil, errors.Join(append(failures, fmt.Errorf("the member %q does not answer: bring it back or remove it first", listed.Name))...)
-		}
-		member.Name = listed.Name
-		members = append(members, member)
-	}
-	return members, nil
+	return members, err
 }
 
 // Compact implements [Maintainer].
 func (l *Live) Compact(ctx context.Context) error {
-	newest, err := l.touch(ctx, 0)
+	m := l.member()
+	newest, err := m.touch(ctx, 0)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 		defer cancel()
-		_, err = l.client.Compact(ctx, newest, clientv3.WithCompactPhysical())
+		_, err = m.client.Compact(ctx, newest, clientv3.WithCompactPhysical())
 	}
 	if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return fmt.Errorf("compacting: %w", err)
 	}
+	if m.kine {
+		return l.checkKineCompacted(ctx, newest)
+	}
 	return nil
 }
 
-// Defragment implements [Maintainer].
-func (l *Live) Defragment(ctx context.Context, member Member) (int64, error) {
+// Defragment implements [Maintainer]. It checks that the member which answers, before and after, is the one that is meant.
+func (l *Live) Defragment(ctx context.Context, member Member) (size int64, err error) {
+	if member.link == nil {
+		if member.link, err = l.connect(ctx, member.Endpoint); err != nil {
+			return 0, err
+		}
+		status, err := member.link.status(ctx)
+		if err != nil {
+			return 0, err
+		}
+		member.ID = cmp.Or(member.ID, status.Header.GetMemberId())
+	}
 	bounded, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
 	// Only the member that was asked has surely finished compacting. Another is done when its used size stops falling.
 	for inUse := int64(-1); ; time.Sleep(200 * time.Millisecond) {
-		status, err := l.memberStatus(bounded, member.Endpoint)
+		status, err := member.ownStatus(bounded)
 		if err != nil {
 			return 0, err
 		}
@@ -102,19 +92,20 @@ func (l *Live) Defragment(ctx context.Context, member Member) (int64, error) {
 		}
 		inUse = status.DbSizeInUse
 	}
-	if _, err := l.client.Defragment(bounded, member.Endpoint); err != nil {
-		return 0, fmt.Errorf("defragmenting %s: %w", member.Name, err)
+	if _, err := member.link.maintenance().Defragment(bounded, &etcdserverpb.DefragmentRequest{}); err != nil {
+		return 0, fmt.Errorf("defragmenting %s: %w", member.Name, clientv3.ContextError(bounded, err))
 	}
-	status, err := l.memberStatus(ctx, member.Endpoint)
-	if err != nil {
-		return 0, err
-	}
-	return status.DbSize, nil
+	status, err := member.ownStatus(ctx)
+	return status.GetDbSize(), err
 }
 
 // DisarmNoSpace implements [Maintainer].
 func (l *Live) DisarmNoSpace(ctx context.Context) error {
-	alarms, err := call(ctx, l, l.client.AlarmList)
+	m := l.member()
+	if m.kine {
+		return nil // it has no alarms
+	}
+	alarms, err := call(ctx, m, m.client.AlarmList)
 	if err != nil {
 		return fmt.Errorf("listing alarms: %w", err)
 	}
@@ -122,14 +113,14 @@ func (l *Live) DisarmNoSpace(ctx context.Context) error {
 		if alarm.Alarm != etcdserverpb.AlarmType_NOSPACE {
 			continue
 		}
-		if _, err := call(ctx, l, func(ctx context.Context) (*clientv3.AlarmResponse, error) {
-			return l.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
+		if _, err := call(ctx, m, func(ctx context.Context) (*clientv3.AlarmResponse, error) {
+			return m.client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
 		}); err != nil {
 			return fmt.Errorf("disarming NOSPACE: %w", err)
 		}
 	}
 	// etcd charges a transaction for its puts whether or not they run, and this one's never does.
-	_, err = l.Commit(ctx, Txn{Writes: []Write{{Guard: Guard{Key: "/registry/health", ModRevision: -1}}}})
+	_, err = l.Commit(ctx, Txn{Writes: []Write{{Guard: Guard{Key: healthKey, ModRevision: -1}}}})
 	switch {
 	case errors.Is(err, rpctypes.ErrNoSpace):
 		return ErrStillFull

@@ -9,10 +9,9 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// ErrTwoClusters means that the endpoints are not all members of one etcd cluster. Requests would go to each in turn.
+// ErrTwoClusters means that the endpoints are not all members of one etcd cluster.
 var ErrTwoClusters = errors.New("different etcd clusters")
 
 func twoClusters(a, b, evidence string) error {
@@ -21,22 +20,22 @@ func twoClusters(a, b, evidence string) error {
 
 // sighting is a member just after a linearizable read, when it has all that its cluster had committed before.
 type sighting struct {
-	endpoint string
-	status   *clientv3.StatusResponse
+	*link
+	status *etcdserverpb.StatusResponse
 	// clientURLs are what each started member of its cluster advertises, by member ID.
 	clientURLs map[uint64][]string
 }
 
-// oneCluster checks that members with a leader and the same cluster ID are one cluster, and returns one endpoint for each.
+// oneCluster checks that members with a leader and the same cluster ID are one cluster, and returns one link for each.
 //
 // The ID is only a hash of the first peer URLs and the token. Two default servers share it, and so do a cluster and its restored copy.
 // So the members are visited in turn, and the first again: in one cluster, no visit finds less than the visit before it.
-func (l *Live) oneCluster(ctx context.Context, endpoints []string) ([]string, error) {
+func (l *Live) oneCluster(ctx context.Context, links []*link) ([]*link, error) {
 	var seen []sighting
 	var failures []error
-	for _, endpoint := range endpoints {
-		if s, err := l.sight(ctx, endpoint); err != nil {
-			failures = append(failures, fmt.Errorf("%s is left out, as it cannot serve a current read: %w", endpoint, err))
+	for _, m := range links {
+		if s, err := m.sight(ctx); err != nil {
+			failures = append(failures, fmt.Errorf("%s is left out, as it cannot serve a current read: %w", m.endpoint, err))
 		} else {
 			seen = append(seen, s)
 		}
@@ -45,7 +44,7 @@ func (l *Live) oneCluster(ctx context.Context, endpoints []string) ([]string, er
 		return nil, errors.Join(failures...)
 	}
 	l.unreachable = append(l.unreachable, failures...)
-	again, err := l.sight(ctx, seen[0].endpoint)
+	again, err := seen[0].sight(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading from %s: %w", seen[0].endpoint, err)
 	}
@@ -56,11 +55,11 @@ func (l *Live) oneCluster(ctx context.Context, endpoints []string) ([]string, er
 		}
 	}
 	// Two idle copies of one member may be alike in everything. Using just the first keeps them apart all the same.
-	var kept []string
+	var kept []*link
 	members := map[uint64]bool{}
 	for _, s := range seen {
 		if id := s.status.Header.MemberId; !members[id] {
-			members[id], kept = true, append(kept, s.endpoint)
+			members[id], kept = true, append(kept, s.link)
 		}
 	}
 	return kept, nil
@@ -84,26 +83,17 @@ func (s sighting) contradicts(later sighting) string {
 	return ""
 }
 
-func (l *Live) sight(ctx context.Context, endpoint string) (sighting, error) {
-	s := sighting{endpoint: endpoint, clientURLs: map[uint64][]string{}}
-	connection, err := l.client.Dial(endpoint)
-	if err != nil {
-		return s, err
-	}
-	defer func() { _ = connection.Close() }()
-	keys := clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(connection), l.client)
-	_, err = call(ctx, l, func(ctx context.Context) (*clientv3.GetResponse, error) {
-		return keys.Get(ctx, "/registry/health", clientv3.WithCountOnly())
-	})
+func (m *link) sight(ctx context.Context) (sighting, error) {
+	s := sighting{link: m, clientURLs: map[uint64][]string{}}
+	_, err := m.touch(ctx, 0)
 	// etcd catches up before it looks at permissions.
 	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return s, err
 	}
-	if s.status, err = l.memberStatus(ctx, endpoint); err != nil {
+	if s.status, err = m.status(ctx); err != nil {
 		return s, err
 	}
-	cluster := clientv3.NewClusterFromClusterClient(etcdserverpb.NewClusterClient(connection), l.client)
-	list, err := call(ctx, l, func(ctx context.Context) (*clientv3.MemberListResponse, error) { return cluster.MemberList(ctx) })
+	list, err := m.memberList(ctx)
 	if err != nil {
 		return s, err
 	}

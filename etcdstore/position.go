@@ -20,17 +20,26 @@ type Position struct {
 }
 
 // Position is the file's newest revision. A database does not record its cluster.
-func (f *File) Position(context.Context) (Position, error) {
-	return Position{Revision: f.newest, Index: f.meta.index, Term: f.meta.term}, nil
+func (f *File) Position(ctx context.Context) (Position, error) {
+	newest, err := f.View(ctx, 0)
+	if err != nil {
+		return Position{}, err
+	}
+	return Position{Revision: newest.Revision(), Index: f.meta.index, Term: f.meta.term}, nil
 }
 
 // Position asks one member. A status does not read the index and the revision at one moment,
 // so the Index is given only if the member can be caught between two entries.
 func (l *Live) Position(ctx context.Context) (position Position, _ error) {
 	const attempts = 8
+	m := l.member()
+	if m.kine {
+		newest, err := m.touch(ctx, 0)
+		return Position{Revision: newest}, err
+	}
 	var before int64
 	for range attempts {
-		member, err := l.memberStatus(ctx, l.client.Endpoints()[0])
+		member, err := m.status(ctx)
 		if err != nil {
 			return Position{}, err
 		}

@@ -8,12 +8,13 @@ type Leases interface {
 	LeaseAlive(ctx context.Context, lease int64) (bool, error)
 }
 
-// ReadOnly hides whatever a source has that could change it, and keeps its [Leases] and [Limits].
+// ReadOnly hides whatever a source has that could change it, and keeps its [Leases], [Limits] and [Replicated].
 func ReadOnly(source Source) Source {
 	type inspectable interface {
 		Source
 		Leases
 		Limits
+		Replicated
 	}
 	if server, ok := source.(inspectable); ok {
 		return struct{ inspectable }{server}

@@ -57,6 +57,19 @@ type Server interface {
 
 // Commit implements [Server].
 func (l *Live) Commit(ctx context.Context, txn Txn) (int64, error) {
+	m := l.member()
+	if m.kine {
+		return m.commitToKine(ctx, txn)
+	}
+	revision, err := m.commit(ctx, txn)
+	if errors.Is(err, rpctypes.ErrNoSpace) && !slices.ContainsFunc(txn.Writes, func(w Write) bool { return !w.Delete }) {
+		return m.deleteOverQuota(ctx, txn)
+	}
+	return revision, err
+}
+
+// commit sends one transaction. otherwise is what it reads if a guard fails.
+func (m *link) commit(ctx context.Context, txn Txn, otherwise ...clientv3.Op) (int64, error) {
 	var compares []clientv3.Cmp
 	var ops []clientv3.Op
 	expect := func(g Guard) {
@@ -73,12 +86,10 @@ func (l *Live) Commit(ctx context.Context, txn Txn) (int64, error) {
 			ops = append(ops, clientv3.OpPut(w.Key, string(w.Value), clientv3.WithLease(clientv3.LeaseID(w.Lease))))
 		}
 	}
-	reply, err := call(ctx, l, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return l.client.Txn(ctx).If(compares...).Then(ops...).Commit()
+	reply, err := call(ctx, m, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return m.client.Txn(ctx).If(compares...).Then(ops...).Else(otherwise...).Commit()
 	})
 	switch {
-	case errors.Is(err, rpctypes.ErrNoSpace) && !slices.ContainsFunc(txn.Writes, func(w Write) bool { return !w.Delete }):
-		return l.deleteOverQuota(ctx, txn)
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		return 0, fmt.Errorf("%w: its lease expired", ErrMismatch)
 	case errors.Is(err, rpctypes.ErrTooManyOps), errors.Is(err, rpctypes.ErrRequestTooLarge), errors.Is(err, rpctypes.ErrPermissionDenied),
@@ -92,10 +103,32 @@ func (l *Live) Commit(ctx context.Context, txn Txn) (int64, error) {
 	return reply.Header.Revision, nil
 }
 
+// holds reads each guard's key, for a server that cannot compare it within the write.
+func (m *link) holds(ctx context.Context, guards []Guard) (bool, error) {
+	for _, guard := range guards {
+		reply, err := m.get(ctx, guard.Key, clientv3.WithKeysOnly())
+		if err != nil {
+			return false, err
+		}
+		var found int64
+		if len(reply.Kvs) > 0 {
+			found = reply.Kvs[0].ModRevision
+		}
+		if found != guard.ModRevision {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
 // LeaseAlive implements [Server].
 func (l *Live) LeaseAlive(ctx context.Context, lease int64) (bool, error) {
-	reply, err := call(ctx, l, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
-		return l.client.TimeToLive(ctx, clientv3.LeaseID(lease))
+	m := l.member()
+	if m.kine {
+		return isKineLease(lease), nil
+	}
+	reply, err := call(ctx, m, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+		return m.client.TimeToLive(ctx, clientv3.LeaseID(lease))
 	})
 	if err != nil {
 		return false, fmt.Errorf("looking up lease %x: %w", lease, err)

@@ -38,7 +38,7 @@ func (o *operation) commitStage(ctx context.Context, stage []plan.Change) error 
 	advance := o.step("writing to etcd")
 	var batches [][]plan.Change
 	for rest := stage; len(rest) > 0; rest = rest[len(batches[len(batches)-1]):] {
-		batches = append(batches, rest[:fitting(rest)])
+		batches = append(batches, rest[:fitting(rest, o.index.Status.MaxTxnWrites)])
 	}
 	return o.commitEach(ctx, batches, func(done int) { advance(int64(done), int64(len(batches))) })
 }
@@ -170,12 +170,12 @@ func keysOf(changes []plan.Change) []string {
 	return keys
 }
 
-// fitting is how many of the changes go into one transaction: at least one.
-func fitting(changes []plan.Change) int {
+// fitting is how many of the changes go into one transaction: at least one. maxWrites is the source's own limit, or 0.
+func fitting(changes []plan.Change, maxWrites int) int {
 	var guards, size int
 	for i, change := range changes {
 		guards, size = guards+1+len(change.Relies), size+2*len(change.Key)+len(change.Value)
-		if i > 0 && (guards > etcdstore.MaxTxnGuards || size > etcdstore.MaxTxnBytes) {
+		if i > 0 && (i == maxWrites || guards > etcdstore.MaxTxnGuards || size > etcdstore.MaxTxnBytes) {
 			return i
 		}
 	}

@@ -106,13 +106,17 @@ var faultKinds = []fault{
 // The quick form tries one pairing of fault and way out at most calls, and -soak all eight at every call.
 func TestEveryFault(t *testing.T) {
 	t.Parallel()
+	tryEveryFault(t, demoWorld)
+}
+
+func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world) {
 	var injected atomic.Int64
 	// All at once, whatever the number of cores: they mostly wait for etcd's watch to catch up.
 	var kinds sync.WaitGroup
 	for name, prepare := range everyKindOfPlan {
 		kinds.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				trial := newTrial(demoWorld(t), prepare)
+				trial := newTrial(newWorld(t), prepare)
 				for at := range trial.calls {
 					for pairing := range 2 * len(faultKinds) {
 						if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {

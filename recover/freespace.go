@@ -63,13 +63,27 @@ func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintain
 		members = append(slices.Concat(members[:i], members[i+1:]), members[i])
 	}
 	p := &plan.Plan{Name: "free-space", Irreversible: []string{"All history is compacted away, so restore --revision can no longer reach it. Every watch starts again."}}
+	var defragmented []etcdstore.Member
 	for _, m := range members {
-		p.Consequences = append(p.Consequences, fmt.Sprintf("The member %s at %s (%s, %s in use) answers nothing while it is defragmented.",
-			m.Name, m.Endpoint, humanize.IBytes(uint64(m.Size)), humanize.IBytes(uint64(m.SizeInUse))))
+		switch {
+		case m.Learner:
+			o.notes = append(o.notes, fmt.Sprintf("The learner %s is left as it is: etcd does not defragment a learner.", m.Name))
+		case m.State == etcdstore.MemberUnreachable:
+			o.notes = append(o.notes, fmt.Sprintf("The member %s runs, but cannot be reached from here, so it is not defragmented. "+
+				"If it is over its quota it raises NOSPACE again: run free-space on its machine too.", m.Name))
+		default:
+			defragmented = append(defragmented, m)
+			p.Consequences = append(p.Consequences, fmt.Sprintf("The member %s at %s (%s, %s in use) answers nothing while it is defragmented.",
+				m.Name, m.Endpoint, humanize.IBytes(uint64(m.Size)), humanize.IBytes(uint64(m.SizeInUse))))
+		}
 	}
-	o.plan = p
+	if o.index.Status.Kine {
+		p.Irreversible = []string{"All but the newest history is compacted away, so restore --revision and undelete can no longer reach it. The snapshot does not hold it."}
+		o.notes = append(o.notes, "kine reuses the room. SQLite's file shrinks when kine next starts; an SQL server's is its own affair.")
+	}
+	p.Consequences, o.plan = append(p.Consequences, o.notes...), p
 	o.show()
-	return members, nil
+	return defragmented, nil
 }
 
 func (o *operation) freeSpace(ctx context.Context, keeper etcdstore.Maintainer, members []etcdstore.Member) error {

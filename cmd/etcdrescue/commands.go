@@ -4,7 +4,7 @@ import "github.com/urfave/cli/v2"
 
 func allCommands() []*cli.Command {
 	return append([]*cli.Command{
-		scanCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), timelineCommand(), diffCommand(),
+		scanCommand(), statusCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), timelineCommand(), diffCommand(),
 		statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
 		deleteCommand(), undoCommand(), undeleteCommand(), restoreCommand(), cancelDeleteCommand(),
 		removeFinalizerCommand(), editCommand(), applyCommand(), freeSpaceCommand(),

@@ -48,7 +48,7 @@ func parseCheck(name string) (diagnose.CheckName, error) {
 }
 
 func (s *session) diagnoseOptions() diagnose.Options {
-	return diagnose.Options{StuckAfter: s.Duration("stuck-after"), Tool: s.invocation()}
+	return diagnose.Options{StuckAfter: s.Duration("stuck-after"), Tool: s.invocation(), Health: s.health}
 }
 
 // loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
@@ -61,6 +61,7 @@ func (s *session) loadIndex() (*cluster.Index, error) {
 	if !verify && opened.Can().Checksum {
 		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
 	}
+	defer s.checkMembersMeanwhile(opened)()
 	var index *cluster.Index
 	store, err := opened.Store(s.ctx, 0)
 	if err == nil {

@@ -30,11 +30,11 @@ func runSandbox(s *session) error {
 	if !s.IsSet("from") {
 		return usagef("sandbox needs --from FILE")
 	}
-	file, err := s.openVerifiedFile(s.String("from"))
+	file, err := s.openForEtcd(s.String("from"), true)
 	if err != nil {
 		return err
 	}
-	if err := needEtcdFile(file); err != nil {
+	if err := file.CheckLoadable(s.ctx); err != nil {
 		return err
 	}
 	server, err := embedded.Start(s.ctx, embedded.Options{Snapshot: file.Path(), Port: int(s.Uint("port"))})

@@ -156,8 +156,11 @@ func (s *session) printFirstFixes(indent string, fixes []diagnose.Fix) {
 
 func (s *session) explainWords(index *cluster.Index, key string) []string {
 	words := append([]string{"explain"}, index.Words(key)...)
-	if strings.HasSuffix(key, "/") {
+	if strings.HasSuffix(key, "/") || key == diagnose.DatastoreKey {
 		words = []string{"scan", "-o", "json"} // a prefix is no target
+	}
+	if strings.HasPrefix(key, diagnose.DatastoreKey) && !s.IsSet("snapshot") {
+		return []string{"status"}
 	}
 	if s.IsSet("stuck-after") {
 		words = append(words, "--stuck-after", s.Duration("stuck-after").String())

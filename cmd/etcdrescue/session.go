@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
@@ -24,6 +25,8 @@ type session struct {
 	spinner *spinner
 	// cluster is the source that the flags name, once it is open.
 	cluster *source.Source
+	// health is that of live etcd's members, once they have been asked.
+	health *etcdstore.Health
 }
 
 // action adapts a command's function to urfave/cli.

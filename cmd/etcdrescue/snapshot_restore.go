@@ -41,15 +41,8 @@ func restoreSnapshot(s *session) error {
 	if member.DataDir == "" {
 		return usagef("snapshot restore needs --data-dir FOLDER")
 	}
-	open := s.openVerifiedFile
-	if s.Bool("skip-hash-check") {
-		open = s.openFile
-	}
-	file, err := open(s.Args().First())
+	file, err := s.openForEtcd(s.Args().First(), !s.Bool("skip-hash-check"))
 	if err != nil {
-		return err
-	}
-	if err := needEtcdFile(file); err != nil {
 		return err
 	}
 	s.busy("restoring to " + member.DataDir)

@@ -27,33 +27,16 @@ func (s *session) openVerified(path string, beside *source.Source) (*source.Sour
 	return opened, opened.Verify(s.ctx)
 }
 
-// openFile is openPath for a command that wants the database itself.
-func (s *session) openFile(path string) (*etcdstore.File, error) {
-	return fileOf(s.openPath(path, source.Config{}))
-}
-
-func (s *session) openVerifiedFile(path string) (*etcdstore.File, error) {
-	return fileOf(s.openVerified(path, nil))
-}
-
-func fileOf(opened *source.Source, err error) (*etcdstore.File, error) {
+// openForEtcd opens a backup as a database that etcd can load, which for kine's SQLite is a temporary one.
+func (s *session) openForEtcd(path string, verify bool) (*etcdstore.File, error) {
+	opened, err := s.openPath(path, source.Config{WillVerify: verify})
+	if err == nil && verify {
+		err = opened.Verify(s.ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return opened.File, nil
-}
-
-// needEtcdFile is for a command that hands file.Path() to etcd.
-func needEtcdFile(file *etcdstore.File) error {
-	if file.Path() == "" {
-		return kineIsNoEtcdFile()
-	}
-	return nil
-}
-
-func kineIsNoEtcdFile() error {
-	return withHint(errors.New("this needs etcd's own kind of database, and the file is kine's SQLite"),
-		"the look commands read it with --snapshot, and `etcdrescue restore --from` takes objects out of it")
+	return opened.EtcdFile(s.ctx)
 }
 
 // unpackDamaged gives the path of the bare database in a backup that may not open. It is valid until the command ends.
@@ -70,7 +53,7 @@ func (s *session) unpackDamaged(path string) (string, error) {
 	}
 	s.closeLater(database)
 	if database.Kine {
-		return "", kineIsNoEtcdFile()
+		return "", withHint(errors.New("this needs etcd's own kind of database, and the file is kine's SQLite"), "%s", sqliteRecoverHint)
 	}
 	if database.Damage != nil {
 		s.sayf("warning: %s: %v; using what came before that", database.Name, database.Damage)

@@ -127,7 +127,9 @@ func (s *session) sayDiscovered(node *discover.Node) {
 			}
 		}
 	}
-	say("snapshot", node.Database)
+	if len(node.Endpoints) == 0 {
+		say("snapshot", node.Database)
+	}
 	say("endpoints", strings.Join(node.Endpoints, ","))
 	say("cacert", node.CACert)
 	say("cert", node.Cert)

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	giveSourceHint = "give --endpoints URL for live etcd, or --snapshot FILE"
-	kineHint       = "every look command reads kine's SQLite file, even while it is in use: --snapshot /var/lib/rancher/k3s/server/db/state.db; make changes with kubectl"
+	giveSourceHint    = "give --endpoints URL for live etcd, or --snapshot FILE"
+	kineHint          = "every look command also reads kine's SQLite file, even while it is in use: --snapshot /var/lib/rancher/k3s/server/db/state.db"
+	sqliteRecoverHint = "use another copy, or recover what is intact with `sqlite3 FILE .recover | sqlite3 NEW`"
 )
 
 // asUsageError gives the exit code of wrong usage to a source that the command line did not name well enough.
@@ -37,7 +38,7 @@ func asUsageError(err error) error {
 // fileHint is the next step after an error from a source.
 func fileHint(err error) string {
 	if notLive, ok := errors.AsType[*source.NotLiveError](err); ok {
-		return fmt.Sprintf("the look commands read %s as it is; make changes with kubectl", notLive.File)
+		return fmt.Sprintf("the look commands read %s as it is; a change needs the server running", notLive.File)
 	}
 	switch {
 	case errors.Is(err, discover.ErrNotFound):
@@ -61,7 +62,7 @@ func fileHint(err error) string {
 	case errors.Is(err, etcdstore.ErrVanished):
 		return "wait until nothing writes to the file, or copy it to a sound disk, and run this again"
 	case errors.Is(err, kine.ErrDamaged):
-		return "use another copy, or recover what is intact with `sqlite3 FILE .recover | sqlite3 NEW`"
+		return sqliteRecoverHint
 	case errors.Is(err, etcdstore.ErrLoginNeeded):
 		return "give --user, or a client certificate whose common name is a user"
 	case errors.Is(err, etcdstore.ErrKine):

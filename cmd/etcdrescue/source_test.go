@@ -28,6 +28,7 @@ import (
 //	kine FILE NEW                copy FILE's keys into a kine database that stays open
 //	reprefix FILE PREFIX         copy FILE's keys into the running etcd, under PREFIX instead of /registry
 //	damage cut|flip|page FILE    halve FILE, change a byte of its checksum, or wipe the pages that hold pods
+//	leasedamage NEW              write a database with a zeroed page of leases
 //	lock FILE                    hold the lock that a running member does
 //	expand FILE                  replace the $VARIABLES in FILE
 //	notepad FILE                 give FILE a BOM and CRLF
@@ -36,7 +37,7 @@ import (
 func TestSources(t *testing.T) {
 	runScripts(t, "testdata/sources", map[string]func(*testscript.TestScript, bool, []string){
 		"wrap": wrapEveryWay, "datadir": restoreBumped, "kine": copyToKine, "reprefix": copyUnderPrefix,
-		"damage": damageSource, "lock": lockAsMember, "findings": wantSameFindings, "recorded": wantRecordedObjects,
+		"damage": damageSource, "leasedamage": zeroLeasePage, "lock": lockAsMember, "findings": wantSameFindings, "recorded": wantRecordedObjects,
 		"notepad": func(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte("\ufeff"+strings.ReplaceAll(ts.ReadFile(args[0]), "\n", "\r\n")), 0o600))
 		},

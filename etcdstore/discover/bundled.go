@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -63,14 +64,19 @@ func rancher(h *host, distribution string) *Node {
 	certs := server + "/tls/etcd"
 	f := clientFlags(localEtcd, certs+"/server-ca.crt", certs+"/server-client.crt", certs+"/server-client.key", "")
 	var evidence, database string
+	socket, onKine := h.socket(server+"/kine.sock"), false
 	switch manifest := h.first(data + "/agent/pod-manifests/kube-apiserver.yaml"); {
 	case config.Datastore != "" && !strings.HasPrefix(config.Datastore, "http") && !strings.HasPrefix(config.Datastore, "sqlite"):
-		h.fail("/etc/rancher/"+program, ErrSQLServer)
-		return nil
+		if evidence, onKine = "/etc/rancher/"+program, true; socket == "" {
+			h.fail(evidence, ErrSQLServer)
+			return nil
+		}
 	case strings.HasPrefix(config.Datastore, "http"):
 		evidence, f = "/etc/rancher/"+program, clientFlags(config.Datastore, config.DatastoreCA, config.DatastoreCert, config.DatastoreKey, "")
 	case h.has(server+"/db/state.db") && !h.has(server+"/db/etcd/member"):
-		evidence, database, f = server, server+"/db/state.db", flags{}
+		evidence, database, onKine = server, server+"/db/state.db", true
+	case socket != "" && !h.has(server+"/db/etcd/member"):
+		evidence, onKine = server, true // its datastore was named only on the command line
 	case manifest != "":
 		return h.apiServerPod(distribution, manifest)
 	case h.has(server + "/db/etcd"), h.has(certs + "/server-client.crt"):
@@ -80,14 +86,33 @@ func rancher(h *host, distribution string) *Node {
 	}
 	f["encryption-provider-config"] = []string{h.first(server + "/cred/encryption-config.json")}
 	maps.Copy(f, extra)
-	return h.node(distribution, evidence, f, samePath).withDatabase(h.path(database))
+	node := h.node(distribution, evidence, f, samePath)
+	if onKine {
+		// RKE2's kine wants TLS, with the certificates that it has for etcd.
+		node.useKine(socket, h.path(database), program == "rke2")
+	}
+	return node
 }
 
-func (n *Node) withDatabase(path string) *Node {
-	if path != "" {
-		n.Database, n.Endpoints = path, nil
+// socket is the absolute path of one of the node's sockets, or "" if that is not there.
+func (h *host) socket(name string) string {
+	path, err := filepath.Abs(h.path(name))
+	if err != nil || !h.has(name) {
+		return ""
 	}
-	return n
+	return path
+}
+
+// useKine takes a socket and an SQLite file, either of which may be "".
+func (n *Node) useKine(socket, database string, secure bool) {
+	n.Database, n.Endpoints = database, nil
+	if socket != "" && secure {
+		n.Endpoints = []string{"unixs://" + socket}
+		return
+	}
+	if n.CACert, n.Cert, n.Key = "", "", ""; socket != "" {
+		n.Endpoints = []string{"unix://" + socket}
+	}
 }
 
 // k0sConfig is the part of k0s.yaml that says where the data is.
@@ -120,15 +145,16 @@ func k0s(h *host) *Node {
 	var config k0sConfig
 	h.decode(configFile, &config)
 	storage := config.Spec.Storage
-	f, evidence, database := flags{}, data, ""
+	f, evidence, database, socket := flags{}, data, "", h.socket("/run/k0s/kine/kine.sock:2379")
 	switch external := storage.Etcd.External; {
 	case storage.Type == "kine" && storage.Kine.DataSource != "":
 		source, err := url.Parse(strings.Replace(storage.Kine.DataSource, "sqlite://file:", "sqlite://", 1))
-		if err != nil || source.Scheme != "sqlite" {
+		if evidence = configFile; err == nil && source.Scheme == "sqlite" {
+			database = source.Path
+		} else if socket == "" {
 			h.fail(configFile, ErrSQLServer) // without the address, which may hold a password
 			return nil
 		}
-		evidence, database = configFile, source.Path
 	case len(external.Endpoints) > 0:
 		evidence, f = configFile, clientFlags(strings.Join(external.Endpoints, ","), external.CA, external.Cert, external.Key, "")
 		f["etcd-prefix"] = []string{external.Prefix}
@@ -142,7 +168,11 @@ func k0s(h *host) *Node {
 	for name, value := range config.Spec.API.ExtraArgs {
 		f[name] = []string{value}
 	}
-	return h.node("k0s", evidence, f, samePath).withDatabase(h.path(database))
+	node := h.node("k0s", evidence, f, samePath)
+	if len(node.Endpoints) == 0 {
+		node.useKine(socket, h.path(database), false)
+	}
+	return node
 }
 
 // microK8s can only say why it cannot be read.

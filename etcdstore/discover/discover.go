@@ -20,8 +20,8 @@ var (
 	ErrNotFound = errors.New("no control plane was found on this machine")
 	// ErrAmbiguous means that more than one distribution has left its files.
 	ErrAmbiguous = errors.New("this machine has the files of several control planes")
-	// ErrSQLServer means that the cluster's data is in neither etcd nor SQLite.
-	ErrSQLServer = errors.New("the cluster keeps its data in a database server behind kine, not in etcd")
+	// ErrSQLServer means that the cluster's data is in neither etcd nor SQLite, and that kine is not running.
+	ErrSQLServer = errors.New("the cluster keeps its data in a database server behind kine, whose socket is missing: start the distribution's service")
 )
 
 // Node is what was found. Its paths can be opened as they are. A setting that was not found is empty.
@@ -32,7 +32,7 @@ type Node struct {
 
 	Endpoints         []string
 	CACert, Cert, Key string
-	// Database is kine's SQLite file. A node that has one has no Endpoints.
+	// Database is kine's SQLite file. Endpoints is then kine's socket, or empty if there is none.
 	Database string
 
 	Prefixes         []string

@@ -13,11 +13,13 @@ import (
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
 // Options say what a server starts with. The zero value is an empty server on a free port.
 type Options struct {
-	// Snapshot is a bare database file to copy the keys from. It is not modified, and not checked: open it with etcdstore first.
+	// Snapshot is a bare database file to copy the keys from. It is not modified, and not checked: see [etcdstore.File.CheckLoadable].
 	Snapshot string
 	// Port is the client port.
 	Port int
@@ -68,7 +70,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 func newConfig(dir string, options Options) *embed.Config {
 	client := []url.URL{{Scheme: "http", Host: net.JoinHostPort("127.0.0.1", fmt.Sprint(options.Port))}}
 	config := embed.NewConfig()
-	config.Dir = dir
+	config.Dir, config.Name = dir, etcdstore.SandboxName
 	config.ListenClientUrls, config.AdvertiseClientUrls = client, client
 	config.ListenPeerUrls, config.AdvertisePeerUrls = nil, []url.URL{peerURL}
 	config.InitialCluster = config.InitialClusterFromName(config.Name)

@@ -32,7 +32,14 @@ func Start(t testing.TB, options embedded.Options) *Etcd {
 	server, err := embedded.Start(t.Context(), options)
 	check(t, err)
 	t.Cleanup(func() { check(t, server.Close()) })
-	e := &Etcd{Endpoint: server.Endpoint(), t: t}
+	return Connect(t, server.Endpoint())
+}
+
+// Connect is [Start] for a server that is already running, be it etcd or kine.
+func Connect(t testing.TB, endpoint string) *Etcd {
+	t.Helper()
+	var err error
+	e := &Etcd{Endpoint: endpoint, t: t}
 	e.Client, err = clientv3.New(clientv3.Config{Endpoints: []string{e.Endpoint}, Logger: zap.NewNop()})
 	check(t, err)
 	t.Cleanup(func() { _ = e.Client.Close() })
@@ -53,7 +60,22 @@ func (e *Etcd) Put(key string, value []byte) int64 {
 // Delete returns the revision that it made.
 func (e *Etcd) Delete(key string) int64 {
 	e.t.Helper()
+	if e.Live.IsKine() {
+		return e.deleteGuarded(key)
+	}
 	reply, err := e.Client.Delete(e.t.Context(), key)
+	check(e.t, err)
+	return reply.Header.Revision
+}
+
+func (e *Etcd) deleteGuarded(key string) int64 {
+	found, err := e.Client.Get(e.t.Context(), key)
+	check(e.t, err)
+	if len(found.Kvs) == 0 {
+		return found.Header.Revision
+	}
+	reply, err := e.Client.Txn(e.t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", found.Kvs[0].ModRevision)).
+		Then(clientv3.OpDelete(key)).Else(clientv3.OpGet(key)).Commit()
 	check(e.t, err)
 	return reply.Header.Revision
 }

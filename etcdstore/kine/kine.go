@@ -1,7 +1,11 @@
 // Package kine reads the SQLite database that k3s and k0s use in place of etcd.
+//
+// Where compaction has stalled, that database has gigabytes of history. So nothing is kept in memory, and
+// each read is a short query: a long transaction would keep a running kine from checkpointing its log.
 package kine
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -10,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -20,31 +25,31 @@ import (
 // ErrDamaged is a database that SQLite cannot read. It is no [etcdstore.ErrDamaged], as it has no bbolt pages to salvage.
 var ErrDamaged = errors.New("the SQLite database is damaged or truncated")
 
-// Read loads a database, with its write-ahead log, into memory. Errors call it name.
+// Read opens a database with its write-ahead log. Errors call it name. The files may be removed once it is open.
 //
-// A server may be writing to it meanwhile. Nothing is written, except that SQLite must make a
-// "-shm" file for a "-wal" that has none: give it a copy of such a pair.
+// A server may be writing to it meanwhile, and a view then fails once that has compacted its revision. Nothing is written,
+// except that SQLite must make a "-shm" file for a "-wal" that has none: give it a copy of such a pair.
 func Read(ctx context.Context, path, name string) (*etcdstore.File, error) {
-	file, err := read(ctx, path)
-	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
-		switch code := failure.Code() & 0xff; {
-		case code == sqlite3.SQLITE_CORRUPT, code == sqlite3.SQLITE_NOTADB:
-			err = ErrDamaged
-		case strings.Contains(failure.Error(), "no such table"):
-			err = fmt.Errorf("%w: it is an SQLite database, but has no kine table", etcdstore.ErrNotSnapshot)
-		}
-	}
+	address, err := readOnlyAddress(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	d := &database{name: name}
+	if d.pool, err = sql.Open("sqlite", address); err != nil {
+		return nil, d.explain(err)
+	}
+	if d.connection, err = d.pool.Conn(ctx); err != nil {
+		return nil, errors.Join(d.explain(err), d.pool.Close())
+	}
+	file, err := etcdstore.FileOver(ctx, d)
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
 	}
 	return file, nil
 }
 
-func read(ctx context.Context, path string) (*etcdstore.File, error) {
+func readOnlyAddress(path string) (string, error) {
 	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
 	exists := func(suffix string) bool {
 		_, err := os.Stat(path + suffix)
 		return err == nil
@@ -56,55 +61,97 @@ func read(ctx context.Context, path string) (*etcdstore.File, error) {
 	} else if exists("-shm") {
 		options += "&readonly_shm=1"
 	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = db.Close() }()
-	// One statement sees one moment. Where older releases write 0, newer ones may write NULL.
-	rows, err := db.QueryContext(ctx, `SELECT id, CAST(name AS TEXT), IFNULL(created, 0), IFNULL(deleted, 0),
-		IFNULL(create_revision, 0), IFNULL(prev_revision, 0), IFNULL(lease, 0), value,
-		(SELECT page_count * page_size FROM pragma_page_count, pragma_page_size) FROM kine ORDER BY id`)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-	return load(rows)
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String(), err
 }
 
-func load(rows *sql.Rows) (*etcdstore.File, error) {
-	var events []etcdstore.Event
-	var newest, compacted int64
-	var status etcdstore.Status
-	// kine keeps no versions, so they are counted from the rows that compaction has left.
-	versions := map[string]int64{}
-	for rows.Next() {
-		var e etcdstore.Event
-		var created bool
-		var previous int64
-		if err := rows.Scan(&e.ModRevision, &e.Key, &created, &e.Deleted, &e.CreateRevision, &previous, &e.Lease, &e.Value, &status.Size); err != nil {
-			return nil, err
-		}
-		newest = e.ModRevision
-		switch {
-		case e.Key == "compact_rev_key":
-			compacted = max(compacted, previous)
-			continue
-		case strings.HasPrefix(e.Key, "gap-"):
-			continue
-		case e.Deleted:
-			e.KeyValue = etcdstore.KeyValue{Key: e.Key, ModRevision: e.ModRevision}
-		case created:
-			e.CreateRevision, e.Version = e.ModRevision, 1
-		default:
-			e.Version = max(versions[e.Key], 1) + 1
-		}
-		versions[e.Key] = e.Version
-		status.SizeInUse += int64(len(e.Key) + len(e.Value))
-		events = append(events, e)
+// database keeps to one connection, which holds the files open.
+type database struct {
+	name       string
+	pool       *sql.DB
+	mu         sync.Mutex
+	connection *sql.Conn
+}
+
+func (d *database) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.connection.Close(); !errors.Is(err, sql.ErrConnDone) {
+		return errors.Join(err, d.pool.Close())
 	}
-	if err := rows.Err(); err != nil {
+	return nil
+}
+
+func (d *database) explain(err error) error {
+	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
+		switch code := failure.Code() & 0xff; {
+		case code == sqlite3.SQLITE_CORRUPT, code == sqlite3.SQLITE_NOTADB:
+			err = ErrDamaged
+		case strings.Contains(failure.Error(), "no such table"):
+			err = fmt.Errorf("%w: it is an SQLite database, but has no kine table", etcdstore.ErrNotSnapshot)
+		}
+	}
+	return fmt.Errorf("%s: %w", d.name, err)
+}
+
+// query gives each row to scan, until that returns false.
+func (d *database) query(ctx context.Context, scan func(*sql.Rows) (bool, error), statement string, args ...any) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// The driver gives up a connection whose query was interrupted, and this one cannot be made again.
+	rows, err := d.connection.QueryContext(context.WithoutCancel(ctx), statement, args...)
+	if err != nil {
+		return d.explain(err)
+	}
+	defer func() { _ = rows.Close() }()
+	for more := true; more && err == nil && rows.Next(); {
+		more, err = scan(rows)
+	}
+	if err = cmp.Or(err, rows.Err()); err != nil {
+		return d.explain(err)
+	}
+	return nil
+}
+
+func (d *database) numbers(ctx context.Context, statement string, into ...any) error {
+	return d.query(ctx, func(rows *sql.Rows) (bool, error) { return false, rows.Scan(into...) }, statement)
+}
+
+func (d *database) Oldest(ctx context.Context) (oldest int64, err error) {
+	err = d.numbers(ctx, `SELECT IFNULL(MAX(prev_revision), 0) FROM kine WHERE name = 'compact_rev_key'`, &oldest)
+	return max(oldest, 1), err
+}
+
+// stillHas is asked after a read, as a compaction removes rows and moves its mark in one transaction.
+func (d *database) stillHas(ctx context.Context, revision int64) error {
+	oldest, err := d.Oldest(ctx)
+	if err == nil && revision < oldest {
+		return fmt.Errorf("%w: asked for %d, and the oldest is %d", etcdstore.ErrCompacted, revision, oldest)
+	}
+	return err
+}
+
+func (d *database) Status(ctx context.Context) (status etcdstore.Status, err error) {
+	status.Kine = true
+	if status.Compacted, err = d.Oldest(ctx); err == nil {
+		err = d.numbers(ctx, `SELECT page_count * page_size, (page_count - freelist_count) * page_size
+			FROM pragma_page_count, pragma_page_size, pragma_freelist_count`, &status.Size, &status.SizeInUse)
+	}
+	return status, err
+}
+
+func (d *database) View(ctx context.Context, revision int64) (etcdstore.View, error) {
+	var newest int64
+	if err := d.numbers(ctx, `SELECT IFNULL(MAX(id), 1) FROM kine`, &newest); err != nil {
 		return nil, err
 	}
-	return etcdstore.FileOf(events, newest, compacted, status), nil
+	if revision > newest {
+		return nil, fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, revision, newest)
+	}
+	if revision == 0 {
+		return view{d, newest}, nil
+	}
+	return view{d, revision}, d.stillHas(ctx, revision)
 }

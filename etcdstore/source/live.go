@@ -80,7 +80,8 @@ func (s *Source) withAllHistory(ctx context.Context) (etcdstore.Source, error) {
 	}
 	// A watch costs as much if it is read only up to an old revision.
 	newest, err := s.Live.View(ctx, 0)
-	if err != nil || newest.Revision()-oldest <= etcdstore.MaxWatchRevisions {
+	// A snapshot of kine has no history.
+	if err != nil || s.Live.IsKine() || newest.Revision()-oldest <= etcdstore.MaxWatchRevisions {
 		return s.Live, err
 	}
 	tell(s.config.Observer.Note, "etcd has %d revisions of history, so they are read from a temporary snapshot", newest.Revision()-oldest)

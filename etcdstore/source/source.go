@@ -102,7 +102,7 @@ type NotLiveError struct {
 
 func (e *NotLiveError) Error() string {
 	if e.Distribution != "" {
-		return fmt.Sprintf("this needs live etcd, and %s keeps its data in SQLite behind kine", e.Distribution)
+		return fmt.Sprintf("this needs kine running, and its socket is missing: start %s", e.Distribution)
 	}
 	return fmt.Sprintf("this needs live etcd, and %s is a file", e.File)
 }
@@ -141,6 +141,14 @@ func (s *Source) openData(ctx context.Context) (err error) {
 		etcd.Endpoints, etcd.CACert, etcd.Cert, etcd.Key = s.Node.Endpoints, s.Node.CACert, s.Node.Cert, s.Node.Key
 	}
 	s.reading = s.newReading()
+	// kine's file has its history at less cost, and can be read whatever state kine is in.
+	if path != "" && s.Node != nil && len(etcd.Endpoints) > 0 && (s.config.NeedLive || !s.config.AllHistory) {
+		err := s.dial(ctx, etcd)
+		if err == nil || s.config.NeedLive || ctx.Err() != nil {
+			return err
+		}
+		tell(s.config.Observer.Warning, "%v; %s is read instead", err, path)
+	}
 	switch {
 	case path != "" && s.config.NeedLive:
 		return &NotLiveError{File: path, Distribution: distribution}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
@@ -27,6 +28,12 @@ func (u *unpacker) fromFolder(dir string) (*Database, error) {
 	}
 	found.Name = name
 	return found, nil
+}
+
+// IsDataFolder tells a member's or a distribution's data folder from a folder of backups.
+func IsDataFolder(dir string) bool {
+	name, err := databaseIn(dir)
+	return err == nil && slices.Contains(usualPlaces, name)
 }
 
 func databaseIn(dir string) (string, error) {

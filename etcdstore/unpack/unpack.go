@@ -78,7 +78,7 @@ func (d *Database) Open(ctx context.Context) (*etcdstore.File, error) {
 		return etcdstore.OpenWith(ctx, d.Path, etcdstore.OpenOptions{Name: d.Name, WillVerify: d.WillVerify})
 	}
 	file, err := kine.Read(ctx, d.Path, d.Name)
-	// It is all in memory now, and a copy that SQLite can open would outlive a crash.
+	// SQLite holds the files open, and a copy that SQLite can open would outlive a crash.
 	return file, errors.Join(err, d.Close())
 }
 

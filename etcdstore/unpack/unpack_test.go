@@ -225,8 +225,9 @@ func TestSQLiteIsReadWithItsLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, path := range []string{running, link, copied, file(t, packtest.Gzip(t, packtest.Tar(t, pair))), file(t, packtest.Zip(t, pair))} {
-		view := must(must(must(Find(t.Context(), path, Options{})).Open(t.Context())).View(t.Context(), 0))
-		if kv := must(view.Get(t.Context(), "/a")); kv == nil || string(kv.Value) != "only in the log" {
+		opened := must(must(Find(t.Context(), path, Options{})).Open(t.Context()))
+		kv := must(must(opened.View(t.Context(), 0)).Get(t.Context(), "/a"))
+		if kv == nil || string(kv.Value) != "only in the log" || opened.Close() != nil {
 			t.Errorf("%s: %v", path, kv)
 		}
 	}

@@ -16,11 +16,20 @@ type CloseUp struct {
 	Pod *corev1.Pod
 	// Managers names the client that set each finalizer, where managedFields tell.
 	Managers map[string]string
+	// Outside is set for a key that exists outside the cluster's prefixes, where the index does not look.
+	Outside *Object
 }
 
 // CloseUp reads a key again. Of one that is absent or cannot be read, it gives only the key.
 func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 	c, o := CloseUp{Key: key}, x.Get(key)
+	if _, isObject := x.Store.Layout.Parse(key); o == nil && !isObject {
+		kv, err := x.Store.Get(ctx, key)
+		if kv != nil {
+			c.Outside = Read(ctx, x.Store, *kv)
+		}
+		return c, err
+	}
 	if o == nil || o.Fault != nil || !o.IsAPIObject() {
 		return c, nil
 	}

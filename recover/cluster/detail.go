@@ -13,9 +13,10 @@ import (
 
 // Node is a Node's own account of itself. [Index.NodeState] gives the verdict.
 type Node struct {
-	Ready        corev1.ConditionStatus
-	ReadyPosted  time.Time
-	OutOfService bool
+	Ready          corev1.ConditionStatus
+	ReadyPosted    time.Time
+	OutOfService   bool
+	KubeletVersion string
 	// Attached and InUse hold the unique names of volumes.
 	Attached, InUse []string
 }
@@ -128,4 +129,5 @@ type Warning struct {
 type heartbeat struct {
 	// renewed is by the holder's clock, and written by the API server's.
 	renewed, written time.Time
+	duration         time.Duration
 }

@@ -87,11 +87,12 @@ func warningOf(e *corev1.Event) *Warning {
 	return w
 }
 
-// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,volumesInUse,volumesAttached}.
-var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 9: registry.Whole, 10: registry.Whole}}
+// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,nodeInfo.kubeletVersion,volumesInUse,volumesAttached}.
+var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 7: {7: registry.Whole}, 9: registry.Whole, 10: registry.Whole}}
 
 func nodeOf(n *corev1.Node) *Node {
 	node := &Node{OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })}
+	node.KubeletVersion = n.Status.NodeInfo.KubeletVersion
 	for _, condition := range n.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			node.Ready, node.ReadyPosted = condition.Status, condition.LastHeartbeatTime.Time
@@ -110,6 +111,9 @@ func heartbeatOf(lease *coordinationv1.Lease) *heartbeat {
 	var beat heartbeat
 	if lease.Spec.RenewTime != nil {
 		beat.renewed = lease.Spec.RenewTime.Time
+	}
+	if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
+		beat.duration = time.Duration(*seconds) * time.Second
 	}
 	for _, entry := range lease.ManagedFields {
 		// Someone who only labels a dead node's Lease must not bring the node to life.

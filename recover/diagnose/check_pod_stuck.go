@@ -64,7 +64,7 @@ func (p *pass) kubeletGate(pod *cluster.Object) gate {
 			unmount, kill = unmount || isUnmount, kill || w.Reason == "FailedKillPod"
 		}
 	}
-	g.fixes = []Fix{onNode("read the kubelet's log", "Shows why the kubelet has not finished.", node, "journalctl", "-u", "kubelet", "-n", "50", "--grep", string(pod.UID))}
+	g.fixes = []Fix{onNode("read the kubelet's log", "Shows why the kubelet has not finished.", node, "journalctl", "-u", p.NodeService(node), "-n", "50", "--grep", string(pod.UID))}
 	hooks := strings.Join(pod.Deletion.PreStop, ", ")
 	switch {
 	case unmount:

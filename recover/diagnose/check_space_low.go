@@ -21,6 +21,10 @@ var spaceLow = Check{
 
 const floodObjects = 5000
 
+func nearQuota(status etcdstore.Status) bool {
+	return status.Quota > 0 && status.Size*5 > status.Quota*4
+}
+
 type usage struct {
 	objects []*cluster.Object
 	bytes   int64
@@ -43,7 +47,7 @@ func (p *pass) checkSpace() []Finding {
 	switch {
 	case slices.Contains(status.Alarms, etcdstore.AlarmNoSpace):
 		return []Finding{p.reportSpace(Problem, "etcd has a NOSPACE alarm, and refuses every write.", usages[0], usages)}
-	case status.Quota > 0 && status.Size*5 > status.Quota*4:
+	case nearQuota(status):
 		summary := fmt.Sprintf("etcd has used %d%% of its quota of %s.", status.Size*100/status.Quota, size(status.Quota))
 		return []Finding{p.reportSpace(Problem, summary, usages[0], usages)}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
@@ -32,11 +33,11 @@ type Check struct {
 
 // Checks lists every check, causes before the symptoms that they tend to have.
 func Checks() []Check {
-	return []Check{
-		spaceLow, valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable,
+	return append(datastoreChecks(),
+		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable,
 		crdMissing, versionDropped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
 		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
-	}
+	)
 }
 
 // Severity says whether a finding needs action.
@@ -116,6 +117,8 @@ type Finding struct {
 
 	// covers is set if the finding speaks for objects besides its key.
 	covers func(*cluster.Object) bool
+	// holdsUp is set on a stopped component, and tells the findings that wait for it.
+	holdsUp func(Finding) bool
 	// endangered are volumes whose data is at stake whichever fix is chosen.
 	endangered []*cluster.Object
 	// actionable is set on a problem, and on a note whose check says so.
@@ -142,6 +145,8 @@ type Options struct {
 	Tool string
 	// NoFixes leaves the fixes out, which saves forecasting each one.
 	NoFixes bool
+	// Health is that of live etcd's members. Without it they are not checked.
+	Health *etcdstore.Health
 }
 
 // Report is the outcome of a scan.
@@ -181,7 +186,7 @@ func Scan(index *cluster.Index, options Options) Report {
 
 // scan leaves the fixes as the checks gave them.
 func (p *pass) scan() Report {
-	return Report{Findings: causesFirst(p.run(Checks())), Caveats: p.caveats()}
+	return Report{Findings: causesFirst(addWaits(p.run(Checks()))), Caveats: append(p.caveats(), p.memberCaveats()...)}
 }
 
 func (p *pass) run(checks []Check) []Finding {

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -46,6 +47,9 @@ const fixedCauses = 3
 // Explain follows the chain of what holds an object, stuck or not.
 // It reports false if there is neither such a key nor a finding on it.
 func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Explanation, bool) {
+	if subject.Outside != nil {
+		index = index.With([]*cluster.Object{subject.Outside}, nil)
+	}
 	p, key := newPass(index, options), subject.Key
 	report := p.scan()
 	positions, o := byKey(report.Findings), p.Get(key)
@@ -89,7 +93,9 @@ type chain struct {
 func (c *chain) link(key string) Link {
 	link, o := Link{Key: key, State: "missing", Repeated: c.seen[key]}, c.Get(key)
 	var next []string
-	if o != nil {
+	if strings.HasPrefix(key, DatastoreKey) && o == nil {
+		link.State = "the datastore"
+	} else if o != nil {
 		link.State, next = c.state(o), append(keys(c.holders(o)), c.missingContainers(o)...)
 	}
 	for _, i := range c.positions[key] {
@@ -111,6 +117,9 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 		return own[0].Summary
 	case o.Fault != nil:
 		return fmt.Sprintf("Nothing can be told of it: it is %s (%v).", p.state(o), o.Fault.Err)
+	case strings.HasPrefix(o.Key, "/bootstrap/"):
+		return "It is the bootstrap data of k3s or RKE2: the cluster's certificate authorities and keys, encrypted with the server token. " +
+			"It is no API object. A server cannot join without it, so never delete it."
 	case !o.IsAPIObject():
 		return "It is no API object, and no check finds fault with it."
 	case p.inGrace(o):

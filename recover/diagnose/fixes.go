@@ -211,7 +211,7 @@ func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
 
 // fenceFixes are the steps for a node that does not answer, in order of safety.
 func (p *pass) fenceFixes(node string) []Fix {
-	fixes := []Fix{onNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.", node, "systemctl", "status", "kubelet")}
+	fixes := []Fix{onNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.", node, "systemctl", "status", p.NodeService(node))}
 	state, o := p.NodeState(node), p.Find(cluster.NodeRef(node))
 	if state == cluster.NodeUnreachable {
 		fixes = append(fixes, remedy(ViaAPI, "mark "+node+" as out of service", "Power the machine off first. Kubernetes 1.26 and later then delete its pods and detach its volumes.",

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
@@ -116,11 +117,11 @@ func reach(starts []int, edges [][]int) []int {
 	return starts
 }
 
-// InNamespace keeps the findings on a namespace and its objects, with their causes wherever those are.
+// InNamespace keeps the findings on a namespace and its objects, with their causes wherever those are, and those on etcd itself.
 func (r Report) InNamespace(layout registry.Layout, name string) Report {
 	return r.withCauses(func(f Finding) bool {
 		ref, _ := layout.Parse(f.Key)
-		return ref.Namespace == name || (ref.Resource == registry.Namespaces && ref.Name == name)
+		return strings.HasPrefix(f.Key, DatastoreKey) || ref.Namespace == name || (ref.Resource == registry.Namespaces && ref.Name == name)
 	})
 }
 

@@ -23,11 +23,16 @@ const (
 	NewProblem    Guard = "new-problem"
 	TooLarge      Guard = "too-large"
 	Quota         Guard = "quota"
+
+	MembersDisagree Guard = "members-disagree"
 )
 
 // Guards lists every guard.
 func Guards() []Guard {
-	return []Guard{NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster, NewProblem, TooLarge, Quota}
+	return []Guard{
+		NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster,
+		NewProblem, TooLarge, Quota, MembersDisagree,
+	}
 }
 
 // Objection is one guard against one key.

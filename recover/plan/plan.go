@@ -125,7 +125,8 @@ func Make(ctx context.Context, index *cluster.Index, request Request, options Op
 		return nil, err
 	}
 	b.plan.Stages = slices.DeleteFunc(b.plan.Stages, func(stage []Change) bool { return len(stage) == 0 })
-	if err := cmp.Or(b.guardSizes(ctx), b.guardQuota(ctx)); err != nil {
+	b.sayTransactionLimit()
+	if err := cmp.Or(b.guardSizes(ctx), b.guardQuota(ctx), b.guardMembers(ctx)); err != nil {
 		return nil, err
 	}
 	return b.plan, nil

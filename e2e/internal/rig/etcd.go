@@ -14,6 +14,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
 )
 
 // EtcdOptions configures StartEtcd. The zero value gives an empty etcd.
@@ -41,7 +43,9 @@ type Etcd struct {
 	dir       string
 	server    *server
 	programs  searchPath
+	program   string
 	args      []string
+	kine      bool
 	shellPath searchPath
 	shellEnv  []string
 }
@@ -63,6 +67,12 @@ func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster strin
 		server:   newServer(t, dir, "etcd"),
 		programs: etcdPath(t, options.Version),
 	}
+	if e.kine = options.Version.orDefault() == Kine; e.kine {
+		server := kinetest.Prepare(t)
+		e.URL, e.DataDir, e.program, e.args = server.Endpoint, server.Dir, server.Program, append(server.Args, options.Flags...)
+	} else {
+		e.prepareMember(options, name, peer, initialCluster)
+	}
 	e.shellPath = e.programs
 	e.shellEnv = []string{
 		"HOME=" + dir,
@@ -70,6 +80,16 @@ func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster strin
 		"ETCDRESCUE_STATE_DIR=" + filepath.Join(dir, "state"),
 	}
 
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.URL}, Logger: zap.NewNop()})
+	must(t, err)
+	e.Client = client
+	t.Cleanup(func() { _ = client.Close() }) // Close reports its own cancellation as an error
+	return e
+}
+
+func (e *Etcd) prepareMember(options EtcdOptions, name, peer, initialCluster string) {
+	t := e.t
+	e.program = e.programs.find(t, "etcd")
 	member := []string{
 		"--name=" + name, "--data-dir=" + e.DataDir,
 		"--initial-cluster=" + initialCluster, "--initial-advertise-peer-urls=" + peer,
@@ -83,18 +103,12 @@ func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster strin
 	e.args = slices.Concat(member, []string{
 		"--listen-peer-urls=" + peer, "--listen-client-urls=" + e.URL, "--advertise-client-urls=" + e.URL,
 	}, options.Flags)
-
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.URL}, Logger: zap.NewNop()})
-	must(t, err)
-	e.Client = client
-	t.Cleanup(func() { _ = client.Close() }) // Close reports its own cancellation as an error
-	return e
 }
 
 // Start brings a stopped etcd back, with the same data and address.
 func (e *Etcd) Start() { Revive(e) }
 
-func (e *Etcd) launch() { e.server.start(e.t, e.programs.find(e.t, "etcd"), e.args) }
+func (e *Etcd) launch() { e.server.start(e.t, e.program, e.args) }
 
 func (e *Etcd) awaitLeader() {
 	e.t.Helper()
@@ -104,7 +118,7 @@ func (e *Etcd) awaitLeader() {
 		if err != nil {
 			return err
 		}
-		return holds(status.Leader != 0)
+		return holds(status.Leader != 0 || e.kine)
 	})
 }
 

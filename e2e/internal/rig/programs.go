@@ -24,7 +24,13 @@ type EtcdVersion string
 const (
 	Etcd34 EtcdVersion = "3.4"
 	Etcd37 EtcdVersion = "3.7"
+	// Kine is no etcd, and has only one member. etcdctl is that of 3.7.
+	Kine EtcdVersion = "kine"
 )
+
+func (v EtcdVersion) orDefault() EtcdVersion {
+	return cmp.Or(v, EtcdVersion(os.Getenv("ETCDRESCUE_E2E_ETCD")), Etcd37)
+}
 
 const defaultKubernetes = "1.34.3"
 
@@ -61,13 +67,13 @@ func etcdPath(t testing.TB, needed EtcdVersion) searchPath {
 	if dir := userFolder(t); dir != "" && (needed == "" || holdsEtcd(t, dir, needed)) {
 		path = append(path, dir)
 	}
-	switch version := cmp.Or(needed, EtcdVersion(os.Getenv("ETCDRESCUE_E2E_ETCD")), Etcd37); version {
+	switch version := needed.orDefault(); version {
 	case Etcd34:
 		path = append(path, installedKubernetes(t))
-	case Etcd37:
+	case Etcd37, Kine:
 		path = append(path, filepath.Join(toolsFolder(t), "etcd-3.7", "bin"))
 	default:
-		t.Fatalf("etcd %q is not available: choose %s or %s", version, Etcd34, Etcd37)
+		t.Fatalf("etcd %q is not available: choose %s, %s or %s", version, Etcd34, Etcd37, Kine)
 	}
 	return path
 }

@@ -51,8 +51,8 @@ type DB struct {
 	// Pages is how many pages the file should have.
 	Pages uint64
 	// BadMeta is set if one of the two meta pages is damaged. The other may be a transaction behind.
-	BadMeta    bool
-	root, txid uint64
+	BadMeta              bool
+	root, freelist, txid uint64
 }
 
 // Open reads the meta pages. It does not check that data is as long as they say.
@@ -85,7 +85,7 @@ func readMeta(data []byte, offset int) *DB {
 	if le.Uint32(m) != magic || le.Uint32(m[4:]) != formatVersion || le.Uint64(m[56:]) != sum.Sum64() {
 		return nil
 	}
-	db := &DB{data: data, PageSize: int(le.Uint32(m[8:])), root: le.Uint64(m[16:]), Pages: le.Uint64(m[40:]), txid: le.Uint64(m[48:])}
+	db := &DB{data: data, PageSize: int(le.Uint32(m[8:])), root: le.Uint64(m[16:]), freelist: le.Uint64(m[32:]), Pages: le.Uint64(m[40:]), txid: le.Uint64(m[48:])}
 	if db.PageSize < minPageSize || db.PageSize > maxPageSize || db.Pages > 1<<40 {
 		return nil
 	}

@@ -1,4 +1,4 @@
-// Package kinetest writes SQLite databases in kine's layout.
+// Package kinetest writes SQLite databases in kine's layout, and runs a real kine.
 package kinetest
 
 import (
@@ -28,6 +28,7 @@ func Create(t testing.TB, path string) *DB {
 	// Older releases declare the name as an integer, and store text in it.
 	d.Exec(`CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name INTEGER, created INTEGER, deleted INTEGER,
 		create_revision INTEGER, prev_revision INTEGER, lease INTEGER, value BLOB, old_value BLOB)`)
+	d.Exec(`CREATE INDEX kine_name_id_index ON kine (name, id)`)
 	return d
 }
 

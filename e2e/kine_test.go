@@ -1,0 +1,131 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
+	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
+)
+
+func TestOnceOnKine(t *testing.T) {
+	cluster := rig.Start(t, rig.Options{Etcd: rig.EtcdOptions{Version: rig.Kine}})
+	cluster.AddNode("node-a")
+	cluster.PlayKubelet()
+	lost := cluster.LostNode("ledger", "node-d")
+
+	scenario(t, cluster, "a stuck namespace goes, and undo brings back its bytes", func(t *testing.T, c *rig.Cluster, u tool) {
+		c.OperatorGone("pay", rig.CRD{Group: "db.example.com", Plural: "clusters", Kind: "Cluster"})
+		key := c.Key("db.example.com/clusters/pay/main")
+		before := u.Dump()[key]
+		u.says(0, "delete ns/pay --dry-run", "kine writes one key at a time")
+		u.change("delete ns/pay")
+		if left := u.keysOf("pay"); len(left) > 0 || !c.Gone("ns", "pay") {
+			t.Fatalf("keys are left: %v", left)
+		}
+		u.change("undo last")
+		if before == nil || !bytes.Equal(before, u.Dump()[key]) {
+			t.Fatalf("%s is not as it was", key)
+		}
+		u.fixes("namespace-stuck", c.Key("namespaces/pay"), "etcdrescue delete")
+		u.says(0, "audit verify")
+	})
+
+	scenario(t, cluster, "a pod on a lost node is replaced", func(_ *testing.T, c *rig.Cluster, u tool) {
+		for key, check := range lost {
+			u.finds(check, key)
+		}
+		u.refuses("node-unfenced", "delete pod/db-0 -n ledger")
+		u.fixes("pod-stuck", c.Key("pods/ledger/db-0"), "--fenced node-d")
+		c.Until("the replacement", func() bool {
+			node, _ := c.TryKubectl("get", "pod", "db-0", "-n", "ledger", "-o", "jsonpath={.spec.nodeName}")
+			return node == "node-a"
+		})
+	})
+
+	scenario(t, cluster, "a namespace returns from a snapshot, and from kine's history", func(t *testing.T, c *rig.Cluster, u tool) {
+		c.AddNamespace("shop")
+		c.AddConfigMap("shop", "settings")
+		c.AddDeployment(rig.Workload{Namespace: "shop", Name: "web", Node: "node-a"})
+		before, backup := inventory(c, "shop"), u.snapshot()
+		u.paste("etcdutl snapshot status "+backup, 0)
+		u.says(0, "snapshot verify --max-age 1h "+backup, "checksum ok")
+		for _, command := range []string{"restore ns/shop --from " + backup, "undelete ns/shop"} {
+			c.Kubectl("delete", "ns", "shop")
+			u.change(command)
+			c.Kubectl("rollout", "status", "deploy/web", "-n", "shop")
+			c.Until("one pod", func() bool { return len(inventory(c, "shop")) == len(before) })
+			wantInventory(t, c, "shop", before, "Pod")
+		}
+	})
+
+	scenario(t, cluster, "the other commands work, on a discovered socket", func(t *testing.T, c *rig.Cluster, u tool) {
+		// kine's folder stands in for k3s's.
+		root, err := os.MkdirTemp("", "k3s")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = os.RemoveAll(root) })
+		server := filepath.Join(root, "var/lib/rancher/k3s/server")
+		u.paste("mkdir -p "+server+" && ln -s "+c.DataDir+"/kine.sock "+server, 0)
+		u.Env = append(u.Env, "ETCDCTL_ENDPOINTS=", "ETCDRESCUE_HOST_ROOT="+root)
+		c.AddConfigMap("default", "held", "example.com/keep")
+		c.Kubectl("delete", "cm", "held", "--wait=false")
+		u.write("/bootstrap/0123456789ab", []byte("sealed"))
+
+		u.says(0, "status", "Found k3s", "kine.sock", "No problems")
+		u.says(0, "explain /bootstrap/0123456789ab", "bootstrap data")
+		u.change("edit cm/held --patch '{data: {a: edited}}'")
+		u.change("cancel-delete cm/held")
+		wantField(t, c, "cm held", "{.data.a}{.metadata.deletionTimestamp}", "edited")
+		u.says(0, "history cm/held", "edited")
+		c.Kubectl("delete", "cm", "held", "--wait=false")
+		u.change("remove-finalizer cm/held --finalizer example.com/keep")
+		u.says(0, "timeline configmaps --deleted", "held")
+		for _, look := range []string{"get cm -A", "describe node/node-a", "keys", "stats"} {
+			u.says(0, look)
+		}
+		if !c.Gone("cm", "held") {
+			t.Fatal("the API server still has it")
+		}
+	})
+
+	if !kinetest.OnPostgres() {
+		scenario(t, cluster, "state.db is read while in use, and makes a sandbox", func(t *testing.T, c *rig.Cluster, u tool) {
+			database := filepath.Join(c.DataDir, "state.db")
+			if live, file := u.problems(), u.problems("--snapshot", database); len(live) == 0 || !slices.Equal(slices.Sorted(maps.Keys(live)), slices.Sorted(maps.Keys(file))) {
+				t.Fatalf("the socket gives %v, and the file %v", live, file)
+			}
+			u.says(0, "history cm/held --snapshot "+database, "edited")
+			url := rig.UnusedURL(t)
+			sandbox := u.launch("sandbox --from " + database + " --port " + url[strings.LastIndex(url, ":")+1:])
+			u.Until("the sandbox", func() bool {
+				_, code := u.shell("etcdrescue get deploy/web -n shop --endpoints " + url)
+				return code == 0
+			})
+			_ = sandbox.Process.Signal(os.Interrupt)
+			<-sandbox.ended
+		})
+	}
+}
+
+func TestOnceKineIsNotCompacting(t *testing.T) {
+	t.Parallel()
+	e := rig.StartEtcd(t, rig.EtcdOptions{Version: rig.Kine})
+	u := tool{e, t}
+	value := []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"kube-system","uid":"1","annotations":{"a":"` + strings.Repeat("x", 14<<10) + `"}}}`)
+	// Nothing asks this kine to compact, and it has no timer of its own.
+	for range 10_100 {
+		u.write("/registry/namespaces/kube-system", value)
+	}
+	u.finds("compaction-stalled", "etcd", "--snapshot", e.DataDir)
+	u.says(3, "status", "compaction-stalled")
+	u.fixes("compaction-stalled", "etcd", "free-space")
+}

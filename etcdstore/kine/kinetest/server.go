@@ -1,0 +1,115 @@
+package kinetest
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// Server is how to run a real kine on an empty database. It listens only on a socket.
+type Server struct {
+	Program string
+	Args    []string
+	// Dir holds the socket and, unless the database is PostgreSQL, state.db.
+	Dir, Endpoint string
+}
+
+// OnPostgres reports whether ETCDRESCUE_E2E_SQL asks for PostgreSQL in place of SQLite.
+func OnPostgres() bool { return os.Getenv("ETCDRESCUE_E2E_SQL") == "postgres" }
+
+// Prepare finds the kine that e2e/install-tools built, and starts PostgreSQL if that is asked for.
+func Prepare(t testing.TB) Server {
+	t.Helper()
+	cache := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(os.Getenv("HOME"), ".cache"))
+	program, err := exec.LookPath(filepath.Join(cmp.Or(os.Getenv("ETCDRESCUE_E2E_TOOLS"), filepath.Join(cache, "etcdrescue", "e2e")), "kine", "bin", "kine"))
+	if err != nil {
+		t.Fatalf("%v: run `make e2e`, which installs it", err)
+	}
+	dir := shortTempDir(t)
+	database := "sqlite://" + dir + "/state.db?_journal=WAL&_busy_timeout=30000&_txlock=immediate&_synchronous=OFF"
+	if OnPostgres() {
+		database = startPostgres(t)
+	}
+	endpoint := "unix://" + dir + "/kine.sock"
+	return Server{program, []string{"--listen-address=" + endpoint, "--metrics-bind-address=0", "--endpoint=" + database}, dir, endpoint}
+}
+
+// Serve runs kine until the test ends.
+func Serve(t testing.TB, flags ...string) Server {
+	t.Helper()
+	s := Prepare(t)
+	runUntilTestEnds(t, exec.CommandContext(context.Background(), s.Program, append(s.Args, flags...)...), os.Kill, func() bool {
+		_, err := os.Stat(strings.TrimPrefix(s.Endpoint, "unix://"))
+		return err == nil
+	})
+	return s
+}
+
+// shortTempDir keeps a socket's path within its limit of about a hundred bytes, which a test's own folder may not.
+func shortTempDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "kine")
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	return dir
+}
+
+func runUntilTestEnds(t testing.TB, cmd *exec.Cmd, stop os.Signal, ready func() bool) {
+	t.Helper()
+	var log strings.Builder
+	cmd.Stdout, cmd.Stderr = &log, &log
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Signal(stop)
+		if _ = cmd.Wait(); t.Failed() {
+			t.Logf("end of the log of %s:\n%s", cmd.Path, log.String()[max(0, log.Len()-2000):])
+		}
+	})
+	for limit := time.Now().Add(3 * time.Minute); !ready(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(limit) {
+			t.Fatalf("%s did not start", cmd.Path)
+		}
+	}
+}
+
+// startPostgres runs the initdb and postgres on PATH, with no TCP port, and returns kine's address for it.
+func startPostgres(t testing.TB) string {
+	t.Helper()
+	dir, attributes := shortTempDir(t), &syscall.SysProcAttr{}
+	// PostgreSQL refuses to run as root.
+	if os.Getuid() == 0 {
+		nobody, err := user.Lookup("nobody")
+		check(t, err)
+		id, err := strconv.Atoi(nobody.Uid)
+		check(t, err)
+		check(t, os.Chown(dir, id, id))
+		attributes.Credential = &syscall.Credential{Uid: uint32(id), Gid: uint32(id)}
+	}
+	command := func(program string, args ...string) *exec.Cmd {
+		cmd := exec.CommandContext(context.Background(), program, args...)
+		cmd.Dir, cmd.SysProcAttr = dir, attributes
+		return cmd
+	}
+	if output, err := command("initdb", "--pgdata=data", "--username=kine", "--auth=trust", "--encoding=UTF8", "--no-sync").CombinedOutput(); err != nil {
+		t.Fatalf("initdb: %v\n%s", err, output)
+	}
+	runUntilTestEnds(t, command("postgres", "-D", "data", "-k", dir, "-c", "listen_addresses=", "-c", "fsync=off"), syscall.SIGQUIT, func() bool {
+		status, _ := os.ReadFile(filepath.Join(dir, "data", "postmaster.pid"))
+		return strings.Contains(string(status), "\nready")
+	})
+	return "postgres://kine@/postgres?sslmode=disable&host=" + dir
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

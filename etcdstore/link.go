@@ -1,0 +1,145 @@
+package etcdstore
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+)
+
+// link is one connection, and so reaches one member even through a TCP load balancer.
+// etcd's own client sends each request to the next member in turn, which mixes the answers of members that disagree.
+type link struct {
+	endpoint string
+	client   *clientv3.Client
+	// anonymous sends no login token. Without a password it is the client itself.
+	anonymous *clientv3.Client
+	config    clientv3.Config
+	timeout   time.Duration
+	// alone is set on a member that has no leader, whose reads must not wait for one.
+	alone bool
+	kine  bool
+	// silent is set while the last request has gone unanswered.
+	silent atomic.Bool
+}
+
+func (m *link) close() error {
+	if m.client == m.anonymous {
+		return m.client.Close()
+	}
+	return errors.Join(m.client.Close(), m.anonymous.Close())
+}
+
+func (m *link) answers() bool {
+	// A connection is idle only after a long pause. One that broke is made again at once.
+	state := m.client.ActiveConnection().GetState()
+	return !m.silent.Load() && (state == connectivity.Ready || state == connectivity.Idle)
+}
+
+// call bounds one request, and puts etcd's errors in this package's terms.
+func call[T any](ctx context.Context, m *link, request func(context.Context) (T, error)) (T, error) {
+	bounded, cancel := context.WithTimeout(ctx, m.timeout)
+	defer cancel()
+	reply, err := request(bounded)
+	switch {
+	case err == nil:
+		m.silent.Store(false)
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case errors.Is(err, rpctypes.ErrCompacted):
+		err = ErrCompacted
+	case errors.Is(err, rpctypes.ErrFutureRev):
+		err = ErrFutureRevision
+	case errors.Is(err, rpctypes.ErrUserEmpty):
+		err = fmt.Errorf("%w: %w", ErrLoginNeeded, err)
+	case bounded.Err() != nil:
+		m.silent.Store(true)
+		err = fmt.Errorf("etcd did not answer within %s: %w", m.timeout, context.DeadlineExceeded)
+	case errors.Is(err, rpctypes.ErrTimeout), errors.Is(err, rpctypes.ErrNoLeader):
+		m.silent.Store(true)
+	}
+	return reply, err
+}
+
+// maintenance uses the link's connection, where the client's own maintenance calls would each open another.
+func (m *link) maintenance() etcdserverpb.MaintenanceClient {
+	return clientv3.RetryMaintenanceClient(m.client, m.client.ActiveConnection())
+}
+
+func (m *link) status(ctx context.Context, options ...grpc.CallOption) (*etcdserverpb.StatusResponse, error) {
+	reply, err := call(ctx, m, func(ctx context.Context) (*etcdserverpb.StatusResponse, error) {
+		reply, err := m.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}, options...)
+		return reply, clientv3.ContextError(ctx, err)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("asking %s for its status: %w", m.endpoint, err)
+	}
+	return reply, nil
+}
+
+// memberList is as this member knows it, which needs no quorum.
+func (m *link) memberList(ctx context.Context) (*clientv3.MemberListResponse, error) {
+	return call(ctx, m, func(ctx context.Context) (*clientv3.MemberListResponse, error) {
+		return m.client.MemberList(ctx, clientv3.WithSerializable())
+	})
+}
+
+func (m *link) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	if m.alone {
+		options = append(options, clientv3.WithSerializable())
+	}
+	return call(ctx, m, func(ctx context.Context) (*clientv3.GetResponse, error) { return m.client.Get(ctx, key, options...) })
+}
+
+// healthKey need not exist. It lies under the usual prefix for the sake of users who may read nothing else.
+const healthKey = "/registry/health"
+
+// touch is the cheapest read at a revision. It returns the newest revision.
+func (m *link) touch(ctx context.Context, revision int64) (int64, error) {
+	reply, err := m.get(ctx, healthKey, clientv3.WithCountOnly(), clientv3.WithRev(revision))
+	if err != nil {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
+}
+
+// metrics gives the value of each series on the member's /metrics page, by its name and labels as they are written there.
+func (m *link) metrics(ctx context.Context) (map[string]float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.timeout)
+	defer cancel()
+	endpoint := m.endpoint
+	if !strings.Contains(endpoint, "://") {
+		endpoint = map[bool]string{false: "http://", true: "https://"}[m.config.TLS != nil] + endpoint
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/metrics", nil)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := (&http.Transport{TLSClientConfig: m.config.TLS.Clone(), DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reply.Body.Close() }()
+	series, lines := map[string]float64{}, bufio.NewScanner(reply.Body)
+	for lines.Scan() {
+		name, number, _ := strings.Cut(lines.Text(), " ")
+		if value, err := strconv.ParseFloat(number, 64); err == nil {
+			series[name] = value
+		}
+	}
+	if _, isEtcd := series["etcd_server_has_leader"]; !isEtcd || lines.Err() != nil {
+		return nil, errors.Join(fmt.Errorf("%s does not give etcd's metrics", request.URL), lines.Err())
+	}
+	return series, nil
+}

@@ -1,0 +1,48 @@
+package diagnose
+
+import "fmt"
+
+var compactionStalled = Check{
+	Name:    "compaction-stalled",
+	Subject: "`etcd`",
+	When: "kine keeps over 100,000 revisions of history; or over 10,000, in a database of over 256 MiB that is ten times the size of its keys. " +
+		"It should keep about ten minutes' worth. See [kine](kine.md#space).",
+	Lookalike: "A database that is large because its keys are, or because SQLite has not given free pages back.",
+	run:       (*pass).checkCompaction,
+}
+
+const (
+	longHistory  = 100_000
+	heavyHistory = 10_000
+	largeKine    = 256 << 20
+)
+
+// mayBeStalled needs no key to be read.
+func (p *pass) mayBeStalled() bool {
+	return p.Status.Kine && p.Store.Revision()-p.Status.Compacted > heavyHistory
+}
+
+func (p *pass) checkCompaction() []Finding {
+	if !p.mayBeStalled() {
+		return nil
+	}
+	history, current := p.Store.Revision()-p.Status.Compacted, int64(0)
+	for _, o := range p.Objects() {
+		current += int64(o.Size)
+	}
+	if used := p.Status.SizeInUse; history <= longHistory && (used <= largeKine || used <= 10*current) {
+		return nil
+	}
+	return []Finding{{
+		Key:     DatastoreKey,
+		Summary: fmt.Sprintf("kine is not compacting: it keeps %d revisions of history, so its database grows and every list slows down.", history),
+		Evidence: []string{
+			fmt.Sprintf("its history begins at revision %d, and the newest is %d", p.Status.Compacted, p.Store.Revision()),
+			fmt.Sprintf("the database takes %s, and the keys as they are now %s", size(p.Status.Size), size(current)),
+		},
+		Fixes: []Fix{
+			p.serviceLog("kine", "a server node"),
+			p.tool("have kine compact", "Drops the history, and has no undo. It deletes no object. SQLite's file shrinks when kine next starts.", "kine is not compacting", "free-space"),
+		},
+	}}
+}

@@ -1,0 +1,56 @@
+package diagnose
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+// datastoreChecks are about etcd and the control plane, and not about objects.
+func datastoreChecks() []Check {
+	return []Check{quorumLost, memberDown, membersDisagree, spaceLow, compactionStalled, controlPlaneDown}
+}
+
+// LoadForDatastore reads what [ScanDatastore] needs: a few keys, or all if it must say what takes the space.
+func LoadForDatastore(ctx context.Context, store *registry.Store) (*cluster.Index, error) {
+	index, err := cluster.LoadControlPlane(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	status := index.Status
+	if slices.Contains(status.Alarms, etcdstore.AlarmNoSpace) || nearQuota(status) || newPass(index, Options{}).mayBeStalled() {
+		return cluster.Load(ctx, store)
+	}
+	return index, nil
+}
+
+// ScanDatastore runs only the checks of etcd and the control plane.
+func ScanDatastore(index *cluster.Index, options Options) Report {
+	p := newPass(index, options)
+	// In an index of a few resources, one of them is bound to have most of the keys.
+	findings := slices.DeleteFunc(causesFirst(p.run(datastoreChecks())), func(f Finding) bool { return f.Check == spaceLow.Name && f.Severity == Note })
+	p.completeFixes(findings)
+	report := Report{Findings: findings, Caveats: append([]string{}, p.memberCaveats()...)}
+	if len(p.Heartbeats()) == 0 && !p.Status.Sandbox {
+		report.Caveats = append(report.Caveats, "The control plane has no readable Lease, so nothing tells whether it runs.")
+	}
+	return report
+}
+
+// addWaits puts findings down to the stopped component that they wait for.
+func addWaits(findings []Finding) []Finding {
+	for _, cause := range findings {
+		if cause.holdsUp == nil {
+			continue
+		}
+		for i, f := range findings {
+			if f.Key != cause.Key && cause.holdsUp(f) {
+				findings[i].BlockedBy = append(f.BlockedBy, cause.Key)
+			}
+		}
+	}
+	return findings
+}
