@@ -91,12 +91,10 @@ func awaitHeartbeat(c *rig.Cluster) time.Time {
 	return now
 }
 
-// markTime gives a time that the cluster's clock can tell from all that came before the call, and all that comes after.
+// markTime gives a time with a heartbeat on either side, so that the cluster's clock can tell what came before the call from what comes after.
 func markTime(c *rig.Cluster) string {
 	awaitHeartbeat(c)
-	awaitHeartbeat(c)
 	mark := awaitHeartbeat(c)
-	awaitHeartbeat(c)
 	return mark.UTC().Format(time.RFC3339Nano)
 }
 
@@ -114,6 +112,8 @@ func TestUndelete(t *testing.T) {
 	c.AddConfigMap("blog", "untouched")
 	c.AddConfigMap("blog", "edited")
 	c.AddVolume("blog", "posts", "pv-posts", corev1.PersistentVolumeReclaimRetain)
+	c.AddNamespace("wiki")
+	c.AddConfigMap("wiki", "settings")
 	c.AddConfigMap("default", "drifted")
 	c.AddCRD(d)
 	queue := string(c.AddCustomResource(d, "default", "jobs").GetUID())
@@ -135,13 +135,14 @@ func TestUndelete(t *testing.T) {
 	c.Kubectl("patch", "cm", "edited", "-n", "blog", "-p", edit)
 	c.Kubectl("patch", "cm", "settings", "-n", "shop", "-p", edit)
 	shop, blog, teamB := inventory(c, "shop"), u.keysOf("blog"), inventory(c, "team-b")
-	c.Kubectl(append([]string{"delete", "ns", "shop", "blog"}, asOperator...)...)
+	c.Kubectl(append([]string{"delete", "ns", "shop", "blog", "wiki"}, asOperator...)...)
 
 	beforePrune := markTime(c)
 	c.Kubectl("delete", "pod", oldPod, "-n", "team-a")
 	c.Kubectl("delete", "cm", "pruned", "-n", "team-a")
 	c.Kubectl("delete", "cm/pruned", "deploy/api", "-n", "team-b")
 	c.Until("the dependents to be collected", func() bool { return c.Gone("rs,pods", "-n", "team-b") })
+	afterPrune := time.Now().UTC().Format(time.RFC3339Nano)
 	compactAndDefragment(t, c)
 	wal, both := " --from "+c.DataDir, " --from "+c.DataDir+" --from "+backup
 
@@ -158,6 +159,7 @@ func TestUndelete(t *testing.T) {
 	})
 
 	scenario(t, cluster, "a namespace returns whole from an old backup and the WAL", func(t *testing.T, c *rig.Cluster, u tool) {
+		t.Parallel()
 		var r undeleted
 		u.decode("undelete ns/shop"+both+confirmed, &r, 0)
 		if len(r.Lost) > 0 || len(r.stale()) > 0 || len(r.Copies) == 0 {
@@ -174,6 +176,7 @@ func TestUndelete(t *testing.T) {
 	})
 
 	scenario(t, cluster, "with no backup, all that the WAL holds returns and the rest is named", func(t *testing.T, c *rig.Cluster, u tool) {
+		t.Parallel()
 		var r undeleted
 		u.decode("undelete ns/blog"+wal+confirmed, &r, 0)
 		wantField(t, c, "cm edited new -n blog", "{.items[*].data.greeting}", "edited grüß dich, 世界")
@@ -195,7 +198,8 @@ func TestUndelete(t *testing.T) {
 		u.says(1, "undelete cm/drifted --dry-run"+wal, "no copy of it was found")
 	})
 
-	scenario(t, cluster, "a CRD returns with its resources", func(_ *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "a CRD returns with its resources", func(t *testing.T, c *rig.Cluster, u tool) {
+		t.Parallel()
 		u.change("undelete crd/" + d.Name() + both)
 		c.Until("the object to be served", func() bool {
 			object, _ := c.TryKubectl("get", "--raw", "/apis/mq.example.com/v1/namespaces/default/queues/jobs")
@@ -204,21 +208,22 @@ func TestUndelete(t *testing.T) {
 	})
 
 	scenario(t, cluster, "a prune across namespaces returns by a saved plan, and a retired pod does not", func(t *testing.T, c *rig.Cluster, u tool) {
+		t.Parallel()
 		saved := filepath.Join(t.TempDir(), "prune.plan")
-		u.says(0, fmt.Sprintf("undelete --since %s --plan-out %s%s", beforePrune, saved, both))
-		r := u.change("apply " + saved)
-		if len(r.Changes) != 4 {
-			t.Fatalf("want two ConfigMaps, a Deployment and its ReplicaSet: %v", r.Changes)
+		var planned result
+		u.decode(fmt.Sprintf("undelete --since %s --until %s --plan-out %s%s", beforePrune, afterPrune, saved, both), &planned, 0)
+		if len(planned.Changes) != 4 {
+			t.Fatalf("want two ConfigMaps, a Deployment and its ReplicaSet: %v", planned.Changes)
 		}
+		u.change("apply " + saved)
 		wantField(t, c, "cm pruned -n team-a", "{.metadata.name}", "pruned")
 		c.Until("a new pod", func() bool { return len(inventory(c, "team-b")) == len(teamB) })
-		wantInventory(t, c, "team-b", teamB, "Pod")
+		// In a namespace that exists, the Deployment's controller may be first to make its ReplicaSet.
+		wantInventory(t, c, "team-b", teamB, "ReplicaSet", "Pod")
 	})
 
 	scenario(t, cluster, "the runbook", func(t *testing.T, c *rig.Cluster, u tool) {
-		c.AddNamespace("wiki")
-		c.AddConfigMap("wiki", "settings")
-		c.Kubectl("delete", "ns", "wiki")
+		t.Parallel()
 		dir := t.TempDir()
 		u.follow("deleted-by-mistake", dir, "/var/lib/etcd", c.DataDir, "/var/backups/etcd", filepath.Dir(backup),
 			"/var/log/kubernetes/audit.log", auditLog, "/root/", dir+"/", "shop", "wiki")

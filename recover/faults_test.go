@@ -13,10 +13,12 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 var soak = flag.Bool("soak", false, "run every fault at every call, and many more seeds")
@@ -47,6 +49,19 @@ var everyKindOfPlan = map[string]func(w *world) command{
 			}
 		}
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "ns/shop")})
+	},
+	"undelete": func(w *world) command {
+		const namespace = "/registry/namespaces/payments-prod"
+		w.apply(plan.Delete{Targets: targets(w.t, "ns/payments-prod")})
+		after := etcdtest.Open(w.t, w.Save())
+		record, err := past.Open(w.t.Context(), past.Options{Head: after})
+		must(w.t, err)
+		w.t.Cleanup(func() { must(w.t, record.Close()) })
+		store, err := registry.Open(w.t.Context(), after, registry.Options{})
+		must(w.t, err)
+		request, err := plan.LoadUndelete(w.t.Context(), store, record, timeline.Search{Keys: []string{namespace}}, nil)
+		must(w.t, err)
+		return applying(request)
 	},
 	"cancel-delete": func(w *world) command { return applying(plan.CancelDelete{Targets: targets(w.t, "ns/payments")}) },
 	"remove-finalizer": func(w *world) command {
