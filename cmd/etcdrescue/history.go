@@ -64,7 +64,7 @@ func (s *session) readHistory(targets []registry.Target) (history inspect.Histor
 	if err != nil {
 		return history, err
 	}
-	opened, err := s.openSource(source.Config{})
+	opened, err := s.openSource(source.Config{OrPastAlone: true})
 	if err != nil {
 		return history, err
 	}

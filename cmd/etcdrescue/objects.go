@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -58,13 +59,9 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	reader := opened.Reader
 	reader.Store.View = s.follow(opened.source, reader.Store.View, opened.asked)
 	if s.Bool("deleted") && opened.source.HasPast() {
-		record, err := s.openPast(opened.source)
-		if err != nil {
+		if reader.Past, err = s.lastStates(opened.source); err != nil {
 			return nil, nil, err
 		}
-		doubts := &doubtWarning{s: s}
-		s.closeLater(doubts)
-		reader.Past = &timeline.LastStates{Record: record, Doubt: doubts.add}
 	}
 	s.busy("reading objects")
 	queries, err := reader.Queries(s.ctx, served.Request{
@@ -77,6 +74,26 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 		err = withHint(err, "`etcdrescue stats` lists the resources that have objects")
 	}
 	return reader, queries, err
+}
+
+// lastStates is for --deleted. It says how far back that reaches.
+func (s *session) lastStates(opened *source.Source) (*timeline.LastStates, error) {
+	record, err := s.openPast(opened)
+	if err != nil {
+		return nil, err
+	}
+	// This also opens every file, so that their notes do not arrive while objects are being printed.
+	gaps, err := record.Changes(s.ctx, past.Query{Span: etcdstore.Only("")}, func(past.Change) error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	described, err := timeline.DescribeGaps(s.ctx, record, gaps)
+	for _, gap := range described {
+		s.sayf("%s", describeGap(gap))
+	}
+	doubts := &doubtWarning{s: s}
+	s.closeLater(doubts)
+	return &timeline.LastStates{Record: record, Doubt: doubts.add}, err
 }
 
 // doubtWarning names, when the command ends, the deleted objects whose last state is not known exactly.

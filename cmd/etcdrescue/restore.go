@@ -9,9 +9,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -80,19 +82,26 @@ func runRestore(s *session) (err error) {
 // openRestoreFile opens a lone --from as a source by itself, which may be another cluster's.
 // It gives nil if what was asked for must be looked for in this cluster's whole past.
 func (s *session) openRestoreFile(paths []string, now *registry.Store) (*source.Source, error) {
-	if len(paths) != 1 || s.IsSet("at") || (s.IsSet("revision") && isFolder(paths[0])) {
+	if len(paths) != 1 || s.IsSet("at") {
 		return nil, nil
 	}
+	revision, folder := s.Int64("revision"), isFolder(paths[0])
 	file, err := s.openVerified(s.StringSlice("from")[0], s.cluster)
-	if err != nil {
+	// A running member's folder, or one of several backups, is not one database.
+	if revision > 0 && folder && (errors.Is(err, etcdstore.ErrInUse) || errors.Is(err, unpack.ErrSeveral) || errors.Is(err, etcdstore.ErrNotSnapshot)) {
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
+	_, err = file.Data.View(s.ctx, revision)
+	beyond := errors.Is(err, etcdstore.ErrFutureRevision) || (errors.Is(err, etcdstore.ErrCompacted) && (folder || s.cluster.Node != nil))
+	if !beyond || paths[0] == "-" {
+		return file, nil
+	}
+	// The WAL may have the revision, if the file is this cluster's.
 	newest, err := file.Store(s.ctx, 0)
-	if err != nil {
+	if err != nil || s.identityOf(newest) == s.identityOf(now) {
 		return nil, err
-	}
-	if s.Int64("revision") > newest.Revision() && paths[0] != "-" && s.identityOf(newest) == s.identityOf(now) {
-		return nil, nil // the WAL may lead on from it
 	}
 	return file, nil
 }

@@ -14,6 +14,8 @@ func (s *session) openSource(config source.Config) (_ *source.Source, err error)
 	if config.From, err = s.pastPaths(); err != nil {
 		return nil, err
 	}
+	// To restore, --from is the other side: it cannot stand in for the cluster too.
+	config.OrPastAlone = config.OrPastAlone || (len(config.From) > 0 && s.Command.Name != "restore")
 	if dir, err := s.stateDir(); err == nil {
 		config.OwnBackups = filepath.Join(dir, "operations")
 	}

@@ -40,7 +40,7 @@ func runTimeline(s *session) (err error) {
 	if options.Authors.Requests, err = s.readRequests(options.Since); err != nil {
 		return err
 	}
-	opened, err := s.openSource(source.Config{})
+	opened, err := s.openSource(source.Config{OrPastAlone: true})
 	if err != nil {
 		return err
 	}

@@ -18,8 +18,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered;
-// if that gives no etcd that answers, From alone is read.
+// Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered.
 type Config struct {
 	// File is a snapshot in any wrapping, a data folder, a kine database, or "-" for Unpack.Stdin. It outranks Etcd.
 	File   string
@@ -40,6 +39,8 @@ type Config struct {
 
 	// NeedLive refuses a file, even one that was discovered, with a [*NotLiveError].
 	NeedLive bool
+	// OrPastAlone reads only the past, given or found, if discovery gives no etcd that answers.
+	OrPastAlone bool
 	// WillVerify starts on a file's checksum while it is being read. [Source.Verify] gives the result.
 	WillVerify bool
 	// AllHistory is for a caller that reads all of history. If live etcd has a long one, a temporary snapshot is read instead.
@@ -120,10 +121,13 @@ func (s *Source) open(ctx context.Context) error {
 	err := s.openData(ctx)
 	// The past can be looked at with etcd down, or on another machine.
 	named := s.config.File != "" || len(s.config.Etcd.Endpoints) > 0
-	if err == nil || named || s.config.NeedLive || len(s.config.From) == 0 || ctx.Err() != nil {
+	if err == nil || named || s.config.NeedLive || !s.config.OrPastAlone || !s.HasPast() || ctx.Err() != nil {
 		return err
 	}
 	if s.Node != nil && s.Live == nil {
+		if len(s.config.From) == 0 && len(discover.FindPast(s.config.hostRoot())) == 0 {
+			return err
+		}
 		tell(s.config.Observer.Warning, "%v; only the past is read", err)
 	} else if !errors.Is(err, discover.ErrNotFound) {
 		return err
