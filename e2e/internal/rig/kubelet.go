@@ -42,13 +42,7 @@ func (f *fleet) sync(ctx context.Context) error {
 		}
 		errs = append(errs, f.as(pod.Spec.NodeName, func(nodeState) error { return f.syncPod(ctx, &pod) }))
 	}
-	attachments, err := f.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return errors.Join(append(errs, err)...)
-	}
-	for _, attachment := range attachments.Items {
-		errs = append(errs, f.syncAttachment(ctx, &attachment))
-	}
+	errs = append(errs, f.syncAttachments(ctx))
 	for _, name := range f.live() {
 		errs = append(errs, f.as(name, func(nodeState) error { return f.reportMounts(ctx, name) }))
 	}
@@ -148,6 +142,18 @@ func podReady(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
 	})
+}
+
+func (f *fleet) syncAttachments(ctx context.Context) error {
+	attachments, err := f.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, attachment := range attachments.Items {
+		errs = append(errs, f.syncAttachment(ctx, &attachment))
+	}
+	return errors.Join(errs...)
 }
 
 // syncAttachment plays the CSI attacher, which talks to the storage and so needs no live node.

@@ -1,11 +1,15 @@
 package rig
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
 )
+
+// productVariable names a binary that is already built. Nothing can be built inside Isolate.
+const productVariable = "ETCDRESCUE_E2E_PRODUCT"
 
 var product struct {
 	once   sync.Once
@@ -17,6 +21,9 @@ var product struct {
 // It goes in the tree's own bin folder, where the next run finds it up to date.
 func Product(t testing.TB) string {
 	t.Helper()
+	if built := os.Getenv(productVariable); built != "" {
+		return built
+	}
 	module, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
 	must(t, err)
 	root := filepath.Dir(string(module))
