@@ -58,7 +58,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	scenario(t, cluster, "pod-stuck", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.BusyMount("logs", "node-a")
 		u.finds("pod-stuck", c.Key("pods/logs/writer"))
-		u.says(3, "explain pod/writer -n logs --stuck-after 0s", "cannot unmount", "device is busy")
+		u.says(3, "explain pod/writer -n logs --stuck-after 0s", "cannot unmount a busy volume")
 		u.fixes("pod-stuck", c.Key("pods/logs/writer"), "--force")
 	})
 

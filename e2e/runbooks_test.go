@@ -33,12 +33,16 @@ func shellBlocks(t *testing.T, page string) (blocks []string) {
 // follow runs every command of a runbook in order, in dir. The pairs put this cluster's values in place of the page's examples.
 func (u tool) follow(runbook, dir string, pairs ...string) {
 	u.t.Helper()
-	// The rig's nodes have no machine to log in to.
-	const prelude = "ssh() { test $# = 2; }; "
+	// A played node has no machine to log in to.
+	const prelude = `test "$(uname -n)" = real || ssh() { test $# = 2; }; `
 	for line := range strings.Lines(strings.Join(shellBlocks(u.t, "runbooks/"+runbook+".md"), "")) {
 		line, refused := strings.CutSuffix(strings.TrimSpace(strings.NewReplacer(pairs...).Replace(line)), "# refused")
 		codes := []int{0}
-		switch command := strings.Fields(line)[1]; {
+		_, last, piped := strings.Cut(line, " | etcdrescue")
+		if !piped {
+			_, last, _ = strings.Cut(line, " ")
+		}
+		switch command := strings.Fields(last)[0]; {
 		case command == "scan" || command == "explain":
 			line, codes = line+" --stuck-after 0s", []int{0, 3}
 		case command == "status" || strings.Contains(line, "snapshot salvage"):
@@ -68,16 +72,6 @@ func TestRunbooks(t *testing.T) {
 		c.OperatorGone("payments", rig.CRD{Group: "db.example.com", Plural: "clusters", Kind: "Cluster"})
 		u.follow("stuck-namespace", t.TempDir())
 		wantGone(t, c, "ns payments")
-	})
-
-	scenario(t, cluster, "stuck-pod", func(t *testing.T, c *rig.Cluster, u tool) {
-		c.AddNamespace("logs")
-		pod := rig.NewPod("logs", "writer", "node-a")
-		pod.Finalizers, pod.Annotations = []string{"example.com/flush"}, map[string]string{rig.HoldAnnotation: "true"}
-		c.AddPod(pod)
-		c.Kubectl("delete", "pod", "writer", "-n", "logs", "--wait=false")
-		u.follow("stuck-pod", t.TempDir())
-		wantGone(t, c, "pod writer -n logs")
 	})
 
 	scenario(t, cluster, "deleted-volume", func(t *testing.T, c *rig.Cluster, u tool) {

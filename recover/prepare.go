@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -22,6 +23,7 @@ type planner struct {
 	records  backup.State
 	request  plan.Request
 	options  plan.Options
+	reports  []*node.Report
 	announce func(label string) func(done, total int64)
 
 	// log is nil until it is read.
@@ -31,6 +33,8 @@ type planner struct {
 	// cluster is read once, as the operation may delete kube-system.
 	cluster  types.UID
 	index    *cluster.Index
+	// machines are the reports, as they were matched with the first index.
+	machines *cluster.Reports
 	plan     *plan.Plan
 	approved *plan.Approved
 	progress plan.Progress
@@ -44,7 +48,7 @@ func (r Rescuer) newPlanner(request plan.Request) *planner {
 	store := *r.Store
 	store.Source = etcdstore.ReadOnly(store.Source)
 	p := &planner{
-		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, announce: r.Step,
+		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, reports: r.NodeReports, announce: r.Step,
 		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Rejected: map[string]error{}},
 	}
 	if r.Approval != nil {
@@ -100,6 +104,7 @@ func (p *planner) load(ctx context.Context) error {
 	}
 	if err == nil {
 		p.cluster = p.index.Identity()
+		p.machines, err = p.index.MatchReports(ctx, p.reports)
 	}
 	return err
 }
@@ -129,7 +134,7 @@ func (p *planner) checkApproval(approval *Approval) error {
 }
 
 func (p *planner) makePlan(ctx context.Context) error {
-	next, err := plan.Make(ctx, p.index, p.request, p.options, p.progress)
+	next, err := plan.Make(ctx, p.index.WithReports(p.machines), p.request, p.options, p.progress)
 	if errors.Is(err, plan.ErrStale) || errors.Is(err, plan.ErrUnsafeEdit) {
 		return refusef("%w", err)
 	} else if err == nil {
@@ -139,7 +144,7 @@ func (p *planner) makePlan(ctx context.Context) error {
 }
 
 func (p *planner) preview() Preview {
-	preview := Preview{Index: p.index, Plan: p.plan, Approved: p.approved, Warnings: p.warnings}
+	preview := Preview{Index: p.index, Plan: p.plan, Approved: p.approved, Warnings: slices.Concat(p.warnings, p.index.WithReports(p.machines).ReportCaveats())}
 	if p.resumes != nil {
 		preview.Resumes = p.resumes.ID
 	}

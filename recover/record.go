@@ -116,7 +116,7 @@ func whoAmI() string {
 
 func auditObjections(objections []plan.Objection) (all []audit.Objection) {
 	for _, objection := range objections {
-		all = append(all, audit.Objection{Guard: string(objection.Guard), Key: objection.Key})
+		all = append(all, audit.Objection{Guard: string(objection.Guard), Key: objection.Key, Proof: objection.Proof})
 	}
 	return all
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -37,6 +38,8 @@ type Rescuer struct {
 	// Reason is required, and goes into the audit log.
 	Reason string
 	Guards plan.Options
+	// NodeReports are evidence for the guards. They must be fresh when the run starts, and no saved plan holds them.
+	NodeReports []*node.Report
 	// DryRun stops once the plan is shown. It changes neither etcd nor the state folder, and needs no Reason.
 	DryRun bool
 	// PlanOut makes the run a dry one that saves its plan in a new file of this name.

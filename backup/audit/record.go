@@ -61,6 +61,8 @@ type Change struct {
 type Objection struct {
 	Guard string `json:"guard"`
 	Key   string `json:"key"`
+	// Proof is set if evidence lifted it, and not the operator's word.
+	Proof string `json:"proof,omitempty"`
 }
 
 // Problem is a check's finding on a key.

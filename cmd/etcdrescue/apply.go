@@ -30,7 +30,7 @@ func applyCommand() *cli.Command {
 		Flags: changeFlags(
 			&cli.StringFlag{Name: "digest", Usage: "refuse a plan that does not have the digest `D`"},
 			&cli.StringFlag{Name: "approved-by", Usage: "who approved the plan, as a `NAME` for the audit log"},
-			settleFlag()),
+			nodeReportFlag(), settleFlag()),
 		Action: changeAction(runApply),
 	}
 }

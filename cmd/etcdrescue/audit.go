@@ -146,7 +146,11 @@ func (s *session) printRecord(r *audit.Record, dir string) {
 	s.printField("Message", r.Message)
 	s.printField("Fenced", strings.Join(r.Fenced, ", "))
 	for _, o := range r.Accepted {
-		s.printField("Accepted", o.Guard+" on "+o.Key)
+		if o.Proof != "" {
+			s.printField("Satisfied", o.Guard+": "+o.Proof)
+		} else {
+			s.printField("Accepted", o.Guard+" on "+o.Key)
+		}
 	}
 	for _, o := range r.Objections {
 		s.printField("Objection", o.Guard+" on "+o.Key)

@@ -38,7 +38,7 @@ func guardedFlags(own ...cli.Flag) []cli.Flag {
 		&cli.StringSliceFlag{Name: "fenced", Usage: "you have powered off `NODE`; repeat it for each"},
 		&cli.BoolFlag{Name: "retain-volumes", Usage: "first set Retain on each volume whose data would be destroyed"},
 		&cli.StringFlag{Name: planOutFlag, Usage: "make a dry run, and save its plan in a new `FILE` for apply"},
-		stuckAfterFlag(), settleFlag())...)
+		nodeReportFlag(), stuckAfterFlag(), settleFlag())...)
 }
 
 const planOutFlag = "plan-out"
@@ -96,6 +96,9 @@ func (s *session) rescuer() (recover.Rescuer, error) {
 		}
 	}
 	var err error
+	if r.NodeReports, err = s.nodeReports(); err != nil {
+		return r, err
+	}
 	switch {
 	case s.IsSet(planOutFlag) && r.PlanOut == "":
 		return r, usagef("the file after --plan-out is empty")

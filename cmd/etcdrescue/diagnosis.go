@@ -53,6 +53,10 @@ func (s *session) diagnoseOptions() diagnose.Options {
 
 // loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
 func (s *session) loadIndex() (*cluster.Index, error) {
+	reports, err := s.nodeReports()
+	if err != nil {
+		return nil, err
+	}
 	verify := !s.Bool("skip-hash-check")
 	opened, err := s.openSource(source.Config{WillVerify: verify})
 	if err != nil {
@@ -75,7 +79,11 @@ func (s *session) loadIndex() (*cluster.Index, error) {
 			return nil, wrong
 		}
 	}
-	return index, err
+	if err != nil {
+		return nil, err
+	}
+	matched, err := index.MatchReports(s.ctx, reports)
+	return index.WithReports(matched), err
 }
 
 // lookInvocation is how to run another look command on the same source.

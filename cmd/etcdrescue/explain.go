@@ -23,7 +23,7 @@ func explainCommand() *cli.Command {
 			"With --if-deleted it shows instead what a plain kubectl delete would take along.\n\n" +
 			"Examples:\n  etcdrescue explain ns/payments\n  etcdrescue explain pod db-0 -n ledger\n  etcdrescue explain sts/db -n ledger --if-deleted",
 		Flags: []cli.Flag{
-			namespaceFlag(), stuckAfterFlag(), skipHashCheckFlag(), outputFlag(),
+			namespaceFlag(), stuckAfterFlag(), nodeReportFlag(), skipHashCheckFlag(), outputFlag(),
 			&cli.BoolFlag{Name: "if-deleted", Usage: "forecast what kubectl delete would do, and change nothing"},
 		},
 		Action: action(runExplain),

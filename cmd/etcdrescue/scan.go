@@ -22,7 +22,7 @@ func scanCommand() *cli.Command {
 		Description: "The exit code is 3 if there is a problem; notes alone give 0. With -n, causes outside the\n" +
 			"namespace are kept.\n\nExamples:\n  etcdrescue scan\n  etcdrescue scan -n shop --check pod-stuck\n  etcdrescue scan --snapshot backup.db -o json",
 		Flags: []cli.Flag{
-			namespaceFlag(), allNamespacesFlag(), stuckAfterFlag(), skipHashCheckFlag(), outputFlag(),
+			namespaceFlag(), allNamespacesFlag(), stuckAfterFlag(), nodeReportFlag(), skipHashCheckFlag(), outputFlag(),
 			&cli.StringSliceFlag{Name: "check", Usage: "only the findings of `CHECK`; repeat it, or separate them with commas"},
 			&cli.BoolFlag{Name: "all", Usage: "list every finding, however many are alike"},
 		},
@@ -99,7 +99,7 @@ func (s *session) printReport(index *cluster.Index, report diagnose.Report) {
 		count(len(index.Objects()), "key"), index.Store.Revision(), index.Clock.Now.Format(time.RFC3339)))
 	if causes > 0 {
 		s.printf("For the evidence and every fix:")
-		s.printCommand("  ", s.lookInvocation()+" "+shell.Join(s.explainWords(index, groups[0].Cause.Key)...))
+		s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(s.explainWords(index, groups[0].Cause.Key)...)))
 	}
 }
 

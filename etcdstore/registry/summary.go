@@ -12,9 +12,12 @@ type PodSummary struct {
 	Claims []string
 	// ToleratesOutOfService is set if the node's out-of-service taint never evicts the pod.
 	ToleratesOutOfService bool
+	// Collected is set if the phase is Failed without the kubelet's word that the containers have stopped.
+	// The pod garbage collector does that to the pods of a missing node, which may still run.
+	Collected bool
 }
 
-// Finished reports whether the pod's containers have stopped for good.
+// Finished reports whether the pod's phase is final, so that controllers take it to have stopped.
 func (p *PodSummary) Finished() bool {
 	return p.Phase == corev1.PodSucceeded || p.Phase == corev1.PodFailed
 }
@@ -41,6 +44,11 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.bytes)
 			case top.number == 3 && f.number == 1:
 				pod.Phase = corev1.PodPhase(intern(f.bytes))
+			case top.number == 3 && pod.Phase == corev1.PodFailed && f.number == 2:
+				pod.Collected = pod.Collected || string(r.child(f.bytes, 5).bytes) == "DeletionByPodGC"
+			case top.number == 3 && pod.Phase == corev1.PodFailed && f.number == 8:
+				_, running := r.nested(r.child(f.bytes, 2).bytes, 2)
+				pod.Collected = pod.Collected || running
 			}
 		}
 	}

@@ -20,14 +20,14 @@ func (o *Object) steady() Object {
 		steady.Fault = &Fault{Kind: o.Fault.Kind}
 	}
 	if o.Deletion != nil {
-		steady.Deletion = &Deletion{Deadline: o.Deletion.Deadline, Grace: o.Deletion.Grace}
+		steady.Deletion = &Deletion{Deadline: o.Deletion.Deadline, Grace: o.Deletion.Grace, Exited: o.Deletion.Exited}
 	}
 	switch detail := o.detail.(type) {
 	case *heartbeat, *Warning, *Backends:
 		steady.detail = nil
 	case *Node:
 		node := *detail
-		node.ReadyPosted = time.Time{}
+		node.ReadyPosted, node.RuntimeFault = time.Time{}, ""
 		steady.detail = node
 	case *StatefulSet:
 		set := *detail

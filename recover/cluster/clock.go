@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// silence is how long a node or the control plane may go without a heartbeat.
+	// silence is how long a node or the control plane may go without a heartbeat. A node's Lease may allow longer.
 	silence = time.Minute
 	// A kubelet without a Lease posts its status at least this often.
 	statusInterval = 5 * time.Minute
@@ -98,6 +98,8 @@ func (x *Index) NodeState(name string) NodeState {
 	allowed := silence
 	if lease == nil {
 		allowed += statusInterval
+	} else if beat := detailOf[heartbeat](lease); beat != nil {
+		allowed = max(allowed, beat.duration)
 	}
 	heard := x.Clock.Heartbeat.Sub(x.LastHeard(name)) <= allowed
 	switch {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -19,6 +20,10 @@ type Node struct {
 	KubeletVersion string
 	// Attached and InUse hold the unique names of volumes.
 	Attached, InUse []string
+	// BootID and MachineID are the machine's, and Runtime is such as "containerd://2.1.4".
+	BootID, MachineID, Runtime string
+	// RuntimeFault is the kubelet's message, if it is not ready because of the container runtime.
+	RuntimeFault string
 }
 
 // Volume is a PersistentVolume.
@@ -36,6 +41,11 @@ type Volume struct {
 // Reclaimable reports whether losing its claim destroys the volume's data.
 func (v *Volume) Reclaimable() bool {
 	return v.Reclaim == corev1.PersistentVolumeReclaimDelete || v.Reclaim == corev1.PersistentVolumeReclaimRecycle
+}
+
+// ForOneNode reports whether the volume may be attached to only one node at a time.
+func (v *Volume) ForOneNode() bool {
+	return !slices.Contains(v.AccessModes, corev1.ReadWriteMany) && !slices.Contains(v.AccessModes, corev1.ReadOnlyMany)
 }
 
 // HeldFor reports whether the volume belongs to that very claim.

@@ -87,15 +87,19 @@ func warningOf(e *corev1.Event) *Warning {
 	return w
 }
 
-// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,nodeInfo.kubeletVersion,volumesInUse,volumesAttached}.
-var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 7: {7: registry.Whole}, 9: registry.Whole, 10: registry.Whole}}
+// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,nodeInfo,volumesInUse,volumesAttached}.
+var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 7: registry.Whole, 9: registry.Whole, 10: registry.Whole}}
 
 func nodeOf(n *corev1.Node) *Node {
 	node := &Node{OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })}
 	node.KubeletVersion = n.Status.NodeInfo.KubeletVersion
+	node.BootID, node.MachineID, node.Runtime = n.Status.NodeInfo.BootID, n.Status.NodeInfo.MachineID, n.Status.NodeInfo.ContainerRuntimeVersion
 	for _, condition := range n.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			node.Ready, node.ReadyPosted = condition.Status, condition.LastHeartbeatTime.Time
+			if strings.Contains(condition.Message, "container runtime is down") || strings.Contains(condition.Message, "PLEG is not healthy") {
+				node.RuntimeFault = condition.Message
+			}
 		}
 	}
 	for _, volume := range n.Status.VolumesAttached {
@@ -252,19 +256,6 @@ func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 		return labels.Nothing()
 	}
 	return parsed
-}
-
-func preStopContainers(value registry.Value) (names []string) {
-	var pod corev1.Pod
-	if value.Into(&pod) != nil {
-		return nil
-	}
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		if container.Lifecycle != nil && container.Lifecycle.PreStop != nil {
-			names = append(names, container.Name)
-		}
-	}
-	return names
 }
 
 func latest(a, b time.Time) time.Time {

@@ -36,6 +36,7 @@ type Index struct {
 	warnings   map[types.UID][]*Warning
 	aggregated map[string]bool
 	lastSeen   map[string]int64
+	reports    *Reports
 }
 
 func build(ctx context.Context, store *registry.Store, objects []*Object, pinned time.Time) (*Index, error) {

@@ -147,7 +147,7 @@ func (o *Object) fill(value registry.Value) error {
 		o.Deletion.Managers = value.FinalizerManagers()
 	}
 	if o.Resource == registry.Pods {
-		o.Deletion.PreStop = preStopContainers(value)
+		o.Deletion.readPod(value)
 	}
 	return nil
 }

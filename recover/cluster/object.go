@@ -46,6 +46,8 @@ type Deletion struct {
 	Managers map[string]string
 	// PreStop lists a pod's containers that have a preStop hook.
 	PreStop []string
+	// Exited is set if the status of each of a pod's containers says that it has terminated.
+	Exited bool
 }
 
 // FaultKind is why a value was not read.

@@ -33,7 +33,7 @@ func (p *pass) caveats() []string {
 		say("The control plane has no readable Lease, so its time is taken from the API server's newest timestamp.")
 	}
 	if len(p.All(registry.Events)) == 0 {
-		say("There are no Events here (they may be kept in another etcd), so failed unmounts and probes cannot be seen.")
+		say("There are no Events here (they may be kept in another etcd), so failed mounts and probes cannot be seen.")
 	}
 	var locked, unreadable, untyped, foreign []*cluster.Object
 	for _, o := range p.Objects() {
@@ -60,5 +60,5 @@ func (p *pass) caveats() []string {
 	if len(foreign) > 0 {
 		say("Opaque, and of no resource that this build knows, so not checked: %s.", p.Some(foreign))
 	}
-	return caveats
+	return append(caveats, p.ReportCaveats()...)
 }

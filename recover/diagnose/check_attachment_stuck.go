@@ -1,20 +1,25 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 var attachmentStuck = Check{
-	Name:      "attachment-stuck",
-	Subject:   "the VolumeAttachment",
-	When:      "Its node is unreachable or gone, its PV is gone, its deletion is stuck, or the Node's status disagrees with it.",
-	Lookalike: "An inline volume has no PV. An attachment younger than `--stuck-after` may not have reached the Node's status yet.",
-	run:       func(p *pass) []Finding { return each(p.All(registry.VolumeAttachments), p.checkAttachment) },
+	Name:    "attachment-stuck",
+	Subject: "the VolumeAttachment",
+	When:    "Its node is unreachable or gone, its PV is gone, its deletion is stuck, the Node's status disagrees with it, or its volume is still mounted where no pod uses it.",
+	Lookalike: "An inline volume has no PV. An attachment younger than `--stuck-after` may not have reached the Node's status yet. " +
+		"A volume stays mounted for some seconds after its last pod, so that is a note until a pod waits for it or a node report shows why.",
+	run: func(p *pass) []Finding { return each(p.All(registry.VolumeAttachments), p.checkAttachment) },
 }
 
 func (p *pass) checkAttachment(o *cluster.Object) *Finding {
@@ -29,7 +34,7 @@ func (p *pass) checkAttachment(o *cluster.Object) *Finding {
 	var causes []string
 	if state := p.NodeState(a.Node); !state.MayBeAlive() {
 		causes = append(causes, fmt.Sprintf("its node %s is %s", a.Node, state))
-		f.Fixes = p.fenceFixes(a.Node)
+		f.Fixes = p.fenceFixes(a.Node, o.Key)
 	}
 	pv := p.Find(cluster.VolumeRef(a.Volume))
 	if a.Volume != "" && pv == nil {
@@ -42,7 +47,7 @@ func (p *pass) checkAttachment(o *cluster.Object) *Finding {
 		causes = append(causes, disagreement)
 	}
 	if len(causes) == 0 {
-		return nil
+		return p.checkOutlivedAttachment(o, pv, f)
 	}
 	if a.Error != "" {
 		f.Evidence = append(f.Evidence, "the attacher reports: "+a.Error)
@@ -50,6 +55,71 @@ func (p *pass) checkAttachment(o *cluster.Object) *Finding {
 	f.Summary = fmt.Sprintf("It holds %s, but %s.", volumeName(a), strings.Join(causes, ", and "))
 	f.Fixes = append(f.Fixes, p.attachmentFixes(o)...)
 	return f
+}
+
+// checkOutlivedAttachment finishes f if the kubelet has not unmounted a volume whose pods have gone. It offers no
+// deletion, which would detach a disk that is mounted.
+func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Finding {
+	a, volume := o.Attachment(), pv.Volume()
+	node := p.Find(cluster.NodeRef(a.Node)).Node()
+	if node == nil || volume == nil || !slices.Contains(node.InUse, volume.UniqueName) || o.Deletion != nil {
+		return nil
+	}
+	if slices.ContainsFunc(p.usersOn(a.Node, pv), func(pod *cluster.Object) bool { return !pod.HasStopped() || pod.Deletion != nil }) ||
+		slices.ContainsFunc(p.InNamespace(volume.Claim.Namespace), func(o *cluster.Object) bool { return o.Resource == registry.Pods && o.Opaque() }) {
+		return nil
+	}
+	f.Summary = fmt.Sprintf("It holds %s on %s, where no pod uses it, as the kubelet has not unmounted it.", volumeName(a), a.Node)
+	f.Evidence = append(f.Evidence, "the Node's status lists the volume as in use")
+	f.Fixes, f.onMachine = []Fix{p.reportFix(a.Node, o.Key)}, true
+	waiting := cluster.Where(p.PodsUsing(volume.Claim), func(pod *cluster.Object) bool { return slices.Contains(p.attachmentsInTheWay(pod), o) })
+	if len(waiting) > 0 {
+		f.Summary += " That keeps " + p.Some(waiting) + " from starting."
+		f.Evidence = append(f.Evidence, p.startFailures(waiting[0])...)
+	}
+	culprits := p.keysHolding(p.Machine(a.Node), volume.UniqueName)
+	if len(culprits) > 0 {
+		f.BlockedBy, f.Fixes = append(f.BlockedBy, culprits...), []Fix{p.kubeletLogFix(a.Node, a.Volume)}
+	}
+	// Nothing in etcd tells when its last pod went.
+	overdue := func(pod *cluster.Object) bool { return p.Clock.Now.Sub(pod.Created()) > p.StuckAfter }
+	if p.StuckAfter > 0 && len(culprits) == 0 && !slices.ContainsFunc(waiting, overdue) {
+		f.Severity, f.Summary = Note, f.Summary+" For some seconds after a pod has gone, that is normal."
+	}
+	return f
+}
+
+// keysHolding lists the keys of the findings on what, in a node report, keeps a volume mounted.
+func (p *pass) keysHolding(m *cluster.Machine, volume string) (holding []string) {
+	if m == nil {
+		return nil
+	}
+	isIt := func(mount node.Mount) bool { return mount.UniqueName() == volume }
+	if slices.ContainsFunc(node.BusyMounts(m.Staged), isIt) {
+		holding = append(holding, p.Key(cluster.NodeRef(m.Name)))
+	}
+	for _, pod := range m.Strays {
+		if slices.ContainsFunc(pod.Mounts, isIt) {
+			holding = append(holding, p.strayKey(m, pod))
+		}
+	}
+	return holding
+}
+
+// attachmentsInTheWay lists the attachments to other nodes for which a pod that has not started must wait.
+func (p *pass) attachmentsInTheWay(o *cluster.Object) (attachments []*cluster.Object) {
+	pod := o.Pod()
+	if pod == nil || pod.Node == "" || o.Deletion != nil || cmp.Or(pod.Phase, corev1.PodPending) != corev1.PodPending {
+		return nil
+	}
+	for _, name := range pod.Claims {
+		if claim := p.Find(cluster.ClaimRef(o.Namespace, name)); claim != nil {
+			if pv := p.VolumeOf(claim); pv.Volume() != nil && pv.Volume().ForOneNode() {
+				attachments = append(attachments, cluster.Where(p.AttachmentsOf(pv.Name), func(a *cluster.Object) bool { return a.Attachment().Node != pod.Node })...)
+			}
+		}
+	}
+	return attachments
 }
 
 func volumeName(a *cluster.Attachment) string {

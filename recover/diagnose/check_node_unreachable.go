@@ -12,7 +12,7 @@ import (
 var nodeUnreachable = Check{
 	Name:    "node-unreachable",
 	Subject: "the Node",
-	When:    "Its Lease is over a minute behind the control plane's heartbeat, or Ready is Unknown. The finding lists its pods and volumes.",
+	When:    "Its Lease is behind the control plane's heartbeat by over a minute and over its own duration, or Ready is Unknown. The finding lists its pods and volumes.",
 	Lookalike: "A node whose clock is wrong, one that reports NotReady itself, and every node of a stopped control plane. " +
 		"A node with the out-of-service taint is a note.",
 	NotesAllowDelete: true,
@@ -29,11 +29,15 @@ func (p *pass) checkNode(node *cluster.Object) *Finding {
 	flags, warning := p.fencedFlags(node.Name)
 	f := &Finding{
 		Summary:  "It does not answer, which does not mean that it is off. " + load,
-		Evidence: slices.Concat([]string{p.nodeEvidence(node.Name)}, p.listed("pod", pods), p.listed("volume", attachments)),
-		Fixes: append(p.fenceFixes(node.Name),
+		Evidence: slices.Concat([]string{p.nodeEvidence(node.Name)}, p.upEvidence(node.Name), p.listed("pod", pods), p.listed("volume", attachments)),
+		Fixes: append(p.fenceFixes(node.Name, node.Key),
 			p.removeFix(warning+"Removes the Node with its pods and attachments.", "the node is lost", node.Key, flags...)),
 	}
-	if state == cluster.NodeFenced {
+	if m := p.Machine(node.Name); m != nil && m.Kubelet == nil {
+		f.Summary = "The machine is up, but no kubelet runs on it, so nothing stops its containers. " + load
+	} else if m != nil {
+		f.Summary = "The machine is up, but its kubelet does not reach the control plane. " + load
+	} else if state == cluster.NodeFenced {
 		f.Severity, f.Summary = Note, "It does not answer, and is marked out of service. "+load
 	}
 	return f

@@ -46,7 +46,7 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 	}
 	f.Summary = "It has outlived " + strings.Join(missing, " and ") + "."
 	if summary != nil {
-		f.Fixes = append(f.Fixes, p.removePodFix(pod, "orphaned"))
+		f.Fixes = append(f.Fixes, p.removePodFixes(pod, "orphaned")...)
 	}
 	return new(f)
 }

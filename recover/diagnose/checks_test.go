@@ -87,9 +87,17 @@ var cases = map[diagnose.CheckName]struct {
 		},
 		[]string{
 			`minions/alive {status: {conditions: [{type: Ready, status: "False"}]}}`,
+			`leases/kube-node-lease/alive {spec: {leaseDurationSeconds: 400, renewTime: "2030-01-01T11:58:20.000000Z"}}`,
 			"minions/ahead {}\nleases/kube-node-lease/ahead {spec: {renewTime: $later}}",
 			`leases/kube-node-lease/alive {metadata: {managedFields: [{time: $now, fieldsV1: {"f:spec": {"f:renewTime": {}}}}]}, spec: {renewTime: $old}}`,
 		},
+	},
+	"runtime-down": {
+		[]incident{
+			{"minions/alive", "systemctl restart containerd", `minions/alive {status: {conditions: [{type: Ready, status: "False", message: "[container runtime is down]"}]}}`},
+			{"minions/alive", "systemctl restart crio", `minions/alive {status: {conditions: [{type: Ready, status: "False", message: "PLEG is not healthy"}], nodeInfo: {containerRuntimeVersion: "cri-o://1.34"}}}`},
+		},
+		[]string{`minions/alive {status: {conditions: [{type: Ready, status: "False", message: "container runtime network not ready"}]}}`},
 	},
 	"attachment-stuck": {
 		[]incident{
@@ -196,6 +204,10 @@ func TestEveryCheckTellsIncidentsFromLookalikes(t *testing.T) {
 			continue // they need more than keys, and have tests of their own
 		}
 		t.Run(string(check.Name), func(t *testing.T) {
+			if _, needsReport := nodeCases[check.Name]; needsReport {
+				testNodeCheck(t, check.Name)
+				return
+			}
 			c := cases[check.Name]
 			if len(c.incidents) == 0 || len(c.lookalikes) == 0 {
 				t.Fatal("a check needs an incident and a lookalike")

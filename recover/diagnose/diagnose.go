@@ -34,7 +34,8 @@ type Check struct {
 // Checks lists every check, causes before the symptoms that they tend to have.
 func Checks() []Check {
 	return append(datastoreChecks(),
-		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable,
+		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable, runtimeDown,
+		containerOrphaned, mountBusy, podDirOrphaned,
 		crdMissing, versionDropped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
 		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
 	)
@@ -123,6 +124,8 @@ type Finding struct {
 	endangered []*cluster.Object
 	// actionable is set on a problem, and on a note whose check says so.
 	actionable bool
+	// onMachine is set if the fault lies on the node itself, where no change in etcd mends it.
+	onMachine bool
 }
 
 // Concerned returns a test of whether any of the findings is on an object, or on a whole that the object is part of.
@@ -194,14 +197,15 @@ func (p *pass) run(checks []Check) []Finding {
 	for _, check := range checks {
 		for _, f := range check.run(p) {
 			f.Check, f.Severity = check.Name, cmp.Or(f.Severity, Problem)
-			f.BlockedBy, f.actionable = append([]string{}, f.BlockedBy...), f.Severity == Problem || check.NotesAllowDelete
+			f.BlockedBy, f.actionable = append([]string{}, f.BlockedBy...), !f.onMachine && (f.Severity == Problem || check.NotesAllowDelete)
 			findings = append(findings, f)
 		}
 	}
 	return findings
 }
 
-// Actionable keeps the findings that are a reason to delete through etcd: problems, and the notes of the checks that say so.
+// Actionable keeps the findings that are a reason to delete through etcd: problems that do not lie on
+// a machine, and the notes of the checks that say so.
 func (r Report) Actionable() Report {
 	r.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !f.actionable })
 	return r

@@ -96,7 +96,7 @@ func (c *chain) link(key string) Link {
 	if strings.HasPrefix(key, DatastoreKey) && o == nil {
 		link.State = "the datastore"
 	} else if o != nil {
-		link.State, next = c.state(o), append(keys(c.holders(o)), c.missingContainers(o)...)
+		link.State, next = c.state(o), slices.Concat(keys(c.holders(o)), keys(c.attachmentsInTheWay(o)), c.missingContainers(o))
 	}
 	for _, i := range c.positions[key] {
 		link.Checks, next = append(link.Checks, c.findings[i].Check), append(next, c.findings[i].BlockedBy...)
@@ -126,6 +126,10 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 		return "It is shutting down inside its grace period, and is not stuck."
 	case o.Deletion != nil:
 		return fmt.Sprintf("It has been terminating for %s, which does not count as stuck until %s.", p.since(o.Deletion.Deadline), p.StuckAfter)
+	case len(p.attachmentsInTheWay(o)) > 0:
+		return "It cannot start while its volume is attached to another node, by " + p.Some(p.attachmentsInTheWay(o)) + "."
+	case len(p.startFailures(o)) > 0:
+		return "It has not started, and its events say that a volume could not be attached or mounted."
 	case len(p.holders(o)) > 0:
 		return "It is not being deleted. If it were, it would wait for " + p.Some(p.holders(o)) + "."
 	}
@@ -136,6 +140,11 @@ func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
 	var fixes []Fix
 	if len(own) == 0 && o.Deletion != nil {
 		fixes = append(fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
+		if pod := o.Pod(); pod != nil && pod.Node != "" && awaitsKubelet(o) && p.NodeState(pod.Node).MayBeAlive() {
+			for _, fix := range p.kubeletGate(o).fixes {
+				fixes = append(fixes, p.foresee(fix))
+			}
+		}
 	}
 	groups := slices.DeleteFunc(Report{Findings: onChain}.Groups(), func(g Group) bool { return g.Cause.Severity == Note })
 	for _, group := range groups[:min(len(groups), fixedCauses)] {

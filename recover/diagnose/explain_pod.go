@@ -21,14 +21,18 @@ func (p *pass) podLife(o *cluster.Object, pod *corev1.Pod) []string {
 		phase += ", not scheduled"
 	case pod.Status.Phase == corev1.PodUnknown:
 		phase += " on " + node + ": its state could not be had from the node"
+	case o.Pod().Collected:
+		phase += " on " + node + ", but its kubelet has not said that it stopped, so it may still run"
 	case !p.NodeState(node).MayBeAlive():
 		phase += fmt.Sprintf(" on %s, which is %s, so this is only what it last reported", node, p.NodeState(node))
+	case o.Deletion != nil && !o.HasStopped():
+		phase += " on " + node + "; the kubelet does not update these states until every container has stopped"
 	default:
 		phase += " on " + node
 	}
 	lines := slices.Concat([]string{phase},
 		p.containerLines("init container", pod.Spec.InitContainers, pod.Status.InitContainerStatuses),
-		p.containerLines("container", pod.Spec.Containers, pod.Status.ContainerStatuses))
+		p.containerLines("container", pod.Spec.Containers, pod.Status.ContainerStatuses), p.startFailures(o))
 	for _, w := range p.Warnings(o) {
 		if w.Reason == "Unhealthy" || w.Reason == "ProbeWarning" {
 			lines = append(lines, "failing probe: "+p.quote(w))
@@ -40,6 +44,19 @@ func (p *pass) podLife(o *cluster.Object, pod *corev1.Pod) []string {
 		lines = append(lines, fmt.Sprintf("its grace period of %s ends at %s, in %s", d.Grace, d.Deadline.Format(time.RFC3339), d.Deadline.Sub(p.Clock.Now).Round(time.Second)))
 	default:
 		lines = append(lines, fmt.Sprintf("its grace period of %s ended at %s, %s ago", d.Grace, d.Deadline.Format(time.RFC3339), p.since(d.Deadline)))
+	}
+	return lines
+}
+
+// startFailures quotes the events in which a pod that has not started fails to get a volume.
+func (p *pass) startFailures(o *cluster.Object) (lines []string) {
+	if pod := o.Pod(); pod == nil || cmp.Or(pod.Phase, corev1.PodPending) != corev1.PodPending {
+		return nil
+	}
+	for _, w := range p.Warnings(o) {
+		if w.Reason == "FailedAttachVolume" || w.Reason == "FailedMount" || w.Reason == "FailedMapVolume" {
+			lines = append(lines, p.quote(w))
+		}
 	}
 	return lines
 }

@@ -2,6 +2,7 @@ package diagnose_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,7 +66,8 @@ func TestAPodsWholeStory(t *testing.T) {
 			t.Errorf("it does not say %q: %v", want, e.Sections)
 		}
 	}
-	if e.HasProblems() || len(e.Fixes) != 1 || !strings.HasPrefix(e.Fixes[0].Command, "kubectl wait") {
+	if e.HasProblems() || e.Fixes[0].Command != "kubectl wait pod/db-0 -n shop --for=delete --timeout=70m" ||
+		slices.ContainsFunc(e.Fixes, func(fix diagnose.Fix) bool { return fix.Role != diagnose.Harmless }) {
 		t.Errorf("a pod inside its grace period only needs waiting for: %v", e.Fixes)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -45,21 +45,13 @@ func (p *pass) describeFix(shows string, o *cluster.Object) Fix {
 }
 
 func (p *pass) waitFix(o *cluster.Object, why string) Fix {
-	return look(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", "--timeout=10m"))
+	minutes := 10 + int(p.graceLeft(o, map[*cluster.Object]bool{}).Round(time.Minute).Minutes())
+	return look(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", fmt.Sprintf("--timeout=%dm", minutes)))
 }
 
 func healServiceFix(service registry.Ref) Fix {
 	return look(ViaAPI, "look for the server", "Shows what should be serving it. If that can be started or installed again, that is the whole fix.",
 		kubectl("get", "services,pods", "-n", service.Namespace))
-}
-
-// onNode looks at a node over ssh. The remote shell splits the command again, so it is quoted twice.
-func onNode(action, shows, node string, words ...string) Fix {
-	ssh := []string{"ssh"}
-	if strings.HasPrefix(node, "-") {
-		ssh = append(ssh, "--")
-	}
-	return look(ViaNode, action+" on "+node, shows, shell.Join(append(ssh, node, shell.Join(words...))...))
 }
 
 // kubectlDelete does not wait, since what is being deleted here tends to hang.
@@ -207,26 +199,4 @@ func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
 		first = p.waitFix(o, "It goes by itself once this is out of the way: "+p.Some(holders)+".")
 	}
 	return append([]Fix{first}, p.finalizerFixes(o)...)
-}
-
-// fenceFixes are the steps for a node that does not answer, in order of safety.
-func (p *pass) fenceFixes(node string) []Fix {
-	fixes := []Fix{onNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.", node, "systemctl", "status", p.NodeService(node))}
-	state, o := p.NodeState(node), p.Find(cluster.NodeRef(node))
-	if state == cluster.NodeUnreachable {
-		fixes = append(fixes, remedy(ViaAPI, "mark "+node+" as out of service", "Power the machine off first. Kubernetes 1.26 and later then delete its pods and detach its volumes.",
-			kubectl("taint", "nodes", node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")).requesting(forecast.Taint, o))
-	}
-	if state != cluster.NodeGone {
-		fixes = append(fixes, p.kubectlDelete("Power the machine off first. Its pods are deleted about a minute later.", o.Key))
-	}
-	return fixes
-}
-
-// fencedFlags say what the operator must have made true before this tool removes anything from the node.
-func (p *pass) fencedFlags(node string) (flags []string, warning string) {
-	if state := p.NodeState(node); node == "" || state.MayBeAlive() || state == cluster.NodeFenced {
-		return nil, ""
-	}
-	return []string{"--fenced", node}, "Only once " + node + " is powered off. "
 }

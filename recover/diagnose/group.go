@@ -21,6 +21,11 @@ func byKey(findings []Finding) map[string][]int {
 func causesOf(findings []Finding) [][]int {
 	positions, causes := byKey(findings), make([][]int, len(findings))
 	for i, f := range findings {
+		for _, other := range positions[f.Key] {
+			if f.Check == podStuck.Name && findings[other].Check == mountBusy.Name {
+				causes[i] = append(causes[i], other)
+			}
+		}
 		for _, key := range f.BlockedBy {
 			for _, cause := range positions[key] {
 				if cause != i && (f.Severity == Note || findings[cause].Severity == Problem) {

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"slices"
 	"strings"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
@@ -19,6 +20,20 @@ func (p *pass) inGrace(o *cluster.Object) bool {
 	return o.Resource == registry.Pods && o.Deletion != nil && o.Deletion.Grace > 0 && o.Deletion.Deadline.After(p.Clock.Now)
 }
 
+// graceLeft is the longest that an object may still have to wait for a pod's grace period.
+func (p *pass) graceLeft(o *cluster.Object, seen map[*cluster.Object]bool) (left time.Duration) {
+	if seen[o] {
+		return 0
+	}
+	if seen[o] = true; p.inGrace(o) {
+		left = o.Deletion.Deadline.Sub(p.Clock.Now)
+	}
+	for _, holder := range p.holders(o) {
+		left = max(left, p.graceLeft(holder, seen))
+	}
+	return left
+}
+
 // holders lists what keeps an object from going, or would if it were deleted.
 func (p *pass) holders(o *cluster.Object) []*cluster.Object {
 	var holders []*cluster.Object
@@ -28,9 +43,9 @@ func (p *pass) holders(o *cluster.Object) []*cluster.Object {
 	case o.Resource == registry.Definitions && o.Deletion != nil:
 		holders = cluster.Where(p.Inside(o.Ref), p.lingers)
 	case o.Pod() != nil && awaitsKubelet(o):
-		holders = p.lostNode(o.Pod().Node)
+		holders = p.brokenNode(o.Pod().Node)
 	case o.Attachment() != nil:
-		holders = p.lostNode(o.Attachment().Node)
+		holders = p.brokenNode(o.Attachment().Node)
 	}
 	for _, name := range o.Finalizers {
 		holders = append(holders, p.model.WaitsFor(o, name)...)
@@ -50,9 +65,9 @@ func awaitsKubelet(pod *cluster.Object) bool {
 	return pod.Deletion == nil || pod.Deletion.Grace > 0 || len(pod.Finalizers) == 0
 }
 
-// lostNode is the Node, if it exists and does not answer.
-func (p *pass) lostNode(name string) []*cluster.Object {
-	if node := p.Find(cluster.NodeRef(name)); node != nil && !p.NodeState(name).MayBeAlive() {
+// brokenNode is the Node, if it exists and does not answer, or its runtime is down.
+func (p *pass) brokenNode(name string) []*cluster.Object {
+	if node := p.Find(cluster.NodeRef(name)); node != nil && (!p.NodeState(name).MayBeAlive() || p.runtimeFault(name) != "") {
 		return []*cluster.Object{node}
 	}
 	return nil

@@ -20,6 +20,8 @@ func count(n int, noun string) string { return english.Plural(n, noun, noun+"s")
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
+func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
+
 // since is the time from then to the cluster's now, as kubectl prints an age.
 func (p *pass) since(then time.Time) string {
 	return duration.HumanDuration(max(0, p.Clock.Now.Sub(then)))

@@ -25,11 +25,17 @@ var podCollection = rule{
 	},
 	ended: func(r *run, o *cluster.Object) {
 		pod, f := o.Pod(), r.peek(o)
-		if pod == nil || pod.Node == "" || pod.Finished() || r.fenced(pod.Node) {
+		if pod == nil || pod.Node == "" || o.IsMirror() || r.fenced(pod.Node) || r.index.Machine(pod.Node).Clears(o) {
+			return
+		}
+		if o.AwaitsUnmount() && (f.removed || f.forced) {
+			r.say(Leaked, "The kubelet has not finished unmounting the volumes of ", o, ". Without the record, a busy mount stays, with the pod's folder and any attachment.")
+		}
+		if o.HasStopped() {
 			return
 		}
 		if o.Deletion == nil || o.Deletion.Grace > 0 {
-			r.sayIrreversible(Stopped, "The kubelet stops ", o, " once it hears of this, and discards the emptyDir volumes.")
+			r.sayIrreversible(Stopped, "Once it hears of this, the kubelet allows the whole grace period before it kills ", o, ", and then discards the emptyDir volumes.")
 		}
 		switch unconfirmed := f.removed || f.forced; {
 		case unconfirmed && o.InStatefulSet() && r.replaces(o):

@@ -42,6 +42,8 @@ type Objection struct {
 	Summary string `json:"summary"`
 	// Firm is set if no [Acceptance] lifts it.
 	Firm bool `json:"-"`
+	// Proof is set if a node report lifted it, and not the operator.
+	Proof string `json:"-"`
 }
 
 // Acceptance lifts a guard for one key or, if Key is empty, for all.

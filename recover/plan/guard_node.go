@@ -1,10 +1,13 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -41,13 +44,38 @@ func (b *builder) guardNodes(o *cluster.Object) {
 	case o.Opaque() && (o.Resource == registry.Pods || o.Resource == registry.VolumeAttachments):
 		b.addObjection(Unverifiable, o.Key, "%s cannot be read, so its node cannot be checked: %v", b.Name(o.Key), o.Fault.Err)
 	case attachment != nil:
-		b.requireFence(o, attachment.Node, "its disk may be mounted there still, and would be free to attach elsewhere")
-	case pod == nil || pod.Node == "":
-	case b.nodeState(pod.Node).MayBeAlive():
-		if !pod.Finished() {
-			b.addObjection(NodeAlive, o.Key, "%s has not finished, and its node %s is %s: its containers may be running",
-				b.Name(o.Key), pod.Node, describeAlive(b.nodeState(pod.Node)))
-		}
+		b.guardAttachment(o)
+	case pod != nil && pod.Node != "":
+		b.guardPod(o)
+	}
+}
+
+func (b *builder) guardAttachment(o *cluster.Object) {
+	a := o.Attachment()
+	pv, m := b.Find(cluster.VolumeRef(a.Volume)), b.Machine(a.Node)
+	if m != nil && pv != nil && !b.nodeState(a.Node).MayBeAlive() && slices.ContainsFunc(m.Mounts(), func(mount node.Mount) bool { return b.VolumeAt(mount) == pv }) {
+		b.addFirmObjection(NodeUnfenced, o.Key, "the node report shows that %s is not off, and has the volume %s mounted", a.Node, a.Volume)
+		return
+	}
+	b.requireFence(o, a.Node, "its disk may be mounted there still, and would be free to attach elsewhere")
+}
+
+// guardPod lets a node report overrule both the heartbeats and the operator's word.
+func (b *builder) guardPod(o *cluster.Object) {
+	pod := o.Pod()
+	m, state := b.Machine(pod.Node), b.nodeState(pod.Node)
+	switch there := m.Pod(o); {
+	case len(there.Running) > 0:
+		b.addFirmObjection(NodeAlive, o.Key, "the node report shows that %s still runs on %s, as %s. Stop it there, and take a new report",
+			b.Name(o.Key), pod.Node, there.Running[0])
+	case state.MayBeAlive() && len(there.Mounts) > 0:
+		b.addObjection(NodeAlive, o.Key, "the node report shows that %s still has a volume on %s: %s", b.Name(o.Key), pod.Node, there.Mounts[0].Describe()[0])
+	case state.MayBeAlive() && o.HasStopped():
+	case state.MayBeAlive() && m.Clears(o):
+		proof := fmt.Sprintf("the node report of %s, taken at %s, shows that %s has stopped and is unmounted", pod.Node, m.Taken.Format(time.RFC3339), b.Name(o.Key))
+		b.plan.Accepted = append(b.plan.Accepted, Objection{Guard: NodeAlive, Key: o.Key, Summary: proof, Proof: proof})
+	case state.MayBeAlive():
+		b.addObjection(NodeAlive, o.Key, "%s has not finished, and its node %s is %s: its containers may be running", b.Name(o.Key), pod.Node, describeAlive(state))
 	case o.InStatefulSet():
 		b.requireFence(o, pod.Node, "if it still runs, its StatefulSet starts a second writer with the same identity")
 	case len(pod.Claims) > 0:

@@ -295,9 +295,6 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 	if _, err = s.offer(ctx, kv, current, false); err == nil && !s.returns(key) {
 		s.skip(key, "it exists, unchanged")
 	}
-	if old.Resource == registry.Pods && s.returns(key) && current == nil {
-		s.say("A restored pod starts afresh on its old node, and shows its old status until the kubelet reports.")
-	}
 	return err
 }
 

@@ -171,10 +171,18 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 				return nil, err
 			}
 			changes = append(changes, change)
+			c.sayOfPod(r)
 		}
 		stages = append(stages, changes)
 	}
 	return stages, nil
+}
+
+func (c *restoreSet) sayOfPod(r *restoredObject) {
+	if pod := r.Pod(); pod != nil && pod.Node != "" && !pod.Finished() && !r.IsMirror() && r.current == nil {
+		c.say("A pod that returns gets new containers only if the old ones have stopped, and its restartPolicy is not Never. " +
+			"If they are still in their grace period, the kubelet kills them at its end, and leaves the pod Failed for good.")
+	}
 }
 
 // displace hands the objects that are overwritten by others to the removal.

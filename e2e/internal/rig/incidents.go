@@ -50,7 +50,8 @@ func (c *Cluster) SlowShutdown(namespace, node string) Findings {
 	return Findings{}
 }
 
-// BusyMount leaves pod writer terminating on a live node that cannot unmount its NFS volume.
+// BusyMount leaves pod writer terminating on a live node that cannot unmount its NFS volume. Like a real
+// kubelet, the played one reports that the containers have stopped, and records no event.
 func (c *Cluster) BusyMount(namespace, node string) Findings {
 	c.t.Helper()
 	c.AddNamespace(namespace)
@@ -60,17 +61,7 @@ func (c *Cluster) BusyMount(namespace, node string) Findings {
 		VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.example", Path: "/logs"}},
 	}}
 	pod = c.addTerminatingPod(pod)
-	create(c, c.Kube.CoreV1().Events(namespace), &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: pod.Name + ".unmount"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: namespace, Name: pod.Name, UID: pod.UID},
-		Type:           corev1.EventTypeWarning,
-		Reason:         "FailedUnMount",
-		Message:        `UnmountVolume.TearDown failed for volume "share": device is busy`,
-		Source:         corev1.EventSource{Component: "kubelet", Host: node},
-		FirstTimestamp: metav1.Now(),
-		LastTimestamp:  metav1.Now(),
-		Count:          4,
-	})
+	c.reportPhase(namespace, pod.Name, corev1.PodSucceeded)
 	return Findings{c.Key("pods", namespace, pod.Name): "pod-stuck"}
 }
 

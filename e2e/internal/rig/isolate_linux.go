@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,8 +34,10 @@ func Isolate(t *testing.T) (inside bool) {
 	// The shell is process 1, which must reap the runtime's shims. When it ends, the kernel ends every other
 	// process in there and drops the mounts.
 	args := []string{"sh", "-c", `"$@"; exit $?`, "init", self, "-test.v", "-test.parallel=32", "-test.run=" + narrowed("test.run", t.Name())}
-	for _, name := range []string{"test.skip", "test.timeout"} {
-		args = append(args, "-"+name+"="+flag.Lookup(name).Value.String())
+	args = append(args, "-test.skip="+flag.Lookup("test.skip").Value.String())
+	if end, limited := t.Deadline(); limited {
+		// The run inside times out first, so that it can say where.
+		args = append(args, "-test.timeout="+(time.Until(end)*9/10).String())
 	}
 	env := append(os.Environ(), scratchVariable+"="+scratch, productVariable+"="+Product(t), "TMPDIR="+filepath.Join(scratch, "tmp"))
 	cmd := command(t.Context(), env, nodePath(t).find(t, "busybox"), args...)

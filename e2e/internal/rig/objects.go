@@ -117,12 +117,17 @@ func (c *Cluster) AddPod(pod *corev1.Pod) *corev1.Pod {
 // RunPod waits for a pod to exist and reports it Running and Ready.
 func (c *Cluster) RunPod(namespace, name string) {
 	c.t.Helper()
-	eventually(c.t, "pod "+name+" to run", func(ctx context.Context) error {
+	c.reportPhase(namespace, name, corev1.PodRunning)
+}
+
+func (c *Cluster) reportPhase(namespace, name string, phase corev1.PodPhase) {
+	c.t.Helper()
+	eventually(c.t, "pod "+name+" to be "+string(phase), func(ctx context.Context) error {
 		pod, err := c.Kube.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		return c.nodes.reportPhase(ctx, pod, corev1.PodRunning)
+		return c.nodes.reportPhase(ctx, pod, phase)
 	})
 }
 

@@ -1,6 +1,6 @@
 // Package rig runs a real etcd, kube-apiserver and kube-controller-manager on loopback and stages
 // incidents on them. It plays the parts that need a machine: node heartbeats and, on request, the
-// kubelet, the scheduler and a CSI attacher.
+// kubelet, the scheduler and a CSI attacher. Inside [Isolate], [StartRealNode] runs a real kubelet instead.
 //
 // Every function fails the test on error, and everything it starts ends with the test.
 //

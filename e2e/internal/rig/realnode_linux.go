@@ -52,6 +52,8 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 nodeLeaseDurationSeconds: 8
 nodeStatusUpdateFrequency: 2s
+syncFrequency: 5s
+fileCheckFrequency: 2s
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 evictionHard: {memory.available: "0%%"}
@@ -177,7 +179,9 @@ func (c *Cluster) KillService(unit string) {
 }
 
 // Disk is the folder that holds the data of a volume from AddVolume.
-func Disk(volume string) string { return filepath.Join(nodeFiles, "disks", csiSource(volume).VolumeHandle) }
+func Disk(volume string) string {
+	return filepath.Join(nodeFiles, "disks", csiSource(volume).VolumeHandle)
+}
 
 // RealPod returns a pod for the real node that runs a shell script, with its UID in $POD and each claim at /CLAIM.
 func RealPod(namespace, name, script string, claims ...string) *corev1.Pod {

@@ -1,0 +1,62 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/node"
+)
+
+var mountBusy = Check{
+	Name:      "mount-busy",
+	Subject:   "the Pod, or the Node for a staged volume or a pod that has no name left",
+	When:      "A node report shows a process, or another mount, that keeps a volume mounted which no pod needs any more.",
+	Lookalike: "A process that uses the volume of a running pod, or of one that is about to start.",
+	run:       (*pass).checkBusyMounts,
+}
+
+func (p *pass) checkBusyMounts() []Finding {
+	findings := p.eachStray(func(m *cluster.Machine, pod *node.Pod) *Finding {
+		return busyFinding(m, p.strayKey(m, pod), fmt.Sprintf("The pod with the UID %s has no record, but its volume", pod.UID), pod.Mounts)
+	})
+	for _, m := range p.Machines() {
+		findings = append(findings, each(p.PodsOn(m.Name), func(o *cluster.Object) *Finding {
+			if o.Deletion == nil && !o.HasStopped() {
+				return nil
+			}
+			return busyFinding(m, o.Key, "It has stopped, but its volume", m.Pod(o).Mounts)
+		})...)
+		for _, mount := range node.BusyMounts(m.Staged) {
+			volume, pv := "the volume "+mount.Handle, p.VolumeAt(mount)
+			if pv != nil {
+				volume = p.Name(pv.Key)
+			}
+			if pv == nil || !slices.ContainsFunc(p.usersOn(m.Name, pv), func(o *cluster.Object) bool { return !o.HasStopped() }) {
+				findings = append(findings, *busyFinding(m, p.Key(cluster.NodeRef(m.Name)), "No pod there needs it, but "+volume, []node.Mount{mount}))
+			}
+		}
+	}
+	return findings
+}
+
+func busyFinding(m *cluster.Machine, key, subject string, mounts []node.Mount) *Finding {
+	if mounts = node.BusyMounts(mounts); len(mounts) == 0 {
+		return nil
+	}
+	holder := "another mount"
+	if len(mounts[0].Holders) > 0 {
+		holder = mounts[0].Holders[0].Process.String()
+	}
+	return &Finding{
+		Key: key, onMachine: true,
+		Summary:  fmt.Sprintf("%s cannot be unmounted on %s: %s holds it.", subject, m.Name, holder),
+		Evidence: reportEvidence(m, describeMounts(mounts)...),
+		Fixes:    releaseFixes(m.Name, mounts),
+	}
+}
+
+// usersOn lists the pods on a node that use a volume, finished ones too.
+func (p *pass) usersOn(name string, pv *cluster.Object) []*cluster.Object {
+	return cluster.Where(p.PodsUsing(pv.Volume().Claim), func(o *cluster.Object) bool { return o.Pod().Node == name })
+}

@@ -1,0 +1,101 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/node"
+)
+
+// gate is why the kubelet has not confirmed that a pod has stopped.
+type gate struct {
+	cause    string
+	evidence []string
+	fixes    []Fix
+}
+
+func (p *pass) kubeletGate(pod *cluster.Object) gate {
+	name := pod.Pod().Node
+	state, m := p.NodeState(name), p.Machine(name)
+	there := m.Pod(pod)
+	g := gate{evidence: []string{p.nodeEvidence(name)}}
+	if m != nil {
+		g.evidence = append(g.evidence, reportEvidence(m, describeContainers(there.Running)...)...)
+	}
+	if !state.MayBeAlive() {
+		g.cause, g.fixes = fmt.Sprintf("its node %s is %s, so no kubelet confirms that it has stopped", name, state), p.fenceFixes(name, pod.Key)
+		return g
+	}
+	if p.runtimeFault(name) != "" {
+		g.cause, g.fixes = "the container runtime on "+name+" is down, so the kubelet cannot stop it", p.runtimeFixes(name, pod.Key)
+		return g
+	}
+	var unmountFails, killFails bool
+	for _, w := range p.Warnings(pod) {
+		// The kubelet records no event for an unmount, but a storage driver may.
+		isUnmount := strings.Contains(strings.ToLower(w.Reason+w.Message), "unmount")
+		if isUnmount || w.Reason == "FailedKillPod" || w.Reason == "FailedPreStopHook" {
+			g.evidence = append(g.evidence, p.quote(w))
+			unmountFails, killFails = unmountFails || isUnmount, killFails || w.Reason == "FailedKillPod"
+		}
+	}
+	g.fixes = append(p.askForReport(name, pod.Key), p.kubeletLogFix(name, string(pod.UID)))
+	switch hooks := strings.Join(pod.Deletion.PreStop, ", "); {
+	case len(there.Running) > 0 && !pod.HasStopped():
+		p.blameContainers(&g, m, pod)
+	case len(there.Mounts) > 0:
+		g.cause = "its containers have stopped, but the kubelet on " + name + " has not unmounted its volumes"
+		g.evidence, g.fixes = append(g.evidence, describeMounts(there.Mounts)...), append(g.fixes, releaseFixes(name, there.Mounts)...)
+	case m.Clears(pod):
+		g.cause = "it has stopped and is unmounted, but the kubelet on " + name + " has not confirmed that"
+	case unmountFails:
+		g.cause = "the kubelet on " + name + " cannot unmount one of its volumes"
+	case pod.HasStopped() || pod.AwaitsUnmount():
+		g.cause = "its containers have stopped, so the kubelet on " + name + " most likely cannot unmount a busy volume, for which it records no event"
+	case killFails:
+		g.cause = "the container runtime on " + name + " fails to stop it"
+	case p.inGrace(pod) && hooks != "":
+		g.cause = "the preStop hook of " + hooks + " may still be running, or a container has yet to exit on SIGTERM"
+	case p.inGrace(pod):
+		g.cause = "its containers have been sent SIGTERM, and may be slow or ignoring it"
+	case state == cluster.NodeUnknown:
+		g.cause = "the kubelet on " + name + " has not confirmed that it stopped, and whether that node is alive is unknown"
+	case hooks != "":
+		g.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have cut short the preStop hook of " + hooks
+	default:
+		g.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have killed them"
+	}
+	return g
+}
+
+// blameContainers names what the report shows still running in a pod that is being deleted.
+func (p *pass) blameContainers(g *gate, m *cluster.Machine, pod *cluster.Object) {
+	var causes []string
+	running := m.Pod(pod).Running
+	for _, container := range running {
+		// A start time is only good to a second or two.
+		hook := slices.IndexFunc(container.Execs, func(exec node.Process) bool {
+			return exec.PID > 1 && m.ClusterTime(exec.Started).After(pod.Deletion.Requested().Add(-2*time.Second))
+		})
+		switch hasHook := slices.Contains(pod.Deletion.PreStop, container.Name); {
+		case m.At().Before(pod.Deletion.Requested()):
+			causes = append(causes, container.String()+" ran when the report was taken, which was before the deletion")
+		case m.At().After(pod.Deletion.Deadline):
+			causes = append(causes, container.String()+" still runs, though the kubelet should by now have killed it")
+		case hasHook && hook >= 0:
+			exec := container.Execs[hook]
+			causes = append(causes, fmt.Sprintf("the preStop hook of %s is still running, as %s", container.Name, exec))
+			g.fixes = append(g.fixes, changeOnNode("end the preStop hook of "+container.Name,
+				"The hook's work is left undone, and the kubelet goes on to send SIGTERM."+whileReportIsNew, m.Name, "kill", "-KILL", "-"+strconv.Itoa(exec.PID)))
+		case hasHook:
+			causes = append(causes, container.String()+" has yet to exit on SIGTERM, unless its preStop hook is a request or a sleep that has not ended")
+		default:
+			causes = append(causes, container.String()+" has not exited on SIGTERM")
+		}
+	}
+	g.cause, g.fixes = strings.Join(causes, ", and "), append(g.fixes, killFixes(m.Name, running)...)
+}
