@@ -28,6 +28,8 @@ func (c *restoreSet) guardConflicts() {
 			again = true
 			delete(c.returning, r.Key)
 			switch {
+			case c.remade(r) && r.current.UID == r.UID:
+				c.skip(r.Key, "its owner's controller has already adopted it")
 			case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
 				yielded[r.UID] = true
 				c.skip(r.Key, "its controller has already made a new one")
@@ -42,10 +44,10 @@ func (c *restoreSet) guardConflicts() {
 	}
 }
 
-// remade reports whether a controller has been quicker to replace an object than this operation was to put it back.
+// remade reports whether a controller has been quicker to replace or adopt an object than this operation was to put it back.
 // What it made stays, even with --overwrite: that was given for the objects that were shown.
 func (c *restoreSet) remade(r *restoredObject) bool {
-	if !c.progress.Started() || r.current == nil || c.progress.Planned[r.Key].Action == backup.Update {
+	if !c.progress.Started() || r.current == nil || (c.Overwrite && c.progress.Planned[r.Key].Action == backup.Update) {
 		return false
 	}
 	if regenerated(c.Index, r.current) != "" && c.progress.Planned[r.Key].Action == backup.Create {
