@@ -105,13 +105,8 @@ func TestOnceOnKine(t *testing.T) {
 			}
 			u.says(0, "history cm/held --snapshot "+database, "edited")
 			url := rig.UnusedURL(t)
-			sandbox := u.launch("sandbox --from " + database + " --port " + url[strings.LastIndex(url, ":")+1:])
-			u.Until("the sandbox", func() bool {
-				_, code := u.shell("etcdrescue get deploy/web -n shop --endpoints " + url)
-				return code == 0
-			})
-			_ = sandbox.Process.Signal(os.Interrupt)
-			<-sandbox.ended
+			u.paste("etcdrescue sandbox --from "+database+" --port "+url[strings.LastIndex(url, ":")+1:]+" & "+
+				"until etcdrescue get deploy/web -n shop --endpoints "+url+"; do kill -0 $! || exit 1; sleep 0.2; done; kill $!; wait", 0)
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -53,7 +54,11 @@ var everyKindOfPlan = map[string]func(w *world) command{
 	"undelete": func(w *world) command {
 		const namespace = "/registry/namespaces/payments-prod"
 		w.apply(plan.Delete{Targets: targets(w.t, "ns/payments-prod")})
-		after := etcdtest.Open(w.t, w.Save())
+		// A snapshot of kine has no history.
+		var after etcdstore.Source = w.Live
+		if !w.Live.IsKine() {
+			after = etcdtest.Open(w.t, w.Save())
+		}
 		record, err := past.Open(w.t.Context(), past.Options{Head: after})
 		must(w.t, err)
 		w.t.Cleanup(func() { must(w.t, record.Close()) })
@@ -121,10 +126,11 @@ var faultKinds = []fault{
 // The quick form tries one pairing of fault and way out at most calls, and -soak all eight at every call.
 func TestEveryFault(t *testing.T) {
 	t.Parallel()
-	tryEveryFault(t, demoWorld)
+	tryEveryFault(t, demoWorld, 1)
 }
 
-func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world) {
+// tryEveryFault keeps one in every sparseness of the quick form's faults.
+func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world, sparseness int) {
 	var injected atomic.Int64
 	// All at once, whatever the number of cores: they mostly wait for etcd's watch to catch up.
 	var kinds sync.WaitGroup
@@ -134,7 +140,7 @@ func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world) {
 				trial := newTrial(newWorld(t), prepare)
 				for at := range trial.calls {
 					for pairing := range 2 * len(faultKinds) {
-						if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {
+						if !t.Failed() && (*soak || (at%sparseness == 0 && pairing == (at+len(name))%(3*len(faultKinds)+1))) {
 							trial.try(at, faultKinds[pairing/2], pairing%2 == 0)
 							injected.Add(1)
 						}

@@ -3,6 +3,7 @@
 package recover_test
 
 import (
+	"flag"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -24,4 +25,7 @@ func demoWorldOnKine(t *testing.T) *world {
 	return newWorld(t, kine)
 }
 
-func TestOnKineEveryFault(t *testing.T) { tryEveryFault(t, demoWorldOnKine) }
+var kineSparseness = flag.Int("kine-sparseness", 11, "on kine, try one in this many of the quick form's faults")
+
+// With one transaction for each key, both the number of calls and the time of each run grow several times.
+func TestOnKineEveryFault(t *testing.T) { tryEveryFault(t, demoWorldOnKine, *kineSparseness) }

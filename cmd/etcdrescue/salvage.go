@@ -7,16 +7,23 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func salvageCommand() *cli.Command {
 	return &cli.Command{
-		Name: "salvage", Usage: "recover what is intact in a damaged database into a new snapshot", ArgsUsage: "FILE NEW",
-		Description: "FILE is never modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is\n" +
-			"written all the same.\n\nExamples:\n  etcdrescue snapshot salvage /var/lib/etcd/member/snap/db salvaged.db",
-		Flags: []cli.Flag{outputFlag()}, Action: action(runSalvage),
+		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
+		Description: "Of a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
+			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
+			"read is modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is written all the same.\n\nExamples:\n" +
+			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "from", Usage: "also use `PATH`: a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each"},
+			outputFlag(),
+		},
+		Action: action(runSalvage),
 	}
 }
 
@@ -27,6 +34,11 @@ func runSalvage(s *session) error {
 	damaged, path := s.Args().Get(0), s.Args().Get(1)
 	if path == "-" || path == "" {
 		return usagef("NEW must be a file's path, not %q", path)
+	}
+	if dir, found := past.MemberFolder(damaged); found && damaged != "" {
+		return s.salvageMember(dir, path)
+	} else if s.IsSet("from") {
+		return usagef("--from goes with a member's data folder, and %q is none", damaged)
 	}
 	bare, err := s.unpackDamaged(damaged)
 	if err != nil {

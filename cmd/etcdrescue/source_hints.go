@@ -58,7 +58,7 @@ func fileHint(err error) string {
 	case errors.Is(err, etcdstore.ErrInUse):
 		return "read that member with --endpoints, or take a copy with `etcdrescue snapshot save`"
 	case errors.Is(err, etcdstore.ErrDamaged), errors.Is(err, etcdstore.ErrTruncated), errors.Is(err, etcdstore.ErrChecksum):
-		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`"
+		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
 	case errors.Is(err, etcdstore.ErrVanished):
 		return "wait until nothing writes to the file, or copy it to a sound disk, and run this again"
 	case errors.Is(err, kine.ErrDamaged):

@@ -36,6 +36,9 @@ type Options struct {
 	// Found are like From, but that one is missing or holds nothing is no error.
 	Found  []string
 	Unpack unpack.Options
+	// Uncommitted takes a WAL's last entries for applied, though it does not say that they were committed. A member writes that
+	// down only with the next entry, so the last write that was answered may be among them. It is for members that have stopped.
+	Uncommitted bool
 	// Read decrypts and parses a value for the clock. Without it, encrypted values tell no time.
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
 	// Note is told each note as it arises. It must not call the Past.

@@ -19,6 +19,10 @@ func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.
 	if err != nil {
 		return nil, err
 	}
+	return p.rebuild(ctx, view, settings)
+}
+
+func (p *Past) rebuild(ctx context.Context, view etcdstore.View, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
 	ttls, err := locked(p, func() (_ map[int64]int64, err error) {
 		if settings == nil {
 			if settings, err = p.copyHead(ctx); err != nil {

@@ -102,6 +102,9 @@ func (p *Past) readLog(ctx context.Context, l *logFolder) (stretches []*stretch,
 	if position.Term != 0 {
 		last.CommitThrough(position.Index, position.Term)
 	}
+	if p.options.Uncommitted {
+		last.CommitAll()
+	}
 	for _, segment := range segments {
 		r := &segmentReader{Past: p, ctx: ctx, keys: keys, segment: segment, position: position, origin: Origin{Kind: WAL, Path: l.path}}
 		if len(stretches) > 0 {

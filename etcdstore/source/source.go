@@ -70,7 +70,7 @@ type Abilities struct {
 	Live bool
 	// Writable means that [Source.Live] reaches an etcd with quorum.
 	Writable bool
-	// EtcdFile means that [Source.File] has a Path which etcd can load. kine's SQLite has none.
+	// EtcdFile means that [Source.File] has a Path which etcd can load. For kine's SQLite, see [Source.EtcdFile].
 	EtcdFile bool
 	// Checksum means that [Source.Verify] has a checksum to check.
 	Checksum bool

@@ -56,6 +56,8 @@ func (p *pass) serviceLog(component, where string) Fix {
 	// RKE2 runs the control plane as static pods, and reports on them in its own log too.
 	if service := p.BundleService(); service != "" {
 		command = shell.Join("journalctl", "-u", service, "-n", "100")
+	} else if component == "kine" {
+		command = shell.Join("journalctl", "-u", "k3s*", "-u", "rke2-*", "-u", "k0s*", "-u", "kine*", "-n", "100")
 	}
 	return look(ViaNode, "read the log of "+component, "Run it on "+where+". It shows why "+component+" stopped.", command)
 }

@@ -1,5 +1,7 @@
 package walfile
 
+import "slices"
+
 // Entry is one entry of the raft log.
 type Entry struct {
 	Op
@@ -17,6 +19,8 @@ type Segment struct {
 
 	// pending follow Entries, and were not known to be committed when the log ended.
 	pending []Entry
+	// beforeDamage take their place where the log ends in damage, as what was lost may have replaced them.
+	beforeDamage []Entry
 }
 
 // Last is the index of the last committed entry.
@@ -31,6 +35,11 @@ func (s *Segment) CommitThrough(index, term uint64) {
 	if n := index - s.Last(); term == 0 || s.pending[n-1].Term == term {
 		s.Entries, s.pending = append(s.Entries, s.pending[:n]...), s.pending[n:]
 	}
+}
+
+// CommitAll adds every entry that was written whole, as the member would if it were elected.
+func (s *Segment) CommitAll() {
+	s.Entries, s.pending, s.beforeDamage = slices.Concat(s.Entries, s.pending, s.beforeDamage), nil, nil
 }
 
 // assembler applies raft's rules to a log's records. An entry past the commit index may be replaced by a
@@ -84,9 +93,10 @@ func (a *assembler) cut() {
 }
 
 func (a *assembler) finish() []*Segment {
-	if a.damaged {
-		a.entries = a.entries[:a.committed]
+	anyCommitted := a.committed > 0
+	if a.cut(); a.damaged && anyCommitted {
+		last := a.done[len(a.done)-1]
+		last.pending, last.beforeDamage = nil, last.pending
 	}
-	a.cut()
 	return a.done
 }

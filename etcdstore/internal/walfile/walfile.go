@@ -46,6 +46,8 @@ type Log struct {
 	// Segments are in order. There is more than one only where entries are missing.
 	Segments []*Segment
 	Keys     *Keys
+	// SnapshotIndex is the entry of the last raft snapshot, which etcd expects its database to have reached.
+	SnapshotIndex uint64
 	// Problems says in a sentence each what was wrong with the files.
 	Problems []string
 
@@ -205,6 +207,7 @@ func (r *reader) add(decoder wal.Decoder, record *walpb.Record, frame []byte, na
 		var snapshot walpb.Snapshot
 		err := proto.Unmarshal(record.GetData(), &snapshot)
 		if err == nil {
+			r.SnapshotIndex = max(r.SnapshotIndex, snapshot.GetIndex())
 			r.entries.snapshot(snapshot.GetIndex(), snapshot.GetTerm())
 		}
 		return err

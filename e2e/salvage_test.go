@@ -1,0 +1,170 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
+	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+)
+
+// patient is a member that is about to lose power.
+type patient struct {
+	tool
+	database string
+	// early is its database as it was before most of the writes.
+	early []byte
+}
+
+func (p *patient) must(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p *patient) rewrite(path string, change func([]byte) []byte) {
+	data, err := os.ReadFile(path)
+	p.must(err)
+	p.must(os.WriteFile(path, change(data), 0o600))
+}
+
+func zeroed(data []byte) []byte { return make([]byte, len(data)) }
+
+func (p *patient) wal() string {
+	files, err := filepath.Glob(filepath.Join(p.DataDir, "member", "wal", "*.wal"))
+	p.must(err)
+	return files[len(files)-1]
+}
+
+// write compares the key's revision, as the API server does. A WAL with no base is placed by those compares.
+func (p *patient) write(key string, value []byte) {
+	found, err := p.Client.Get(p.t.Context(), key)
+	p.must(err)
+	var revision int64
+	if len(found.Kvs) > 0 {
+		revision = found.Kvs[0].ModRevision
+	}
+	change := clientv3.OpPut(key, string(value))
+	if value == nil {
+		change = clientv3.OpDelete(key)
+	}
+	_, err = p.Client.Txn(p.t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(change).Commit()
+	p.must(err)
+}
+
+func (p *patient) writeSome(round int) {
+	for i := range 30 {
+		p.write(fmt.Sprintf("/data/%d", (i*7+round)%40), fmt.Appendf(nil, "round %d, write %d %s", round, i, strings.Repeat(".", 1000)))
+	}
+	p.write(fmt.Sprint("/data/", round), nil)
+}
+
+func newPatient(t *testing.T, options rig.EtcdOptions) *patient {
+	e := rig.StartEtcd(t, options)
+	p := &patient{tool: tool{e, t}, database: filepath.Join(e.DataDir, "member", "snap", "db")}
+	p.writeSome(1)
+	e.Stop()
+	var err error
+	p.early, err = os.ReadFile(p.database)
+	p.must(err)
+	e.Start()
+	p.writeSome(2)
+	p.write("/last", []byte("the last write that was answered"))
+	return p
+}
+
+func (p *patient) loseLaterDatabase() { p.must(os.WriteFile(p.database, p.early, 0o600)) }
+
+// comesBack salvages and restores the member, and wants exactly these keys.
+func (p *patient) comesBack(want map[string][]byte, flags string, says ...string) {
+	p.t.Helper()
+	salvaged, broken := filepath.Join(p.t.TempDir(), "salvaged.db"), p.DataDir+".broken"
+	p.paste("cp -a "+p.DataDir+" "+broken, 0)
+	p.says(3, "snapshot salvage "+p.DataDir+" "+salvaged+" "+flags, says...)
+	p.paste("diff -r "+p.DataDir+" "+broken+" && rm -r "+p.DataDir, 0)
+	p.says(0, "snapshot restore "+salvaged+" --data-dir "+p.DataDir)
+	p.Start()
+	p.wantKeys("after the salvage", want)
+}
+
+func TestAMemberThatWillNotStart(t *testing.T) {
+	t.Parallel()
+	const exact = "It is exactly the state at that revision"
+	demo := rig.EtcdOptions{Snapshot: etcdtest.Gunzip(t, "testdata/demo.db.gz")}
+
+	t.Run("its database is zeroed", func(t *testing.T) {
+		p := newPatient(t, rig.EtcdOptions{})
+		want := p.Dump()
+		p.says(1, "snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db"), "running etcd")
+		p.Kill()
+		p.rewrite(p.database, zeroed)
+		p.FailsToStart()
+		p.comesBack(want, "", "Broken: the database", exact)
+	})
+
+	t.Run("its database is zeroed, and its WAL begins after the cluster did", func(t *testing.T) {
+		p := newPatient(t, demo)
+		backup := p.snapshot()
+		p.writeSome(3)
+		want := p.Dump()
+		p.Kill()
+		p.rewrite(p.database, zeroed)
+		p.comesBack(want, "--from "+backup, exact, "the backup "+backup)
+	})
+
+	t.Run("part of its database is zeroed, and there is no backup", func(t *testing.T) {
+		p := newPatient(t, demo)
+		want := p.Dump()
+		p.Stop()
+		// The pages of the last writes, which the WAL has too.
+		p.rewrite(p.database, func(data []byte) []byte {
+			for page := range slices.Chunk(data, 4096) {
+				if bytes.Contains(page, []byte("round 2, write 1")) {
+					clear(page)
+				}
+			}
+			return data
+		})
+		p.comesBack(want, "", "Broken: the database", "It is not exact")
+	})
+
+	for name, tear := range map[string]func(record []byte){
+		"its WAL's tail is torn":       func(record []byte) { clear(record[2000:]) },
+		"its WAL's tail has a bad CRC": func(record []byte) { record[2000] ^= 1 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPatient(t, rig.EtcdOptions{})
+			want, unanswered := p.Dump(), bytes.Repeat([]byte("torn"), 2000)
+			p.write("/torn", unanswered)
+			p.Kill()
+			p.loseLaterDatabase()
+			p.rewrite(p.wal(), func(data []byte) []byte {
+				tear(data[bytes.Index(data, unanswered):])
+				return data
+			})
+			p.says(0, "keys --snapshot "+p.DataDir, "its WAL goes on to", "/last")
+			p.comesBack(want, "", "Broken: the WAL", exact)
+		})
+	}
+
+	t.Run("its database is behind its raft snapshot", func(t *testing.T) {
+		options := demo
+		options.Flags = []string{"--snapshot-count=10"}
+		p := newPatient(t, options)
+		want := p.Dump()
+		p.Kill()
+		p.loseLaterDatabase()
+		wantOutput(t, p.FailsToStart(), "snapshot file doesn't exist")
+		p.comesBack(want, "", "behind the raft snapshot", "still has the entries", exact)
+	})
+}

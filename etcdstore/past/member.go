@@ -1,0 +1,149 @@
+package past
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
+)
+
+// Part is a part of a member's data folder.
+type Part string
+
+// The parts that can keep a member from starting.
+const (
+	DatabasePart Part = "database"
+	WALPart      Part = "WAL"
+)
+
+// Breakage is something wrong with one part.
+type Breakage struct {
+	Part Part   `json:"part"`
+	Text string `json:"text"`
+}
+
+// Member is what a stopped member's data folder holds.
+type Member struct {
+	// Path is the folder with "snap" and "wal" in it.
+	Path      string `json:"path"`
+	ClusterID uint64 `json:"-"`
+	// Revision and Applied are the database's newest revision and raft entry, or 0 if it is not sound.
+	Revision int64  `json:"databaseRevision"`
+	Applied  uint64 `json:"databaseIndex"`
+	// Term and Index are those of the last raft entry in any part.
+	Term   uint64     `json:"term"`
+	Index  uint64     `json:"index"`
+	Broken []Breakage `json:"broken"`
+	// Received are databases that a leader had sent, and that the member had not yet put in place.
+	Received []string `json:"-"`
+}
+
+// Database is the path of the member's own.
+func (m Member) Database() string { return filepath.Join(m.Path, "snap", "db") }
+
+// CompareProgress orders members of one cluster as a raft election does: by the term of their last entry, then by its index.
+func CompareProgress(a, b Member) int {
+	return cmp.Or(cmp.Compare(a.Term, b.Term), cmp.Compare(a.Index, b.Index))
+}
+
+// MemberFolder finds the folder with "snap" or "wal" at or under an etcd's or a distribution's data folder.
+func MemberFolder(path string) (dir string, found bool) {
+	for _, place := range []string{"member", ".", "etcd/member", "db/etcd/member", "server/db/etcd/member"} {
+		for _, part := range []string{"snap", "wal"} {
+			if info, err := os.Stat(filepath.Join(path, place, part)); err == nil && info.IsDir() {
+				return filepath.Join(path, place), true
+			}
+		}
+	}
+	return "", false
+}
+
+// Examine reads a [MemberFolder], and changes nothing. Damage is no error; a running member or a forbidden file is.
+func Examine(ctx context.Context, dir string) (Member, error) {
+	m := Member{Path: dir, Broken: []Breakage{}}
+	if err := m.examineDatabase(ctx); err != nil {
+		return m, err
+	}
+	var files []walfile.File
+	entries, err := os.ReadDir(filepath.Join(dir, "wal"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return m, err
+	}
+	for _, entry := range entries {
+		if _, isWAL := walfile.Sequence(entry.Name()); isWAL {
+			files = append(files, walfile.File{Name: entry.Name(), Path: filepath.Join(dir, "wal", entry.Name())})
+		}
+	}
+	log, err := walfile.Read(ctx, files)
+	if err != nil {
+		return m, err
+	}
+	if len(files) == 0 {
+		m.breakf(WALPart, "there is none here; if the member has a --wal-dir, give that too")
+	}
+	m.examineLog(log)
+	return m, log.Close()
+}
+
+func (m *Member) breakf(part Part, format string, args ...any) {
+	m.Broken = append(m.Broken, Breakage{part, fmt.Sprintf(format, args...)})
+}
+
+func (m *Member) examineDatabase(ctx context.Context) error {
+	entries, _ := os.ReadDir(filepath.Dir(m.Database())) // opening the database fails for the same reason
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".snap.db") {
+			m.Received = append(m.Received, filepath.Join(m.Path, "snap", entry.Name()))
+		}
+	}
+	var position etcdstore.Position
+	file, err := etcdstore.OpenFile(ctx, m.Database())
+	if err == nil {
+		if err = file.CheckLoadable(ctx); err == nil {
+			position, err = file.Position(ctx)
+		}
+		err = errors.Join(err, file.Close())
+	}
+	switch {
+	case err == nil:
+		m.Revision, m.Applied, m.Term, m.Index = position.Revision, position.Index, position.Term, position.Index
+	case ctx.Err() != nil, errors.Is(err, etcdstore.ErrInUse), errors.Is(err, fs.ErrPermission):
+		return err
+	case errors.Is(err, fs.ErrNotExist):
+		m.breakf(DatabasePart, "snap/db is missing")
+	default:
+		m.breakf(DatabasePart, "%s", strings.TrimPrefix(err.Error(), m.Database()+": "))
+	}
+	return nil
+}
+
+func (m *Member) examineLog(log *walfile.Log) {
+	m.ClusterID = log.ClusterID
+	for _, problem := range log.Problems {
+		m.breakf(WALPart, "%s", problem)
+	}
+	bridged := len(m.Received) > 0
+	for _, segment := range log.Segments {
+		segment.CommitAll()
+		if segment.Last() >= m.Index {
+			m.Index, m.Term = segment.Last(), segment.Entries[len(segment.Entries)-1].Term
+		}
+		bridged = bridged || (segment.First <= m.Applied+1 && segment.Last() >= log.SnapshotIndex)
+	}
+	if m.Revision == 0 || m.Applied >= log.SnapshotIndex {
+		return
+	}
+	between := "the folder still has the entries between them"
+	if !bridged {
+		between = "this folder lacks some of the entries between them"
+	}
+	m.breakf(DatabasePart, "it is at raft entry %d, behind the raft snapshot at %d, which etcd reports as a snapshot file that doesn't exist; %s",
+		m.Applied, log.SnapshotIndex, between)
+}
