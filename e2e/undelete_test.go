@@ -158,6 +158,14 @@ func TestUndelete(t *testing.T) {
 		}
 	})
 
+	scenario(t, cluster, "serve shows kubectl what the WAL knows of a moment", func(t *testing.T, _ *rig.Cluster, u tool) {
+		config := filepath.Join(t.TempDir(), "kubeconfig")
+		output := u.paste(fmt.Sprintf(`etcdrescue serve --at %s --kubeconfig-out %s%s & server=$!
+			until test -s %[2]s; do kill -0 $server || exit 1; sleep 0.1; done
+			kubectl --kubeconfig %[2]s get cm pruned -n team-b -o name; status=$?; kill $server; wait; exit $status`, beforePrune, config, both), 0)
+		wantOutput(t, output, "configmap/pruned", "is not wholly on record")
+	})
+
 	scenario(t, cluster, "a namespace returns whole from an old backup and the WAL", func(t *testing.T, c *rig.Cluster, u tool) {
 		t.Parallel()
 		var r undeleted

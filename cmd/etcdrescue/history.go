@@ -10,7 +10,6 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -72,11 +71,12 @@ func (s *session) readHistory(targets []registry.Target) (history inspect.Histor
 	if options.Until, err = s.askedRevision(opened); err != nil {
 		return history, err
 	}
+	// A history cannot end at a revision that is not on record.
+	if _, _, err := opened.NearestView(s.ctx, options.Until); err != nil {
+		return history, err
+	}
 	s.busy("reading history")
 	err = opened.ReadPast(s.ctx, func(store *registry.Store, record *past.Past) error {
-		if options.Until > store.Revision() && !opened.HasPast() {
-			return fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, options.Until, store.Revision())
-		}
 		keys, err := s.resolvePast(store, record, targets)
 		if err == nil {
 			options.After, _, err = timeline.Window{Since: since}.Revisions(s.ctx, record, store.Revision())

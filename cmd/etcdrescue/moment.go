@@ -84,16 +84,6 @@ func (s *session) window() (since, until time.Time, err error) {
 	return since, until, nil
 }
 
-// moment reads the TIME after a lead such as "--at ", and says how it understood it.
-func (s *session) moment(lead, text string) (time.Time, error) {
-	t, ok := parseTime(text, time.Now())
-	if !ok {
-		return t, notATime(lead, text)
-	}
-	s.sayResolved(lead, text, t)
-	return t, nil
-}
-
 func (s *session) sayResolved(lead, text string, t time.Time) {
 	if text != "" && !strings.HasSuffix(text, "Z") {
 		s.sayf("note: %s%s is %s", lead, text, utc(t))

@@ -7,7 +7,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -83,7 +82,7 @@ func (s *session) lastStates(opened *source.Source) (*timeline.LastStates, error
 		return nil, err
 	}
 	// This also opens every file, so that their notes do not arrive while objects are being printed.
-	gaps, err := record.Changes(s.ctx, past.Query{Span: etcdstore.Only("")}, func(past.Change) error { return nil })
+	gaps, err := timeline.Gaps(s.ctx, record, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ type Undelete struct {
 	Paths []string
 	// DropOwners is as in [Restore].
 	DropOwners bool
-	Found *timeline.Found
+	Found      *timeline.Found
 	// From is the cluster with the copies put back. Through it, a dependent that is collected only later returns too.
 	From *cluster.Index
 }

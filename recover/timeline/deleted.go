@@ -98,7 +98,7 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 	for _, d := range all {
 		// A cascade is taken whole, however long it ran. In one namespace, it may have begun outside.
 		root := d.root()
-		if root.earliest > until || !(inNamespace(d.ref, c.Namespace) || inNamespace(root.ref, c.Namespace)) {
+		if root.earliest > until || (!inNamespace(d.ref, c.Namespace) && !inNamespace(root.ref, c.Namespace)) {
 			continue
 		}
 		if earlier, err := c.beganBefore(ctx, root, after+1); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
@@ -118,10 +119,27 @@ func Read(ctx context.Context, store *registry.Store, record *past.Past, options
 		objects: map[string]*state{}, removing: map[registry.Ref]*Entry{}, byUID: map[types.UID]*Entry{},
 	}
 	gaps, err := record.Changes(ctx, past.Query{After: after, Until: until, AcrossGaps: true}, func(c past.Change) error { return r.visit(ctx, c) })
+	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == until {
+		gaps[last].Until, err = endOfGap(ctx, record, until)
+	}
 	if err == nil {
 		r.timeline.Gaps, err = DescribeGaps(ctx, record, gaps)
 	}
 	return r.timeline, err
+}
+
+// endOfGap is where the record goes on, after a window that ends inside a gap.
+func endOfGap(ctx context.Context, record *past.Past, revision int64) (int64, error) {
+	later, err := Gaps(ctx, record, revision)
+	if len(later) > 0 && later[0].After <= revision {
+		return later[0].Until, err
+	}
+	return revision, err
+}
+
+// Gaps lists those after a revision. It opens every file that the record has from there on.
+func Gaps(ctx context.Context, record *past.Past, after int64) ([]past.Gap, error) {
+	return record.Changes(ctx, past.Query{Span: etcdstore.Only(""), After: after}, func(past.Change) error { return nil })
 }
 
 // DescribeGaps adds their times.
