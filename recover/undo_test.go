@@ -95,7 +95,7 @@ func TestARehearsalIsNotResumedOnProduction(t *testing.T) {
 }
 
 func TestAVersion1OperationIsNotUndoneAfterARollback(t *testing.T) {
-	w := newWorld(t, etcdtest.Start(t, embedded.Options{Snapshot: etcdtest.Gunzip(t, "testdata/v1/before.db.gz")}))
+	w := frozenWorld(t, frozenStart)
 	w.moveOn(true)
 	r := w.rescuer()
 	r.State, r.Guards.Fenced = backup.State{Dir: t.TempDir(), Disk: durable.OS{}}, []string{"node-d"}
