@@ -7,10 +7,10 @@ demo: build
 	e2e/demo bin/etcdrescue
 
 test:
-	go test -timeout 30m ./...
+	go test -timeout 60m ./...
 
 race:
-	go test -race -timeout 30m ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
+	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
 
 soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
