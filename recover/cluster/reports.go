@@ -121,11 +121,11 @@ func (x *Index) findStrays(ctx context.Context, m *Machine) error {
 	for _, o := range x.PodsOn(m.Name) {
 		known[o.UID] = true
 	}
-	running := map[string]bool{}
+	running, someUnreadable := map[string]bool{}, slices.ContainsFunc(x.All(registry.Pods), (*Object).Opaque)
 	for i := range m.Pods {
 		pod := &m.Pods[i]
 		record := x.Find(PodRef(pod))
-		unreadable := record != nil && record.Opaque()
+		unreadable := (record != nil && record.Opaque()) || (pod.Name == "" && someUnreadable)
 		// A snapshot cannot know the pods that came after it.
 		later := len(pod.Running) > 0 && !x.Status.Live() &&
 			!slices.ContainsFunc(pod.Running, func(c node.Container) bool { return m.ClusterTime(c.Started).Before(x.Clock.Now) })
@@ -211,12 +211,14 @@ func (m *Machine) Pod(o *Object) *node.Pod {
 	return &node.Pod{}
 }
 
-// Clears reports whether the report proves that a pod has stopped and is unmounted. Of a pod that
-// was not yet being deleted it proves no such thing, as the kubelet may have started it since.
+// ShowsStopped reports whether the report proves that a pod has stopped. Of a pod that was not yet
+// being deleted it proves no such thing, as the kubelet may have started it since.
+func (m *Machine) ShowsStopped(o *Object) bool {
+	return m != nil && len(m.Gaps) == 0 && !o.IsMirror() && len(m.Pod(o).Running) == 0 &&
+		o.Deletion != nil && !m.At().Before(o.Deletion.Requested())
+}
+
+// Clears reports whether the report proves that a pod has stopped and is unmounted. Only the kubelet's own view of the mounts shows that.
 func (m *Machine) Clears(o *Object) bool {
-	if m == nil || m.Kubelet == nil || len(m.Gaps) > 0 || o.IsMirror() {
-		return false
-	}
-	pod := m.Pod(o)
-	return len(pod.Running) == 0 && len(pod.Mounts) == 0 && o.Deletion != nil && !m.At().Before(o.Deletion.Requested())
+	return m.ShowsStopped(o) && m.Kubelet != nil && len(m.Pod(o).Mounts) == 0
 }

@@ -53,7 +53,9 @@ func (p *pass) checkAttachment(o *cluster.Object) *Finding {
 		f.Evidence = append(f.Evidence, "the attacher reports: "+a.Error)
 	}
 	f.Summary = fmt.Sprintf("It holds %s, but %s.", volumeName(a), strings.Join(causes, ", and "))
-	f.Fixes = append(f.Fixes, p.attachmentFixes(o)...)
+	if p.NodeState(a.Node).MayBeAlive() || p.Machine(a.Node) == nil {
+		f.Fixes = append(f.Fixes, p.attachmentFixes(o)...)
+	}
 	return f
 }
 

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
@@ -47,6 +48,9 @@ func (p *pass) checkOrphanedContainers(m *cluster.Machine, pod *node.Pod) *Findi
 		Evidence: reportEvidence(m, slices.Concat(describeContainers(pod.Running), describeMounts(pod.Mounts))...),
 		Fixes:    append([]Fix{p.reportFix(m.Name, p.strayKey(m, pod))}, killFixes(m.Name, pod.Running)...),
 	}
+	if len(p.All(registry.Pods)) == 0 {
+		f.Summary += " This etcd holds no pods at all: if they are kept in another, it is no orphan."
+	}
 	rivals := p.rivalsOf(pod)
 	if slices.ContainsFunc(rivals, p.runs) {
 		f.Summary += " It is a second writer, beside " + p.Some(cluster.Where(rivals, p.runs)) + "."
@@ -61,7 +65,7 @@ func (p *pass) checkOrphanedContainers(m *cluster.Machine, pod *node.Pod) *Findi
 	case p.runtimeFault(m.Name) != "":
 		f.BlockedBy = keys(p.brokenNode(m.Name))
 	case grace > 0:
-		f.Summary += fmt.Sprintf(" The kubelet allows it its whole grace period of %s.", seconds(grace))
+		f.Summary += fmt.Sprintf(" The kubelet allows it up to its whole grace period of %s.", seconds(grace))
 	}
 	return f
 }

@@ -46,7 +46,7 @@ func busyFinding(m *cluster.Machine, key, subject string, mounts []node.Mount) *
 	}
 	holder := "another mount"
 	if len(mounts[0].Holders) > 0 {
-		holder = mounts[0].Holders[0].Process.String()
+		holder = mounts[0].Holders[0].String()
 	}
 	return &Finding{
 		Key: key, onMachine: true,

@@ -30,14 +30,17 @@ func (p *pass) checkNode(node *cluster.Object) *Finding {
 	f := &Finding{
 		Summary:  "It does not answer, which does not mean that it is off. " + load,
 		Evidence: slices.Concat([]string{p.nodeEvidence(node.Name)}, p.upEvidence(node.Name), p.listed("pod", pods), p.listed("volume", attachments)),
-		Fixes: append(p.fenceFixes(node.Name, node.Key),
-			p.removeFix(warning+"Removes the Node with its pods and attachments.", "the node is lost", node.Key, flags...)),
+		Fixes:    p.fenceFixes(node.Name, node.Key),
 	}
-	if m := p.Machine(node.Name); m != nil && m.Kubelet == nil {
-		f.Summary = "The machine is up, but no kubelet runs on it, so nothing stops its containers. " + load
-	} else if m != nil {
+	if m := p.Machine(node.Name); m != nil {
 		f.Summary = "The machine is up, but its kubelet does not reach the control plane. " + load
-	} else if state == cluster.NodeFenced {
+		if m.Kubelet == nil {
+			f.Summary = "The machine is up, but no kubelet runs on it, so nothing stops its containers. " + load
+		}
+		return f
+	}
+	f.Fixes = append(f.Fixes, p.removeFix(warning+"Removes the Node with its pods and attachments.", "the node is lost", node.Key, flags...))
+	if state == cluster.NodeFenced {
 		f.Severity, f.Summary = Note, "It does not answer, and is marked out of service. "+load
 	}
 	return f

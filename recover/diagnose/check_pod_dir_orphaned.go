@@ -12,7 +12,7 @@ var podDirOrphaned = Check{
 	Name:    "pod-dir-orphaned",
 	Subject: "the Pod that is gone, or the Node if the folder has no name left",
 	When:    "A node report shows the folder of a pod that has stopped and has no record. It is a note unless a volume is still mounted in it.",
-	Lookalike: "A static pod's folder, and any folder while some pods cannot be read. " +
+	Lookalike: "A static pod's folder, and one whose pod may be among those that cannot be read. " +
 		"One whose mount has a known holder is `mount-busy`.",
 	run: func(p *pass) []Finding { return p.eachStray(p.checkPodFolder) },
 }

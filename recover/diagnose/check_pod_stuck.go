@@ -65,8 +65,7 @@ func (p *pass) forceFix(pod *cluster.Object) Fix {
 
 func (p *pass) staysMounted(pod *cluster.Object) bool {
 	m := p.Machine(pod.Pod().Node)
-	there := m.Pod(pod)
-	return len(there.Running) == 0 && (len(there.Mounts) > 0 || (pod.AwaitsUnmount() && !m.Clears(pod)))
+	return !m.Clears(pod) && (pod.AwaitsUnmount() || m.ShowsStopped(pod))
 }
 
 // removePodFixes is empty for a pod that a node report shows running, which no flag would let this tool remove.

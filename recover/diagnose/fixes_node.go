@@ -77,9 +77,9 @@ func releaseFixes(name string, mounts []node.Mount) (fixes []Fix) {
 	const retries = " The kubelet then unmounts the volume by itself, at its next attempt."
 	for _, mount := range mounts {
 		for _, holder := range mount.Holders {
-			fixes = append(fixes, onNode("look at "+holder.Process.String(), "Shows what it is, and whose.", name, "ps", "-f", "-p", strconv.Itoa(holder.PID)))
+			fixes = append(fixes, onNode("look at "+holder.String(), "Shows what it is, and whose.", name, "ps", "-f", "-p", strconv.Itoa(holder.PID)))
 			if holder.PID > 1 {
-				fixes = append(fixes, changeOnNode("stop "+holder.Process.String(), "Sends it SIGTERM, so its work ends."+whileReportIsNew+retries,
+				fixes = append(fixes, changeOnNode("stop "+holder.String(), "Sends it SIGTERM, so its work ends."+whileReportIsNew+retries,
 					name, "kill", strconv.Itoa(holder.PID)))
 			}
 		}

@@ -69,6 +69,7 @@ var nodeCases = map[diagnose.CheckName]struct {
 		},
 		[]nodeCase{
 			{"", "{pods: [{uid: u-1, folder: /k/pods/u-1}]}"},
+			{"pods/shop/p raw k8s:enc:aescbc:v1:key1:noise", "{pods: [{uid: u-1, folder: /k/pods/u-1, mounts: [{" + diskMount + "}]}]}"},
 			{bound + recorded, "{pods: [{uid: u-1, folder: /k/pods/u-1, mounts: [{" + diskMount + "}]}]}"},
 		},
 	},
@@ -121,6 +122,14 @@ func TestAnAttachmentThatOutlivesItsPod(t *testing.T) {
 	groups := scanWith(t, left, "{staged: "+heldMount+"}").Groups()
 	if len(groups) != 1 || groups[0].Cause.Check != "mount-busy" || len(groups[0].Symptoms) != 1 {
 		t.Errorf("the busy mount is its cause: %v", groups)
+	}
+}
+
+func TestAMachineThatIsUpIsNotOfferedAsFenced(t *testing.T) {
+	index := clustertest.Index(t, clustertest.Booted+bound+fmt.Sprintf(attachment, "lost")+"pods/shop/p {metadata: {uid: u-1, $stuck}, spec: {nodeName: lost, "+mounts+"}}")
+	findings := scan(clustertest.WithReports(t, index, "{node: lost, kubelet: null, "+strayRuns[1:])).Findings
+	if text := fmt.Sprint(findings); len(findings) != 3 || strings.Contains(text, "--fenced") || !strings.Contains(text, "systemctl restart kubelet") {
+		t.Errorf("got %s", text)
 	}
 }
 

@@ -47,7 +47,7 @@ func (p *pass) kubeletGate(pod *cluster.Object) gate {
 	switch hooks := strings.Join(pod.Deletion.PreStop, ", "); {
 	case len(there.Running) > 0 && !pod.HasStopped():
 		p.blameContainers(&g, m, pod)
-	case len(there.Mounts) > 0:
+	case len(there.Mounts) > 0 && (m.ShowsStopped(pod) || pod.HasStopped()):
 		g.cause = "its containers have stopped, but the kubelet on " + name + " has not unmounted its volumes"
 		g.evidence, g.fixes = append(g.evidence, describeMounts(there.Mounts)...), append(g.fixes, releaseFixes(name, there.Mounts)...)
 	case m.Clears(pod):

@@ -35,7 +35,7 @@ var podCollection = rule{
 			return
 		}
 		if o.Deletion == nil || o.Deletion.Grace > 0 {
-			r.sayIrreversible(Stopped, "Once it hears of this, the kubelet allows the whole grace period before it kills ", o, ", and then discards the emptyDir volumes.")
+			r.sayIrreversible(Stopped, "Once it hears of this, the kubelet allows up to the whole grace period before it kills ", o, ", and then discards the emptyDir volumes.")
 		}
 		switch unconfirmed := f.removed || f.forced; {
 		case unconfirmed && o.InStatefulSet() && r.replaces(o):

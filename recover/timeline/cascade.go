@@ -104,7 +104,7 @@ func (f finder) whyRetired(ctx context.Context, d *deletion) string {
 	case o.Pod() != nil && o.Pod().Finished():
 		return "the pod had finished"
 	case o.Resource == registry.Nodes || o.Resource == csiNodes:
-		return "a kubelet that still runs registers its node again"
+		return "its kubelet registers the node again when it is next started"
 	case o.APIService() != nil && o.APIService().Service == nil:
 		return "the API server registers its own groups"
 	case o.Volume() != nil && o.Volume().ClaimUID != "" && o.Volume().Phase != corev1.VolumeBound:

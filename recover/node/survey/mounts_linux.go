@@ -66,7 +66,7 @@ func (s *survey) readMounts() {
 	var leftovers []leftover
 	for _, pod := range s.pods {
 		for i := range pod.Mounts {
-			if pod.Ran && pod.Idle() {
+			if s.seesContainers && pod.Ran && pod.Idle() {
 				leftovers = append(leftovers, table.leftover(&pod.Mounts[i]))
 			}
 		}

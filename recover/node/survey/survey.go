@@ -47,6 +47,8 @@ type survey struct {
 	report    node.Report
 	pods      map[types.UID]*node.Pod
 	processes processes
+	// seesContainers is set if a pod in which none was found has none.
+	seesContainers bool
 }
 
 // Take makes a report. What it cannot read is one of the report's gaps, and no error.
@@ -77,7 +79,9 @@ func (s *survey) take(ctx context.Context) error {
 	}
 	s.findKubelet()
 	s.identify()
+	gaps := len(s.report.Gaps)
 	s.readRuntimes(ctx)
+	s.seesContainers = len(s.report.Gaps) == gaps
 	if s.report.Kubelet == nil && s.KubeletFolder == "" && len(s.report.Runtimes) == 0 {
 		return fmt.Errorf("%w: under %s there is no kubelet, no folder of one and no container runtime", ErrNoNode, s.HostRoot)
 	}

@@ -146,8 +146,12 @@ func TestMountsAreFoundWithoutTouchingThem(t *testing.T) {
 	h.check(os.Symlink(share+"/logs (deleted)", h.root+"/proc/30/cwd"))
 	h.process(31, "bash", 0)
 	h.check(os.Symlink(share+"2", h.root+"/proc/31/cwd"))
+	if problems := h.take(time.Minute).Problems(); len(problems) > 0 {
+		t.Errorf("with no runtime to ask, the pod may still run: %v", problems)
+	}
+	h.prepare("/run/containerd/io.containerd.runtime.v2.task/k8s.io/none")
 	report := h.take(time.Minute)
-	if want := "[the pod a-1 has stopped, but process 30 (du) has its working folder in " + share + "]"; fmt.Sprint(report.Problems()) != want || len(report.Pods[0].Mounts) != 3 {
+	if want := "[the pod a-1 has stopped, but process 30 (du) has its working folder in " + share + "]"; fmt.Sprint(report.Problems()[1:]) != want || len(report.Pods[0].Mounts) != 3 {
 		t.Errorf("got %v in %+v", report.Problems(), report.Pods)
 	}
 }
