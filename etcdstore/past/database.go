@@ -155,7 +155,12 @@ func (p *Past) load(ctx context.Context, d *database) (err error) {
 			return err
 		}
 	}
-	if d.file, err = d.unpacked.Open(ctx); err != nil {
+	if d.unpacked.Kine {
+		d.file, err = d.unpacked.Open(ctx)
+	} else {
+		d.file, err = etcdstore.OpenWith(ctx, d.unpacked.Path, etcdstore.OpenOptions{Name: d.unpacked.Name, WillVerify: true})
+	}
+	if err != nil {
 		return err
 	}
 	if err := d.file.Verify(ctx); err != nil {

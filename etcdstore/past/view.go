@@ -120,6 +120,13 @@ func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 	if found := p.findReplayed(revision); found != nil {
 		return found, nil
 	}
+	if len(p.deltas) == 0 {
+		// Nothing leads on from an earlier backup, so only one that covers the revision is worth opening.
+		later := func(d *database) bool { return d.oldest > revision }
+		if d, err := p.closest(ctx, later, func(d *database) bool { return !later(d) && revision <= d.newest.Revision }, newer); d == nil {
+			return nil, err
+		}
+	}
 	found, err := p.lastStateBefore(ctx, revision)
 	if err != nil || found == nil || found.Revision() < revision {
 		return nil, err
@@ -178,22 +185,34 @@ func (p *Past) whyNot(ctx context.Context, revision int64) error {
 	} else if revision > newest {
 		return fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, revision, newest)
 	}
-	before, err := p.lastStateBefore(ctx, revision)
-	if err != nil {
-		return err
+	// Callers probe for gaps, so no backup is opened for the sake of this sentence.
+	before, after := int64(0), int64(unbounded)
+	consider := func(oldest, newest int64) {
+		if newest < revision {
+			before = max(before, newest)
+		} else if oldest > revision {
+			after = min(after, oldest)
+		}
 	}
-	after, err := p.firstStateAfter(ctx, revision)
-	if err != nil {
-		return err
+	consider(p.head.oldest, p.head.newest)
+	for _, s := range p.stretches {
+		if s.base != nil {
+			consider(s.oldest, s.Until)
+		}
+	}
+	for _, d := range p.databases {
+		if !d.leftOut {
+			consider(d.oldest, d.newest.Revision)
+		}
 	}
 	nearest := "there is no whole state at all"
 	switch {
-	case before != nil && after != nil:
-		nearest = fmt.Sprintf("the nearest whole states are at revisions %d and %d", before.Revision(), after.oldest)
-	case before != nil:
-		nearest = fmt.Sprintf("the last whole state is at revision %d", before.Revision())
-	case after != nil:
-		nearest = fmt.Sprintf("the first whole state is at revision %d", after.oldest)
+	case before > 0 && after != unbounded:
+		nearest = fmt.Sprintf("there are whole states at revisions %d and %d", before, after)
+	case before > 0:
+		nearest = fmt.Sprintf("there is a whole state at revision %d", before)
+	case after != unbounded:
+		nearest = fmt.Sprintf("the first whole state is at revision %d", after)
 	}
 	return fmt.Errorf("%w at revision %d: no backup leads up to it, and %s", ErrGap, revision, nearest)
 }

@@ -163,7 +163,14 @@ func (k *Keys) parseTxn(m message, depth int) Op {
 		*m.broken = true
 		return Op{}
 	}
-	txn := &Txn{}
+	// Nearly every transaction has one compare and one write, which are allocated along with it.
+	block := &struct {
+		Txn
+		compare [1]Compare
+		op      [1]Op
+	}{}
+	txn := &block.Txn
+	txn.Compares, txn.Then = block.compare[:0], block.op[:0]
 	for m.next() {
 		switch m.number {
 		case 1:

@@ -89,7 +89,7 @@ func (a *assembler) cut() {
 	if a.committed > 0 {
 		a.done = append(a.done, &Segment{First: a.first, Entries: a.entries[:a.committed], pending: a.entries[a.committed:], Restored: a.restored})
 	}
-	a.entries, a.committed = nil, 0
+	a.entries, a.committed = a.entries[len(a.entries):], 0
 }
 
 func (a *assembler) finish() []*Segment {

@@ -5,21 +5,18 @@
 package walfile
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
+	"runtime"
 	"slices"
+	"strings"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
-	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
@@ -56,18 +53,41 @@ type Log struct {
 
 // Read reads the files, which may come in any order. Damage is no error: see [Log.Problems].
 func Read(ctx context.Context, files []File) (*Log, error) {
-	r := &reader{Log: &Log{Keys: NewKeys()}}
-	files = slices.SortedFunc(slices.Values(files), func(a, b File) int { return bytes.Compare([]byte(a.Name), []byte(b.Name)) })
+	decoded := make([]*decodedFile, len(files))
 	for i, file := range files {
-		err := r.readFile(ctx, file, i == len(files)-1)
-		switch {
-		case errors.Is(err, fs.ErrNotExist) && len(r.Files) == 0:
-			// A running member has purged it since its folder was listed.
-		case ctx.Err() != nil, errors.Is(err, fs.ErrPermission):
-			return nil, errors.Join(err, r.Close())
-		case err != nil:
-			r.damagef("%s cannot be read: %v", file.Name, err)
+		decoded[i] = &decodedFile{File: file, done: make(chan struct{})}
+	}
+	slices.SortFunc(decoded, func(a, b *decodedFile) int { return strings.Compare(a.Name, b.Name) })
+	go func() {
+		var decoders errgroup.Group
+		decoders.SetLimit(runtime.GOMAXPROCS(0))
+		for i, file := range decoded {
+			decoders.Go(func() error {
+				file.err = file.decode(ctx, i == len(decoded)-1)
+				close(file.done)
+				return nil
+			})
 		}
+	}()
+	r := &reader{Log: &Log{Keys: NewKeys()}}
+	var failure error
+	for i, file := range decoded {
+		<-file.done
+		if file.mapping != nil {
+			r.mappings = append(r.mappings, file.mapping)
+			r.add(file, len(decoded)-i)
+		}
+		switch {
+		case errors.Is(file.err, fs.ErrNotExist) && len(r.Files) == 0:
+			// A running member has purged it since its folder was listed.
+		case ctx.Err() != nil, errors.Is(file.err, fs.ErrPermission):
+			failure = cmp.Or(ctx.Err(), file.err)
+		case file.err != nil:
+			r.damage(fmt.Sprintf("%s cannot be read: %v", file.Name, file.err))
+		}
+	}
+	if failure != nil {
+		return nil, errors.Join(failure, r.Close())
 	}
 	r.Segments = r.entries.finish()
 	return r.Log, nil
@@ -89,144 +109,86 @@ type reader struct {
 	crc uint32
 }
 
-func (r *reader) damagef(format string, args ...any) {
+func (r *reader) damage(problem string) {
 	const shown = 10
 	r.entries.damaged, r.crc = true, 0
 	if len(r.Problems) < shown {
-		r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
+		r.Problems = append(r.Problems, problem)
 	} else if len(r.Problems) == shown {
 		r.Problems = append(r.Problems, "there is more damage than is listed")
 	}
 }
 
-// mappedFile feeds etcd's decoder.
-type mappedFile struct {
-	*bytes.Reader
-	info fs.FileInfo
-}
-
-func (m mappedFile) FileInfo() (fs.FileInfo, error) { return m.info, nil }
-
-func (r *reader) mapFile(path string) (data []byte, _ fs.FileInfo, _ error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, nil, err
-	}
-	if info.Size() == 0 {
-		return nil, nil, etcdstore.ErrEmpty
-	}
-	if data, err = unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED); err == nil {
-		r.mappings = append(r.mappings, data)
-	}
-	return data, info, err
-}
-
-func (r *reader) readFile(ctx context.Context, file File, last bool) error {
-	data, info, err := r.mapFile(file.Path)
-	if err != nil {
-		return err
-	}
+// add takes a file's records. filesLeft counts it too.
+func (r *reader) add(file *decodedFile, filesLeft int) {
 	if n := len(r.Files); n > 0 {
 		before, _ := Sequence(r.Files[n-1].Name)
 		if own, _ := Sequence(file.Name); own > before+1 {
-			r.damagef("a file is missing between %s and %s", r.Files[n-1].Name, file.Name)
+			r.damage(fmt.Sprintf("a file is missing between %s and %s", r.Files[n-1].Name, file.Name))
+		} else if r.crc != 0 && file.firstCRC != 0 && r.crc != file.firstCRC {
+			r.damage(file.Name + " does not follow on from the file before it")
 		}
 	}
-	decoder := wal.NewDecoderAdvanced(true, mappedFile{bytes.NewReader(data), info})
-	err = etcdstore.CatchFault(func() error { return r.readRecords(ctx, decoder, file.Name, data, last) })
-	file.Data = data[:min(decoder.LastOffset(), int64(len(data)))]
-	r.Files = append(r.Files, file)
-	return err
-}
-
-func (r *reader) readRecords(ctx context.Context, decoder wal.Decoder, name string, data []byte, last bool) error {
-	const lengthSize = 8
-	var record walpb.Record
-	for ctx.Err() == nil {
-		start := decoder.LastOffset()
-		err := decoder.Decode(&record)
-		end := decoder.LastOffset()
-		switch {
-		case err == nil:
-			if err := r.add(decoder, &record, data[start+lengthSize:end], name); errors.Is(err, errOtherCluster) {
-				return err
-			} else if err != nil {
-				r.damagef("%s has a record at byte %d that cannot be read, and is left out", name, start)
-			}
-		case errors.Is(err, io.EOF):
-			// Records that appear here now are a running member's newest, and no sign of damage.
-			if r.crc = decoder.LastCRC(); !isBlank(data[end:]) && isBlank(data[end:min(end+lengthSize, int64(len(data)))]) {
-				r.damagef("%s has zeros at byte %d, and what follows them is left out", name, end)
-			}
-			return nil
-		case last && errors.Is(err, io.ErrUnexpectedEOF) && (end == start || isBlank(data[end:])):
-			r.damagef("%s ends in a torn record at byte %d, as after a crash or in the middle of a write; it is left out", name, start)
-			return nil
-		case end > start:
-			// Each record holds the running checksum, so those after a bad one can still be checked.
-			decoder.UpdateCRC(record.GetCrc())
-			r.damagef("%s has a record with a bad CRC at byte %d, which is left out", name, start)
-		default:
-			r.damagef("%s is damaged at byte %d, and the rest of it is left out", name, start)
-			return nil
+	r.Files = append(r.Files, file.File)
+	// Files are much alike, so room for the entries of all is made at once.
+	entries := 0
+	for _, record := range file.records {
+		if record.kind == wal.EntryType {
+			entries++
 		}
 	}
-	return ctx.Err()
-}
-
-// isBlank looks only at the start of what may be 64 MB of room that was never written.
-func isBlank(data []byte) bool {
-	data = data[:min(len(data), 1<<20)]
-	return bytes.Count(data, []byte{0}) == len(data)
+	if len(r.entries.entries)+entries > cap(r.entries.entries) {
+		r.entries.entries = slices.Grow(r.entries.entries, entries*filesLeft)
+	}
+	file.err = cmp.Or(etcdstore.CatchFault(func() error {
+		for _, record := range file.records {
+			if record.kind >= 0 {
+				if err := r.addRecord(record.kind, recordData(file.mapping[record.start+lengthSize:record.end])); errors.Is(err, errOtherCluster) {
+					return err
+				} else if err != nil {
+					record.kind = unreadable
+				}
+			}
+			if record.kind < 0 {
+				r.damage(record.problem(file.Name))
+			}
+		}
+		return nil
+	}), file.err)
+	r.crc, file.records = file.lastCRC, nil
 }
 
 var errOtherCluster = errors.New("it is of another cluster than the files before it")
 
-// add takes a record that has passed its check. frame is the same record where it lies in the file.
-func (r *reader) add(decoder wal.Decoder, record *walpb.Record, frame []byte, name string) error {
-	switch record.GetType() {
+func (r *reader) addRecord(kind int64, data []byte) error {
+	var broken bool
+	switch m := (message{rest: data, broken: &broken}); kind {
 	case wal.EntryType:
-		index, entry, err := r.Keys.parseEntry(recordData(frame))
+		index, entry, err := r.Keys.parseEntry(data)
 		if err == nil {
 			r.entries.add(index, entry)
 		}
 		return err
 	case wal.StateType:
-		var state raftpb.HardState
-		err := proto.Unmarshal(record.GetData(), &state)
-		if err == nil {
-			r.entries.commit(state.GetCommit())
+		if commit := m.integerAt(3); !broken {
+			r.entries.commit(uint64(commit))
 		}
-		return err
 	case wal.SnapshotType:
-		var snapshot walpb.Snapshot
-		err := proto.Unmarshal(record.GetData(), &snapshot)
-		if err == nil {
-			r.SnapshotIndex = max(r.SnapshotIndex, snapshot.GetIndex())
-			r.entries.snapshot(snapshot.GetIndex(), snapshot.GetTerm())
+		if index, term := m.integerAt(1), m.integerAt(2); !broken {
+			r.SnapshotIndex = max(r.SnapshotIndex, uint64(index))
+			r.entries.snapshot(uint64(index), uint64(term))
 		}
-		return err
-	case wal.CrcType:
-		if r.crc != 0 && r.crc != record.GetCrc() {
-			r.damagef("%s does not follow on from the file before it", name)
-		}
-		decoder.UpdateCRC(record.GetCrc())
-		return nil
 	case wal.MetadataType:
-		var member etcdserverpb.Metadata
-		if err := proto.Unmarshal(record.GetData(), &member); err != nil {
-			return err
-		}
-		if r.ClusterID != 0 && r.ClusterID != member.GetClusterID() {
+		cluster := uint64(m.integerAt(2))
+		if r.ClusterID != 0 && r.ClusterID != cluster {
 			return errOtherCluster
 		}
-		r.ClusterID = member.GetClusterID()
-		return nil
+		r.ClusterID = cluster
+	default:
+		broken = true
 	}
-	return errMalformed
+	if broken {
+		return errMalformed
+	}
+	return nil
 }
