@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
 // Nothing in a backup names its cluster, and a restore may keep the cluster's ID while it takes the revisions
@@ -74,12 +75,23 @@ func (w *witness) checkEvent(e etcdstore.Event) error {
 	case kv.ModRevision == e.ModRevision:
 		agrees = bytes.Equal(kv.Value, e.Value)
 	default:
-		agrees = e.CreateRevision == 0 || e.CreateRevision == kv.CreateRevision
+		agrees = (e.CreateRevision == 0 || e.CreateRevision == kv.CreateRevision) && !isOtherHeartbeat(e.KeyValue, *kv)
 	}
 	if !agrees {
 		return differs(e.Key, e.ModRevision)
 	}
 	return err
+}
+
+// isOtherHeartbeat tells by their UIDs that two states of a control plane's Lease are not of one object. Every
+// cluster has those keys and rewrites them all the time, so their revisions tell nothing.
+func isOtherHeartbeat(a, b etcdstore.KeyValue) bool {
+	uidOf := func(kv etcdstore.KeyValue) string {
+		value, _ := registry.ParseValue(kv.Value) // one that cannot be read has no UID
+		meta, _ := value.Meta()
+		return string(meta.UID)
+	}
+	return isHeartbeat(a.Key) && uidOf(a) != "" && uidOf(b) != "" && uidOf(a) != uidOf(b)
 }
 
 func (w *witness) checkOutline(outline etcdstore.Outline) error {
@@ -185,6 +197,14 @@ func (w *witness) checkStretch(s *stretch) error {
 	split := s.search(revision)
 	// Keys are taken one after another near the witness, and ever more sparsely further from it.
 	stride := func(taken int) int { return 1 << min(taken/(sampleSize/4), 30) }
+	for i := split - 1; i >= 0; i-- {
+		if c := &s.Changes[i]; c.Proved && isHeartbeat(c.Key) {
+			if err := w.checkEvent(c.Event); err != nil {
+				return err
+			}
+			break
+		}
+	}
 	seen := map[string]bool{}
 	for i, taken := split-1, 0; i >= 0; i, taken = i-stride(taken), taken+1 {
 		if c := &s.Changes[i]; c.Proved && !seen[c.Key] {
@@ -220,4 +240,16 @@ func (w *witness) checkHolds(s *stretch) error {
 		}
 		return nil
 	})
+}
+
+func (p *Past) checkAgainstHead(ctx context.Context, s *stretch) error {
+	w, err := p.head.witness(ctx, s.Until)
+	if err != nil {
+		return err
+	}
+	// The head has just been read again, and a read of live etcd sees all that was committed before it.
+	if p.head.live && s.Reached > p.head.newest {
+		return fmt.Errorf("%w: it reaches revision %d, and the cluster only %d", errForeign, s.Reached, p.head.newest)
+	}
+	return w.checkStretch(s)
 }

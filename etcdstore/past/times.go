@@ -214,7 +214,10 @@ func (p *Past) sampleSource(ctx context.Context, source etcdstore.Source, from, 
 	return began, err
 }
 
-const leasesDir = "/leases/kube-system/"
+func isHeartbeat(key string) bool {
+	_, name, isLease := strings.Cut(key, "/leases/kube-system/")
+	return isLease && registry.IsControlPlaneLease(name)
+}
 
 // sampleHeartbeats takes the last heartbeats that a view has, which are from before its history.
 func (p *Past) sampleHeartbeats(ctx context.Context, view etcdstore.View) error {
@@ -232,8 +235,7 @@ func (p *Past) sampleHeartbeats(ctx context.Context, view etcdstore.View) error 
 
 // sample takes a change's stamp, if it has one. A value that cannot be read has none.
 func (p *Past) sample(ctx context.Context, e etcdstore.Event) {
-	_, name, isLease := strings.Cut(e.Key, leasesDir)
-	heartbeat := isLease && registry.IsControlPlaneLease(name)
+	heartbeat := isHeartbeat(e.Key)
 	if e.Deleted || (!heartbeat && e.Version != 1) {
 		return
 	}
