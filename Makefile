@@ -14,6 +14,7 @@ race:
 
 soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
+	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
 	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
 	e2e/install-tools
 	go test -tags e2e -count 1 -timeout 3h -run TestOnKine ./recover -kine-sparseness 1

@@ -76,7 +76,7 @@ func fileHint(err error) string {
 	case errors.Is(err, unpack.ErrSeveral):
 		return "give the one you mean by itself"
 	case errors.Is(err, unpack.ErrDelta):
-		return "use the Full-* snapshot before it, or apply the deltas with `etcdbrctl restore` and give the data folder that it writes"
+		return "give its folder, with the Full-* snapshot before it, as --from"
 	case errors.Is(err, unpack.ErrDqlite):
 		return "use kubectl, or MicroK8s's own `microk8s dbctl` and dqlite shell"
 	case errors.Is(err, registry.ErrNoCipher):

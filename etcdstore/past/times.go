@@ -30,7 +30,7 @@ func (p *Past) RevisionAt(ctx context.Context, t time.Time) (atLeast, atMost int
 		if err := p.sampleAt(ctx, t); err != nil {
 			return [2]int64{}, err
 		}
-		if c := &p.clock; !c.headRead.IsZero() && !t.Before(c.headRead.Add(-writeDelay)) && !t.Before(c.momentOf(c.headUntil).Earliest) {
+		if c := &p.clock; !c.headRead.IsZero() && !t.Before(c.headRead) && !t.Before(c.momentOf(c.headUntil).Earliest) {
 			return [2]int64{c.headUntil, c.headUntil}, nil
 		}
 		atLeast, atMost := p.clock.revisionsAt(t)

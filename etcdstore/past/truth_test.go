@@ -68,15 +68,19 @@ func (tr *truth) forget(m *membertest.Member) {
 
 func (tr *truth) at(revision int64) map[string]etcdstore.KeyValue {
 	state := map[string]etcdstore.KeyValue{}
+	tr.apply(state, 0, revision)
+	return state
+}
+
+func (tr *truth) apply(state map[string]etcdstore.KeyValue, after, until int64) {
 	for _, e := range tr.events {
-		if e.ModRevision > revision {
-			break
+		if e.ModRevision <= after || e.ModRevision > until {
+			continue
 		}
 		if state[e.Key] = e.KeyValue; e.Deleted {
 			delete(state, e.Key)
 		}
 	}
-	return state
 }
 
 func dump(t testing.TB, view etcdstore.View) (kvs []etcdstore.KeyValue) {
@@ -167,13 +171,15 @@ func (tr *truth) checkHonest(t testing.TB, p *past.Past) (n tally) {
 		}
 	}
 	// A copy can be wrong only where its key changes, so each change is looked at from both sides.
-	state := map[string]etcdstore.KeyValue{}
+	var revision int64
+	before, after := tr.at(1), tr.at(1)
 	for _, e := range tr.events {
-		tr.checkCopy(t, p, e.Key, e.ModRevision-1, state, &n)
-		if state[e.Key] = e.KeyValue; e.Deleted {
-			delete(state, e.Key)
+		if e.ModRevision != revision {
+			revision, before, after = e.ModRevision, after, maps.Clone(after)
+			tr.apply(after, revision-1, revision)
 		}
-		tr.checkCopy(t, p, e.Key, e.ModRevision, state, &tally{})
+		tr.checkCopy(t, p, e.Key, revision-1, before, &n)
+		tr.checkCopy(t, p, e.Key, revision, after, &tally{})
 	}
 	for revision := int64(1); revision <= tr.newest; revision += 1 + tr.newest/25 {
 		tr.checkReconstruction(t, p, revision)
