@@ -179,7 +179,8 @@ func (p *Past) finishSearch(ctx context.Context, s *search, around states, later
 		kv, err := around.earlier.Get(ctx, s.key)
 		if err != nil {
 			return nil, err
-		} else if kv != nil {
+		}
+		if kv != nil {
 			s.offer(*kv, around.earlier.originOf(s.key), true)
 		} else {
 			s.deleted = max(s.deleted, around.earlier.Revision())

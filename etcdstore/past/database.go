@@ -188,7 +188,8 @@ func (p *Past) bisect(ctx context.Context, known, later func(*database) bool, le
 		for i, d := range p.databases {
 			if !d.admitted || d.leftOut || !known(d) {
 				continue
-			} else if later(d) {
+			}
+			if later(d) {
 				high = min(high, i)
 			} else {
 				low = i

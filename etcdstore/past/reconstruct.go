@@ -24,11 +24,12 @@ type Reconstruction struct {
 func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction, error) {
 	return locked(p, func() (*Reconstruction, error) {
 		newest, err := p.newest(ctx)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		} else if revision > newest || revision < 0 {
+		case revision > newest || revision < 0:
 			return nil, p.whyNot(ctx, revision)
-		} else if revision == 0 {
+		case revision == 0:
 			revision = newest
 		}
 		r, err := p.reconstruct(ctx, etcdstore.Span{}, revision)

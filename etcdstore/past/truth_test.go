@@ -152,7 +152,7 @@ func (tr *truth) checkHonest(t testing.TB, p *past.Past) (n tally) {
 	var err error
 	listed := map[string]bool{}
 	n.gaps, err = p.Changes(t.Context(), past.Query{AcrossGaps: true}, func(c past.Change) error {
-		if listed[fmt.Sprint(c.Key, c.Deleted, c.Value)] = true; !c.Proved {
+		if listed[fmt.Sprint(c.Key, c.Deleted, string(c.Value))] = true; !c.Proved {
 			n.unproved++
 		} else if n.proved++; !slices.ContainsFunc(tr.events, func(e etcdstore.Event) bool {
 			return e.ModRevision == c.ModRevision && e.Deleted == c.Deleted && matches(c.KeyValue, e.KeyValue) && (!c.Created || e.Version == 1)
@@ -166,7 +166,7 @@ func (tr *truth) checkHonest(t testing.TB, p *past.Past) (n tally) {
 	newest, err := p.Reconstruct(t.Context(), 0)
 	for _, e := range tr.events {
 		inGap := slices.ContainsFunc(n.gaps, func(gap past.Gap) bool { return gap.After < e.ModRevision && e.ModRevision <= gap.Until })
-		if err == nil && e.ModRevision <= newest.Revision() && !inGap && !e.Deleted && !listed[fmt.Sprint(e.Key, false, e.Value)] && !listed[fmt.Sprint(e.Key, false, []byte{})] {
+		if err == nil && e.ModRevision <= newest.Revision() && !inGap && !e.Deleted && !listed[fmt.Sprint(e.Key, false, string(e.Value))] && !listed[fmt.Sprint(e.Key, false, "")] {
 			t.Errorf("the put of %s at revision %d is neither listed nor in the gaps %v", e.Key, e.ModRevision, n.gaps)
 		}
 	}

@@ -224,12 +224,13 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 		limit = h.oldest
 	}
 	d, err := p.backupAfter(ctx, revision, limit)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if d != nil {
+	case d != nil:
 		view, err := d.file.View(ctx, d.oldest)
 		return &exactView{view, d.origin(), d.oldest}, err
-	} else if limit == unbounded {
+	case limit == unbounded:
 		return nil, nil
 	}
 	if h.pinned == nil {
