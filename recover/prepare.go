@@ -48,7 +48,7 @@ func (r Rescuer) newPlanner(request plan.Request) *planner {
 	store := *r.Store
 	store.Source = etcdstore.ReadOnly(store.Source)
 	p := &planner{
-		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, reports: r.NodeReports, announce: r.Step,
+		store: &store, index: r.Index, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, reports: r.NodeReports, announce: r.Step,
 		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Rejected: map[string]error{}},
 	}
 	if r.Approval != nil {
@@ -98,13 +98,21 @@ func (p *planner) prepare(ctx context.Context, approval *Approval, complete func
 // load reads the newest revision, whichever the store was opened at.
 func (p *planner) load(ctx context.Context) error {
 	p.step("reading etcd")
+	earlier := p.index
+	p.index = nil
 	store, err := p.store.At(ctx, 0)
-	if err == nil {
+	switch {
+	case err != nil:
+	case earlier == nil:
 		p.index, err = cluster.Load(ctx, store)
+	default:
+		// It is refreshed through the store that cannot write.
+		readOnly := *earlier
+		store.View, readOnly.Store = earlier.Store.View, store
+		p.index, err = readOnly.Refresh(ctx)
 	}
 	if err == nil {
 		p.cluster = p.index.Identity()
-		p.machines, err = p.index.MatchReports(ctx, p.reports)
 	}
 	return err
 }

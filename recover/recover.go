@@ -34,6 +34,8 @@ var ErrRefused = errors.New("refused")
 type Rescuer struct {
 	// Store's source must be an [etcdstore.Server], except for a dry run.
 	Store *registry.Store
+	// Index, if set, is of the same cluster a moment ago. Only what has changed since is then read.
+	Index *cluster.Index
 	State backup.State
 	// Reason is required, and goes into the audit log.
 	Reason string

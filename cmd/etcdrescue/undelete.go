@@ -60,10 +60,7 @@ func runUndelete(s *session) (err error) {
 	if !r.DryRun && len(request.Found.Copies) > 0 {
 		s.keepEvidence(r.State, record)
 	}
-	// The search may have seen a later revision than the one that was opened.
-	if r.Store, err = r.Store.At(s.ctx, 0); err != nil {
-		return err
-	}
+	r.Index = request.Now
 	result, err := r.Apply(s.ctx, request)
 	if errors.Is(err, plan.ErrNoCopy) {
 		result.Lost = request.Found.Lost

@@ -23,6 +23,8 @@ type Undelete struct {
 	// DropOwners is as in [Restore].
 	DropOwners bool
 	Found      *timeline.Found
+	// Now is the cluster as it was searched.
+	Now *cluster.Index
 	// From is the cluster with the copies put back. Through it, a dependent that is collected only later returns too.
 	From *cluster.Index
 }
@@ -44,14 +46,18 @@ func LoadUndelete(ctx context.Context, store *registry.Store, record *past.Past,
 	if u.Found, err = timeline.FindDeleted(ctx, store, record, search); err != nil {
 		return u, err
 	}
-	var puts []etcdstore.Event
-	for _, c := range slices.Concat(u.Found.Copies, u.Found.Needed) {
-		puts = append(puts, etcdstore.Event{KeyValue: c.KeyValue})
+	if u.Now, err = LoadPast(ctx, store); err != nil {
+		return u, err
 	}
-	withCopies := *store
-	withCopies.View = past.Overlay(store.View, puts)
-	u.From, err = LoadPast(ctx, &withCopies)
-	return u, err
+	var puts []etcdstore.Event
+	var copies []*cluster.Object
+	for _, c := range slices.Concat(u.Found.Copies, u.Found.Needed) {
+		puts, copies = append(puts, etcdstore.Event{KeyValue: c.KeyValue}), append(copies, cluster.Read(ctx, store, c.KeyValue))
+	}
+	from, withCopies := *u.Now.With(copies, nil), *u.Now.Store
+	withCopies.View = past.Overlay(withCopies.View, puts)
+	from.Store, u.From = &withCopies, &from
+	return u, nil
 }
 
 // Words implements [Request].
