@@ -5,7 +5,6 @@ package e2e
 import (
 	"bytes"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -68,11 +67,7 @@ func TestOnceOnKine(t *testing.T) {
 
 	scenario(t, cluster, "the other commands work, on a discovered socket", func(t *testing.T, c *rig.Cluster, u tool) {
 		// kine's folder stands in for k3s's.
-		root, err := os.MkdirTemp("", "k3s")
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = os.RemoveAll(root) })
+		root := kinetest.ShortTempDir(t)
 		server := filepath.Join(root, "var/lib/rancher/k3s/server")
 		u.paste("mkdir -p "+server+" && ln -s "+c.DataDir+"/kine.sock "+server, 0)
 		u.Env = append(u.Env, "ETCDCTL_ENDPOINTS=", "ETCDRESCUE_HOST_ROOT="+root)

@@ -47,6 +47,14 @@ func (u tool) awaitStatus(want ...string) (s etcdStatus) {
 	return s
 }
 
+// awaitNoLeader waits out the election timeout, during which a member still names the leader that it has lost.
+func (u tool) awaitNoLeader() {
+	u.Until("the leader to be missed", func() bool {
+		status, err := u.Client.Status(u.t.Context(), u.URL)
+		return err == nil && status.Leader == 0
+	})
+}
+
 func urls(members ...*rig.Etcd) string {
 	var all []string
 	for _, m := range members {
@@ -176,10 +184,7 @@ func TestMembersAway(t *testing.T) {
 	u.says(3, "scan", "member-down", "One more failure would cost the quorum")
 	u.says(1, "free-space"+confirmed, "m2 is down")
 	members[1].Kill()
-	u.Until("the leader to be missed", func() bool {
-		status, err := u.Client.Status(t.Context(), u.URL)
-		return err == nil && status.Leader == 0
-	})
+	u.awaitNoLeader()
 	u.awaitStatus("quorum-lost etcd", "member-down etcd/m1", "member-down etcd/m2")
 	u.says(3, "scan", "quorum-lost")
 }

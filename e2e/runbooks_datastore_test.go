@@ -16,11 +16,6 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 	c := rig.Start(t, rig.Options{ControllerFlags: []string{"--leader-elect-lease-duration=55s", "--leader-elect-renew-deadline=50s"}})
 	u := tool{c.Etcd, t}
 	name, peer := c.MemberFlags()
-	backups := t.TempDir()
-	follow := func(runbook string, pairs ...string) {
-		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", filepath.Join(t.TempDir(), "broken"), "/var/lib/etcd", c.DataDir,
-			"/var/backups/etcd", backups, "cp1", name, "https://10.0.0.1:2380", peer)...)
-	}
 	c.AddNamespace("held")
 	u.says(0, "status", "kube-controller-manager", "No problems")
 	c.StopControllers()
@@ -55,10 +50,36 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 	u.says(3, "explain ns/held --stuck-after 0s", "kube-controller-manager has stopped")
 
 	c.StopAPI()
+	u.loseQuorumAndThenTheDatabase()
+
+	c.Until("the API server to be missed", func() bool {
+		output, _ := u.shell("etcdrescue status")
+		return strings.Contains(output, "No API server has written") || strings.Contains(output, "no sign of life")
+	})
+	u.follow("dead-api-server", t.TempDir(), "crictl logs", "true logs", "$(crictl", "$(true")
+	c.StartAPI()
+	if cached() {
+		t.Fatal("the ghost outlived a restart of the API server")
+	}
+	c.StartControllers()
+	c.Until("the namespace to go", func() bool { return c.Gone("ns", "held") })
+	u.says(0, "status", "No problems")
+}
+
+// loseQuorumAndThenTheDatabase follows the runbook for each, and leaves one running member that has every write.
+func (u tool) loseQuorumAndThenTheDatabase() {
+	t, c := u.t, u.Etcd
+	name, peer := c.MemberFlags()
+	backups := t.TempDir()
+	follow := func(runbook string, pairs ...string) {
+		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", filepath.Join(t.TempDir(), "broken"), "/var/lib/etcd", c.DataDir,
+			"/var/backups/etcd", backups, "cp1", name, "https://10.0.0.1:2380", peer)...)
+	}
 	ahead, behind := c.Join("cp2", false, rig.EtcdOptions{}), c.Join("cp3", false, rig.EtcdOptions{})
 	behind.Kill()
 	u.write("/written-while-cp3-was-away", []byte("kept"))
 	ahead.Kill()
+	u.awaitNoLeader()
 	u.finds("quorum-lost", "etcd")
 	c.Stop()
 	u.says(0, "snapshot salvage "+behind.DataDir+" "+filepath.Join(t.TempDir(), "new.db")+" --from "+c.DataDir, "Furthest ahead: "+c.DataDir)
@@ -75,17 +96,4 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 	if keys := c.Dump(); keys["/written-while-cp3-was-away"] == nil || keys["/written-after-the-backup"] == nil {
 		t.Fatal("a write was lost")
 	}
-
-	c.Until("the API server to be missed", func() bool {
-		output, _ := u.shell("etcdrescue status")
-		return strings.Contains(output, "No API server has written") || strings.Contains(output, "no sign of life")
-	})
-	follow("dead-api-server", "crictl logs", "true logs", "$(crictl", "$(true")
-	c.StartAPI()
-	if cached() {
-		t.Fatal("the ghost outlived a restart of the API server")
-	}
-	c.StartControllers()
-	c.Until("the namespace to go", func() bool { return c.Gone("ns", "held") })
-	u.says(0, "status", "No problems")
 }

@@ -149,7 +149,8 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 			p.Kill()
 			p.loseLaterDatabase()
 			p.rewrite(p.wal(), func(data []byte) []byte {
-				tear(data[bytes.Index(data, unanswered):])
+				before, _, _ := bytes.Cut(data, unanswered)
+				tear(data[len(before):])
 				return data
 			})
 			p.says(0, "keys --snapshot "+p.DataDir, "its WAL goes on to", "/last")

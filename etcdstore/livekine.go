@@ -38,8 +38,8 @@ func (l *Live) useKine(ctx context.Context, m *link, given []*link) error {
 		return fmt.Errorf("%s: %w, and nothing tells whether another endpoint has the same one: give just one", m.endpoint, ErrKine)
 	}
 	m.kine, l.links = true, []*link{m}
-	// kine makes this key when it starts.
-	reply, err := m.get(ctx, healthKey, clientv3.WithRange(textSpan(Only(healthKey)).To))
+	// kine makes this key when it starts. An older release would look for a folder of that name.
+	reply, err := m.get(ctx, healthKey, clientv3.WithRange(Prefix(healthKey).To))
 	if err == nil && len(reply.Kvs) == 0 {
 		err = errors.New("it does not find its own key " + healthKey)
 	}

@@ -71,18 +71,23 @@ func (p *Past) addWreck(ctx context.Context, r *Reconstruction, wreck *etcdstore
 	for _, key := range r.Stale {
 		doubted[key] = true
 	}
-	take := func(e etcdstore.Event) error {
+	take := func(e etcdstore.Event) {
 		if e.ModRevision > known[e.Key] && (!r.Exact || e.ModRevision > r.Revision()) {
 			events, known[e.Key], doubted[e.Key] = append(events, e), e.ModRevision, !e.Deleted
 		}
-		return nil
 	}
 	oldest, err := wreck.Oldest(ctx)
 	if err == nil {
-		err = remains.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error { return take(etcdstore.Event{KeyValue: kv}) })
+		err = remains.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
+			take(etcdstore.Event{KeyValue: kv})
+			return nil
+		})
 	}
 	if err == nil {
-		err = remains.History(ctx, etcdstore.Span{}, oldest, take)
+		err = remains.History(ctx, etcdstore.Span{}, oldest, func(e etcdstore.Event) error {
+			take(e)
+			return nil
+		})
 	}
 	r.View, r.Exact, r.Stale = overlay{layerOf(r.View, events), max(r.Revision(), remains.Revision())}, false, nil
 	for key, stale := range doubted {

@@ -48,7 +48,7 @@ func addWaits(findings []Finding) []Finding {
 		}
 		for i, f := range findings {
 			if f.Key != cause.Key && cause.holdsUp(f) {
-				findings[i].BlockedBy = append(f.BlockedBy, cause.Key)
+				findings[i].BlockedBy = append(findings[i].BlockedBy, cause.Key)
 			}
 		}
 	}

@@ -69,7 +69,7 @@ func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster strin
 	}
 	if e.kine = options.Version.orDefault() == Kine; e.kine {
 		server := kinetest.Prepare(t)
-		e.URL, e.DataDir, e.program, e.args = server.Endpoint, server.Dir, server.Program, append(server.Args, options.Flags...)
+		e.URL, e.DataDir, e.program, e.args = server.Endpoint, server.Dir, server.Program, slices.Concat(server.Args, options.Flags)
 	} else {
 		e.prepareMember(options, name, peer, initialCluster)
 	}

@@ -33,7 +33,7 @@ func Prepare(t testing.TB) Server {
 	if err != nil {
 		t.Fatalf("%v: run `make e2e`, which installs it", err)
 	}
-	dir := shortTempDir(t)
+	dir := ShortTempDir(t)
 	database := "sqlite://" + dir + "/state.db?_journal=WAL&_busy_timeout=30000&_txlock=immediate&_synchronous=OFF"
 	if OnPostgres() {
 		database = startPostgres(t)
@@ -53,9 +53,9 @@ func Serve(t testing.TB, flags ...string) Server {
 	return s
 }
 
-// shortTempDir keeps a socket's path within its limit of about a hundred bytes, which a test's own folder may not.
-func shortTempDir(t testing.TB) string {
-	dir, err := os.MkdirTemp("", "kine")
+// ShortTempDir keeps a socket's path within its limit of about a hundred bytes, which a test's own folder may not.
+func ShortTempDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "kine") //nolint:usetesting // see above
 	check(t, err)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	return dir
@@ -82,7 +82,7 @@ func runUntilTestEnds(t testing.TB, cmd *exec.Cmd, stop os.Signal, ready func() 
 // startPostgres runs the initdb and postgres on PATH, with no TCP port, and returns kine's address for it.
 func startPostgres(t testing.TB) string {
 	t.Helper()
-	dir, attributes := shortTempDir(t), &syscall.SysProcAttr{}
+	dir, attributes := ShortTempDir(t), &syscall.SysProcAttr{}
 	// PostgreSQL refuses to run as root.
 	if os.Getuid() == 0 {
 		nobody, err := user.Lookup("nobody")
