@@ -51,7 +51,7 @@ type forest struct {
 	t      *testing.T
 	c      *rig.Cluster
 	graphs []*graph
-	source etcdstore.Source
+	latest *cluster.Index
 	probes int
 }
 
@@ -77,7 +77,14 @@ func buildForest(t *testing.T, first, last int) *forest {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = live.Close() })
-	f, lost := &forest{t: t, c: c, source: live}, []string{lostNode}
+	f, lost := &forest{t: t, c: c}, []string{lostNode}
+	store, err := registry.Open(t.Context(), live, registry.Options{})
+	if err == nil {
+		f.latest, err = cluster.Load(t.Context(), store)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 	for seed := first; seed < last; seed++ {
 		g := &graph{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), c: c, name: fmt.Sprintf("g%04d", seed), disks: disks}
 		// Kubernetes takes a minute to collect the pods of a node, which is too long for every run.
@@ -103,14 +110,11 @@ func buildForest(t *testing.T, first, last int) *forest {
 
 func (f *forest) index() *cluster.Index {
 	f.t.Helper()
-	store, err := registry.Open(f.t.Context(), f.source, registry.Options{})
-	var index *cluster.Index
-	if err == nil {
-		index, err = cluster.Load(f.t.Context(), store)
-	}
+	index, err := f.latest.Refresh(f.t.Context())
 	if err != nil {
 		f.t.Fatal(err)
 	}
+	f.latest = index
 	return index
 }
 
@@ -172,6 +176,7 @@ func (f *forest) act(last bool) {
 			f.t.Errorf("%s: %v\n%s", f.graphs[i].name, err, strings.Join(f.graphs[i].history, "\n"))
 		}
 	})
+	start := time.Now()
 	f.holdsInTime(func(now *cluster.Index) bool {
 		for i, g := range f.graphs {
 			if missed, _ := g.compare(before, now, forecasts[i]); len(missed) > 0 {
@@ -180,6 +185,7 @@ func (f *forest) act(last bool) {
 		}
 		return true
 	})
+	f.t.Logf("waited %s for the forecasts to come true", time.Since(start).Round(time.Second))
 	after, counts := f.settle(), map[forecast.Kind]int{}
 	for i, g := range f.graphs {
 		if missed, unforeseen := g.compare(before, after, forecasts[i]); len(missed)+len(unforeseen) > 0 {

@@ -239,7 +239,7 @@ func TestWhatControllersDoNext(t *testing.T) {
 	}
 }
 
-func TestWhatThisEtcdCannotShow(t *testing.T) {
+func TestLimitsOfTheForecast(t *testing.T) {
 	pods := rig.StartEtcd(t, rig.EtcdOptions{})
 	cluster := rig.Start(t, rig.Options{APIFlags: []string{"--etcd-servers-overrides=/pods#" + pods.URL}})
 	cluster.AddNode("node-a")
@@ -254,6 +254,11 @@ func TestWhatThisEtcdCannotShow(t *testing.T) {
 			return strings.Contains(output, "unverifiable")
 		})
 		u.refuses("unverifiable", "delete pvc/data")
+	})
+
+	scenario(t, cluster, "a system namespace", func(t *testing.T, _ *rig.Cluster, u tool) {
+		u.says(0, "explain ns/kube-public --if-deleted", "never deletes")
+		wantOutput(t, u.paste("kubectl delete ns kube-public", 1), "may not be deleted")
 	})
 
 	scenario(t, cluster, "the collector's memory of a deletion", func(t *testing.T, c *rig.Cluster, u tool) {

@@ -82,7 +82,7 @@ func (p *pass) outcome(change func() forecast.Change) *Outcome {
 		switch kind := remark.Kind; {
 		case kind == forecast.TwoWriters:
 			out.dangers += " " + remark.Text
-		case kind == forecast.Leaked || kind == forecast.Unknown || (kind == forecast.Recreated && !remark.Irreversible):
+		case kind == forecast.Refused || kind == forecast.Leaked || kind == forecast.Unknown || (kind == forecast.Recreated && !remark.Irreversible):
 			out.Summary = append(out.Summary, remark.Text)
 		}
 	}

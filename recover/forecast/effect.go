@@ -23,6 +23,8 @@ const (
 	CleanupSkipped Kind = "cleanup-skipped"
 	// Leaked is something outside the object that stays allocated after it has gone.
 	Leaked Kind = "leaked"
+	// Refused is a request that the API server turns down.
+	Refused Kind = "refused"
 	// Unknown is something that may follow, and that etcd cannot tell.
 	Unknown Kind = "unknown"
 )

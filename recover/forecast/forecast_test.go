@@ -58,9 +58,9 @@ func statefulSet(replicas int, whenScaled string) string {
 	return fmt.Sprintf("statefulsets/shop/db {spec: {replicas: %d, persistentVolumeClaimRetentionPolicy: {whenScaled: %s}, volumeClaimTemplates: [{metadata: {name: data}}]}}\n", replicas, whenScaled)
 }
 
-func replica(n int, metadata string) string {
-	return fmt.Sprintf("pods/shop/db-%d {metadata: {%s, %s}, spec: {nodeName: alive, volumes: [{name: v, persistentVolumeClaim: {claimName: data-db-%[1]d}}]}}\n",
-		n, ownedBy("StatefulSet/db"), metadata) + boundAs(fmt.Sprint("data-db-", n), fmt.Sprint("disk-", n), "Delete", "")
+func replica(n int) string {
+	return fmt.Sprintf("pods/shop/db-%d {metadata: {%s}, spec: {nodeName: alive, volumes: [{name: v, persistentVolumeClaim: {claimName: data-db-%[1]d}}]}}\n",
+		n, ownedBy("StatefulSet/db")) + boundAs(fmt.Sprint("data-db-", n), fmt.Sprint("disk-", n), "Delete", "")
 }
 
 // change reads "VERB KEY [FINALIZER]", or "write" and a line of a cluster.
@@ -146,6 +146,8 @@ func TestRules(t *testing.T) {
 		"a namespace's key alone":        {owner(""), "remove namespaces/shop", "deleted shop"},
 		"a namespace, swept":             {owner(""), "sweep namespaces/shop", "deleted a shop"},
 		"a dead webhook holds a claim":   {dead + bound("Delete", ""), "delete namespaces/shop", "data-at-risk disk; deleted-later data disk shop"},
+		"it fails kubectl":               {dead + bound("Delete", ""), "delete " + claim, "data-at-risk disk; deleted-later data disk; refused data"},
+		"a system namespace":             {"", "delete namespaces/kube-system", "refused kube-system"},
 		"it is lifted":                   {dying + dead + bound("Delete", ""), "lift " + hook, "data-destroyed disk; deleted data disk shop"},
 		"it is removed":                  {dying + dead + bound("Delete", ""), "remove " + hook, "data-destroyed disk; deleted data disk policy shop"},
 		"it is edited away":              {dying + dead + bound("Delete", ""), "write " + hook + " {}", "data-destroyed disk; deleted data disk shop"},
@@ -153,9 +155,9 @@ func TestRules(t *testing.T) {
 			strings.Replace(dead, "name: p,", "name: p, namespaceSelector: {matchLabels: {a: b}},", 1) + bound("Delete", ownedBy("ConfigMap/gone")) + "namespaces/shop deleted", "lift " + hook, "",
 		},
 		"it held nothing":       {dead + bound("Delete", ""), "lift " + hook, ""},
-		"a scale-down":          {statefulSet(3, "Delete") + replica(0, "") + replica(1, "") + replica(2, ""), "write " + statefulSet(1, "Delete"), "data-destroyed disk-1 disk-2; deleted data-db-1 data-db-2 db-1 db-2 disk-1 disk-2; stopped db-1 db-2; unknown db"},
-		"one that keeps claims": {statefulSet(1, "Retain") + replica(0, ""), "write " + statefulSet(0, "Retain"), "deleted db-0; stopped db-0; unknown db"},
-		"a replica is forced":   {statefulSet(1, "Delete") + replica(0, ""), "force pods/shop/db-0", "deleted db-0; recreated db-0; stopped db-0; two-writers db-0"},
+		"a scale-down":          {statefulSet(3, "Delete") + replica(0) + replica(1) + replica(2), "write " + statefulSet(1, "Delete"), "data-destroyed disk-1 disk-2; deleted data-db-1 data-db-2 db-1 db-2 disk-1 disk-2; stopped db-1 db-2; unknown db"},
+		"one that keeps claims": {statefulSet(1, "Retain") + replica(0), "write " + statefulSet(0, "Retain"), "deleted db-0; stopped db-0; unknown db"},
+		"a replica is forced":   {statefulSet(1, "Delete") + replica(0), "force pods/shop/db-0", "deleted db-0; recreated db-0; stopped db-0; two-writers db-0"},
 		"an ephemeral volume": {
 			boundAs("p-v", "disk", "Delete", ownedBy("Pod/p")) + "pods/shop/p {spec: {volumes: [{name: v, ephemeral: {}}]}}", "delete pods/shop/p", "data-destroyed disk; deleted disk p p-v",
 		},

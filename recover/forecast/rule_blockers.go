@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -42,6 +43,19 @@ func (l *lookups) isBlocker(o *cluster.Object) bool {
 
 func (l *lookups) allBlockers() []*cluster.Object {
 	return cluster.Where(l.index.Objects(), l.isBlocker)
+}
+
+// admits says when the API server refuses to delete an object. It reports false if it always will. What a dead webhook fails
+// is still followed, as it succeeds once that is mended.
+func (r *run) admits(o *cluster.Object) bool {
+	if o.Resource == registry.Namespaces && slices.Contains([]string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}, o.Name) {
+		r.say(Refused, "The API server never deletes ", o, ".")
+		return false
+	}
+	if dead := r.webhooksOver(o, admissionv1.Delete); len(dead) > 0 {
+		r.say(Refused, "A request to delete ", o, " fails until the webhook of "+r.index.Some(dead)+" answers.")
+	}
+	return true
 }
 
 // blockedBy is the dead webhooks that fail an operation on an object.

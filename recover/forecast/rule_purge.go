@@ -22,8 +22,8 @@ var purge = rule{
 	last:   (*run).addLoans,
 	marked: func(r *run, o *cluster.Object) { r.purge(o) },
 	gone: func(r *run, o *cluster.Object) {
-		if r.sweeps(o) && r.vacated(o) {
-			for _, inner := range r.index.Inside(o.Ref) {
+		if content := r.index.Inside(o.Ref); len(content) > 0 && r.sweeps(o) && r.vacated(o) {
+			for _, inner := range content {
 				r.remove(inner, o, "it would be stranded")
 			}
 		}

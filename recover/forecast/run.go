@@ -57,7 +57,7 @@ type fate struct {
 
 func newRun(rules []rule, before, after *lookups, change Change) *run {
 	return &run{
-		lookups: after, Change: change, before: before, rules: rules, result: &Forecast{index: after.index},
+		lookups: after, Change: change, before: before, rules: rules, result: &Forecast{index: after.index, Departures: make([]Departure, 0, len(change.Removed))},
 		fates: make(map[*cluster.Object]*fate, len(change.Removed)), remarks: map[remarkID]*remark{},
 	}
 }
@@ -95,7 +95,10 @@ func (r *run) live(o *cluster.Object) bool { return r.present(o) && !r.terminati
 
 // vacated reports whether no other object has taken the name of one that has gone.
 func (r *run) vacated(o *cluster.Object) bool {
-	return o.IsAPIObject() && !r.peek(o).replaced && !r.present(r.index.Find(o.Ref))
+	if o.Key == "" {
+		return o.IsAPIObject() && !r.present(r.index.Find(o.Ref))
+	}
+	return o.IsAPIObject() && !r.peek(o).replaced
 }
 
 func (r *run) hasFinalizer(o *cluster.Object, name string) bool {
@@ -178,7 +181,9 @@ func (r *run) update(old, o *cluster.Object) {
 func (r *run) request(request Request) {
 	switch o := request.Object; request.Verb {
 	case Delete:
-		r.deleteInBackground(o, nil, "the API server deletes it")
+		if r.admits(o) {
+			r.deleteInBackground(o, nil, "the API server deletes it")
+		}
 	case Force:
 		r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
 		r.force(o, nil, "the API server deletes it")

@@ -59,7 +59,7 @@ func (f *Forecast) Effects() []Effect {
 
 // SomeEffects is [Forecast.Effects] with no more than limit of each kind. It counts those that it leaves out.
 func (f *Forecast) SomeEffects(limit int) (effects []Effect, omitted int) {
-	effects = []Effect{}
+	effects = make([]Effect, 0, min(limit, len(f.Departures)))
 	counts := map[Kind]int{}
 	fits := func(kind Kind) bool {
 		if counts[kind]++; counts[kind] > limit {

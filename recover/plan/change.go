@@ -37,7 +37,7 @@ type Change struct {
 	rewrite func(registry.Value) (registry.Value, error)
 	// overwrites is set if Value is to replace the object whatever has been written to it.
 	overwrites bool
-	// summary is Value as the index would hold it, if the planner has read that already.
+	// summary is the object that is deleted, or Value as the index would hold it if the planner has read that already.
 	summary *cluster.Object
 }
 

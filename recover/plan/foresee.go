@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -16,14 +15,13 @@ import (
 // foresee forecasts the finished stages, whatever kind of plan made them. That gives the plan its effects, what must be
 // backed up besides its own keys, and the guards on volumes' data and on new problems.
 func (b *builder) foresee(ctx context.Context) error {
-	change, planned := forecast.Change{Fenced: b.Fenced}, map[string]*Change{}
+	change, planned := forecast.Change{Fenced: b.Fenced}, make(map[string]*Change, len(b.plan.Targets))
 	for _, stage := range b.plan.Stages {
 		for i := range stage {
 			c := &stage[i]
 			switch planned[c.Key] = c; {
 			case c.Action == backup.Delete:
-				// The index lacks a key outside the cluster's prefixes.
-				change.Removed = append(change.Removed, cmp.Or(b.Get(c.Key), &cluster.Object{Key: c.Key}))
+				change.Removed = append(change.Removed, c.summary)
 			case c.summary != nil:
 				change.Written = append(change.Written, c.summary)
 			default:

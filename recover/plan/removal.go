@@ -137,7 +137,7 @@ func (r *removal) stages(ctx context.Context) ([][]Change, error) {
 }
 
 func (b *builder) deletion(o *cluster.Object) Change {
-	return Change{Action: backup.Delete, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Ownerless: b.ownerless(o)}
+	return Change{Action: backup.Delete, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Ownerless: b.ownerless(o), summary: o}
 }
 
 // allowArrivals adds the sweeps for what controllers make while the removal is read and carried out.

@@ -3,6 +3,7 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -75,6 +76,6 @@ func (r *repair) finish(ctx context.Context) error {
 			updates = append(updates, change)
 		}
 	}
-	r.plan.Stages = append(stages, updates)
+	r.plan.Stages = slices.Concat(stages, [][]Change{updates})
 	return err
 }
