@@ -53,7 +53,7 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 	u.loseQuorumAndThenTheDatabase()
 
 	c.Until("the API server to be missed", func() bool {
-		output, _ := u.shell("etcdrescue status")
+		output, _ := u.shell("etcdrescue status -o json")
 		return strings.Contains(output, "No API server has written") || strings.Contains(output, "no sign of life")
 	})
 	u.follow("dead-api-server", t.TempDir(), "crictl logs", "true logs", "$(crictl", "$(true")
