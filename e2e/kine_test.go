@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -95,9 +94,10 @@ func TestOnceOnKine(t *testing.T) {
 	if !kinetest.OnPostgres() {
 		scenario(t, cluster, "state.db is read while in use, and makes a sandbox", func(t *testing.T, c *rig.Cluster, u tool) {
 			database := filepath.Join(c.DataDir, "state.db")
-			if live, file := u.problems(), u.problems("--snapshot", database); len(live) == 0 || !slices.Equal(slices.Sorted(maps.Keys(live)), slices.Sorted(maps.Keys(file))) {
-				t.Fatalf("the socket gives %v, and the file %v", live, file)
-			}
+			u.Until("the socket and the file to give the same problems", func() bool {
+				live := u.problems()
+				return len(live) > 0 && maps.Equal(live, u.problems("--snapshot", database))
+			})
 			u.says(0, "history cm/held --snapshot "+database, "edited")
 			url := rig.UnusedURL(t)
 			u.paste("etcdrescue sandbox --from "+database+" --port "+url[strings.LastIndex(url, ":")+1:]+" & "+

@@ -104,14 +104,17 @@ func memberStatuses(health *etcdstore.Health) (members []memberStatus) {
 	return members
 }
 
-func (m memberStatus) row() []string {
+func (m memberStatus) row(kine bool) []string {
 	if !m.Reachable {
 		return []string{m.Name, m.Endpoint, string(m.State), "-", "-", "-", "-"}
 	}
 	role, used, agrees := "voter", size(m.Size), "-"
-	if m.Leader {
+	switch {
+	case kine:
+		role = "running"
+	case m.Leader:
 		role = "leader"
-	} else if m.Learner {
+	case m.Learner:
 		role = "learner"
 	}
 	if m.Quota > 0 {
@@ -126,7 +129,7 @@ func (m memberStatus) row() []string {
 func (s *session) printStatus(index *cluster.Index, report statusReport) error {
 	var rows [][]string
 	for _, m := range report.Members {
-		rows = append(rows, m.row())
+		rows = append(rows, m.row(index.Status.Kine))
 	}
 	if err := s.printTable([]string{"MEMBER", "ENDPOINT", "STATE", "VERSION", "REVISION", "SIZE (OF QUOTA)", "AGREES"}, rows); err != nil {
 		return err
