@@ -148,7 +148,7 @@ func restoreUnderAnUnservedOwner(t *testing.T, c *rig.Cluster, u tool) {
 	wantField(t, c, "cm leftover", "{.metadata.ownerReferences[0].kind}", "Operator")
 }
 
-func overwriteASpec(t *testing.T, c *rig.Cluster, u tool) {
+func overwriteASpec(_ *testing.T, c *rig.Cluster, u tool) {
 	const state = "{.spec.replicas} {.metadata.generation} {.status.observedGeneration}"
 	observed := func(want string) {
 		c.Until(want, func() bool { return field(c, "rs counted", state) == want })

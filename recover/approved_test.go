@@ -169,8 +169,8 @@ func TestADryRunSeesWhatARealOneWouldResume(t *testing.T) {
 	r.DryRun = true
 	dry, err := r.Apply(t.Context(), request)
 	must(t, err)
-	if real := w.apply(request); dry.Resumes != id || real.Operation != id || !slices.Equal(dry.Changes, real.Changes) {
-		t.Fatalf("%s is unfinished; the dry run gives %+v, and the real one %+v", id, dry, real)
+	if actual := w.apply(request); dry.Resumes != id || actual.Operation != id || !slices.Equal(dry.Changes, actual.Changes) {
+		t.Fatalf("%s is unfinished; the dry run gives %+v, and the real one %+v", id, dry, actual)
 	}
 }
 
@@ -273,7 +273,7 @@ func TestASavedPlanDoesNoMoreThanItSays(t *testing.T) {
 				request = test.request(other)
 			}
 			result, err := r.Apply(t.Context(), request)
-			if got := fmt.Sprint(changedKeys(result)); (err == nil && got != test.want) || (err != nil && !(result.Status == audit.Refused && strings.Contains(err.Error(), test.want))) {
+			if got := fmt.Sprint(changedKeys(result)); (err == nil && got != test.want) || (err != nil && (result.Status != audit.Refused || !strings.Contains(err.Error(), test.want))) {
 				t.Fatalf("%s %s: %v", result.Status, got, err)
 			}
 		})

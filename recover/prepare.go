@@ -31,8 +31,8 @@ type planner struct {
 	// revisionsMade holds every revision that the log records a write at. It is nil until it is needed.
 	revisionsMade map[int64]bool
 	// cluster is read once, as the operation may delete kube-system.
-	cluster  types.UID
-	index    *cluster.Index
+	cluster types.UID
+	index   *cluster.Index
 	// machines are the reports, as they were matched with the first index.
 	machines *cluster.Reports
 	plan     *plan.Plan

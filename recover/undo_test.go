@@ -89,8 +89,8 @@ func TestARehearsalIsNotResumedOnProduction(t *testing.T) {
 	sandbox.faults.fails = func(n int, _ layer) bool { return slices.Contains(sandbox.faults.calls[:n], "the reply to commit") }
 	rehearsal, _ := sandbox.rescuer().Apply(t.Context(), request)
 	production.moveOn(true)
-	if real := production.apply(request); rehearsal.Status != audit.Partial || real.Operation == rehearsal.Operation || len(real.Changes) != 3 {
-		t.Fatalf("%+v", real)
+	if actual := production.apply(request); rehearsal.Status != audit.Partial || actual.Operation == rehearsal.Operation || len(actual.Changes) != 3 {
+		t.Fatalf("%+v", actual)
 	}
 }
 
