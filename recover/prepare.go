@@ -113,6 +113,7 @@ func (p *planner) load(ctx context.Context) error {
 	}
 	if err == nil {
 		p.cluster = p.index.Identity()
+		p.machines, err = p.index.MatchReports(ctx, p.reports)
 	}
 	return err
 }
