@@ -122,6 +122,18 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 		p.comesBack(want, "--from "+backup, exact, "the backup "+backup)
 	})
 
+	t.Run("its database is zeroed soon after a restore, and no write compares a revision", func(t *testing.T) {
+		p := &patient{tool: tool{rig.StartEtcd(t, demo), t}}
+		backup := p.snapshot()
+		p.tool.write("/unguarded", []byte("kept"))
+		want := p.Dump()
+		p.Kill()
+		p.rewrite(filepath.Join(p.DataDir, "member", "snap", "db"), zeroed)
+		// The file that it was restored from cannot place that write, and must not pass for the newest state.
+		p.says(3, "snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db")+" --from "+demo.Snapshot, "It is not exact")
+		p.comesBack(want, "--from "+backup, exact)
+	})
+
 	t.Run("part of its database is zeroed, and there is no backup", func(t *testing.T) {
 		p := newPatient(t, demo)
 		want := p.Dump()

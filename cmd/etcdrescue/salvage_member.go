@@ -81,7 +81,7 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 	if report.Exact {
 		s.printf("It is exactly the state at that revision.")
 	} else {
-		s.printWrapped("", "", "It is not exact: no whole database leads up to the WAL, so a key that nothing here names is missing. "+
+		s.printWrapped("", "", "It is not exact: no whole database leads up to the WAL, so keys and writes that nothing here names may be missing. "+
 			"A later backup or another member's folder, given with --from, may mend that.")
 	}
 	s.printSalvageList("Read from:", slices.Compact(used))

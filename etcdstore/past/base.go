@@ -73,7 +73,9 @@ func (r *segmentReader) fromRestored() ([]*stretch, error) {
 	// People bump by round numbers. Any other difference is taken for changes that the backup lacks.
 	const round = 1_000_000
 	inferred, err := r.withoutBase()
-	if err != nil {
+	if errors.Is(err, replay.ErrUnplaced) {
+		return nil, nil // a backup that was made since can still place it, by its index
+	} else if err != nil {
 		return nil, err
 	}
 	start := inferred[0]

@@ -12,7 +12,7 @@ import (
 type Salvaged struct {
 	*etcdstore.Rebuilt
 	Revision int64
-	// Exact, Stale and Lost are those of a [Reconstruction].
+	// Exact, Stale and Lost are those of a [Reconstruction]. Exact is also false if the end of a WAL could not be applied.
 	Exact       bool
 	Stale, Lost []string
 }
@@ -41,7 +41,14 @@ func (p *Past) Salvage(ctx context.Context, wreck *etcdstore.File) (*Salvaged, e
 		settings = nil
 	}
 	rebuilt, err := p.rebuild(ctx, r.View, settings)
-	return &Salvaged{Rebuilt: rebuilt, Revision: r.Revision(), Exact: r.Exact, Stale: r.Stale, Lost: r.Lost}, err
+	return &Salvaged{Rebuilt: rebuilt, Revision: r.Revision(), Exact: r.Exact && !p.endsUnplaced(), Stale: r.Stale, Lost: r.Lost}, err
+}
+
+// endsUnplaced reports whether a WAL holds writes that may be newer than the newest state on record.
+func (p *Past) endsUnplaced() bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.unplacedEnd })
 }
 
 // addWreck lets the newer of the two accounts of each key stand.

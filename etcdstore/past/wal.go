@@ -19,6 +19,8 @@ type logFolder struct {
 	archive *database
 	// used is set once some of it has been found to agree with the head. files then have their Data.
 	used bool
+	// unplacedEnd is set if its last entries are in no database, and could be given no revisions.
+	unplacedEnd bool
 }
 
 // wholeFile is a database that can be the base of a replay.
@@ -110,6 +112,8 @@ func (p *Past) readLog(ctx context.Context, l *logFolder) (stretches []*stretch,
 			r.notBefore = stretches[len(stretches)-1].Reached
 		}
 		found, err := r.read()
+		own := p.memberOf(l)
+		l.unplacedEnd = errors.Is(err, replay.ErrUnplaced) && (own == nil || own.leftOut || own.newest.Index < segment.Last())
 		switch {
 		case errors.Is(err, errForeign):
 			p.note(Note{Path: l.path, Text: err.Error(), LeftOut: true})
