@@ -16,15 +16,13 @@ soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
 	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
-	e2e/install-tools
-	go test -tags e2e -count 1 -timeout 3h -run TestOnKine ./recover -kine-sparseness 1
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 	$(MAKE) e2e ETCDRESCUE_E2E_SQL=postgres E2E_FLAGS="-v -run TestOnceOnKine" E2E_PACKAGES=./e2e
 
 # The contract and the fault tests on a real kine.
 kine:
 	e2e/install-tools
-	go test -tags e2e -count 1 -timeout 30m -run TestOnKine ./etcdstore ./recover
+	go test -tags e2e -count 1 -timeout 60m -run TestOnKine ./etcdstore ./recover
 
 # One control plane at a time. See docs/development.md for the versions.
 E2E_PACKAGES = ./e2e/...

@@ -126,11 +126,10 @@ var faultKinds = []fault{
 // The quick form tries one pairing of fault and way out at most calls, and -soak all eight at every call.
 func TestEveryFault(t *testing.T) {
 	t.Parallel()
-	tryEveryFault(t, demoWorld, 1)
+	tryEveryFault(t, demoWorld)
 }
 
-// tryEveryFault keeps one in every sparseness of the quick form's faults.
-func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world, sparseness int) {
+func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world) {
 	var injected atomic.Int64
 	// All at once, whatever the number of cores: they mostly wait for etcd's watch to catch up.
 	var kinds sync.WaitGroup
@@ -140,7 +139,7 @@ func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world, sparseness in
 				trial := newTrial(newWorld(t), prepare)
 				for at := range trial.calls {
 					for pairing := range 2 * len(faultKinds) {
-						if !t.Failed() && (*soak || (at%sparseness == 0 && pairing == (at+len(name))%(3*len(faultKinds)+1))) {
+						if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {
 							trial.try(at, faultKinds[pairing/2], pairing%2 == 0)
 							injected.Add(1)
 						}

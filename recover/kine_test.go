@@ -3,7 +3,6 @@
 package recover_test
 
 import (
-	"flag"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -25,7 +24,5 @@ func demoWorldOnKine(t *testing.T) *world {
 	return newWorld(t, kine)
 }
 
-var kineSparseness = flag.Int("kine-sparseness", 11, "on kine, try one in this many of the quick form's faults")
-
 // With one transaction for each key, both the number of calls and the time of each run grow several times.
-func TestOnKineEveryFault(t *testing.T) { tryEveryFault(t, demoWorldOnKine, *kineSparseness) }
+func TestOnKineEveryFault(t *testing.T) { tryEveryFault(t, demoWorldOnKine) }
