@@ -12,7 +12,7 @@ import (
 
 // TestEtcdsLimitsAreKnownBeforehand restores from an etcd with the usual limits into one with tighter ones.
 func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
-	const large, system = "/registry/configmaps/default/large", "/registry/namespaces/kube-system"
+	const large = "/registry/configmaps/default/large"
 	configMap := func(name string, size int) []byte {
 		return fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q,"uid":%[1]q},"data":{"a":%q}}`, name, strings.Repeat("x", size))
 	}
@@ -20,7 +20,9 @@ func TestEtcdsLimitsAreKnownBeforehand(t *testing.T) {
 		etcd := rig.StartEtcd(t, options)
 		etcd.Env = append(etcd.Env, "ETCDRESCUE_SETTLE=0s")
 		u := tool{etcd, t}
-		u.write(system, []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"kube-system","uid":"one"}}`))
+		for _, name := range []string{"kube-system", "default"} {
+			u.write("/registry/namespaces/"+name, fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q,"uid":%[1]q}}`, name))
+		}
 		return u
 	}
 	roomy := start(t, rig.EtcdOptions{})
