@@ -68,18 +68,23 @@ func summarize(o *audit.Operation) operationSummary {
 	return operationSummary{o.ID, o.Status, first.Time, first.User, first.Command, first.Reason, o.UndoneBy}
 }
 
+// listedText bounds a command or a reason in the list, as the longest sets the width of every row.
+const listedText = 50
+
 func listAudit(s *session) error {
 	state, log, err := s.readAudit(0)
 	if err != nil {
 		return err
 	}
-	summaries, rows := []operationSummary{}, [][]string{}
+	summaries, rows, anyCut := []operationSummary{}, [][]string{}, false
 	for _, o := range log.Operations() {
 		summary, status := summarize(o), string(o.Status)
 		if o.UndoneBy != "" {
 			status += ", undone"
 		}
-		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, status, summary.User, shell.Join(summary.Command...), summary.Reason})
+		command, reason := shorten(shell.Join(summary.Command...), listedText), shorten(summary.Reason, listedText)
+		anyCut = anyCut || command != shell.Join(summary.Command...) || reason != summary.Reason
+		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, summary.Time.UTC().Format(time.DateTime), status, summary.User, command, reason})
 	}
 	switch {
 	case s.wantsJSON():
@@ -90,7 +95,11 @@ func listAudit(s *session) error {
 		s.sayf("No operations are recorded in %s.", state.Dir)
 		return nil
 	}
-	return s.printTable([]string{"OPERATION", "STATUS", "USER", "COMMAND", "REASON"}, rows)
+	err = s.printTable([]string{"OPERATION", "TIME (UTC)", "STATUS", "USER", "COMMAND", "REASON"}, rows)
+	if anyCut {
+		s.sayf("`etcdrescue audit show ID` has what is cut at a …")
+	}
+	return err
 }
 
 func showAudit(s *session) error {
@@ -109,7 +118,7 @@ func showAudit(s *session) error {
 		}{summarize(o), o.Records})
 	}
 	s.printField("Operation", o.ID)
-	s.printField("Command", shell.Join(o.Records[0].Command...))
+	s.printLines(tonePlain, s.screen.fitCommand("Command:   ", shell.Join(o.Records[0].Command...)))
 	s.printField("Status", string(o.Status))
 	s.printField("Undone by", o.UndoneBy)
 	for _, record := range o.Records {
@@ -117,7 +126,7 @@ func showAudit(s *session) error {
 	}
 	if o.Open() {
 		s.printf("")
-		s.printf("Run its command again to finish it, or take it back:")
+		s.printProse("Run its command again to finish it, or take it back:")
 		s.printCommand("  ", s.undoLine(o.ID))
 	}
 	return nil
@@ -125,7 +134,7 @@ func showAudit(s *session) error {
 
 func (s *session) printField(name, value string) {
 	if value != "" {
-		s.printf("%-11s %s", name+":", value)
+		s.printLines(tonePlain, s.screen.fit(fmt.Sprintf("%-11s ", name+":"), strings.Repeat(" ", 12), value))
 	}
 }
 
@@ -169,7 +178,7 @@ func (s *session) printRecord(r *audit.Record, dir string) {
 		s.printField("SHA-256", r.Backup.SHA256)
 	}
 	for _, change := range r.Changes {
-		s.printf("  %-6s  %s", change.Action, change.Key)
+		s.printChange(backup.Action(change.Action), change.Key)
 	}
 	for _, transaction := range r.Made {
 		when := "at an unknown revision"
@@ -211,19 +220,19 @@ func verifyAudit(s *session) error {
 
 func (s *session) printVerification(dir string, v backup.Verification) {
 	for _, problem := range v.Problems {
-		s.printWrapped("Problem: ", "  ", problem)
+		s.printWrappedAs(toneDanger, "Problem: ", "  ", problem)
 	}
 	for _, note := range v.Notes {
 		s.printWrapped("Note: ", "  ", note)
 	}
 	switch {
 	case len(v.Problems) > 0:
-		s.printf("Found %s in %s.", count(len(v.Problems), "problem"), dir)
+		s.printProse("Found %s in %s.", count(len(v.Problems), "problem"), dir)
 	case v.Records == 0:
-		s.printf("No operations are recorded in %s.", dir)
+		s.printProse("No operations are recorded in %s.", dir)
 	default:
-		s.printf("The chain of %s is whole, and the backups of %s match it.", count(v.Records, "record"), count(v.Operations, "operation"))
+		s.printProse("The chain of %s is whole, and the backups of %s match it.", count(v.Records, "record"), count(v.Operations, "operation"))
 		s.printf("Audit head: %s", v.Head)
-		s.printf("Keep the head elsewhere: whoever can write the state folder can rewrite the whole chain.")
+		s.printProse("Keep the head elsewhere: whoever can write the state folder can rewrite the whole chain.")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
@@ -23,22 +24,23 @@ const shownKeys, shownRemarks, shownObjections = 200, 20, 10
 // showPreview prints the plan as the result or, when that is to be JSON, as a message.
 func (s *session) showPreview(preview recover.Preview) {
 	if s.wantsJSON() {
-		stdout := s.out
-		s.out = bufio.NewWriter(os.Stderr)
+		stdout, itsScreen := s.out, s.screen
+		s.out, s.screen = bufio.NewWriter(os.Stderr), screenOf(os.Stderr)
 		defer func() {
 			_ = s.out.Flush()
-			s.out = stdout
+			s.out, s.screen = stdout, itsScreen
 		}()
 	}
 	index, p := preview.Index, preview.Plan
 	s.printWrapped("etcd:    ", "         ", cmp.Or(strings.Join(index.Status.Endpoints, ", "), s.String("snapshot"), "a file"))
-	s.printf("cluster: %s, with %s, at revision %d", cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision())
+	s.printWrapped("cluster: ", "         ", fmt.Sprintf("%s, with %s, at revision %d",
+		cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision()))
 	if approval := s.approval(); approval != nil {
 		s.printf("plan:    %s", approval.Plan.Digest)
-		s.printCommand("for:     ", shell.Join(slices.Concat(approval.Plan.Command, optionWords(approval.Plan.Options))...))
+		s.printLines(tonePlain, s.screen.fitCommand("for:    ", shell.Join(slices.Concat(approval.Plan.Command, optionWords(approval.Plan.Options))...)))
 	}
 	if preview.Resumes != "" {
-		s.printf("This resumes the unfinished operation %s.", preview.Resumes)
+		s.printProse("This resumes the unfinished operation %s.", preview.Resumes)
 	}
 	for _, warning := range preview.Warnings {
 		s.sayf("warning: %s", warning)
@@ -46,28 +48,26 @@ func (s *session) showPreview(preview recover.Preview) {
 	s.printStages(index, p)
 	if p.Diff != "" {
 		s.printf("")
-		for line := range strings.Lines(p.Diff) {
-			s.printf("%s", strings.TrimSuffix(line, "\n"))
-		}
+		s.printDiff("", p.Diff)
 	}
 	if preview.Approved != nil && len(p.Stages) > 0 {
 		var sweeps []string
 		for _, sweep := range preview.Approved.Sweeps {
 			sweeps = append(sweeps, sweep.Text)
 		}
-		s.printList("Beyond these keys, as the cluster moves on, it may make only", sweeps)
+		s.printListAs(toneFaint, "Beyond these keys, as the cluster moves on, it may make only", sweeps)
 	}
 	s.printList("Backed up too, as controllers will delete them", cut(keysOf(p.Collateral), shownRemarks))
 	s.printList("Copies", describeCopies(index, p.Copies))
-	s.printList("Lost, as no copy was found", cut(p.NoCopy, shownKeys))
-	s.printList("Left alone", cut(describeSkips(index, p.Skipped), shownRemarks))
-	s.printList("Already purged", cut(p.Lost, shownRemarks))
+	s.printListAs(toneDanger, "Lost, as no copy was found", cut(p.NoCopy, shownKeys))
+	s.printListAs(toneFaint, "Left alone", cut(describeSkips(index, p.Skipped), shownRemarks))
+	s.printListAs(toneDanger, "Already purged", cut(p.Lost, shownRemarks))
 	s.printList("Consequences", cut(p.Consequences, shownRemarks))
-	s.printList("Undo cannot reverse", cut(p.Irreversible, shownRemarks))
-	s.printList("Accepted", describeObjections(p.Accepted))
+	s.printIrreversible(p)
+	s.printListAs(toneCaution, "Accepted", describeObjections(p.Accepted))
 	if p.Kubectl != "" {
 		s.printf("")
-		s.printf("If the API server works, this would do instead:")
+		s.printProse("If the API server works, this would do instead:")
 		s.printCommand("  ", p.Kubectl)
 	}
 	s.printf("")
@@ -100,10 +100,9 @@ func keysOf(changes []plan.Change) (keys []string) {
 func (s *session) printStages(index *cluster.Index, p *plan.Plan) {
 	room := shownKeys / max(1, len(p.Stages))
 	for i, stage := range p.Stages {
-		s.printf("")
-		s.printf("Stage %d of %d, %s:", i+1, len(p.Stages), count(len(stage), "key"))
+		s.printHeading(fmt.Sprintf("Stage %d of %d, %s:", i+1, len(p.Stages), count(len(stage), "key")))
 		for _, change := range stage[:min(len(stage), room)] {
-			s.printf("  %-6s  %s", change.Action, change.Key)
+			s.printChange(change.Action, change.Key)
 		}
 		if len(stage) <= room {
 			continue
@@ -114,8 +113,42 @@ func (s *session) printStages(index *cluster.Index, p *plan.Plan) {
 			rest[fmt.Sprintf("%-6s  more %s", change.Action, cmp.Or(string(ref.Resource), "keys"))]++
 		}
 		for _, what := range slices.Sorted(maps.Keys(rest)) {
-			s.printf("  %s (%d), which --dry-run -o json lists", what, rest[what])
+			s.printLines(tonePlain, s.screen.fit("  ", "          ", fmt.Sprintf("%s (%d), which --dry-run -o json lists", what, rest[what])))
 		}
+	}
+}
+
+var actionTones = map[backup.Action]tone{backup.Delete: toneRemoved, backup.Create: toneAdded, backup.Update: toneCaution}
+
+func (s *session) printChange(action backup.Action, key string) {
+	s.printPainted("  " + s.screen.paint(actionTones[action], fmt.Sprintf("%-6s", action)) + "  " + escape(key))
+}
+
+// printIrreversible puts what costs data first, so that a long list never cuts it in favour of less.
+func (s *session) printIrreversible(p *plan.Plan) {
+	costsData := map[string]bool{}
+	for _, effect := range p.Effects {
+		if effect.Kind == forecast.DataDestroyed || effect.Kind == forecast.DataAtRisk || effect.Kind == forecast.TwoWriters {
+			costsData[effect.Text] = true
+		}
+	}
+	var grave, others []string
+	for _, text := range p.Irreversible {
+		if costsData[text] {
+			grave = append(grave, text)
+		} else {
+			others = append(others, text)
+		}
+	}
+	if len(p.Irreversible) > 0 {
+		s.printHeading("Undo cannot reverse:")
+	}
+	for i, text := range cut(append(grave, others...), shownRemarks) {
+		t := tonePlain
+		if i < len(grave) {
+			t = toneDanger
+		}
+		s.printWrappedAs(t, "  - ", "    ", text)
 	}
 }
 
@@ -199,7 +232,7 @@ func (s *session) printResult(result recover.Result) error {
 	undoable := result.Undoable && (result.Status == audit.Done || result.Status == audit.Partial || result.Status == audit.Unknown)
 	if s.wantsJSON() {
 		if undoable {
-			s.sayf("To take it back: %s", undo)
+			s.sayCommand("To take it back:", undo)
 		}
 		return s.printJSON(result)
 	}
@@ -213,14 +246,14 @@ func (s *session) printResult(result recover.Result) error {
 	case result.Status == audit.Done && result.Operation == "":
 		s.printf("There is nothing to do: nothing was changed.")
 	case result.Status == audit.Done || undoable:
-		s.printf("Operation %s is %s: %s.", result.Operation, result.Status, describeChanges(result.Changes))
+		s.printProseAs(toneHeading, "Operation %s is %s: %s.", result.Operation, result.Status, describeChanges(result.Changes))
 	}
 	for _, note := range cut(result.Notes, shownRemarks) {
 		s.printWrapped("Note: ", "  ", note)
 	}
 	if len(result.Recovery) > 0 && result.Status != audit.Refused {
 		if result.Status != audit.Planned {
-			s.printList("Lost to the purge", cut(result.Lost, shownKeys))
+			s.printListAs(toneDanger, "Lost to the purge", cut(result.Lost, shownKeys))
 		}
 		s.printf("To bring back what was purged:")
 		for _, command := range result.Recovery {
@@ -231,7 +264,7 @@ func (s *session) printResult(result recover.Result) error {
 		s.printMissing(result.Missing)
 	}
 	if path := s.String(planOutFlag); path != "" && result.Status == audit.Planned {
-		s.printf("The plan is saved in %s.", path)
+		s.printProse("The plan is saved in %s.", path)
 		s.printf("Digest: %s", result.Digest)
 		s.printf("To carry it out, add --reason TEXT to:")
 		s.printCommand("  ", s.invocation()+" "+shell.Join("apply", path, "--digest", result.Digest))
@@ -254,7 +287,7 @@ func (s *session) printMissing(missing []plan.Missing) {
 		}
 	}
 	if len(commands) > 0 {
-		s.printf("To bring what these objects need, and this cluster lacks:")
+		s.printProse("To bring what these objects need, and this cluster lacks:")
 	}
 	for _, command := range commands {
 		s.printCommand("  ", command)

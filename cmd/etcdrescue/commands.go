@@ -2,12 +2,13 @@ package main
 
 import "github.com/urfave/cli/v2"
 
+// allCommands is in the order of help: each group's commonest first.
 func allCommands() []*cli.Command {
 	return append([]*cli.Command{
-		scanCommand(), statusCommand(), explainCommand(), getCommand(), describeCommand(), serveCommand(), historyCommand(), timelineCommand(), diffCommand(),
-		nodeCommand(), statsCommand(), keysCommand(), decodeCommand(), encodeCommand(),
-		deleteCommand(), undoCommand(), undeleteCommand(), restoreCommand(), cancelDeleteCommand(),
-		removeFinalizerCommand(), editCommand(), applyCommand(), freeSpaceCommand(),
+		scanCommand(), explainCommand(), statusCommand(), getCommand(), describeCommand(), timelineCommand(), historyCommand(), diffCommand(),
+		nodeCommand(), statsCommand(), serveCommand(), keysCommand(), decodeCommand(), encodeCommand(),
+		deleteCommand(), undeleteCommand(), restoreCommand(), undoCommand(), removeFinalizerCommand(), cancelDeleteCommand(),
+		editCommand(), applyCommand(), freeSpaceCommand(),
 		snapshotCommand(), auditCommand(), sandboxCommand(),
 	}, shellCommands()...)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"os"
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -49,16 +49,21 @@ func usagef(format string, args ...any) error {
 type hintError struct {
 	error
 	hint string
+	// command follows the hint, and is ready to paste.
+	command string
 }
 
 func (e *hintError) Unwrap() error { return e.error }
 
 func withHint(err error, format string, args ...any) error {
-	return &hintError{err, fmt.Sprintf(format, args...)}
+	return &hintError{error: err, hint: fmt.Sprintf(format, args...)}
 }
 
+// withCommand is withHint for a hint that ends in a command.
+func withCommand(err error, lead, command string) error { return &hintError{err, lead, command} }
+
 // report is the one place that prints an error and turns it into an exit code.
-func report(ctx context.Context, w io.Writer, err error) exitCode {
+func report(ctx context.Context, w *os.File, err error) exitCode {
 	if err == nil {
 		return exitOK
 	}
@@ -73,11 +78,14 @@ func report(ctx context.Context, w io.Writer, err error) exitCode {
 	if message == "" {
 		return code
 	}
+	sc := screenOf(w)
 	for line := range strings.Lines(message) {
-		_, _ = fmt.Fprintf(w, "etcdrescue: %s\n", escape(strings.TrimSuffix(line, "\n")))
+		sc.write(w, toneHeading, sc.fit("etcdrescue: ", "  ", strings.TrimSuffix(line, "\n")))
 	}
-	if hint := hintFor(err); hint != "" {
-		_, _ = fmt.Fprintf(w, "hint: %s\n", escape(hint))
+	if hinted, ok := errors.AsType[*hintError](err); ok && hinted.command != "" {
+		sc.write(w, tonePlain, sc.fitCommand(strings.TrimSpace("hint: "+hinted.hint), hinted.command))
+	} else if hint := hintFor(err); hint != "" {
+		sc.write(w, tonePlain, sc.fit("hint: ", "  ", hint))
 	}
 	return code
 }

@@ -77,8 +77,8 @@ func runExplain(s *session) error {
 }
 
 func (s *session) nothingToExplain(index *cluster.Index, key string) error {
-	return withHint(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
-		"if it has just gone, see %s %s", s.lookInvocation(), shell.Join("history", key))
+	return withCommand(fmt.Errorf("%s was not found: there is no key %s", index.Name(key), key),
+		"if it has just gone, see", s.lookInvocation()+" "+shell.Join("history", key))
 }
 
 func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation) {

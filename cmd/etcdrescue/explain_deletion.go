@@ -19,8 +19,8 @@ func (s *session) explainDeletion(index *cluster.Index, key string) error {
 	case o == nil:
 		return s.nothingToExplain(index, key)
 	case !o.IsAPIObject() || o.Misfiled != nil || o.Is(cluster.Unreadable) || o.Is(cluster.Foreign):
-		return withHint(fmt.Errorf("kubectl cannot delete %s, as the API server cannot read it as that object", key),
-			"to see what removing it from etcd would do, run %s %s", s.lookInvocation(), shell.Join("delete", key, "--dry-run"))
+		return withCommand(fmt.Errorf("kubectl cannot delete %s, as the API server cannot read it as that object", key),
+			"to see what removing it from etcd would do, run", s.lookInvocation()+" "+shell.Join("delete", key, "--dry-run"))
 	}
 	f := forecast.New(index).Run(forecast.Change{Requests: []forecast.Request{{Verb: forecast.Delete, Object: o}}})
 	caveats := diagnose.Caveats(index)
@@ -31,7 +31,7 @@ func (s *session) explainDeletion(index *cluster.Index, key string) error {
 			Caveats []string          `json:"caveats"`
 		}{key, f.Effects(), caveats})
 	}
-	s.printWrapped("", "", "If kubectl deleted "+index.Name(key)+":")
+	s.printWrappedAs(toneHeading, "", "", "If kubectl deleted "+index.Name(key)+":")
 	s.printf("")
 	tree := departureTree{s, index, map[*cluster.Object][]forecast.Departure{}}
 	for _, d := range f.Departures {
@@ -40,7 +40,7 @@ func (s *session) explainDeletion(index *cluster.Index, key string) error {
 	for _, d := range tree.taken[nil] {
 		tree.print(d, "", "", 0)
 	}
-	s.printList("Data", cut(effectTexts(f.Losses()), shownHolders))
+	s.printListAs(toneDanger, "Data", cut(effectTexts(f.Losses()), shownHolders))
 	s.printList("Also", cut(effectTexts(f.Remarks()), shownHolders))
 	s.printf("")
 	s.printCaveats(caveats)

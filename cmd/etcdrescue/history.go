@@ -1,13 +1,10 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/aymanbagabas/go-udiff"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
@@ -102,11 +99,11 @@ func (s *session) printHistory(history inspect.History) {
 	}
 	for _, r := range history.Revisions {
 		if s.Bool("oneline") {
-			s.printf("%s%s", revisionHeading(r), summarizeFields(r))
+			s.printLines(tonePlain, s.screen.fit("", "  ", revisionHeading(r)+summarizeFields(r)))
 			continue
 		}
 		s.printf("")
-		s.printf("%s", revisionHeading(r))
+		s.printLines(toneHeading, s.screen.fit("", "  ", revisionHeading(r)))
 		s.printFieldChanges(r.Fields, r.Note)
 	}
 	if history.Hidden > 0 {
@@ -159,35 +156,4 @@ func summarizeFields(r inspect.Revision) string {
 		return ": " + r.Note
 	}
 	return ""
-}
-
-func (s *session) printFieldChanges(fields []inspect.Field, note string) {
-	if note != "" {
-		s.printf("    (%s)", note)
-	}
-	for _, f := range fields {
-		before, wasText := f.Old.(string)
-		after, isText := f.New.(string)
-		switch {
-		case f.Old == nil:
-			s.printf("    + %s: %s", f.Path, fieldValueText(f.New))
-		case f.New == nil:
-			s.printf("    - %s: %s", f.Path, fieldValueText(f.Old))
-		case wasText && isText && strings.Count(before+after, "\n") > 2:
-			s.printf("    ~ %s:", f.Path)
-			for _, line := range strings.Split(strings.TrimSuffix(udiff.Unified("old", "new", before, after), "\n"), "\n")[2:] {
-				s.printf("        %s", line)
-			}
-		default:
-			s.printf("    ~ %s: %s -> %s", f.Path, fieldValueText(f.Old), fieldValueText(f.New))
-		}
-	}
-}
-
-func fieldValueText(value any) []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // it came from JSON
-	return bytes.TrimSpace(text.Bytes())
 }

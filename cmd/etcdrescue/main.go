@@ -11,13 +11,6 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// The groups in which help lists the commands.
-const (
-	groupLook   = "Look"
-	groupChange = "Change"
-	groupKeep   = "Keep"
-)
-
 // orderedArgsKey finds the command line, global flags first, in the app's metadata.
 const orderedArgsKey = "args"
 
@@ -36,6 +29,7 @@ func main() {
 
 func run(ctx context.Context, args []string) exitCode {
 	app := newApp()
+	cli.HelpPrinter = printHelp
 	ordered, err := orderArgs(app, args)
 	if err == nil {
 		app.Metadata = map[string]any{orderedArgsKey: ordered}

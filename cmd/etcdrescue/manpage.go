@@ -63,9 +63,8 @@ func (p roffPage) description(text string) {
 
 func (p roffPage) flags(flags []cli.Flag) {
 	for _, flag := range flags {
-		spelling, meaning, _ := strings.Cut(flag.String(), "\t")
-		spelling, _, _ = strings.Cut(spelling, " [ ")
+		spelling, meaning := describeFlag(flag)
 		p.request("TP", "")
-		p.request("B", spelling+"\n"+strings.Replace(meaning, " (default: false)", "", 1))
+		p.request("B", spelling+"\n"+meaning)
 	}
 }

@@ -66,7 +66,7 @@ func (s *session) printNode(report *node.Report) error {
 		s.printf("Kubelet: %s", report.Kubelet)
 	}
 	for _, runtime := range report.Runtimes {
-		s.printf("Runtime: %s at %s", cmp.Or(runtime.Version, "one that did not give its name"), runtime.Socket)
+		s.printProse("Runtime: %s at %s", cmp.Or(runtime.Version, "one that did not give its name"), runtime.Socket)
 	}
 	var rows [][]string
 	for _, pod := range report.Pods {
@@ -91,7 +91,7 @@ func (s *session) printNode(report *node.Report) error {
 	if len(report.Problems())+len(report.Gaps) == 0 {
 		s.printf("Nothing is plainly wrong here.")
 	}
-	s.printf("To compare it with etcd, run where that can be reached:")
+	s.printProse("To compare it with etcd, run where that can be reached:")
 	s.printCommand("  ", node.Feed(report.Node, "etcdrescue scan"))
 	return nil
 }

@@ -7,20 +7,43 @@ import (
 	"os"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 )
 
-// printf writes one line of the result. Whatever the arguments hold is escaped, line breaks included.
-func (s *session) printf(format string, args ...any) {
-	s.makeWay()
-	_, _ = fmt.Fprintln(s.out, escape(fmt.Sprintf(format, args...)))
+// printf writes one line of the result, and never wraps it. Whatever the arguments hold is escaped, line breaks included.
+func (s *session) printf(format string, args ...any) { s.printAs(tonePlain, format, args...) }
+
+func (s *session) printAs(t tone, format string, args ...any) {
+	s.printPainted(s.screen.paint(t, fmt.Sprintf(format, args...)))
 }
 
-// sayf writes one line to the person rather than to the result, escaped as printf does.
+func (s *session) printLines(t tone, lines []string) {
+	for _, line := range lines {
+		s.printPainted(s.screen.paint(t, line))
+	}
+}
+
+// printPainted writes a line whose every part has been through [screen.paint] or [escape].
+func (s *session) printPainted(line string) {
+	s.makeWay()
+	_, _ = fmt.Fprintln(s.out, line)
+}
+
+// sayf writes a sentence to the person rather than to the result, escaped as printf does.
 func (s *session) sayf(format string, args ...any) {
+	s.say(screenOf(os.Stderr).fit("", "  ", fmt.Sprintf(format, args...)))
+}
+
+// sayCommand is sayf for a command to paste, after the words that lead to it.
+func (s *session) sayCommand(lead, command string) {
+	s.say(screenOf(os.Stderr).fitCommand(lead, command))
+}
+
+func (s *session) say(lines []string) {
 	s.idle()
 	_ = s.out.Flush()
-	_, _ = fmt.Fprintln(os.Stderr, escape(fmt.Sprintf(format, args...)))
+	screenOf(os.Stderr).write(os.Stderr, tonePlain, lines)
 }
 
 func (s *session) printJSON(value any) error {
@@ -36,13 +59,14 @@ func (s *session) printJSON(value any) error {
 	return nil
 }
 
-// outputFlag is -o for a command that prints text or JSON.
-func outputFlag() cli.Flag {
+// outputFlag is -o for a command that prints text or JSON, and perhaps more formats.
+func outputFlag(more ...string) cli.Flag {
+	formats := english.WordSeries(append([]string{"table", "json"}, more...), "or")
 	return &cli.StringFlag{
-		Name: "output", Aliases: []string{"o"}, Value: "table", Usage: "`FORMAT`: table or json",
+		Name: "output", Aliases: []string{"o"}, Value: "table", Usage: "`FORMAT`: " + formats,
 		Action: func(_ *cli.Context, format string) error {
-			if !slices.Contains([]string{"table", "text", "json"}, format) {
-				return usagef("-o takes table or json, not %q", format)
+			if !slices.Contains(append([]string{"table", "text", "json"}, more...), format) {
+				return usagef("-o takes %s, not %q", formats, format)
 			}
 			return nil
 		},

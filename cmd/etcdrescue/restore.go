@@ -156,5 +156,5 @@ func (s *session) checkNotTooLate(from *source.Source, index *cluster.Index, tar
 	for _, path := range s.StringSlice("from") {
 		words = append(words, "--from", path)
 	}
-	return withHint(late, "%s %s", s.lookInvocation(), shell.Join(append(words, "--revision", strconv.FormatInt(late.Before, 10), "--dry-run")...))
+	return withCommand(late, "", s.lookInvocation()+" "+shell.Join(append(words, "--revision", strconv.FormatInt(late.Before, 10), "--dry-run")...))
 }

@@ -64,7 +64,7 @@ func runSalvage(s *session) error {
 }
 
 func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
-	s.printf("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, count(report.Keys, "key"), count(report.Records, "record"), report.Strays)
+	s.printProse("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, count(report.Keys, "key"), count(report.Records, "record"), report.Strays)
 	if len(report.Damage)+len(report.Doubtful) == 0 {
 		s.printf("No damage was found.")
 		return
@@ -84,7 +84,7 @@ func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
 	s.printSalvageList("A key written in these revisions may be missing or out of date, and one deleted in them may be back:", gaps)
 	s.printSalvageList("Doubtful keys:", doubts)
 	s.printf("")
-	s.printf("Before restoring it, look it over: %s", shell.Join("etcdrescue", "scan", "--snapshot", path))
+	s.printLines(tonePlain, s.screen.fitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
 }
 
 func (s *session) printSalvageList(title string, lines []string) {
@@ -92,7 +92,7 @@ func (s *session) printSalvageList(title string, lines []string) {
 		return
 	}
 	s.printf("")
-	s.printf("%s", title)
+	s.printProse("%s", title)
 	for _, line := range cut(lines, shownRemarks) {
 		s.printf("  %s", line)
 	}

@@ -62,7 +62,7 @@ func (s *session) printMemberFolders(report inspect.MemberSalvage) {
 		}
 	}
 	if len(report.Members) > 1 {
-		s.printf("Furthest ahead: %s", report.Ahead)
+		s.printProse("Furthest ahead: %s", report.Ahead)
 	}
 }
 
@@ -77,7 +77,7 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 		notes = append(notes, note.String())
 	}
 	s.printf("")
-	s.printf("Wrote %s: revision %d, %s.", path, report.Revision, count(report.Keys, "key"))
+	s.printProse("Wrote %s: revision %d, %s.", path, report.Revision, count(report.Keys, "key"))
 	if report.Exact {
 		s.printf("It is exactly the state at that revision.")
 	} else {
@@ -89,5 +89,5 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 	s.printSalvageList("Possibly out of date:", report.Stale)
 	s.printSalvageList("Known to have existed, with no copy left:", report.Lost)
 	s.printf("")
-	s.printf("Before restoring it, look it over: %s", shell.Join("etcdrescue", "scan", "--snapshot", path))
+	s.printLines(tonePlain, s.screen.fitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
 }

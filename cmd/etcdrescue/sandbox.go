@@ -43,7 +43,7 @@ func runSandbox(s *session) error {
 	}
 	s.closeLater(server)
 	s.sayf("The sandbox is ready; Ctrl-C removes it. Rehearse with a state folder of its own:")
-	s.sayf("  etcdrescue --endpoints %s --state-dir ./rehearsal scan", server.Endpoint())
+	s.sayCommand(" ", "etcdrescue --endpoints "+server.Endpoint()+" --state-dir ./rehearsal scan")
 	if !s.wantsJSON() {
 		s.printf("%s", server.Endpoint())
 	} else if err := json.NewEncoder(s.out).Encode(map[string]string{"endpoint": server.Endpoint()}); err != nil {

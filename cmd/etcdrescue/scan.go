@@ -106,7 +106,7 @@ func (s *session) printReport(index *cluster.Index, report diagnose.Report) {
 // printFindingRow gives a long name a line of its own, as a cut one could be taken for another.
 func (s *session) printFindingRow(severity, check, object string) {
 	lead := fmt.Sprintf("%-8s  %-20s  ", severity, check)
-	if len(lead)+len(escape(object)) > screenWidth {
+	if len(lead)+len(escape(object)) > s.screen.width {
 		s.printf("%s", strings.TrimRight(lead, " "))
 		lead = strings.Repeat(" ", 14)
 	}

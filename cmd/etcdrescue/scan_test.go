@@ -38,7 +38,7 @@ func expectedFindings(ts *testscript.TestScript, _ bool, args []string) {
 
 func TestWrappedCommandsMeanTheSameToAShell(t *testing.T) {
 	words := slices.Repeat([]string{"plain", "two  spaces", "it's", `back\`, "$(false) `false` *", "\x1b[2J \n", "", "\xff", "世界", "~"}, 4)
-	lines := wrapCommand("    ", `printf '%s\0' `+shell.Join(words...))
+	lines := screen{width: 60}.wrapCommand("    ", `printf '%s\0' `+shell.Join(words...))
 	output, err := exec.Command("bash", "-c", strings.Join(lines, "\n")).Output()
 	if want := strings.Join(words, "\x00") + "\x00"; err != nil || string(output) != want || len(lines) < 3 {
 		t.Fatalf("%s\ngives %q, %v", strings.Join(lines, "\n"), output, err)

@@ -56,7 +56,7 @@ func runServe(s *session) error {
 		return errors.Join(err, server.Close())
 	}
 	s.sayf("The read-only API is ready; Ctrl-C stops it. Try:")
-	s.sayf("  %s", shell.Join("kubectl", "--kubeconfig", path, "get", "pods", "-A"))
+	s.sayCommand(" ", shell.Join("kubectl", "--kubeconfig", path, "get", "pods", "-A"))
 	if !s.wantsJSON() {
 		s.printf("%s", server.URL())
 	} else {

@@ -21,6 +21,7 @@ type session struct {
 	ctx context.Context
 	// out is standard output. A failed write is reported when the command ends.
 	out     *bufio.Writer
+	screen  screen
 	opened  []io.Closer
 	spinner *spinner
 	// cluster is the source that the flags name, once it is open.
@@ -32,7 +33,7 @@ type session struct {
 // action adapts a command's function to urfave/cli.
 func action(run func(*session) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		s := &session{Context: c, ctx: c.Context, out: bufio.NewWriterSize(os.Stdout, 64<<10)}
+		s := &session{Context: c, ctx: c.Context, out: bufio.NewWriterSize(os.Stdout, 64<<10), screen: screenOf(os.Stdout)}
 		err := run(s)
 		s.idle()
 		if flushErr := s.out.Flush(); flushErr != nil && (err == nil || errors.Is(err, errFound)) {

@@ -25,7 +25,7 @@ func (s *session) printSnapshot(verb, path string, info backup.SnapshotInfo) err
 			backup.SnapshotInfo
 		}{path, info})
 	}
-	s.printf("%s %s: %s", verb, path, describeSnapshot(info))
+	s.printProse("%s %s: %s", verb, path, describeSnapshot(info))
 	return nil
 }
 

@@ -56,7 +56,7 @@ func restoreSnapshot(s *session) error {
 			Revision int64  `json:"revision"`
 		}{member.DataDir, revision})
 	}
-	s.printf("Restored to %s as the member %s, at revision %d.", member.DataDir, member.Name, revision)
-	s.printf("Stop every API server and every old member, start etcd on the new folders, then the API servers.")
+	s.printProse("Restored to %s as the member %s, at revision %d.", member.DataDir, member.Name, revision)
+	s.printProse("Stop every API server and every old member, start etcd on the new folders, then the API servers.")
 	return nil
 }

@@ -124,12 +124,12 @@ func (s *session) verifyBackup(path string) (verified verifiedBackup, err error)
 }
 
 func (s *session) printVerified(b verifiedBackup) {
-	s.printf("Verified %s: %s", b.Path, describeSnapshot(b.SnapshotInfo))
+	s.printProse("Verified %s: %s", b.Path, describeSnapshot(b.SnapshotInfo))
 	when := "at a time that nothing in it tells"
 	if !b.Time.IsZero() {
 		when = "as of " + b.Time.Format(time.RFC3339)
 	}
-	s.printf("  cluster %s, %s", cmp.Or(string(b.Cluster), "unknown"), when)
+	s.printLines(tonePlain, s.screen.fit("  ", "    ", "cluster "+cmp.Or(string(b.Cluster), "unknown")+", "+when))
 	if b.KeysProved {
 		s.printf("  the keys open every encrypted value")
 	}

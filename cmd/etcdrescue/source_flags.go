@@ -123,7 +123,7 @@ func (s *session) sayDiscovered(node *discover.Node) {
 	say := func(flag string, values ...string) {
 		for _, value := range values {
 			if value != "" && !s.onCommandLine(flag) {
-				s.sayf("  --%s %s", flag, value)
+				s.say([]string{"  --" + flag + " " + value})
 			}
 		}
 	}

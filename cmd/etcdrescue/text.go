@@ -10,9 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/olekukonko/tablewriter"
-	"github.com/olekukonko/tablewriter/renderer"
-	"github.com/olekukonko/tablewriter/tw"
 )
 
 // escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
@@ -62,33 +59,6 @@ func escapeJSON(data []byte) []byte {
 		}
 		data = data[i+size:]
 	}
-}
-
-// printTable prints columns as kubectl does. Cells are escaped.
-func (s *session) printTable(header []string, rows [][]string) error {
-	var buffer bytes.Buffer
-	table := tablewriter.NewTable(&buffer,
-		tablewriter.WithRenderer(renderer.NewBlueprint(tw.Rendition{
-			Borders: tw.BorderNone, Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
-		})),
-		tablewriter.WithPadding(tw.Padding{Right: "  ", Overwrite: true}),
-		tablewriter.WithRowAutoWrap(tw.WrapNone), tablewriter.WithTrimSpace(tw.Off))
-	for _, row := range append([][]string{header}, rows...) {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = escape(cell)
-		}
-		if err := table.Append(cells); err != nil {
-			return err
-		}
-	}
-	if err := table.Render(); err != nil {
-		return err
-	}
-	for line := range strings.Lines(buffer.String()) {
-		s.printf("%s", strings.TrimRight(line, " \n"))
-	}
-	return nil
 }
 
 // count gives "1 key" or "2 keys".

@@ -40,13 +40,13 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 	}
 	s.printf("")
 	if inferred {
-		s.printf("A ? marks what is inferred, as the record does not prove it.")
+		s.printProse("A ? marks what is inferred, as the record does not prove it.")
 	}
 	if left > 0 {
 		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", count(left, "more line")))
 	}
 	if found.Hidden > 0 {
-		s.printf("Routine churn is hidden: %s. --all shows it.", count(found.Hidden, "change"))
+		s.printProse("Routine churn is hidden: %s. --all shows it.", count(found.Hidden, "change"))
 	}
 	s.printCoverage(found.Gaps, options.Since)
 	s.suggestUndelete(catalog, lines)
@@ -79,9 +79,9 @@ func (s *session) printCoverage(gaps []timeline.Gap, since time.Time) {
 			s.printWrapped("", "", reachFurtherHint+".")
 		}
 	case since.IsZero():
-		s.printf("The record goes back to the cluster's first write.")
+		s.printProse("The record goes back to the cluster's first write.")
 	default:
-		s.printf("The record goes back to before %s.", utc(since))
+		s.printProse("The record goes back to before %s.", utc(since))
 	}
 }
 
@@ -143,7 +143,7 @@ func (s *session) suggestUndelete(catalog *registry.Catalog, lines []timeline.Li
 			for _, path := range s.StringSlice("from") {
 				words = append(words, "--from", path)
 			}
-			s.printf("To see what undelete would bring back, for example:")
+			s.printProse("To see what undelete would bring back, for example:")
 			s.printCommand("  ", s.lookInvocation()+" "+shell.Join(append(words, "--dry-run")...))
 			return
 		}

@@ -122,7 +122,7 @@ func (s *session) keepEvidence(state backup.State, record *past.Past) {
 		return
 	}
 	if kept.Size > 0 {
-		s.sayf("A private copy of the evidence, %s, is kept. To read it again, add %s", size(kept.Size), shell.Join("--from", kept.Dir))
+		s.sayCommand("A private copy of the evidence, "+size(kept.Size)+", is kept. To read it again, add", shell.Join("--from", kept.Dir))
 	}
 	for _, skipped := range kept.Skipped {
 		s.sayf("warning: no copy was kept of %s", skipped)

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// The groups in which help lists the commands.
+const (
+	groupLook   = "Look"
+	groupChange = "Change"
+	groupKeep   = "Keep"
+)
+
+// helpPage lays help out for the screen. urfave/cli's own sorts the groups by name, and pads every flag to the longest.
+type helpPage struct {
+	out io.Writer
+	screen
+}
+
+// printHelp is a [cli.HelpPrinter].
+func printHelp(out io.Writer, _ string, subject any) {
+	page := helpPage{out, screenOf(os.Stdout)}
+	switch subject := subject.(type) {
+	case *cli.App:
+		page.opening(subject.Name, subject.Usage, "COMMAND [ARGUMENT...]", subject.Description)
+		for _, group := range []string{groupLook, groupChange, groupKeep} {
+			page.commands(group, subject.VisibleCommands(), group)
+		}
+		page.commands("Other", subject.VisibleCommands(), "")
+		page.flags("Global flags", subject.VisibleFlags())
+	case *cli.Command:
+		arguments := subject.ArgsUsage
+		if len(subject.Subcommands) > 0 {
+			arguments = "COMMAND"
+		}
+		page.opening(subject.HelpName, subject.Usage, arguments, subject.Description)
+		page.commands("Commands", subject.VisibleCommands(), "")
+		page.flags("Flags", subject.VisibleFlags())
+		page.print(tonePlain, "")
+		page.print(tonePlain, page.wrap("", "", "`etcdrescue --help` lists the flags that say where etcd is.")...)
+	}
+}
+
+func (p helpPage) print(t tone, lines ...string) { p.write(p.out, t, lines) }
+
+func (p helpPage) opening(name, purpose, arguments, description string) {
+	p.print(toneHeading, p.wrap("", "  ", name+": "+purpose)...)
+	p.print(tonePlain, "")
+	p.print(tonePlain, p.wrap("Usage: ", "         ", name+" "+arguments+" [FLAG...]")...)
+	for paragraph := range strings.SplitSeq(description, "\n\n") {
+		p.print(tonePlain, "")
+		examples, isExamples := strings.CutPrefix(paragraph, "Examples:\n")
+		if !isExamples {
+			p.print(tonePlain, p.wrap("", "", strings.ReplaceAll(paragraph, "\n", " "))...)
+			continue
+		}
+		p.print(toneHeading, "Examples:")
+		for example := range strings.Lines(examples) {
+			p.print(toneCommand, p.wrapCommand("  ", strings.TrimSpace(example))...)
+		}
+	}
+}
+
+func (p helpPage) commands(title string, commands []*cli.Command, group string) {
+	commands = slices.DeleteFunc(commands, func(command *cli.Command) bool { return command.Category != group })
+	if len(commands) > 0 {
+		p.print(toneHeading, "", title+":")
+	}
+	for _, command := range commands {
+		p.entry(16, command.Name, command.Usage)
+	}
+}
+
+func (p helpPage) flags(title string, flags []cli.Flag) {
+	p.print(toneHeading, "", title+":")
+	for _, flag := range flags {
+		spelling, meaning := describeFlag(flag)
+		p.entry(24, spelling, meaning)
+	}
+}
+
+// entry puts a meaning beside its term, or under one that is wider than the column.
+func (p helpPage) entry(column int, term, meaning string) {
+	lead, indent := fmt.Sprintf("  %-*s  ", column, term), strings.Repeat(" ", column+4)
+	if len(term) > column {
+		p.print(tonePlain, "  "+term)
+		lead = indent
+	}
+	p.print(tonePlain, p.wrap(lead, indent, meaning)...)
+}
+
+// describeFlag is the library's text, without its second spelling of a flag that repeats, or a switch's default.
+func describeFlag(flag cli.Flag) (spelling, meaning string) {
+	spelling, meaning, _ = strings.Cut(flag.String(), "\t")
+	spelling, _, _ = strings.Cut(spelling, " [ ")
+	return spelling, strings.Replace(meaning, " (default: false)", "", 1)
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/olekukonko/tablewriter"
+	"github.com/olekukonko/tablewriter/renderer"
+	"github.com/olekukonko/tablewriter/tw"
+)
+
+const (
+	columnGap = "  "
+	// minWrappedColumn is the least in which a table's last column is still worth wrapping.
+	minWrappedColumn = 30
+)
+
+// printTable prints columns as kubectl does. Cells are escaped. Where that is too wide for a terminal, the
+// last column wraps, or else the widest ones move to lines of their own under each row.
+func (s *session) printTable(header []string, rows [][]string) error {
+	rows = append([][]string{header}, rows...)
+	widths := make([]int, len(header))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], columnsOf(cell))
+		}
+	}
+	kept, lastStart := s.screen.fitColumns(widths)
+	last := kept[len(kept)-1]
+	leads, err := alignColumns(rows, kept[:len(kept)-1])
+	if err != nil {
+		return err
+	}
+	for n, row := range rows {
+		lines := s.screen.fit(leads[n]+strings.Repeat(" ", max(0, lastStart-columnsOf(leads[n]))), strings.Repeat(" ", lastStart), row[last])
+		lines[0] = strings.TrimRight(lines[0], " ")
+		if n == 0 {
+			s.printLines(toneHeading, lines)
+			continue
+		}
+		s.printLines(tonePlain, lines)
+		for i, cell := range row {
+			if cell != "" && !slices.Contains(kept, i) {
+				s.printWrapped("  "+strings.ToLower(header[i])+": ", "    ", cell)
+			}
+		}
+	}
+	return nil
+}
+
+// fitColumns chooses the columns that stay in a row, and says where the last of them starts. The first always stays.
+func (sc screen) fitColumns(widths []int) (kept []int, lastStart int) {
+	for i := range widths {
+		kept = append(kept, i)
+	}
+	for {
+		lastStart = 0
+		for _, i := range kept[:len(kept)-1] {
+			lastStart += widths[i] + len(columnGap)
+		}
+		if !sc.fitted || len(kept) == 1 || lastStart+min(widths[kept[len(kept)-1]], minWrappedColumn) <= sc.width {
+			return kept, lastStart
+		}
+		widest := slices.MaxFunc(kept[1:], func(a, b int) int { return widths[a] - widths[b] })
+		kept = slices.DeleteFunc(kept, func(i int) bool { return i == widest })
+	}
+}
+
+// alignColumns gives some columns of each row as one line.
+func alignColumns(rows [][]string, columns []int) ([]string, error) {
+	lines := make([]string, len(rows))
+	if len(columns) == 0 {
+		return lines, nil
+	}
+	var buffer bytes.Buffer
+	table := tablewriter.NewTable(&buffer,
+		tablewriter.WithRenderer(renderer.NewBlueprint(tw.Rendition{
+			Borders: tw.BorderNone, Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
+		})),
+		tablewriter.WithPadding(tw.Padding{Right: columnGap, Overwrite: true}),
+		tablewriter.WithRowAutoWrap(tw.WrapNone), tablewriter.WithTrimSpace(tw.Off))
+	for _, row := range rows {
+		var cells []string
+		for _, i := range columns {
+			cells = append(cells, escape(row[i]))
+		}
+		if err := table.Append(cells); err != nil {
+			return nil, err
+		}
+	}
+	if err := table.Render(); err != nil {
+		return nil, err
+	}
+	copy(lines, strings.Split(buffer.String(), "\n"))
+	return lines, nil
+}
