@@ -163,8 +163,8 @@ func parsePart(content io.Reader, visit func(Entry)) error {
 		return fmt.Errorf("the backup has format version %d, and this build reads version %d: use a newer etcdrescue", header.Version, formatVersion)
 	}
 	for lines.Scan() {
-		line, err := parseLine(lines.Bytes())
-		if err != nil {
+		var line entryLine
+		if err := json.Unmarshal(lines.Bytes(), &line); err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		entry, err := line.entry()
