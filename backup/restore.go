@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,8 @@ func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revis
 	if m.InitialCluster == "" {
 		m.InitialCluster = m.Name + "=" + strings.Join(m.PeerURLs, ","+m.Name+"=")
 	}
-	if err = restore(file.Path(), m); err != nil {
+	err = restore(file.Path(), m)
+	if err = cmp.Or(file.CheckUnchanged(), err); err != nil {
 		for _, path := range made {
 			err = errors.Join(err, os.RemoveAll(path))
 		}

@@ -32,12 +32,12 @@ var (
 type File struct {
 	revisions
 	// over is the source of a [FileOver].
-	over       io.Closer
-	name, path string
-	data       []byte
-	status     Status
-	meta       fileMeta
-	alarms     []MemberAlarm
+	over io.Closer
+	mappedFile
+	path   string
+	status Status
+	meta   fileMeta
+	alarms []MemberAlarm
 
 	// Work in the background reads data, and must end before that is unmapped.
 	background sync.WaitGroup
@@ -69,13 +69,13 @@ func OpenFile(ctx context.Context, path string) (*File, error) {
 // OpenWith is [OpenFile] with options.
 func OpenWith(ctx context.Context, path string, options OpenOptions) (*File, error) {
 	name := cmp.Or(options.Name, path)
-	data, err := mapFile(path, name)
+	mapped, err := mapFile(path, name)
 	if err != nil {
 		return nil, err
 	}
 	untilClosed, stop := context.WithCancel(context.WithoutCancel(ctx))
-	f := &File{name: name, path: path, data: data, stop: stop}
-	f.background.Go(func() { prefetch(untilClosed, data) })
+	f := &File{mappedFile: mapped, path: path, stop: stop}
+	f.background.Go(func() { prefetch(untilClosed, mapped.data) })
 	if options.WillVerify {
 		f.verified = make(chan struct{})
 		f.background.Go(func() {
@@ -83,10 +83,18 @@ func OpenWith(ctx context.Context, path string, options OpenOptions) (*File, err
 			close(f.verified)
 		})
 	}
-	if err := CatchFault(func() error { return f.load(ctx) }); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), f.Close())
+	if err := f.named(CatchFault(func() error { return f.load(ctx) })); err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// named says which file an error is about.
+func (f *File) named(err error) error {
+	if err != nil {
+		err = fmt.Errorf("%s: %w", f.name, err)
+	}
+	return f.explain(err)
 }
 
 // FileOf serves a history that was read from a database other than etcd's. Events are in revision order.
@@ -157,7 +165,8 @@ func (f *File) readBuckets(ctx context.Context, db *boltfile.DB) error {
 		return err
 	}
 	f.status.Version = f.meta.version
-	f.revisions = newEventLog(events, newest, f.meta.compacted)
+	log := newEventLog(events, newest, f.meta.compacted)
+	log.file, f.revisions = &f.mappedFile, log
 	_, err = db.Walk("alarm", func(key, _ []byte) error {
 		var alarm etcdserverpb.AlarmMember
 		if err := proto.Unmarshal(key, &alarm); err != nil {
@@ -205,7 +214,7 @@ func (f *File) verify(ctx context.Context) error {
 	}
 	split := len(f.data) - sha256.Size
 	sum := sha256.New()
-	err := CatchFault(func() error {
+	return f.named(CatchFault(func() error {
 		for chunk := range slices.Chunk(f.data[:split], 1<<20) {
 			if err := ctx.Err(); err != nil {
 				return err
@@ -216,12 +225,12 @@ func (f *File) verify(ctx context.Context) error {
 			return fmt.Errorf("%w: the file has changed since it was saved", ErrChecksum)
 		}
 		return nil
-	})
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.name, err)
-	}
-	return nil
+	}))
 }
+
+// CheckUnchanged gives [ErrOverwritten] if the file was written to since it was opened. Every read through a view ends with
+// this check. Call it after using [File.Path], or values that were kept from a walk.
+func (f *File) CheckUnchanged() error { return f.checkUnchanged() }
 
 // Status describes the database.
 func (f *File) Status(context.Context) (Status, error) { return f.status, nil }
@@ -233,7 +242,5 @@ func (f *File) Close() error {
 	}
 	f.stop()
 	f.background.Wait()
-	data := f.data
-	f.data = nil
-	return unmapFile(data)
+	return f.unmap()
 }

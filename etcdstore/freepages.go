@@ -1,6 +1,7 @@
 package etcdstore
 
 import (
+	"bytes"
 	"context"
 	"errors"
 
@@ -9,19 +10,19 @@ import (
 
 // FreePages are the compacted puts that still lie in a database's unused pages.
 type FreePages struct {
-	data  []byte
+	mappedFile
 	byKey map[string][]record
 }
 
 // OpenFreePages searches a bare database file, which may be damaged.
 func OpenFreePages(ctx context.Context, path string) (*FreePages, error) {
-	data, err := mapFile(path, path)
+	mapped, err := mapFile(path, path)
 	if err != nil {
 		return nil, err
 	}
-	f := &FreePages{data: data, byKey: map[string][]record{}}
-	err = CatchFault(func() error {
-		wreck, remains := boltfile.OpenWreck(data), &Remains{buckets: map[string][]boltfile.Row{}}
+	f := &FreePages{mappedFile: mapped, byKey: map[string][]record{}}
+	err = f.read(func() error {
+		wreck, remains := boltfile.OpenWreck(f.data), &Remains{buckets: map[string][]boltfile.Row{}}
 		remains.readTrees(ctx, wreck)
 		for _, stray := range searchStrays(ctx, wreck) {
 			if !stray.event.Deleted && stray.doubt != DoubtZeroed {
@@ -41,15 +42,15 @@ func OpenFreePages(ctx context.Context, path string) (*FreePages, error) {
 func (f *FreePages) Last(key string, revision int64) (kv *KeyValue, intact bool) {
 	for _, found := range f.byKey[key] {
 		if at := found.event.ModRevision; at <= revision && (kv == nil || at > kv.ModRevision || (at == kv.ModRevision && !intact)) {
-			kv, intact = &found.event.KeyValue, found.doubt == "" && found.onFirstPage
+			kv, intact = new(found.event.KeyValue), found.doubt == "" && found.onFirstPage
 		}
+	}
+	// If etcd has written to the file since the search, the page may hold something else by now.
+	if kv == nil || f.read(func() error { kv.Value = bytes.Clone(kv.Value); return nil }) != nil {
+		return nil, false
 	}
 	return kv, intact
 }
 
 // Close releases the file. Values read from it must not be used afterwards.
-func (f *FreePages) Close() error {
-	data := f.data
-	f.data = nil
-	return unmapFile(data)
-}
+func (f *FreePages) Close() error { return f.unmap() }

@@ -30,6 +30,8 @@ func (t *eventTable) at(i int32) *Event {
 
 // eventLog serves views from a database's whole history, held in memory in revision order.
 type eventLog struct {
+	// file holds the values, unless it is nil.
+	file             *mappedFile
 	events           eventTable
 	newest, oldest   int64
 	sortOnce         sync.Once
@@ -99,7 +101,7 @@ func (v logView) Keys(ctx context.Context, span Span, visit func(string) error) 
 }
 
 func (v logView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
-	return unlessStopped(CatchFault(func() error { return v.walk(ctx, span, visit) }))
+	return unlessStopped(v.log.file.read(func() error { return v.walk(ctx, span, visit) }))
 }
 
 func (v logView) walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
@@ -128,7 +130,7 @@ func (v logView) History(ctx context.Context, span Span, after int64, visit func
 	if max(after, 1) < v.log.oldest {
 		return v.log.compacted(after)
 	}
-	return unlessStopped(CatchFault(func() error { return v.history(ctx, span, after, visit) }))
+	return unlessStopped(v.log.file.read(func() error { return v.history(ctx, span, after, visit) }))
 }
 
 func (v logView) history(ctx context.Context, span Span, after int64, visit func(Event) error) error {

@@ -1,14 +1,17 @@
 package etcdstore_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -85,6 +88,44 @@ func TestFileCutShortWhileOpenIsAnError(t *testing.T) {
 		"History": view.History(t.Context(), etcdstore.Span{}, 0, func(e etcdstore.Event) error { return read(e.KeyValue) }),
 	} {
 		if !errors.Is(err, etcdstore.ErrVanished) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestFileOverwrittenWhileOpenIsAnError(t *testing.T) {
+	etcd := etcdtest.Start(t, embedded.Options{})
+	etcd.Put("/a", []byte("as it was saved"))
+	path := etcd.Save()
+	content, err := os.ReadFile(path)
+	propertyCheck(t, err)
+	// A file's time is coarse, and this one is only a moment old.
+	propertyCheck(t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
+	file := etcdtest.Open(t, path)
+	view, err := file.View(t.Context(), 0)
+	propertyCheck(t, err)
+	remains, err := etcdstore.Salvage(t.Context(), path)
+	propertyCheck(t, err)
+	defer func() { propertyCheck(t, remains.Close()) }()
+
+	// Moving the file, or putting another in its place, leaves the open one as it was.
+	moved := path + ".moved"
+	propertyCheck(t, errors.Join(os.Rename(path, moved), os.WriteFile(path, nil, 0o600), os.Chmod(moved, 0o640)))
+	propertyCheck(t, file.Verify(t.Context()))
+
+	walkErr := view.Walk(t.Context(), etcdstore.Span{}, func(etcdstore.KeyValue) error {
+		propertyCheck(t, os.WriteFile(moved, bytes.ReplaceAll(content, []byte("as it was saved"), []byte("from other file")), 0o600))
+		return etcdstore.ErrStop
+	})
+	_, getErr := view.Get(t.Context(), "/a")
+	for name, err := range map[string]error{
+		"Walk":    walkErr,
+		"Get":     getErr,
+		"Verify":  file.Verify(t.Context()),
+		"History": view.History(t.Context(), etcdstore.Span{}, 0, func(etcdstore.Event) error { return nil }),
+		"salvage": remains.WriteSnapshot(t.Context(), io.Discard, t.TempDir()),
+	} {
+		if !errors.Is(err, etcdstore.ErrOverwritten) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

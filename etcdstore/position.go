@@ -94,12 +94,12 @@ type Outline struct {
 // Peek outlines a bare database file. It checks nothing but the pages that it reads.
 func Peek(path string) (outline Outline, _ error) {
 	const firstRecords = 16
-	data, err := mapFile(path, path)
+	mapped, err := mapFile(path, path)
 	if err != nil {
 		return outline, err
 	}
-	err = CatchFault(func() error {
-		db, err := boltfile.Open(data)
+	err = mapped.read(func() error {
+		db, err := boltfile.Open(mapped.data)
 		if err != nil {
 			return ErrNotSnapshot
 		}
@@ -121,5 +121,5 @@ func Peek(path string) (outline Outline, _ error) {
 		outline.Newest = Position{Revision: max(revisionOf(last), outline.Oldest), Index: meta.index, Term: meta.term}
 		return nil
 	})
-	return outline, errors.Join(err, unmapFile(data))
+	return outline, errors.Join(err, mapped.unmap())
 }

@@ -49,7 +49,7 @@ type Doubt string
 
 // The doubts, gravest first.
 const (
-	DoubtZeroed    Doubt = "its value runs through a page of zeros, and is probably torn"
+	DoubtZeroed    Doubt = "its value runs through a page of zeros, and is probably damaged"
 	DoubtFreed     Doubt = "it was found only on a freed page, so it may have been changed or deleted since"
 	DoubtUnindexed Doubt = "it was found by searching bytes that no page indexes"
 	DoubtCompacted Doubt = "it is older than the compaction point, and was found on a page that may have been free"
@@ -62,7 +62,7 @@ func (d Doubt) gravity() int {
 // Remains is what is intact in a database file.
 type Remains struct {
 	Report  SalvageReport
-	data    []byte
+	file    mappedFile
 	records []record
 	// buckets are the rows of every bucket but "key".
 	buckets   map[string][]boltfile.Row
@@ -87,33 +87,29 @@ type record struct {
 // What the tree leads to is trusted. Where the tree has holes, the rest of the file is searched,
 // and there freed pages still hold records that a compaction removed; see [Remains.admit].
 func Salvage(ctx context.Context, path string) (*Remains, error) {
-	data, err := mapFile(path, path)
+	mapped, err := mapFile(path, path)
 	if err != nil {
 		return nil, err
 	}
-	r := &Remains{data: data, buckets: map[string][]boltfile.Row{}, Report: SalvageReport{Damage: []string{}, Gaps: []Gap{}, Doubtful: []Doubtful{}}}
-	if err := CatchFault(func() error { return r.read(ctx) }); err != nil {
+	r := &Remains{file: mapped, buckets: map[string][]boltfile.Row{}, Report: SalvageReport{Damage: []string{}, Gaps: []Gap{}, Doubtful: []Doubtful{}}}
+	if err := r.file.read(func() error { return r.read(ctx) }); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
 // Close releases the file.
-func (r *Remains) Close() error {
-	data := r.data
-	r.data = nil
-	return unmapFile(data)
-}
+func (r *Remains) Close() error { return r.file.unmap() }
 
 func (r *Remains) damagef(format string, args ...any) {
 	r.Report.Damage = append(r.Report.Damage, fmt.Sprintf(format, args...))
 }
 
 func (r *Remains) read(ctx context.Context) error {
-	wreck := boltfile.OpenWreck(r.data)
+	wreck := boltfile.OpenWreck(r.file.data)
 	holes, rootLost := r.readTrees(ctx, wreck)
 	if db := wreck.DB; db != nil {
-		if size := int64(len(r.data)); size < db.Size() {
+		if size := int64(len(r.file.data)); size < db.Size() {
 			r.damagef("the file is truncated: it has %d bytes and its header says %d", size, db.Size())
 		}
 		if db.BadMeta {
@@ -121,11 +117,11 @@ func (r *Remains) read(ctx context.Context) error {
 			holes = append(holes, boltfile.Hole{From: r.afterLast()})
 		}
 	}
-	whole := &File{data: r.data}
+	whole := &File{mappedFile: mappedFile{data: r.file.data}}
 	checksumErr := whole.Verify(ctx)
 	if errors.Is(checksumErr, ErrChecksum) {
 		r.damagef("the checksum is wrong; records have none of their own, so a value may be altered and still look whole")
-	} else if extra := len(r.data) % 512; extra != 0 && extra != sha256.Size {
+	} else if extra := len(r.file.data) % 512; extra != 0 && extra != sha256.Size {
 		r.damagef("the file ends in neither a whole page nor a whole checksum")
 	}
 	if rootLost {

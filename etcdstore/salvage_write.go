@@ -35,8 +35,10 @@ func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) er
 		// Marked as scheduled alone, the compaction is finished by the etcd that loads the file.
 		buckets["meta"] = append(slices.Clone(buckets["meta"]), boltfile.Row{Key: []byte("scheduledCompactRev"), Value: rowKey(r.compacted, 0)})
 	}
-	return writeDatabase(ctx, w, dir, buckets, len(r.records), func(i int) (key, value []byte, _ error) {
-		return r.records[i].Key, r.records[i].Value, nil
+	return r.file.read(func() error {
+		return writeDatabase(ctx, w, dir, buckets, len(r.records), func(i int) (key, value []byte, _ error) {
+			return r.records[i].Key, r.records[i].Value, nil
+		})
 	})
 }
 

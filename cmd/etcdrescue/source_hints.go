@@ -59,6 +59,8 @@ func fileHint(err error) string {
 		return "read that member with --endpoints, or take a copy with `etcdrescue snapshot save`"
 	case errors.Is(err, etcdstore.ErrDamaged), errors.Is(err, etcdstore.ErrTruncated), errors.Is(err, etcdstore.ErrChecksum):
 		return "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
+	case errors.Is(err, etcdstore.ErrOverwritten):
+		return "discard anything that was printed, wait until nothing writes to the file, and run this again"
 	case errors.Is(err, etcdstore.ErrVanished):
 		return "wait until nothing writes to the file, or copy it to a sound disk, and run this again"
 	case errors.Is(err, kine.ErrDamaged):
@@ -69,6 +71,8 @@ func fileHint(err error) string {
 		return kineHint
 	case errors.Is(err, unpack.ErrTooLarge):
 		return "if it really is that large, raise --unpack-limit"
+	case errors.Is(err, unpack.ErrWindow):
+		return "if the memory can be spared, pipe it through `zstd -dc --long=31` and give - as the file"
 	case errors.Is(err, unpack.ErrNoRoom):
 		return "set TMPDIR to a folder on a disk with more room"
 	case errors.Is(err, unpack.ErrIdentity):

@@ -2,6 +2,7 @@ package past
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -14,6 +15,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/replay"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
+
+// maxDeltaBytes bounds a delta, which is unpacked into memory rather than to disk.
+const maxDeltaBytes = 512 << 20
 
 // delta is one of the files that Gardener's etcd-backup-restore writes between full snapshots:
 // a JSON array of the events of a watch on every key, then its SHA-256, perhaps all compressed.
@@ -53,7 +57,9 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 		return d.stretch, nil
 	}
 	s := &stretch{Result: &replay.Result{After: d.after, Until: d.until, Began: d.after, Reached: d.until}, origin: Origin{Kind: Delta, Path: d.path}, exact: true}
-	content, err := unpack.ReadAll(ctx, d.path, p.options.Unpack)
+	options := p.options.Unpack
+	options.Limit = min(cmp.Or(options.Limit, maxDeltaBytes), maxDeltaBytes)
+	content, err := unpack.ReadAll(ctx, d.path, options)
 	if err == nil {
 		s.Changes, err = d.parse(content)
 	}

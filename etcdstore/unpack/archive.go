@@ -35,7 +35,12 @@ func (u *unpacker) newContents(at layer) *contents {
 
 // add returns only those errors that make the rest of the archive pointless.
 func (c *contents) add(name string, size int64, file io.Reader) error {
-	content := bufio.NewReader(&checkedReader{ctx: c.u.ctx, source: file, limit: c.u.Limit})
+	stated := &c.u.stated[c.at.depth]
+	if size < 0 || size > c.u.Limit-*stated {
+		return tooLarge(c.u.Limit)
+	}
+	*stated += size
+	content := bufio.NewReader(&checkedReader{ctx: c.u.ctx, source: file, read: new(int64), limit: c.u.Limit})
 	if head, _ := content.Peek(4); sniff(head) == sqliteLogFormat {
 		var err error
 		c.logs[name], err = c.u.scratch.named(c.u.ctx, content, size)
@@ -45,6 +50,9 @@ func (c *contents) add(name string, size int64, file io.Reader) error {
 		copied, err := c.u.scratch.unnamed(c.u.ctx, content, size)
 		*c.u.wal = append(*c.u.wal, WALFile{Name: name, Path: copied})
 		return err
+	}
+	if _, err := content.Peek(1); errors.Is(err, io.EOF) {
+		return nil
 	}
 	found, err := c.u.fromStream(content, layer{depth: c.at.depth + 1, size: size, inArchive: true})
 	switch {

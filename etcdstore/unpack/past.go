@@ -59,7 +59,7 @@ func ReadAll(ctx context.Context, path string, options Options) (_ []byte, err e
 }
 
 func (u *unpacker) readAll(source io.Reader, depth int) ([]byte, error) {
-	content := bufio.NewReaderSize(&checkedReader{ctx: u.ctx, source: source, limit: u.Limit}, headSize)
+	content := bufio.NewReaderSize(&checkedReader{ctx: u.ctx, source: source, read: new(int64), limit: u.Limit}, headSize)
 	head, _ := content.Peek(headSize) // the reader repeats its error
 	kind := sniff(head)
 	if kind < gzipFormat || kind > armoredAgeFormat || depth > maxDepth {

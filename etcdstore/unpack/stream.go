@@ -35,9 +35,13 @@ func (u *unpacker) fromStream(source io.Reader, at layer) (*Database, error) {
 	if at.depth > maxDepth {
 		return nil, fmt.Errorf("%w: it is wrapped more than %d times", etcdstore.ErrNotSnapshot, maxDepth)
 	}
-	stream := &checkedReader{ctx: u.ctx, source: source, limit: u.Limit}
-	content := bufio.NewReaderSize(stream, headSize)
-	head, _ := content.Peek(headSize) // stream repeats its error
+	stream := &checkedReader{ctx: u.ctx, source: source, read: &u.read[at.depth], limit: u.Limit}
+	buffer := headSize
+	if at.size > 0 {
+		buffer = int(min(at.size, headSize-1)) + 1 // an archive may hold a million small files
+	}
+	content := bufio.NewReaderSize(stream, buffer)
+	head, _ := content.Peek(buffer) // stream repeats its error
 	switch kind := sniff(head); kind {
 	case boltFormat, sqliteFormat:
 		return u.copyDatabase(content, kind, max(at.size, declaredSize(head)))
@@ -82,7 +86,7 @@ func (u *unpacker) copyDatabase(content io.Reader, kind format, size int64) (*Da
 	return found, err
 }
 
-func (u *unpacker) unwrap(kind format, content io.Reader) (io.ReadCloser, error) {
+func (u *unpacker) unwrap(kind format, content *bufio.Reader) (io.ReadCloser, error) {
 	switch kind {
 	case gzipFormat:
 		inner, err := gzip.NewReader(content)
@@ -91,7 +95,11 @@ func (u *unpacker) unwrap(kind format, content io.Reader) (io.ReadCloser, error)
 		inner, err := zlib.NewReader(content)
 		return inner, asDamage(err)
 	case zstdFormat:
-		decoder, err := zstd.NewReader(content, zstd.WithDecoderMaxWindow(1<<31))
+		// The decoder enforces the limit on every frame, but with the same error as it has for damage.
+		if zstdWindow(content) > MaxZstdWindow {
+			return nil, ErrWindow
+		}
+		decoder, err := zstd.NewReader(content, zstd.WithDecoderMaxWindow(MaxZstdWindow))
 		if err != nil {
 			return nil, asDamage(err)
 		}
@@ -111,12 +119,27 @@ func (u *unpacker) unwrap(kind format, content io.Reader) (io.ReadCloser, error)
 	return io.NopCloser(inner), asDamage(err)
 }
 
+// zstdWindow is the memory that the first frame asks for, or 0 if its header cannot be read.
+func zstdWindow(content *bufio.Reader) uint64 {
+	var header zstd.Header
+	start, _ := content.Peek(zstd.HeaderMaxSize)
+	if header.Decode(start) != nil {
+		return 0
+	}
+	if header.SingleSegment {
+		return header.FrameContentSize
+	}
+	return header.WindowSize
+}
+
 // checkedReader bounds one layer, heeds an interrupt, and puts a decoder's errors in etcdstore's terms.
 type checkedReader struct {
-	ctx         context.Context
-	source      io.Reader
-	read, limit int64
-	err         error
+	ctx    context.Context
+	source io.Reader
+	// read may be shared with other readers.
+	read  *int64
+	limit int64
+	err   error
 }
 
 func (r *checkedReader) Read(p []byte) (n int, err error) {
@@ -127,7 +150,7 @@ func (r *checkedReader) Read(p []byte) (n int, err error) {
 		return 0, r.err
 	}
 	n, err = r.source.Read(p)
-	if r.read += int64(n); r.read > r.limit {
+	if *r.read += int64(n); *r.read > r.limit {
 		r.err = tooLarge(r.limit)
 	} else if err == io.EOF { // a wrapped EOF is a decoder's complaint
 		r.err = err
@@ -144,7 +167,7 @@ func isDamage(err error) bool {
 // isFatal tells what is wrong with this machine or this run from what is wrong with one file of an archive.
 func isFatal(err error) bool {
 	_, system := errors.AsType[*fs.PathError](err)
-	return system || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrNoRoom) || errors.Is(err, context.Canceled)
+	return system || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrWindow) || errors.Is(err, ErrNoRoom) || errors.Is(err, context.Canceled)
 }
 
 func asDamage(err error) error {

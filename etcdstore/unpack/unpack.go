@@ -24,9 +24,13 @@ import (
 // DefaultLimit is twice the largest database that etcd recommends.
 const DefaultLimit = 16 << 30
 
+// MaxZstdWindow is the most that zstd itself decompresses without being told to. The whole window is held in memory.
+const MaxZstdWindow = 128 << 20
+
 // Why a backup cannot be unpacked, besides the errors of package etcdstore.
 var (
 	ErrTooLarge = errors.New("it unpacks to more than the limit")
+	ErrWindow   = errors.New("its zstd window is over the limit of 128 MiB")
 	ErrNoRoom   = errors.New("not enough room to unpack it")
 	ErrIdentity = errors.New("it is encrypted with age")
 	ErrSeveral  = errors.New("it holds several databases")
@@ -38,7 +42,7 @@ var (
 type Options struct {
 	// Identities open a file that is encrypted with age.
 	Identities []age.Identity
-	// Limit is the most bytes to unpack; 0 means [DefaultLimit].
+	// Limit is the most bytes to unpack, for all the files of an archive together; 0 means [DefaultLimit].
 	Limit int64
 	// Stdin is read if the path is "-".
 	Stdin io.Reader
@@ -91,6 +95,9 @@ type unpacker struct {
 	scratch *scratch
 	// wal collects the WAL files of an archive, unless it is nil.
 	wal *[]WALFile
+	// read and stated count, for each depth of wrapping, the bytes that were unpacked and those that archives say they hold.
+	// All streams of one depth share the limit, so many small archives inside one get no more than a single large one.
+	read, stated [maxDepth + 1]int64
 }
 
 func (u *unpacker) find(path string) (*Database, error) {
@@ -116,7 +123,7 @@ func (u *unpacker) find(path string) (*Database, error) {
 	return found, nil
 }
 
-func (u *unpacker) fromPath(path string) (*Database, error) {
+func (u *unpacker) fromPath(path string) (found *Database, err error) {
 	// O_NONBLOCK keeps a named pipe without a writer from blocking the open.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -140,9 +147,15 @@ func (u *unpacker) fromPath(path string) (*Database, error) {
 	case kind == sqliteFormat:
 		return u.fromSQLite(path, info.Size(), head)
 	case kind == zipFormat:
-		return u.fromZip(file, info.Size(), layer{})
+		found, err = u.fromZip(file, info.Size(), layer{})
+	default:
+		found, err = u.fromStream(content, layer{})
 	}
-	return u.fromStream(content, layer{})
+	// A tar has no checksum that would show a mix of two files.
+	if now, statErr := file.Stat(); statErr == nil && (now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime())) {
+		return nil, etcdstore.ErrOverwritten
+	}
+	return found, err
 }
 
 // fromPipe lets an interrupt end a read that cannot itself be cancelled.

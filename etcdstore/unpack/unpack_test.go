@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"filippo.io/age"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
@@ -181,6 +182,49 @@ func TestRefusesFromTheHeaderAloneWhatWillNotFit(t *testing.T) {
 	endless := Options{Limit: 20 << 20, Stdin: io.MultiReader(bytes.NewReader(database), zeros{})}
 	if _, err := unpacked(t, "-", endless); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("a stream that is longer than its header says: %v", err)
+	}
+}
+
+func TestTheLimitIsForAllOfAnArchive(t *testing.T) {
+	database := setUp(t)
+	limit := 2 * int64(len(database))
+	filler := make([]byte, limit/3)
+	for name, other := range map[string][]byte{
+		"plain files":        filler,
+		"archives inside it": packtest.Gzip(t, packtest.Tar(t, packtest.Files{"filler": filler})),
+		// Nothing in this one states a size: the zeros follow the end of an empty tar.
+		"padded archives": packtest.Gzip(t, append(packtest.Tar(t, packtest.Files{"empty": nil}), filler...)),
+	} {
+		for _, pack := range []func(testing.TB, packtest.Files) []byte{packtest.Zip, packtest.Tar} {
+			files := packtest.Files{"db": database, "a": other}
+			if _, err := unpacked(t, file(t, pack(t, files)), Options{Limit: limit}); err != nil {
+				t.Errorf("%s, within the limit: %v", name, err)
+			}
+			files["b"], files["c"], files["d"] = other, other, other
+			if _, err := unpacked(t, file(t, pack(t, files)), Options{Limit: limit}); !errors.Is(err, ErrTooLarge) {
+				t.Errorf("%s, past the limit: %v", name, err)
+			}
+		}
+	}
+}
+
+func TestAZstdWindowIsBounded(t *testing.T) {
+	database := setUp(t)
+	packed := packtest.Zstd(t, database)
+	// The sixth byte of a streamed frame is its window, as a power of two from 1 KiB.
+	withWindow := func(power byte) []byte { return slices.Concat(packed[:5], []byte{(power - 10) << 3}, packed[6:]) }
+	for name, test := range map[string]struct {
+		content []byte
+		want    error
+	}{
+		"zstd --long":      {withWindow(27), nil},
+		"zstd --long=28":   {withWindow(28), ErrWindow},
+		"inside a tar":     {packtest.Tar(t, packtest.Files{"db.zst": withWindow(31)}), ErrWindow},
+		"in a later frame": {slices.Concat(packed, withWindow(31)), zstd.ErrWindowSizeExceeded},
+	} {
+		if _, err := unpacked(t, file(t, test.content), Options{}); !errors.Is(err, test.want) {
+			t.Errorf("%s: got %v, want %v", name, err, test.want)
+		}
 	}
 }
 
