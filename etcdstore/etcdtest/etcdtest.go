@@ -1,4 +1,6 @@
 // Package etcdtest gives a test a real etcd of its own.
+//
+// It is public only for this module's own tests, and is unsupported: do not depend on it.
 package etcdtest
 
 import (

@@ -1,4 +1,6 @@
 // Package kmstest gives a test a KMS v2 plugin on a socket of its own.
+//
+// It is public only for this module's own tests, and is unsupported: do not depend on it.
 package kmstest
 
 import (

@@ -1,4 +1,6 @@
 // Package kinetest writes SQLite databases in kine's layout, and runs a real kine.
+//
+// It is public only for this module's own tests, and is unsupported: do not depend on it.
 package kinetest
 
 import (

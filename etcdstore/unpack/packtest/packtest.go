@@ -1,4 +1,6 @@
 // Package packtest wraps bytes as backup tools do. Its functions fail the test on any error.
+//
+// It is public only for this module's own tests, and is unsupported: do not depend on it.
 package packtest
 
 import (
