@@ -66,7 +66,7 @@ func (r *Keyring) Open(ctx context.Context, resource registry.Resource, key stri
 		entries = append(entries, c.entriesFor(resource)...)
 	}
 	if len(entries) == 0 {
-		return nil, fmt.Errorf("it has no rule for %s", nameOf(resource))
+		return nil, fmt.Errorf("%w for %s", registry.ErrNoRule, nameOf(resource))
 	}
 	return open(ctx, entries, key, stored)
 }

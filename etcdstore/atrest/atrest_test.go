@@ -254,7 +254,7 @@ func TestKMSIsDialledOnlyWhenAValueNeedsIt(t *testing.T) {
 func TestNeverSealsWithAKeyThatTheClusterHasLeftBehind(t *testing.T) {
 	older, newer := provider("aesgcm", "old"), provider("aesgcm", "new")
 	// Each stored value is written by one provider, oldest first.
-	const damaged, torn = "damaged", "torn"
+	const damaged, halved = "damaged", "halved"
 	for name, test := range map[string]struct {
 		stored []string
 		files  []string
@@ -270,7 +270,7 @@ func TestNeverSealsWithAKeyThatTheClusterHasLeftBehind(t *testing.T) {
 		"a file without the resource": {[]string{newer}, []string{rule("configmaps", newer)}, "-"},
 		"encryption turned off":       {[]string{older, identity}, []string{rule("secrets", older)}, "-"},
 		"one damaged value":           {[]string{newer, damaged}, []string{rule("secrets", newer)}, "new"},
-		"one torn value":              {[]string{newer, torn}, []string{rule("secrets", newer)}, "new"},
+		"one halved value":            {[]string{newer, halved}, []string{rule("secrets", newer)}, "new"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var events []etcdstore.Event
@@ -279,7 +279,7 @@ func TestNeverSealsWithAKeyThatTheClusterHasLeftBehind(t *testing.T) {
 				switch by {
 				case damaged:
 					kv.Value = []byte("k8s:enc:aesgcm:v1:new:?")
-				case torn:
+				case halved:
 					kv.Value = []byte("k8s:e")
 				default:
 					kv.Value = sealed(t, load(t, rule("secrets", by)), kv.Key)

@@ -37,7 +37,7 @@ func wholeGroup(group string) schema.GroupResource {
 // entriesFor is empty if no rule covers the resource.
 func (c *config) entriesFor(resource registry.Resource) []entry {
 	name := schema.ParseGroupResource(string(resource))
-	if name.Group == "" && !resource.Builtin() {
+	if name.Group == "" && !resource.OfKubernetes() {
 		// The key of a built-in resource that this build does not know leaves out its group.
 		for ruled := range c.rules {
 			if ruled.Resource == name.Resource && ruled.Group > name.Group {

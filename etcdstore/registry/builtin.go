@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 )
 
@@ -22,6 +23,7 @@ const (
 	clusterScoped = false
 )
 
+// builtins are served by every supported cluster, or were until Kubernetes removed them.
 var builtins = []builtin{
 	{ConfigMaps, "ConfigMap", "v1", namespaced, "cm", "", false},
 	{Endpoints, "Endpoints", "v1", namespaced, "ep", "services/endpoints", false},
@@ -39,11 +41,7 @@ var builtins = []builtin{
 	{ServiceAccounts, "ServiceAccount", "v1", namespaced, "sa", "", false},
 	{Services, "Service", "v1", namespaced, "svc", "services/specs", true},
 
-	{"mutatingadmissionpolicies.admissionregistration.k8s.io", "MutatingAdmissionPolicy", "v1", clusterScoped, "", "", false},
-	{"mutatingadmissionpolicybindings.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding", "v1", clusterScoped, "", "", false},
 	{MutatingWebhooks, "MutatingWebhookConfiguration", "v1", clusterScoped, "", "", false},
-	{"validatingadmissionpolicies.admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "v1", clusterScoped, "", "", false},
-	{"validatingadmissionpolicybindings.admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding", "v1", clusterScoped, "", "", false},
 	{ValidatingWebhooks, "ValidatingWebhookConfiguration", "v1", clusterScoped, "", "", false},
 	{Definitions, "CustomResourceDefinition", "v1", clusterScoped, "crd crds", "apiextensions.k8s.io/customresourcedefinitions", false},
 	{APIServices, "APIService", "v1", clusterScoped, "", "apiregistration.k8s.io/apiservices", false},
@@ -56,19 +54,13 @@ var builtins = []builtin{
 	{"cronjobs.batch", "CronJob", "v1", namespaced, "cj", "", true},
 	{"jobs.batch", "Job", "v1", namespaced, "", "", true},
 	{"certificatesigningrequests.certificates.k8s.io", "CertificateSigningRequest", "v1", clusterScoped, "csr", "", false},
-	{"clustertrustbundles.certificates.k8s.io", "ClusterTrustBundle", "v1", clusterScoped, "", "", false},
-	{"podcertificaterequests.certificates.k8s.io", "PodCertificateRequest", "v1", namespaced, "", "", false},
-	{"leasecandidates.coordination.k8s.io", "LeaseCandidate", "v1beta1", namespaced, "", "", false},
 	{Leases, "Lease", "v1", namespaced, "", "", false},
 	{EndpointSlices, "EndpointSlice", "v1", namespaced, "", "", false},
 	{"flowschemas.flowcontrol.apiserver.k8s.io", "FlowSchema", "v1", clusterScoped, "", "", false},
 	{"prioritylevelconfigurations.flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration", "v1", clusterScoped, "", "", false},
-	{"storageversions.internal.apiserver.k8s.io", "StorageVersion", "v1alpha1", clusterScoped, "", "", false},
 	{"ingressclasses.networking.k8s.io", "IngressClass", "v1", clusterScoped, "", "", false},
 	{"ingresses.networking.k8s.io", "Ingress", "v1", namespaced, "ing", "ingress", false},
-	{IPAddresses, "IPAddress", "v1", clusterScoped, "ip", "", false},
 	{"networkpolicies.networking.k8s.io", "NetworkPolicy", "v1", namespaced, "netpol", "", false},
-	{"servicecidrs.networking.k8s.io", "ServiceCIDR", "v1", clusterScoped, "", "", false},
 	{"runtimeclasses.node.k8s.io", "RuntimeClass", "v1", clusterScoped, "", "", false},
 	{"poddisruptionbudgets.policy", "PodDisruptionBudget", "v1", namespaced, "pdb", "", false},
 	{"podsecuritypolicies.policy", "PodSecurityPolicy", "v1beta1", clusterScoped, "psp", "podsecuritypolicy", false},
@@ -76,22 +68,43 @@ var builtins = []builtin{
 	{"clusterroles.rbac.authorization.k8s.io", "ClusterRole", "v1", clusterScoped, "", "", false},
 	{"rolebindings.rbac.authorization.k8s.io", "RoleBinding", "v1", namespaced, "", "", false},
 	{"roles.rbac.authorization.k8s.io", "Role", "v1", namespaced, "", "", false},
+	{"priorityclasses.scheduling.k8s.io", "PriorityClass", "v1", clusterScoped, "pc", "", false},
+	{"csidrivers.storage.k8s.io", "CSIDriver", "v1", clusterScoped, "", "", false},
+	{"csinodes.storage.k8s.io", "CSINode", "v1", clusterScoped, "", "", false},
+	{"storageclasses.storage.k8s.io", "StorageClass", "v1", clusterScoped, "sc", "", false},
+	{VolumeAttachments, "VolumeAttachment", "v1", clusterScoped, "", "", false},
+}
+
+// optionalBuiltins are newer than some supported clusters, or behind a feature gate. A cluster may not serve them.
+var optionalBuiltins = []builtin{
+	{"mutatingadmissionpolicies.admissionregistration.k8s.io", "MutatingAdmissionPolicy", "v1", clusterScoped, "", "", false},
+	{"mutatingadmissionpolicybindings.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding", "v1", clusterScoped, "", "", false},
+	{"validatingadmissionpolicies.admissionregistration.k8s.io", "ValidatingAdmissionPolicy", "v1", clusterScoped, "", "", false},
+	{"validatingadmissionpolicybindings.admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding", "v1", clusterScoped, "", "", false},
+	{"clustertrustbundles.certificates.k8s.io", "ClusterTrustBundle", "v1", clusterScoped, "", "", false},
+	{"podcertificaterequests.certificates.k8s.io", "PodCertificateRequest", "v1", namespaced, "", "", false},
+	{"leasecandidates.coordination.k8s.io", "LeaseCandidate", "v1beta1", namespaced, "", "", false},
+	{"storageversions.internal.apiserver.k8s.io", "StorageVersion", "v1alpha1", clusterScoped, "", "", false},
+	{"evictionrequests.lifecycle.k8s.io", "EvictionRequest", "v1alpha1", namespaced, "", "", false},
+	{"evictions.lifecycle.k8s.io", "Eviction", "v1alpha1", namespaced, "", "", false},
+	{IPAddresses, "IPAddress", "v1", clusterScoped, "ip", "", false},
+	{"servicecidrs.networking.k8s.io", "ServiceCIDR", "v1", clusterScoped, "", "", false},
 	{"deviceclasses.resource.k8s.io", "DeviceClass", "v1", clusterScoped, "", "", false},
 	{"devicetaintrules.resource.k8s.io", "DeviceTaintRule", "v1", clusterScoped, "", "", false},
 	{"resourceclaims.resource.k8s.io", "ResourceClaim", "v1", namespaced, "", "", false},
 	{"resourceclaimtemplates.resource.k8s.io", "ResourceClaimTemplate", "v1", namespaced, "", "", false},
+	{"resourcepoolstatusrequests.resource.k8s.io", "ResourcePoolStatusRequest", "v1alpha3", clusterScoped, "", "", false},
 	{"resourceslices.resource.k8s.io", "ResourceSlice", "v1", clusterScoped, "", "", false},
-	{"priorityclasses.scheduling.k8s.io", "PriorityClass", "v1", clusterScoped, "pc", "", false},
-	{"csidrivers.storage.k8s.io", "CSIDriver", "v1", clusterScoped, "", "", false},
-	{"csinodes.storage.k8s.io", "CSINode", "v1", clusterScoped, "", "", false},
+	{"compositepodgroups.scheduling.k8s.io", "CompositePodGroup", "v1alpha3", namespaced, "", "", false},
+	{"podgroups.scheduling.k8s.io", "PodGroup", "v1beta1", namespaced, "", "", false},
+	{"workloads.scheduling.k8s.io", "Workload", "v1beta1", namespaced, "", "", false},
 	{"csistoragecapacities.storage.k8s.io", "CSIStorageCapacity", "v1", namespaced, "", "", false},
-	{"storageclasses.storage.k8s.io", "StorageClass", "v1", clusterScoped, "sc", "", false},
-	{VolumeAttachments, "VolumeAttachment", "v1", clusterScoped, "", "", false},
 	{"volumeattributesclasses.storage.k8s.io", "VolumeAttributesClass", "v1", clusterScoped, "vac", "", false},
 	{"storageversionmigrations.storagemigration.k8s.io", "StorageVersionMigration", "v1", clusterScoped, "", "", false},
 }
 
 // openShiftBuiltins are kept under OpenShift's second prefix. Its other resources follow the usual rules.
+// Other clusters, such as MicroShift, define some of the same resources with CRDs.
 var openShiftBuiltins = []builtin{
 	{"buildconfigs.build.openshift.io", "BuildConfig", "v1", namespaced, "bc", "", true},
 	{"builds.build.openshift.io", "Build", "v1", namespaced, "", "", true},
@@ -115,7 +128,7 @@ type builtinSet struct {
 	byResource map[Resource]*builtin
 }
 
-var kubernetes, openShift = newBuiltinSet(builtins), newBuiltinSet(openShiftBuiltins)
+var kubernetes, openShift = newBuiltinSet(slices.Concat(builtins, optionalBuiltins)), newBuiltinSet(openShiftBuiltins)
 
 func newBuiltinSet(table []builtin) builtinSet {
 	set := builtinSet{map[string]*builtin{}, map[Resource]*builtin{}}
@@ -140,6 +153,8 @@ func (b *builtin) asType() *Type {
 }
 
 // Builtin reports whether this build knows the resource as part of Kubernetes or OpenShift.
-func (r Resource) Builtin() bool {
-	return kubernetes.byResource[r] != nil || openShift.byResource[r] != nil
-}
+// [Layout.Builtin] answers for one cluster.
+func (r Resource) Builtin() bool { return r.OfKubernetes() || openShift.byResource[r] != nil }
+
+// OfKubernetes reports whether this build knows the resource as part of Kubernetes itself.
+func (r Resource) OfKubernetes() bool { return kubernetes.byResource[r] != nil }

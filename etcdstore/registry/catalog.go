@@ -14,6 +14,9 @@ var ErrUnknownType = errors.New("unknown resource type")
 
 // Catalog is the resources of one cluster.
 type Catalog struct {
+	layout Layout
+	// unproved holds the optional built-in resources of which no object was seen.
+	unproved   map[Resource]bool
 	types      []*Type
 	byResource map[Resource]*Type
 	byKind     map[schema.GroupKind]*Type
@@ -21,16 +24,22 @@ type Catalog struct {
 
 // NewCatalog starts with the built-in resources.
 func NewCatalog(layout Layout) *Catalog {
-	c := &Catalog{byResource: map[Resource]*Type{}, byKind: map[schema.GroupKind]*Type{}}
-	table := builtins
+	c := &Catalog{layout: layout, unproved: map[Resource]bool{}, byResource: map[Resource]*Type{}, byKind: map[schema.GroupKind]*Type{}}
+	table := slices.Concat(builtins, optionalBuiltins)
 	if slices.ContainsFunc(layout.prefixes, isOpenShift) {
-		table = slices.Concat(builtins, openShiftBuiltins)
+		table = append(table, openShiftBuiltins...)
 	}
 	for i := range table {
 		c.Add(table[i].asType())
 	}
+	for _, b := range optionalBuiltins {
+		c.unproved[b.resource] = true
+	}
 	return c
 }
+
+// Builtin is [Layout.Builtin] for the catalog's cluster.
+func (c *Catalog) Builtin(resource Resource) bool { return c.layout.Builtin(resource) }
 
 // Add adds a resource unless the catalog has it already.
 func (c *Catalog) Add(t *Type) {
@@ -44,9 +53,10 @@ func (c *Catalog) Add(t *Type) {
 	}
 }
 
-// AddSeen adds a resource that is known only from one of its objects, such as one whose CRD is gone.
+// AddSeen notes that a resource has an object. It adds one that is known only from that, such as one whose CRD is gone.
 // apiVersion and kind may be empty.
 func (c *Catalog) AddSeen(ref Ref, apiVersion, kind string) {
+	delete(c.unproved, ref.Resource)
 	if c.byResource[ref.Resource] == nil {
 		c.Add(&Type{
 			Resource: ref.Resource, Kind: kind, Singular: strings.ToLower(kind),
@@ -68,16 +78,25 @@ func (c *Catalog) ForKind(apiVersion, kind string) *Type {
 
 // Find takes a name as kubectl does: plural, singular, kind or short name, with or without version and group.
 // A built-in resource wins over a custom one. Two custom ones are an error, where kubectl would pick one.
+// A built-in resource that the cluster may not serve wins only if it has objects: "workloads" is Kueue's on most clusters.
 func (c *Catalog) Find(name string) (*Type, error) {
 	short, qualifier, _ := strings.Cut(strings.ToLower(name), ".")
-	var matches []*Type
+	var matches, unproved []*Type
 	for _, t := range c.types {
-		if t.isCalled(short) && t.isIn(qualifier) {
-			if t.Resource.Builtin() || string(t.Resource) == name {
-				return t, nil
-			}
+		switch {
+		case !t.isCalled(short) || !t.isIn(qualifier):
+		case string(t.Resource) == name:
+			return t, nil
+		case c.unproved[t.Resource]:
+			unproved = append(unproved, t)
+		case c.Builtin(t.Resource):
+			return t, nil
+		default:
 			matches = append(matches, t)
 		}
+	}
+	if len(matches) == 0 {
+		matches = unproved
 	}
 	switch len(matches) {
 	case 0:

@@ -60,7 +60,7 @@ func findSegment(key string) (prefix, dir string) {
 		if isOpenShift(key[:i]) {
 			ref, ok = openShift.parse(key[i+1:])
 		}
-		if ok && (ref.Resource.Builtin() || isOpenShift(key[:i])) {
+		if ok && (ref.Resource.OfKubernetes() || isOpenShift(key[:i])) {
 			return key[:i], Dir(key, ref)
 		}
 	}

@@ -116,7 +116,7 @@ func (v Value) Edit(edits ...Edit) (Value, error) {
 		return Value{}, r.err
 	}
 	edited, err := ParseValue(slices.Concat(protobufMagic, envelope))
-	// The decoder lets a torn label run on into the fields after it, so a value may decode only as long as those stay.
+	// The decoder reads a label with a wrong length on into the fields after it, so removing those can make the value unreadable.
 	if err == nil && edited.Validate("") != nil && v.Validate("") == nil {
 		return Value{}, errors.New("the value is damaged in a way that this edit would make unreadable")
 	}

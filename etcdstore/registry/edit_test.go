@@ -142,7 +142,7 @@ func FuzzWireEdits(f *testing.F) {
 			return
 		}
 		succeed(t, edited.Into(&got))
-		// A torn label reads as the bytes that follow it, and so changes with them.
+		// A label with a wrong length reads as the bytes that follow it, and so changes with them.
 		if _, err := value.Project(registry.Mask{1: {11: registry.Whole, 12: registry.Whole}}).ObjectMeta(); err != nil {
 			want.Labels, want.Annotations = got.Labels, got.Annotations
 		}

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -38,6 +37,12 @@ func NewLayout(prefixes ...string) Layout {
 
 func isOpenShift(prefix string) bool { return strings.HasSuffix(prefix, openShiftPrefix) }
 
+// Builtin reports whether an API server of this cluster defines the resource itself, so that it needs no CRD.
+// OpenShift's resources are built in only where the layout has OpenShift's prefix.
+func (l Layout) Builtin(resource Resource) bool {
+	return resource.OfKubernetes() || (openShift.byResource[resource] != nil && slices.ContainsFunc(l.prefixes, isOpenShift))
+}
+
 // Prefixes have no trailing slash. The first is Kubernetes' own.
 func (l Layout) Prefixes() []string { return slices.Clone(l.prefixes) }
 
@@ -69,10 +74,10 @@ func (s builtinSet) parse(path string) (Ref, bool) {
 		ref.Resource = known.resource
 	case strings.Contains(first, "."):
 		ref.Resource, rest = Resource(second+"."+first), afterSecond
-		if second == "" || strings.Contains(second, ".") || ref.Resource.Builtin() {
+		if second == "" || strings.Contains(second, ".") || ref.Resource.OfKubernetes() || s.byResource[ref.Resource] != nil {
 			return Ref{}, false
 		}
-	case first == "" || slices.Contains(bookkeeping, first) || Resource(first).Builtin():
+	case first == "" || slices.Contains(bookkeeping, first) || Resource(first).OfKubernetes():
 		return Ref{}, false
 	default:
 		ref.Resource = Resource(first)
@@ -91,24 +96,26 @@ func (s builtinSet) parse(path string) (Ref, bool) {
 func (l Layout) Key(ref Ref) string { return l.Dirs(ref.Resource, ref.Namespace)[0] + ref.Name }
 
 // Dirs are the key prefixes of a resource's objects, in one namespace or, if that is empty, in all.
-// There is more than one only if the layout has several prefixes and the resource is not built in.
+// There is more than one only if the layout has several prefixes and the resource is not Kubernetes' own.
 func (l Layout) Dirs(resource Resource, namespace string) []string {
-	prefixes, segment := l.prefixes, resource.Plural()
-	if b := cmp.Or(kubernetes.byResource[resource], openShift.byResource[resource]); b != nil {
-		home := 0
-		if kubernetes.byResource[resource] == nil {
-			home = max(0, slices.IndexFunc(prefixes, isOpenShift))
-		}
-		prefixes, segment = prefixes[home:home+1], b.keySegment()
-	} else if group := resource.Group(); group != "" {
+	end := "/"
+	if namespace != "" {
+		end = "/" + namespace + "/"
+	}
+	if b := kubernetes.byResource[resource]; b != nil {
+		return []string{l.prefixes[0] + "/" + b.keySegment() + end}
+	}
+	segment := resource.Plural()
+	if group := resource.Group(); group != "" {
 		segment = group + "/" + segment
 	}
-	if namespace != "" {
-		segment += "/" + namespace
-	}
-	dirs := make([]string, len(prefixes))
-	for i, prefix := range prefixes {
-		dirs[i] = prefix + "/" + segment + "/"
+	var dirs []string
+	for _, prefix := range l.prefixes {
+		if b := openShift.byResource[resource]; b != nil && isOpenShift(prefix) {
+			dirs = slices.Insert(dirs, 0, prefix+"/"+b.keySegment()+end)
+		} else {
+			dirs = append(dirs, prefix+"/"+segment+end)
+		}
 	}
 	return dirs
 }

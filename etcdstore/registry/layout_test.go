@@ -64,11 +64,35 @@ func TestEveryBuiltInResourceHasKeysOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestOpenShiftsResourcesAreCustomElsewhere(t *testing.T) {
+	route := registry.Ref{Resource: "routes.route.openshift.io", Namespace: "shop", Name: "web"}
+	const asCustom, asBuiltin = "/kubernetes.io/route.openshift.io/routes/shop/", "/openshift.io/routes/shop/"
+	for _, test := range []struct {
+		layout  registry.Layout
+		builtin bool
+		dirs    []string
+	}{
+		{registry.NewLayout("/kubernetes.io"), false, []string{asCustom}},
+		{registry.NewLayout("/kubernetes.io", "/openshift.io"), true, []string{asBuiltin, asCustom}},
+	} {
+		if got := test.layout.Dirs(route.Resource, "shop"); !slices.Equal(got, test.dirs) || test.layout.Builtin(route.Resource) != test.builtin {
+			t.Errorf("%v: Routes are under %v, and built in: %t", test.layout.Prefixes(), got, !test.builtin)
+		}
+		for _, dir := range test.dirs {
+			if got, _ := test.layout.Parse(dir + "web"); got != route {
+				t.Errorf("%v: %sweb reads as %v", test.layout.Prefixes(), dir, got)
+			}
+		}
+	}
+}
+
 // FuzzKeys checks that no two keys name one object, since a target would then resolve to the wrong one.
 func FuzzKeys(f *testing.F) {
 	for key := range usualKeys {
 		f.Add(strings.TrimPrefix(key, "/registry"))
 	}
+	f.Add("/route.openshift.io/routes/shop/web")
+	f.Add("/routes/shop/web")
 	f.Fuzz(func(t *testing.T, path string) {
 		for _, layout := range []registry.Layout{registry.NewLayout(), registry.NewLayout("/"), registry.NewLayout("/kubernetes.io", "/openshift.io")} {
 			for _, prefix := range layout.Prefixes() {
@@ -102,10 +126,12 @@ func TestDetectLayout(t *testing.T) {
 	for keys, want := range map[string]string{
 		"":                                  "[/registry]",
 		"compact_rev_key /calico/ipam/v2/a": "[/registry]",
-		"/bootstrap/1f /registry/namespaces/a /registry/pods/a/b":            "[/registry]",
-		"/tenants/blue/namespaces/a /tenants/blue/a.example.com/secrets/a/b": "[/tenants/blue]",
-		"/x/a.example.com/namespaces/a /x/namespaces/a":                      "[/x]",
-		"/namespaces/a /pods/a/b /z.example.com/things/a":                    "[]",
+		"/bootstrap/1f /registry/namespaces/a /registry/pods/a/b":                  "[/registry]",
+		"/tenants/blue/namespaces/a /tenants/blue/a.example.com/secrets/a/b":       "[/tenants/blue]",
+		"/x/a.example.com/namespaces/a /x/namespaces/a":                            "[/x]",
+		"/namespaces/a /pods/a/b /z.example.com/things/a":                          "[]",
+		"/kubernetes.io/namespaces/a /kubernetes.io/route.openshift.io/routes/a/b": "[/kubernetes.io]",
+		"/registry/kueue.x-k8s.io/workloads/a/b /registry/namespaces/a":            "[/registry]",
 		"/apart/events/a/b": "[/apart]",
 		"/calico/resources/v3/projectcalico.org/networkpolicies/a/b /k/namespaces/a":                "[/k]",
 		"/kubernetes.io/namespaces/a /openshift.io/routes/a/b":                                      "[/kubernetes.io /openshift.io]",

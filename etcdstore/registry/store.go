@@ -100,6 +100,10 @@ func StartOver[T any](ctx context.Context, store *Store, revision int64, read fu
 	return result, err
 }
 
+// ErrNoRule means that no encryption configuration covers a value's resource, so no key was tried.
+// That does not show its key to be lost: another API server, with a configuration of its own, may have written it.
+var ErrNoRule = errors.New("it has no rule")
+
 // LockedError is an encrypted value that could not be opened. It is opaque, which is not to say corrupt.
 type LockedError struct {
 	// Provider and KeyName come from the value's own prefix, as in "aescbc" and "key1".
@@ -202,6 +206,8 @@ func (s *Store) Catalog(ctx context.Context) (*Catalog, error) {
 			}
 			if catalog.Type(ref.Resource) == nil {
 				samples = append(samples, key)
+			} else {
+				catalog.AddSeen(ref, "", "")
 			}
 			return Dir(key, ref)
 		}))

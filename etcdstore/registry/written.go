@@ -18,7 +18,7 @@ var ErrNoCipher = errors.New("no encryption configuration was given")
 const maxWitnesses = 8
 
 // LastWritten shows how the API server stores a resource now. It returns the newest value, and
-// after it a few more that name the same encryption key or, like it, none. Torn plaintext is left out.
+// after it a few more that name the same encryption key or, like it, none. Unreadable plaintext is left out.
 func (s *Store) LastWritten(ctx context.Context, resource Resource) ([]etcdstore.KeyValue, error) {
 	type sealing struct{ provider, keyName string }
 	bySealing := map[sealing][]etcdstore.KeyValue{}

@@ -22,7 +22,7 @@ func (x *Index) Words(key string) []string {
 // WordsOf is [Index.Words] without an index.
 func WordsOf(catalog *registry.Catalog, ref registry.Ref) []string {
 	name := string(ref.Resource)
-	if t := catalog.Type(ref.Resource); t != nil && ref.Resource.Builtin() {
+	if t := catalog.Type(ref.Resource); t != nil && catalog.Builtin(ref.Resource) {
 		name = cmp.Or(shortNames[ref.Resource], t.Singular)
 	}
 	if ref.Namespace == "" {

@@ -33,7 +33,7 @@ func (x *Index) Inside(ref registry.Ref) []*Object {
 
 // IsCustom reports whether a resource needs a CRD: no API server defines it.
 func (x *Index) IsCustom(resource registry.Resource) bool {
-	if resource.Builtin() || resource.Group() == "" {
+	if x.Catalog.Builtin(resource) || resource.Group() == "" {
 		return false
 	}
 	return !x.aggregated[resource.Group()] || x.Find(DefinitionRef(resource)) != nil
@@ -82,7 +82,7 @@ func (x *Index) Owner(o *Object, owner registry.Owner) (found *Object, gone bool
 		if found = x.Find(ref); found != nil && (found.Opaque() || found.UID == owner.UID) {
 			return found, false
 		}
-		return nil, found != nil || ref.Resource.Builtin() || x.IsCustom(ref.Resource)
+		return nil, found != nil || x.Catalog.Builtin(ref.Resource) || x.IsCustom(ref.Resource)
 	}
 	if x.Catalog.ForKind(owner.APIVersion, owner.Kind) != nil {
 		return nil, false

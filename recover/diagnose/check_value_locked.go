@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -13,7 +14,7 @@ var valueLocked = Check{
 	Name:    "value-locked",
 	Subject: "the key",
 	When:    "It is encrypted, and the given configuration cannot open it. If that is the API server's own, the API server cannot become ready.",
-	Lookalike: "With no configuration, or under KMS, where the plugin may merely be out of reach, " +
+	Lookalike: "With no configuration, with none that has a rule for the resource, or under KMS, where the plugin may merely be out of reach, " +
 		"there is one note per resource, on the prefix of its keys.",
 	NotesAllowDelete: true,
 	run:              (*pass).checkLocked,
@@ -25,21 +26,39 @@ func (p *pass) checkLocked() (findings []Finding) {
 		untried := func(o *cluster.Object) bool {
 			return o.Resource == resource && o.Is(cluster.Locked) && !outage.KeyIsLost(o)
 		}
-		if opaque := cluster.Where(p.All(resource), untried); len(opaque) > 0 {
-			findings = append(findings, Finding{
-				Severity: Note, Key: registry.Dir(opaque[0].Key, opaque[0].Ref), covers: untried,
-				Summary:  fmt.Sprintf("Encrypted, so opaque to every check: %s. Give --encryption-config to read them.", cluster.Tally(opaque)),
-				Evidence: []string{fmt.Sprintf("%s is %v", p.Name(opaque[0].Key), opaque[0].Fault.Err)},
-				Fixes: []Fix{look(ViaNode, "find the encryption configuration",
-					"On a control-plane node, shows the file to give as --encryption-config. Under KMS the plugin must be running too.",
-					"ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'")},
-			})
-			if opaque[0].Lock().Cause != nil {
-				findings[len(findings)-1].Summary = fmt.Sprintf("Encrypted under KMS, and the plugin did not open them, so opaque to every check: %s.", cluster.Tally(opaque))
-			}
+		opaque := cluster.Where(p.All(resource), untried)
+		if len(opaque) == 0 {
+			continue
 		}
+		note := Finding{
+			Severity: Note, Key: registry.Dir(opaque[0].Key, opaque[0].Ref), covers: untried,
+			Summary:  fmt.Sprintf("Encrypted, so opaque to every check: %s. Give --encryption-config to read them.", cluster.Tally(opaque)),
+			Evidence: []string{fmt.Sprintf("%s is %v", p.Name(opaque[0].Key), opaque[0].Fault.Err)},
+			Fixes:    []Fix{p.findConfigurationFix(resource)},
+		}
+		switch cause := opaque[0].Lock().Cause; {
+		case errors.Is(cause, registry.ErrNoRule):
+			// The right file probably opens them, so this note must not let them be deleted.
+			note.covers = nil
+			note.Summary = fmt.Sprintf("Encrypted, and no given configuration has a rule for them, so opaque to every check: %s. "+
+				"Also give the file of the API server that stores them. If that one lacks the rule too, put it back: lists fail without it.", cluster.Tally(opaque))
+		case cause != nil:
+			note.Summary = fmt.Sprintf("Encrypted under KMS, and the plugin did not open them, so opaque to every check: %s.", cluster.Tally(opaque))
+		}
+		findings = append(findings, note)
 	}
 	return findings
+}
+
+func (p *pass) findConfigurationFix(resource registry.Resource) Fix {
+	const action = "find the encryption configuration"
+	if p.Catalog.Builtin(resource) && !resource.OfKubernetes() {
+		return look(ViaAPI, action, "OpenShift's own API servers each keep theirs in one of these Secrets. Give it as another --encryption-config.",
+			"kubectl get secrets -A --field-selector metadata.name=encryption-config")
+	}
+	return look(ViaNode, action,
+		"On a control-plane node, shows the file to give as --encryption-config. Under KMS the plugin must be running too.",
+		"ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'")
 }
 
 func (p *pass) reportLostKey(o *cluster.Object) *Finding {

@@ -189,7 +189,7 @@ func (c *collection) finish(ctx context.Context) (err error) {
 		if d.ref.Namespace != "" {
 			needed[containers(d.ref)[0]] = true
 		}
-		if !d.ref.Resource.Builtin() && d.ref.Resource.Group() != "" {
+		if !c.store.Layout.Builtin(d.ref.Resource) && d.ref.Resource.Group() != "" {
 			needed[containers(d.ref)[1]] = true
 		}
 	}

@@ -2,6 +2,7 @@
 package outage
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -131,7 +132,7 @@ func covers[T ~string](patterns []T, name T) bool {
 // KeyIsLost reports whether a configuration was tried on an encrypted value, and is sure to lack its key.
 func KeyIsLost(o *cluster.Object) bool {
 	locked := o.Lock()
-	return locked != nil && locked.Cause != nil && locked.Provider != "kms"
+	return locked != nil && locked.Cause != nil && locked.Provider != "kms" && !errors.Is(locked.Cause, registry.ErrNoRule)
 }
 
 // DroppedVersion is the version that an object is stored in, if its CRD lacks it.

@@ -50,7 +50,7 @@ var irregular = map[string]struct {
 // FieldSelector is kubectl's --field-selector. The zero value selects everything.
 type FieldSelector struct{ ofKey, inside fields.Requirements }
 
-// ParseFieldSelector accepts the API server's fields for a built-in resource, and any path for a custom one.
+// ParseFieldSelector accepts the API server's fields for one of Kubernetes' own resources, and any path for another.
 func ParseFieldSelector(resource registry.Resource, text string) (s FieldSelector, err error) {
 	parsed, err := fields.ParseSelector(text)
 	if err != nil {
@@ -61,7 +61,7 @@ func ParseFieldSelector(resource registry.Resource, text string) (s FieldSelecto
 		switch {
 		case slices.Contains(known[:2], r.Field):
 			s.ofKey = append(s.ofKey, r)
-		case slices.Contains(known, r.Field) || !resource.Builtin():
+		case slices.Contains(known, r.Field) || !resource.OfKubernetes():
 			s.inside = append(s.inside, r)
 		default:
 			return s, fmt.Errorf("%w: %s cannot be selected by %q, only by %s", ErrBadSelector, resource, r.Field, strings.Join(known, ", "))
@@ -97,12 +97,15 @@ func (s FieldSelector) matchesInside(o Object) (matches bool, err error) {
 				value = string(pod.Phase)
 			}
 		} else {
+			if o.Value.Encoding == registry.Protobuf && !o.Value.Known() {
+				return false, fmt.Errorf("its %s cannot be read: %w %s in %s", r.Field, registry.ErrUnknownKind, o.Value.Kind, o.Value.APIVersion)
+			}
 			if tree == nil {
 				if tree, err = o.Tree(Form{}); err != nil {
 					return false, err
 				}
 			}
-			value = fieldOf(tree, r.Field, o.Ref.Resource.Builtin())
+			value = fieldOf(tree, r.Field, o.Ref.Resource.OfKubernetes())
 		}
 		if !meets(r, value) {
 			return false, nil
