@@ -152,12 +152,12 @@ func (n realNode) awaitAnswer(line string, texts ...string) (commands []string) 
 	var output string
 	defer func() { n.t.Logf("%s\n%s", line, output) }()
 	n.Until(fmt.Sprintf("%q", texts), func() bool {
-		output = n.paste(line, 0, 3)
+		output = n.paste(line+" --all", 0, 3)
 		unwrapped := strings.Join(strings.Fields(output), " ")
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(unwrapped, text) })
 	})
 	for printed := range strings.Lines(strings.ReplaceAll(output, "\\\n", " ")) {
-		if printed = strings.TrimSpace(printed); strings.HasPrefix(printed, "ssh real ") || strings.HasPrefix(printed, "etcdrescue ") {
+		if printed = strings.TrimSpace(printed); (strings.HasPrefix(printed, "ssh real ") || strings.HasPrefix(printed, "etcdrescue ")) && !slices.Contains(commands, printed) {
 			commands = append(commands, printed)
 		}
 	}

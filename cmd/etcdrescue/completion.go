@@ -105,7 +105,7 @@ func flagValues(command *cli.Command, flag string) []string {
 	switch flag {
 	case "accept":
 		return namesOf(plan.Guards(), func(guard plan.Guard) any { return guard })
-	case "check", "finding":
+	case "check", "finding", "ignore":
 		return namesOf(diagnose.Checks(), func(check diagnose.Check) any { return check.Name })
 	case "cascade":
 		return []string{"background", "orphan"}
@@ -115,6 +115,8 @@ func flagValues(command *cli.Command, flag string) []string {
 		switch command.Name {
 		case "get":
 			return []string{"json", "name", "raw", "wide", "yaml"}
+		case "scan":
+			return []string{"json", prometheusFormat, "table"}
 		case "decode":
 			return []string{"json", "yaml"}
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// shownDepth bounds the tree of a forecast, whose indentation would otherwise leave the screen.
-const shownDepth = 10
+// Without --all, the tree of a forecast has this many objects on a level, and this many levels.
+const shownDepartures, shownDepth = 20, 10
 
 // explainDeletion shows the forecast of a plain kubectl delete.
 func (s *session) explainDeletion(index *cluster.Index, key string) error {
@@ -40,8 +40,8 @@ func (s *session) explainDeletion(index *cluster.Index, key string) error {
 	for _, d := range tree.taken[nil] {
 		tree.print(d, "", "", 0)
 	}
-	s.printListAs(toneDanger, "Data", cut(effectTexts(f.Losses()), shownHolders))
-	s.printList("Also", cut(effectTexts(f.Remarks()), shownHolders))
+	s.printListAs(toneDanger, "Data", s.cutUnlessAll(effectTexts(f.Losses())))
+	s.printList("Also", s.cutUnlessAll(effectTexts(f.Remarks())))
 	s.printf("")
 	s.printCaveats(caveats)
 	s.printf("This is a forecast: nothing was changed.")
@@ -67,12 +67,12 @@ func (t departureTree) print(d forecast.Departure, lead, indent string, depth in
 	if d.Later {
 		verdict = "goes later"
 	}
-	t.printWrapped(lead, indent+"    ", fmt.Sprintf("%s %s: %s", t.index.Name(d.Object.Key), verdict, d.Why()))
 	taken := t.taken[d.Object]
+	t.printWrapped(lead, indent+branchOf(len(taken)), fmt.Sprintf("%s %s: %s", t.index.Name(d.Object.Key), verdict, d.Why()))
 	for i, next := range taken {
 		switch {
-		case i == shownHolders || depth == shownDepth:
-			t.printf("%s└─ and %d more, which -o json lists", indent, len(taken)-i)
+		case i == t.shownOf(len(taken), shownDepartures) || (depth == shownDepth && !t.Bool("all")):
+			t.printf("%s└─ and %d more, which --all lists", indent, len(taken)-i)
 			return
 		case i == len(taken)-1:
 			t.print(next, indent+"└─ ", indent+"   ", depth+1)

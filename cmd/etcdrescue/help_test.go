@@ -71,7 +71,7 @@ func TestBashCompletes(t *testing.T) {
 		"get pods --end":                  "--endpoints",
 		"delete pod x --accept node-":     "node-alive node-unfenced",
 		"scan --check=crd":                "crd-missing crd-stuck",
-		"scan -o ":                        "json table",
+		"scan -o ":                        "json prometheus table",
 		"scan --snapshot ":                "",
 		"delete pod x --yes --reason ok ": "",
 		"nonsense ":                       "",

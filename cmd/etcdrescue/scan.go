@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,18 +15,31 @@ import (
 // Without --all, a table shows this many root causes of each check, and symptoms of each cause.
 const shownCauses, shownSymptoms = 5, 8
 
+const prometheusFormat = "prometheus"
+
 func scanCommand() *cli.Command {
 	return &cli.Command{
 		Name: "scan", Category: groupLook, Usage: "list everything stuck, orphaned or unreadable, root causes first",
 		Description: "The exit code is 3 if there is a problem; notes alone give 0. With -n, causes outside the\n" +
-			"namespace are kept.\n\nExamples:\n  etcdrescue scan\n  etcdrescue scan -n shop --check pod-stuck\n  etcdrescue scan --snapshot backup.db -o json",
+			"namespace are kept.\n\nExamples:\n  etcdrescue scan\n  etcdrescue scan -n shop --check pod-stuck\n  etcdrescue scan --snapshot backup.db -o json\n" +
+			"  etcdrescue scan -o prometheus --ignore value-locked",
 		Flags: []cli.Flag{
-			namespaceFlag(), allNamespacesFlag(), stuckAfterFlag(), nodeReportFlag(), skipHashCheckFlag(), outputFlag(),
+			namespaceFlag(), allNamespacesFlag(), stuckAfterFlag(), nodeReportFlag(), skipHashCheckFlag(), outputFlag(prometheusFormat), ignoreFlag(),
 			&cli.StringSliceFlag{Name: "check", Usage: "only the findings of `CHECK`; repeat it, or separate them with commas"},
 			&cli.BoolFlag{Name: "all", Usage: "list every finding, however many are alike"},
 		},
 		Action: action(runScan),
 	}
+}
+
+// scanResult is a report, and what it is a report of.
+type scanResult struct {
+	// Time is the moment that was judged. It is absent if nothing in a snapshot tells.
+	Time     time.Time `json:"time,omitzero"`
+	Revision int64     `json:"revision"`
+	Keys     int       `json:"keys"`
+	diagnose.Report
+	Ignored int `json:"ignored"`
 }
 
 func runScan(s *session) error {
@@ -42,11 +54,34 @@ func runScan(s *session) error {
 		}
 		checks = append(checks, check)
 	}
+	ignored, err := s.ignoreRules()
+	if err != nil {
+		return err
+	}
 	index, err := s.loadIndex()
 	if err != nil {
 		return err
 	}
-	report := diagnose.Scan(index, s.diagnoseOptions())
+	result := s.scan(index, checks, ignored)
+	switch s.String("output") {
+	case "json":
+		err = s.printJSON(result)
+	case prometheusFormat:
+		err = s.printMetrics(result, checks)
+	default:
+		s.printScan(index, result)
+	}
+	if err == nil && result.HasProblems() {
+		return errFound
+	}
+	return err
+}
+
+// scan runs the checks, and keeps the findings that were asked for.
+func (s *session) scan(index *cluster.Index, checks []diagnose.CheckName, ignored ignoreRules) scanResult {
+	options := s.diagnoseOptions()
+	options.NoFixes = s.String("output") == prometheusFormat
+	report := diagnose.Scan(index, options)
 	if namespace := s.String("namespace"); namespace != "" && !s.Bool("all-namespaces") {
 		if index.Find(cluster.NamespaceRef(namespace)) == nil && len(index.InNamespace(namespace)) == 0 {
 			report.Caveats = append(report.Caveats, fmt.Sprintf("There is no namespace %s, and nothing is stored under that name.", namespace))
@@ -56,67 +91,89 @@ func runScan(s *session) error {
 	if len(checks) > 0 {
 		report = report.Only(checks...)
 	}
-	if !s.wantsJSON() {
-		s.printReport(index, report)
-	} else if err := s.printJSON(report); err != nil {
-		return err
-	}
-	if report.HasProblems() {
-		return errFound
-	}
-	return nil
+	result := scanResult{Time: index.Clock.Now.UTC().Truncate(time.Second), Revision: index.Store.Revision(), Keys: len(index.Objects())}
+	result.Report, result.Ignored = ignored.apply(report)
+	return result
 }
 
-func (s *session) printReport(index *cluster.Index, report diagnose.Report) {
-	groups := report.Groups()
-	if len(groups) > 0 {
-		s.printFindingRow("SEVERITY", "CHECK", "OBJECT")
-	}
-	seen, causes := map[diagnose.CheckName]int{}, 0
-	for _, group := range groups {
-		if group.Cause.Severity == diagnose.Problem {
+// verdict is "3 problems from 2 root causes", or "No problems".
+func (r scanResult) verdict() (text string, problems, notes int) {
+	_, depth := r.Graph()
+	causes := 0
+	for i, f := range r.Findings {
+		if f.Severity == diagnose.Note {
+			notes++
+		} else if problems++; depth[i] == 0 {
 			causes++
 		}
+	}
+	if problems == 0 {
+		return "No problems", 0, notes
+	}
+	return count(problems, "problem") + " from " + count(causes, "root cause"), problems, notes
+}
+
+func (s *session) printScan(index *cluster.Index, result scanResult) {
+	groups := result.Groups()
+	if len(groups) > 0 {
+		s.printAs(toneHeading, "%s%s", findingLead("SEVERITY", "CHECK"), "OBJECT")
+	}
+	seen, around := map[diagnose.CheckName]int{}, false
+	for _, group := range groups {
 		if seen[group.Cause.Check]++; s.Bool("all") || seen[group.Cause.Check] <= shownCauses {
-			s.printGroup(index, group)
+			advice := group.Cause.Advice()
+			around = around || goesAround(advice)
+			s.printGroup(index, group, advice)
 		}
 	}
-	for _, check := range diagnose.Checks() {
-		if hidden := seen[check.Name] - shownCauses; hidden > 0 && !s.Bool("all") {
-			s.printf("Not shown: %d more of %s. Add --all to list them.", hidden, check.Name)
-		}
+	s.printHiddenCauses(seen)
+	if around {
+		s.printWrapped("", "", healFirst)
 	}
-	s.printCaveats(report.Caveats)
-	notes := len(slices.DeleteFunc(slices.Clone(report.Findings), func(f diagnose.Finding) bool { return f.Severity != diagnose.Note }))
-	verdict := "No problems"
-	if problems := len(report.Findings) - notes; problems > 0 {
-		verdict = fmt.Sprintf("%s from %s", count(problems, "problem"), count(causes, "root cause"))
+	s.printCaveats(result.Caveats)
+	if result.Ignored > 0 {
+		s.printProse("Left out by --ignore: %s.", count(result.Ignored, "finding"))
 	}
+	verdict, problems, notes := result.verdict()
 	if notes > 0 {
 		verdict += ", and " + count(notes, "note") + ","
 	}
-	s.printWrapped("", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict,
-		count(len(index.Objects()), "key"), index.Store.Revision(), index.Clock.Now.Format(time.RFC3339)))
-	if causes > 0 {
-		s.printf("For the evidence and every fix:")
+	t := toneSafe
+	if problems > 0 {
+		t = toneHeading
+	}
+	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, count(result.Keys, "key"), result.Revision, utc(result.Time)))
+	if problems > 0 {
+		s.printf("For the evidence, and with --all every fix:")
 		s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(s.explainWords(index, groups[0].Cause.Key)...)))
 	}
 }
 
-// printFindingRow gives a long name a line of its own, as a cut one could be taken for another.
-func (s *session) printFindingRow(severity, check, object string) {
-	lead := fmt.Sprintf("%-8s  %-20s  ", severity, check)
-	if len(lead)+len(escape(object)) > s.screen.width {
-		s.printf("%s", strings.TrimRight(lead, " "))
-		lead = strings.Repeat(" ", 14)
+// printHiddenCauses takes the number of causes that each check found.
+func (s *session) printHiddenCauses(seen map[diagnose.CheckName]int) {
+	for _, check := range diagnose.Checks() {
+		if hidden := seen[check.Name] - shownCauses; hidden > 0 && !s.Bool("all") {
+			s.printProseAs(toneCaution, "Not shown: %d more of %s. Add --all to list them.", hidden, check.Name)
+		}
 	}
-	s.printWrapped(lead, lead, object)
 }
 
-func (s *session) printGroup(index *cluster.Index, group diagnose.Group) {
+func findingLead(severity, check string) string { return fmt.Sprintf("%-8s  %-20s  ", severity, check) }
+
+// printFindingRow gives a long name a line of its own, as a cut one could be taken for another.
+func (s *session) printFindingRow(t tone, lead, object string) {
+	if columnsOf(lead+object) <= s.screen.width {
+		s.printAs(t, "%s%s", lead, object)
+		return
+	}
+	s.printAs(t, "%s", strings.TrimRight(lead, " "))
+	s.printAs(t, "%*s%s", max(0, min(14, s.screen.width-columnsOf(object))), "", object)
+}
+
+func (s *session) printGroup(index *cluster.Index, group diagnose.Group, advice diagnose.Advice) {
 	const indent = "          "
 	cause := group.Cause
-	s.printFindingRow(string(cause.Severity), string(cause.Check), index.Name(cause.Key))
+	s.printFindingRow(severityTone(cause.Severity), findingLead(string(cause.Severity), string(cause.Check)), index.Name(cause.Key))
 	s.printWrapped(indent, indent, cause.Summary)
 	symptoms := group.Symptoms
 	if len(symptoms) > 0 {
@@ -126,32 +183,16 @@ func (s *session) printGroup(index *cluster.Index, group diagnose.Group) {
 		symptoms = symptoms[:min(len(symptoms), shownSymptoms)]
 	}
 	for _, symptom := range symptoms {
-		s.printFindingRow("", "  "+string(symptom.Check), index.Name(symptom.Key))
+		s.printFindingRow(tonePlain, findingLead("", "  "+string(symptom.Check)), index.Name(symptom.Key))
+		if own := symptom.OwnFinalizers(); len(own) > 0 {
+			s.printWrapped(indent+"    ", indent+"    ", "which then still has the finalizer "+strings.Join(own, " and "))
+		}
 	}
 	if hidden := len(group.Symptoms) - len(symptoms); hidden > 0 {
 		s.printf("%s  and %d that --all lists", indent, hidden)
 	}
-	if len(cause.Fixes) > 0 {
-		s.printFirstFixes(indent, cause.Fixes)
-	}
+	fixPrinter{session: s, indent: indent}.printSteps(advice)
 	s.printf("")
-}
-
-// printFirstFixes gives the required steps, and the gentlest fix after them.
-func (s *session) printFirstFixes(indent string, fixes []diagnose.Fix) {
-	title := "Try first:"
-	for _, fix := range fixes {
-		if fix.Role == diagnose.Required {
-			s.printWrapped(indent, indent, "Required first, to "+fix.Action+":")
-			s.printCommand(indent+"  ", fix.Command)
-			title = "Then try:"
-			continue
-		}
-		s.printf("%s%s", indent, title)
-		s.printCommand(indent+"  ", fix.Command)
-		s.printWrapped(indent+"  Risk: ", indent+"  ", fix.Risk)
-		return
-	}
 }
 
 func (s *session) explainWords(index *cluster.Index, key string) []string {

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"etcdrescue": main})
 }
 
-func TestScripts(t *testing.T) { runScripts(t, "testdata/script", nil) }
+func TestScripts(t *testing.T) { runScripts(t, "testdata/script", outputCommands) }
 
 // runScripts runs each transcript in dir, with these commands and any others given:
 //

@@ -150,14 +150,19 @@ func (s *session) printStatus(index *cluster.Index, report statusReport) error {
 	s.printList("Heartbeats", heartbeats)
 	for _, f := range report.Findings {
 		s.printf("")
-		s.printWrapped("", "  ", fmt.Sprintf("%s %s on %s: %s", f.Severity, f.Check, index.Name(f.Key), f.Summary))
+		s.printWrappedAs(severityTone(f.Severity), "", "  ", fmt.Sprintf("%s %s on %s: %s", f.Severity, f.Check, index.Name(f.Key), f.Summary))
 		s.printList("Evidence", f.Evidence)
-		s.printFixes("Fixes, gentlest first", f.Fixes, diagnose.Harmless, diagnose.Remedy)
+		if len(f.Fixes) > 0 {
+			s.printf("")
+		}
+		fixes, advice := fixPrinter{session: s, effects: true}, f.Advice()
+		fixes.printSteps(advice)
+		fixes.printAlternatives(advice.Others)
 	}
 	s.printf("")
 	s.printCaveats(report.Caveats)
 	if !report.HasProblems() {
-		s.printf("No problems.")
+		s.printAs(toneSafe, "No problems.")
 	}
 	return nil
 }

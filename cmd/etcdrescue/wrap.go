@@ -62,12 +62,12 @@ func proseWords(text string) (words []string) {
 }
 
 // wrapCommand fits a command to the screen with backslashes, so that it can still be pasted. It never breaks a word,
-// and keeps a flag with its value where the two fit on a line.
+// and keeps a flag with its value, unless only the two together are too long for a line.
 func (sc screen) wrapCommand(indent, command string) []string {
 	var words []string
-	afterFlag := false
+	afterFlag, fits := false, func(text string) bool { return columnsOf(indent+"  "+text+` \`) <= sc.width }
 	for _, word := range shellWords(command) {
-		if last := len(words) - 1; afterFlag && !looksLikeFlag(word) && columnsOf(indent+"  "+words[last]+" "+word+` \`) <= sc.width {
+		if last := len(words) - 1; afterFlag && !looksLikeFlag(word) && fits(words[last]+" "+word) == fits(word) {
 			words[last] += " " + word
 		} else {
 			words = append(words, word)

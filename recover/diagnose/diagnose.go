@@ -37,7 +37,7 @@ func Checks() []Check {
 		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable, runtimeDown,
 		containerOrphaned, mountBusy, podDirOrphaned,
 		crdMissing, versionDropped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
-		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
+		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale, terminating,
 	)
 }
 

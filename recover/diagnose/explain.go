@@ -17,7 +17,9 @@ type Explanation struct {
 	// Findings are those on the chain, root causes first.
 	Findings []Finding `json:"findings"`
 	Sections []Section `json:"sections"`
-	// Fixes are those of the first few root causes and of the object itself, in the order of [Finding.Fixes].
+	// Causes are what there is to fix, in order.
+	Causes []Cause `json:"-"`
+	// Fixes are those of every cause and of the object itself, in the order of [Finding.Fixes].
 	Fixes   []Fix    `json:"fixes"`
 	Caveats []string `json:"caveats"`
 }
@@ -41,9 +43,6 @@ type Section struct {
 // HasProblems reports whether anything on the chain needs action.
 func (e Explanation) HasProblems() bool { return Report{Findings: e.Findings}.HasProblems() }
 
-// fixedCauses bounds the root causes whose fixes an explanation spells out.
-const fixedCauses = 3
-
 // Explain follows the chain of what holds an object, stuck or not.
 // It reports false if there is neither such a key nor a finding on it.
 func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Explanation, bool) {
@@ -52,6 +51,8 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 	}
 	p, key := newPass(index, options), subject.Key
 	report := p.scan()
+	// The chain gives the state of each object on it.
+	report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Check == terminating.Name })
 	positions, o := byKey(report.Findings), p.Get(key)
 	if o == nil && len(positions[key]) == 0 {
 		return Explanation{}, false
@@ -79,7 +80,14 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 			e.Sections = append(e.Sections, section)
 		}
 	}
-	e.Fixes = p.chainFixes(o, e.Findings, own)
+	e.Causes = p.chainCauses(o, e.Findings, own)
+	for _, cause := range e.Causes {
+		e.Fixes = append(e.Fixes, cause.Cause.Fixes...)
+	}
+	for _, f := range own {
+		e.Fixes = append(e.Fixes, f.Fixes...)
+	}
+	e.Fixes = gentlestFirst(e.Fixes)
 	return e, true
 }
 
@@ -136,24 +144,33 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 	return "It is not being deleted, and no check finds fault with it."
 }
 
-func (p *pass) chainFixes(o *cluster.Object, onChain, own []Finding) []Fix {
-	var fixes []Fix
+// chainCauses are the problems on the chain or, if there is none, the notes on the object itself.
+func (p *pass) chainCauses(o *cluster.Object, onChain, own []Finding) []Cause {
+	causes := slices.DeleteFunc(Report{Findings: onChain}.Causes(), func(c Cause) bool { return c.Cause.Severity == Note })
+	notes := own
 	if len(own) == 0 && o.Deletion != nil {
-		fixes = append(fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
-		if pod := o.Pod(); pod != nil && pod.Node != "" && awaitsKubelet(o) && p.NodeState(pod.Node).MayBeAlive() {
-			for _, fix := range p.kubeletGate(o).fixes {
-				fixes = append(fixes, p.foresee(fix))
-			}
+		notes = []Finding{p.notStuckYet(o)}
+	} else if len(causes) > 0 {
+		notes = nil
+	}
+	for _, f := range notes {
+		if len(f.Fixes) > 0 {
+			causes = append(causes, Cause{Group: Group{Cause: f}, Advice: f.Advice()})
 		}
 	}
-	groups := slices.DeleteFunc(Report{Findings: onChain}.Groups(), func(g Group) bool { return g.Cause.Severity == Note })
-	for _, group := range groups[:min(len(groups), fixedCauses)] {
-		fixes = append(fixes, group.Cause.Fixes...)
+	return causes
+}
+
+// notStuckYet has what can be done about an object that no check finds fault with so far.
+func (p *pass) notStuckYet(o *cluster.Object) Finding {
+	f := Finding{Check: terminating.Name, Severity: Note, Key: o.Key, Summary: p.verdict(o, nil)}
+	f.Fixes = append(f.Fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
+	if pod := o.Pod(); pod != nil && pod.Node != "" && awaitsKubelet(o) && p.NodeState(pod.Node).MayBeAlive() {
+		for _, fix := range p.kubeletGate(o).fixes {
+			f.Fixes = append(f.Fixes, p.foresee(fix))
+		}
 	}
-	for _, f := range own {
-		fixes = append(fixes, f.Fixes...)
-	}
-	return gentlestFirst(fixes)
+	return f
 }
 
 func (p *pass) sections(o *cluster.Object, subject cluster.CloseUp) []Section {

@@ -88,3 +88,72 @@ func TestWhoSetAFinalizerIsToldBeforeAnyDeletion(t *testing.T) {
 		t.Errorf("sections: %v", e.Sections)
 	}
 }
+
+func actions(fixes []diagnose.Fix) (all []string) {
+	for _, fix := range fixes {
+		all = append(all, fix.Action)
+	}
+	return all
+}
+
+func TestEveryCauseHasItsNextSteps(t *testing.T) {
+	text := served + dyingShop + "configmaps/shop/two {metadata: {$stuck, finalizers: [x/first, x/second]}}\n"
+	for i := range 4 {
+		text += fmt.Sprintf("secrets/shop/s%d {metadata: {$stuck, finalizers: [x/y]}}\n", i)
+	}
+	e := explain(t, text, "namespaces/shop")
+	if len(e.Causes) != 6 {
+		t.Fatalf("%d causes, want the APIService and five objects", len(e.Causes))
+	}
+	for _, cause := range e.Causes {
+		for _, step := range cause.Next {
+			if step.Role != diagnose.Remedy || step.Via != diagnose.ViaAPI || !slices.Contains(actions(e.Fixes), step.Action) {
+				t.Errorf("%s: %q should be a remedy through the API, and among the fixes", cause.Cause.Key, step.Action)
+			}
+		}
+		want := 1
+		if strings.HasSuffix(cause.Cause.Key, "/two") {
+			want = 2
+		}
+		if len(cause.Next) != want || len(cause.Next)+len(cause.Others)+len(cause.Cancel) != len(cause.Cause.Fixes) {
+			t.Errorf("%s: next %q, others %q", cause.Cause.Key, actions(cause.Next), actions(cause.Others))
+		}
+	}
+}
+
+func TestAFinalizerBehindAnotherBlockerIsACauseToo(t *testing.T) {
+	const pod = "pods/shop/p {metadata: {$stuck, deletionGracePeriodSeconds: 30, finalizers: [%s]}, spec: {nodeName: lost}}"
+	e := explain(t, clustertest.Lost+fmt.Sprintf(pod, "x/y, batch.kubernetes.io/job-tracking"), "pods/shop/p")
+	if len(e.Causes) != 2 || e.Causes[0].Behind || !e.Causes[1].Behind ||
+		!slices.Equal(actions(e.Causes[1].Next), []string{"remove the finalizer x/y from pod/p -n shop"}) {
+		t.Fatalf("causes: %v", e.Causes)
+	}
+	if got := actions(e.Causes[0].Next); !slices.Equal(got, []string{"check the kubelet on lost", "mark lost as out of service"}) {
+		t.Errorf("for the node: %q", got)
+	}
+	if e := explain(t, clustertest.Lost+fmt.Sprintf(pod, "batch.kubernetes.io/job-tracking"), "pods/shop/p"); len(e.Causes) != 1 {
+		t.Errorf("Kubernetes removes that finalizer itself: %v", e.Causes)
+	}
+}
+
+func TestAPodOnALiveNodeIsLookedAtBeforeItIsForced(t *testing.T) {
+	e := explain(t, "pods/shop/p {metadata: {$stuck}, spec: {nodeName: alive}}", "pods/shop/p")
+	if got := actions(e.Causes[0].Next); !slices.Equal(got, []string{"compare alive with etcd"}) {
+		t.Errorf("next: %q", got)
+	}
+}
+
+func TestWhatIsNotStuckYetIsOnlyANote(t *testing.T) {
+	const held = "configmaps/shop/c {metadata: {$justDeleted, finalizers: [x/y]}}\n"
+	report := scan(clustertest.Index(t, held))
+	if len(report.Findings) != 1 || report.HasProblems() || report.Findings[0].Check != "terminating" || !strings.Contains(report.Findings[0].Summary, "x/y") {
+		t.Fatalf("findings: %v", report.Findings)
+	}
+	if actionable := report.Actionable().Findings; len(actionable) > 0 {
+		t.Errorf("it would let delete pass the not-stuck guard: %v", actionable)
+	}
+	report = scan(clustertest.Index(t, held+"namespaces/shop {metadata: {$justDeleted}, spec: {finalizers: [kubernetes]}}"))
+	if len(report.Findings) != 1 || report.Findings[0].Key != "/registry/namespaces/shop" {
+		t.Errorf("a namespace speaks for its content: %v", report.Findings)
+	}
+}

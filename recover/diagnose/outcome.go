@@ -12,6 +12,9 @@ import (
 // listedEffects bounds each kind in a fix's effects. A dry run, or explain --if-deleted, has them all.
 const listedEffects = 500
 
+// offeredCancels bounds the deletions that one finding offers to cancel.
+const offeredCancels = 3
+
 // harm is the worst that a fix does to data.
 type harm int
 
@@ -34,7 +37,7 @@ func (p *pass) completeFixes(findings []Finding) {
 			endangered, mistakes = append(endangered, f.Fixes[j].endangered...), append(mistakes, f.Fixes[j].mistakes...)
 		}
 		mistakes = distinct(mistakes)
-		for _, o := range mistakes[:min(len(mistakes), fixedCauses)] {
+		for _, o := range mistakes[:min(len(mistakes), offeredCancels)] {
 			for _, fix := range p.cancelFixes(o) {
 				fix = p.foresee(fix)
 				f.Fixes, endangered = append(f.Fixes, fix), append(endangered, fix.endangered...)
@@ -55,7 +58,7 @@ func (p *pass) foresee(fix Fix) Fix {
 }
 
 func (p *pass) outcome(change func() forecast.Change) *Outcome {
-	out := &Outcome{Effects: []forecast.Effect{}}
+	out := &Outcome{Effects: []forecast.Effect{}, change: change}
 	if change == nil {
 		return out
 	}
@@ -101,7 +104,7 @@ func (p *pass) addLosses(out *Outcome, f *forecast.Forecast) {
 			continue
 		}
 		for _, o := range []*cluster.Object{release.Root, release.Claim} {
-			if len(out.mistakes) < fixedCauses {
+			if len(out.mistakes) < offeredCancels {
 				if o = p.origin(o); o != nil && !slices.Contains(out.mistakes, o) {
 					out.mistakes = append(out.mistakes, o)
 				}

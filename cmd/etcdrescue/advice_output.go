@@ -1,0 +1,86 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+)
+
+// healFirst is true of every fix that goes around a controller or a server, and so is said once.
+const healFirst = "Where a missing controller or server can be started again, that is gentler than any fix here."
+
+// fixPrinter prints fixes under one cause.
+type fixPrinter struct {
+	*session
+	indent string
+	// effects adds what the forecast says beyond the risk.
+	effects bool
+}
+
+// printSteps prints what must be run, in order. It leaves out the alternatives.
+func (p fixPrinter) printSteps(advice diagnose.Advice) {
+	p.printEach(toneCaution, "Required first", advice.Required)
+	label := "Fix"
+	if advice.InDoubt {
+		p.printEach(toneHeading, "If the deletion was a mistake", advice.Cancel)
+		label = "If it was meant"
+	}
+	for _, fix := range advice.Next {
+		if fix.Role == diagnose.Harmless && label == "Fix" {
+			label = "Next"
+		}
+		p.print(toneHeading, label, fix)
+		if label = "Then also"; fix.Role == diagnose.Harmless {
+			label = "If that does not help"
+		}
+	}
+}
+
+func (p fixPrinter) printAlternatives(fixes []diagnose.Fix) {
+	for _, fix := range fixes {
+		switch {
+		case fix.Role == diagnose.Harmless:
+			p.print(toneHeading, "Without changing anything", fix)
+		case fix.Via == diagnose.ViaEtcd:
+			p.print(toneHeading, "Or, through etcd", fix)
+		default:
+			p.print(toneHeading, "Or", fix)
+		}
+	}
+}
+
+func (p fixPrinter) printEach(t tone, label string, fixes []diagnose.Fix) {
+	for _, fix := range fixes {
+		p.print(t, label, fix)
+	}
+}
+
+// print puts the command last, so that its risk is read before it is pasted.
+func (p fixPrinter) print(t tone, label string, fix diagnose.Fix) {
+	inner := p.indent + "  "
+	p.printWrappedAs(t, p.indent, inner+"  ", label+": "+fix.Action)
+	switch {
+	case fix.Role == diagnose.Required:
+	case fix.CostsData():
+		p.printWrappedAs(toneDanger, inner+"Risk: ", inner, fix.Risk)
+	default:
+		p.printWrapped(inner+"Risk: ", inner, fix.Risk)
+	}
+	if p.effects && len(fix.Summary) > 0 {
+		p.printWrapped(inner+"Effects: ", inner, strings.Join(fix.Summary, " "))
+	}
+	p.printCommand(inner, fix.Command)
+}
+
+// goesAround reports whether a look at a controller or server was passed over for a fix that does without it.
+func goesAround(advice diagnose.Advice) bool {
+	return len(advice.Next) > 0 && advice.Next[0].Role == diagnose.Remedy && !advice.InDoubt &&
+		len(advice.Others) > 0 && advice.Others[0].Role == diagnose.Harmless && advice.Others[0].Via == diagnose.ViaAPI
+}
+
+func severityTone(severity diagnose.Severity) tone {
+	if severity == diagnose.Problem {
+		return toneCaution
+	}
+	return toneFaint
+}

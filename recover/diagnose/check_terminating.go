@@ -1,0 +1,45 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+var terminating = Check{
+	Name:      "terminating",
+	Subject:   "any object, as a note",
+	When:      "It is being deleted, and is not yet stuck. The note says what holds it, and is no reason for `delete` to remove it.",
+	Lookalike: "What is inside a terminating namespace, or belongs to a terminating CRD, is left to the finding on that.",
+	run:       func(p *pass) []Finding { return each(p.Objects(), p.noteTerminating) },
+}
+
+func (p *pass) noteTerminating(o *cluster.Object) *Finding {
+	if o.Deletion == nil || o.Fault != nil || p.stuck(o) {
+		return nil
+	}
+	for _, container := range []*cluster.Object{p.Find(cluster.NamespaceRef(o.Namespace)), p.Find(cluster.DefinitionRef(o.Resource))} {
+		if container != nil && container.Deletion != nil {
+			return nil
+		}
+	}
+	holders := p.holders(o)
+	f := &Finding{
+		Severity: Note, BlockedBy: keys(holders),
+		Summary:  fmt.Sprintf("Terminating for %s, which does not count as stuck until %s.", p.since(o.Deletion.Deadline), duration.HumanDuration(p.StuckAfter)),
+		Evidence: append([]string{"it is " + p.state(o)}, p.listed("waits for", holders)...),
+	}
+	if p.inGrace(o) {
+		f.Summary = "Shutting down, inside its grace period for another " + duration.HumanDuration(o.Deletion.Deadline.Sub(p.Clock.Now)) + "."
+	}
+	if len(holders) > 0 {
+		f.Summary += " It waits for " + p.Some(holders) + "."
+	}
+	if len(o.Finalizers) > 0 {
+		f.Summary += " It has the finalizer " + strings.Join(o.Finalizers, " and ") + "."
+	}
+	return f
+}
