@@ -51,6 +51,19 @@ var everyKindOfPlan = map[string]func(w *world) command{
 		}
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "ns/shop")})
 	},
+	"restore field": func(w *world) command {
+		w.apply(w.patch("cm/settings shop", `{"data": {"greeting": "changed", "added": "stays"}}`))
+		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "cm/settings shop"), Fields: []string{"data.greeting"}})
+	},
+	"restore copy": func(w *world) command {
+		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "ns/shop"), ToNamespace: "shop-then"})
+	},
+	"restore all": func(w *world) command {
+		w.Delete("/registry/services/specs/shop/web")
+		w.Delete("/registry/deployments/shop/web")
+		w.Delete("/registry/pods/shop/draining")
+		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Selection: &plan.Selection{Type: plan.AllTypes, Namespace: "shop"}})
+	},
 	"undelete": func(w *world) command {
 		const namespace = "/registry/namespaces/payments-prod"
 		w.apply(plan.Delete{Targets: targets(w.t, "ns/payments-prod")})

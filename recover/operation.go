@@ -143,6 +143,7 @@ func (o *operation) reportPlan() {
 	if !o.intended {
 		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
 		o.result.Consequences, o.result.Copies, o.result.Missing = slices.Concat(p.Consequences, p.Irreversible), p.Copies, p.Missing
+		o.result.Differences = p.Differences
 	}
 }
 

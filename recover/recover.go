@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -96,6 +97,8 @@ type Result struct {
 	Consequences []string          `json:"consequences,omitempty"`
 	Effects      []forecast.Effect `json:"effects,omitempty"`
 	Sweeps       []plan.Sweep      `json:"sweeps,omitempty"`
+	// Differences are those of [plan.Plan], as they were before the first write.
+	Differences []inspect.Difference `json:"differences,omitempty"`
 	// Resumes is the ID of the unfinished operation that a dry run found, and that a real one would finish.
 	Resumes string `json:"resumes,omitempty"`
 	// Digest is that of the plan that was saved, or carried out from a file.

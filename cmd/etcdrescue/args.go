@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,7 +103,7 @@ func splitArgs(args []string, known []cli.Flag) (flags []givenFlag, words []stri
 		}
 		if takesValue(flag) && !f.hasValue {
 			// An empty shell variable must not make `--reason $WHY --dry-run` swallow the next flag.
-			if i++; i == len(args) || looksLikeFlag(args[i]) {
+			if i++; i == len(args) || (looksLikeFlag(args[i]) && !startsAsYAML.MatchString(args[i])) {
 				return nil, nil, withHint(usagef("%s needs a value", word), "write a value that starts with a dash as %s=VALUE", word)
 			}
 			f.value, f.hasValue = args[i], true
@@ -111,6 +112,9 @@ func splitArgs(args []string, known []cli.Flag) (flags []givenFlag, words []stri
 	}
 	return flags, words, nil
 }
+
+// startsAsYAML matches a document's --- or a list's dash. No flag, however mistyped, has white space there.
+var startsAsYAML = regexp.MustCompile(`^(---|-)\s`)
 
 func looksLikeFlag(word string) bool { return len(word) > 1 && word[0] == '-' }
 

@@ -49,6 +49,15 @@ func TestFlagsWorkAnywhere(t *testing.T) {
 	}
 }
 
+func TestYAMLIsAValueAndNoFlag(t *testing.T) {
+	for _, patch := range []string{"---\ndata: {a: b}", "--- {data: {a: b}}", "- op: remove\n  path: /data/a"} {
+		ordered, err := orderArgs(newApp(), []string{"edit", "cm/a", "--patch", patch, "--dry-run"})
+		if want := []string{"edit", "--patch=" + patch, "--dry-run", "--", "cm/a"}; !slices.Equal(ordered, want) {
+			t.Errorf("got %q, %v", ordered, err)
+		}
+	}
+}
+
 // Words are split before the command is known.
 func TestAFlagTakesAValueInEveryCommandOrInNone(t *testing.T) {
 	flags := everyFlag(newApp())

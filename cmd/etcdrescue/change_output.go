@@ -46,6 +46,7 @@ func (s *session) showPreview(preview recover.Preview) {
 		s.sayf("warning: %s", warning)
 	}
 	s.printStages(index, p)
+	s.printDifferences(index, p.Differences)
 	if p.Diff != "" {
 		s.printf("")
 		s.printDiff("", p.Diff)

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -13,14 +15,17 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 func diffCommand() *cli.Command {
 	return &cli.Command{
-		Name: "diff", Category: groupLook, Usage: "show what differs between two snapshots, revisions or members", ArgsUsage: "A B",
+		Name: "diff", Category: groupLook, Usage: "show what differs between two snapshots, revisions or members", ArgsUsage: "A B [TARGET...]",
 		Description: "A side is a snapshot's path, `live`, or a member's URL, each perhaps with @REVISION or @TIME; or one of\n" +
 			"those two alone, of the source that the flags name. Two URLs are compared exactly, at the newest revision\n" +
-			"that both have. The exit code is 3 if they differ.\n\nExamples:\n" +
+			"that both have. With targets, only those are compared; a namespace or CRD comes with its content.\n" +
+			"The exit code is 3 if they differ.\n\nExamples:\n" +
+			"  etcdrescue diff @02:00 live deploy/web -n shop\n" +
 			"  etcdrescue diff monday.db tuesday.db\n  etcdrescue diff backup.db live -n shop\n  etcdrescue diff 4200 live\n  etcdrescue diff @02:00 @03:00 -n shop\n" +
 			"  etcdrescue diff https://10.0.0.1:2379 https://10.0.0.2:2379",
 		Flags: []cli.Flag{
@@ -60,7 +65,12 @@ func (d diffSide) isURL() bool { return strings.Contains(d.Source, "://") }
 func (d diffSide) String() string { return fmt.Sprintf("%s@%d", d.Source, d.Revision) }
 
 func runDiff(s *session) error {
-	if err := s.wantArgs(2, 2); err != nil {
+	err := s.wantArgs(2, math.MaxInt)
+	var targets []registry.Target
+	if err == nil && s.NArg() > 2 {
+		targets, err = registry.ParseTargets(s.Args().Slice()[2:], s.String("namespace"))
+	}
+	if err != nil {
 		return err
 	}
 	if s.Args().Get(0) == "" || s.Args().Get(1) == "" {
@@ -80,12 +90,16 @@ func runDiff(s *session) error {
 	if err != nil {
 		return err
 	}
+	keys, err := s.diffKeys(stores, targets)
+	if err != nil {
+		return err
+	}
 	show, finish := s.printDifference, func(summary inspect.DiffSummary) { s.printDiffSummary(sides, summary, options.Exact) }
 	if s.wantsJSON() {
 		show, finish = s.streamDiffJSON(sides, options.Exact)
 	}
 	s.busy("comparing")
-	summary, err := inspect.Diff(s.ctx, stores[0], stores[1], options, show)
+	summary, err := inspect.DiffKeys(s.ctx, stores[0], stores[1], keys, options, show)
 	if err != nil {
 		return err
 	}
@@ -93,6 +107,37 @@ func runDiff(s *session) error {
 		return errFound
 	}
 	return nil
+}
+
+// diffKeys finds each target on either side. One that is on neither is an error, as a typo must not read as "the same".
+func (s *session) diffKeys(stores [2]*registry.Store, targets []registry.Target) (keys []string, err error) {
+	var catalogs [2]*registry.Catalog
+	find := func(side int, target registry.Target) (key string, err error) {
+		if catalogs[side] == nil {
+			if catalogs[side], err = stores[side].Catalog(s.ctx); err != nil {
+				return "", err
+			}
+		}
+		if key, err = target.Resolve(stores[side].Layout, catalogs[side]); err != nil {
+			return "", err
+		}
+		kv, err := stores[side].Get(s.ctx, key)
+		if kv == nil && err == nil {
+			err = withHint(fmt.Errorf("%s was %w on either side", key, plan.ErrNotFound), "check the name, and give the namespace with -n")
+		}
+		return key, err
+	}
+	for _, target := range targets {
+		key, err := find(1, target)
+		if errors.Is(err, plan.ErrNotFound) || errors.Is(err, registry.ErrUnknownType) {
+			key, err = find(0, target)
+		}
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
 }
 
 // openDiffSides fills in the sides' revisions.

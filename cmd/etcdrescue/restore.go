@@ -21,18 +21,23 @@ import (
 
 func restoreCommand() *cli.Command {
 	return &cli.Command{
-		Name: "restore", Category: groupChange, Usage: "bring chosen objects back from a snapshot or from a moment of the past", ArgsUsage: "TARGET... | TYPE --all",
+		Name: "restore", Category: groupChange, Usage: "bring chosen objects back from a snapshot or from a moment of the past", ArgsUsage: "TARGET... | TYPE --all | all",
 		Description: "A namespace or CRD comes with its content, and every object with the namespace, CRD and volume that\n" +
-			"it needs. UIDs are kept and deletion states cleared. `undelete` finds the right moment by itself.\n\nExamples:\n" +
+			"it needs. UIDs are kept and deletion states cleared. `undelete` finds the right moment by itself.\n" +
+			"--field brings back part of an object, and --to-namespace makes a copy to look at beside the original.\n\nExamples:\n" +
 			"  etcdrescue restore ns/shop --from last-night.db --dry-run\n" +
 			"  etcdrescue restore cm/front -n edge --revision 8121 --reason 'torn value'\n" +
 			"  etcdrescue restore deploy/web -n shop --at 02:10 --overwrite --reason 'a bad edit'\n" +
+			"  etcdrescue restore cm/settings -n shop --at 02:10 --field data.timeout --reason 'a bad edit'\n" +
+			"  etcdrescue restore ns/shop --from last-night.db --to-namespace shop-then --reason 'to compare'\n" +
 			"  etcdrescue restore secrets -l app=web -n shop --from last-night.db --reason 'deleted by mistake'",
 		Flags: guardedFlags(selectionFlags(
 			&cli.StringSliceFlag{Name: "from", Usage: "the snapshot to take them from; or repeat it for each `PATH` where the past is kept"},
 			&cli.Int64Flag{Name: "revision", Usage: "take them from revision `N`", DefaultText: "the snapshot's newest"},
 			&cli.StringFlag{Name: "at", Usage: "take them from `TIME`: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"},
 			&cli.BoolFlag{Name: "include-generated", Usage: "also restore what controllers make again: Events, owned pods, endpoints and attachments"},
+			&cli.StringSliceFlag{Name: "field", Usage: "restore only the field at `PATH`, as diff prints it; repeat it for each"},
+			&cli.StringFlag{Name: "to-namespace", Usage: "put copies in the new namespace `NAME`, scaled to zero and with no volume, address or traffic"},
 			dropOwnersFlag(), overwriteFlag(),
 		)...),
 		Action: changeAction(runRestore),
@@ -43,9 +48,45 @@ func dropOwnersFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "drop-owners", Usage: "bring back an object whose owners are all gone, without its references to them"}
 }
 
-func runRestore(s *session) (err error) {
-	request := plan.Restore{Generated: s.Bool("include-generated"), DropOwners: s.Bool("drop-owners")}
+// restoreRequest reads what is to be restored, without its source. An empty shell variable must never turn a part or a copy into the whole.
+func (s *session) restoreRequest() (request plan.Restore, err error) {
+	request = plan.Restore{
+		Generated: s.Bool("include-generated"), DropOwners: s.Bool("drop-owners"), Fields: s.StringSlice("field"), ToNamespace: s.String("to-namespace"),
+	}
+	if s.NArg() == 1 && s.Args().First() == plan.AllTypes && !s.IsSet("selector") {
+		if err := s.Set("all", "true"); err != nil {
+			return request, err
+		}
+	}
 	if request.Targets, request.Selection, err = s.targetsOrSelection(); err != nil {
+		return request, err
+	}
+	for _, path := range request.Fields {
+		if err := plan.CheckField(path); err != nil {
+			return request, withHint(usagef("--field: %w", err), `give a path as diff prints it, in single quotes: 'data["app.yaml"]', 'spec.containers[name=app].image'`)
+		}
+	}
+	for _, narrow := range []string{"field", "to-namespace"} {
+		for _, other := range []string{"field", "include-generated", "drop-owners"} {
+			if narrow != other && s.IsSet(narrow) && s.IsSet(other) {
+				return request, usagef("--%s and --%s cannot be combined", narrow, other)
+			}
+		}
+	}
+	switch {
+	case s.IsSet("field") && len(request.Fields) == 0:
+		return request, usagef("the path after --field is empty")
+	case s.IsSet("field") && request.Selection != nil:
+		return request, usagef("--field needs named objects")
+	case s.IsSet("to-namespace"):
+		return request, plan.CheckNamespace(request.ToNamespace)
+	}
+	return request, nil
+}
+
+func runRestore(s *session) error {
+	request, err := s.restoreRequest()
+	if err != nil {
 		return err
 	}
 	paths, err := s.pastPaths()
@@ -155,6 +196,12 @@ func (s *session) checkNotTooLate(from *source.Source, index *cluster.Index, tar
 	words := slices.Concat([]string{"restore"}, index.Words(late.Key))
 	for _, path := range s.StringSlice("from") {
 		words = append(words, "--from", path)
+	}
+	for _, path := range s.StringSlice("field") {
+		words = append(words, shell.Flag("--field", path)...)
+	}
+	if s.IsSet("to-namespace") {
+		words = append(words, "--to-namespace", s.String("to-namespace"))
 	}
 	return withCommand(late, "", s.lookInvocation()+" "+shell.Join(append(words, "--revision", strconv.FormatInt(late.Before, 10), "--dry-run")...))
 }

@@ -187,7 +187,7 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 		}
 		fixes = append(fixes,
 			p.jsonPatch(action, risk, o.Key, patchOp{"test", path, jsonString(name)}, patchOp{Op: "remove", Path: path}).causing(byPatch),
-			p.toolOn(action, "For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, "--finalizer", name).causing(inEtcd))
+			p.toolOn(action, "For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, shell.Flag("--finalizer", name)...).causing(inEtcd))
 	}
 	return fixes
 }

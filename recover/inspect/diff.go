@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -54,11 +55,36 @@ func (s DiffSummary) Differs() bool { return s.Added+s.Removed+s.Changed > 0 }
 
 // Diff visits, in key order, what differs from a to b. It decodes only the values whose bytes differ, and keeps none.
 func Diff(ctx context.Context, a, b *registry.Store, options DiffOptions, visit func(Difference) error) (DiffSummary, error) {
+	return DiffKeys(ctx, a, b, nil, options, visit)
+}
+
+// DiffKeys is [Diff] for some keys, or for all if there are none. A Namespace or CRD stands for its content too.
+func DiffKeys(ctx context.Context, a, b *registry.Store, keys []string, options DiffOptions, visit func(Difference) error) (DiffSummary, error) {
 	options.Churn = options.Churn || options.Exact
-	d := &differ{a: a, b: b, options: options, visit: visit}
+	d := &differ{a: a, b: b, options: options, visit: visit, keys: map[string]bool{}, containers: map[registry.Ref]bool{}}
+	var spans []etcdstore.Span
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		d.keys[key], spans = true, append(spans, etcdstore.Only(key))
+		if ref, _ := b.Layout.Parse(key); ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions {
+			d.containers[ref] = true
+		}
+	}
+	if len(keys) == 0 || len(d.containers) > 0 {
+		spans = []etcdstore.Span{{}}
+	}
+	for _, span := range spans {
+		if err := d.walk(ctx, span); err != nil {
+			return d.summary, err
+		}
+	}
+	return d.summary, nil
+}
+
+func (d *differ) walk(ctx context.Context, span etcdstore.Span) error {
+	a, b := d.a, d.b
 	var errB error
 	next, stop := iter.Pull(func(yield func(etcdstore.KeyValue) bool) {
-		errB = b.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
+		errB = b.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
 			if !yield(kv) {
 				return etcdstore.ErrStop
 			}
@@ -76,7 +102,7 @@ func Diff(ctx context.Context, a, b *registry.Store, options DiffOptions, visit 
 		}
 		return errB
 	}
-	err := a.Walk(ctx, etcdstore.Span{}, func(old etcdstore.KeyValue) error {
+	err := a.Walk(ctx, span, func(old etcdstore.KeyValue) error {
 		if err := addUpTo(old.Key); err != nil {
 			return err
 		}
@@ -90,7 +116,7 @@ func Diff(ctx context.Context, a, b *registry.Store, options DiffOptions, visit 
 	if err == nil {
 		err = addUpTo("")
 	}
-	return d.summary, err
+	return err
 }
 
 type differ struct {
@@ -98,13 +124,19 @@ type differ struct {
 	options DiffOptions
 	visit   func(Difference) error
 	summary DiffSummary
+	// keys were asked for by name. containers are the Namespaces and CRDs among them.
+	keys       map[string]bool
+	containers map[registry.Ref]bool
 }
 
 func (d *differ) inScope(store *registry.Store, key string) bool {
-	if d.options.Namespace == "" {
+	if d.keys[key] || (len(d.keys) == 0 && d.options.Namespace == "") {
 		return true
 	}
 	ref, _ := store.Layout.Parse(key)
+	if len(d.keys) > 0 {
+		return d.containers[cluster.NamespaceRef(ref.Namespace)] || d.containers[cluster.DefinitionRef(ref.Resource)]
+	}
 	return ref.Namespace == d.options.Namespace || ref == registry.Ref{Resource: registry.Namespaces, Name: d.options.Namespace}
 }
 
@@ -113,7 +145,7 @@ func (d *differ) hides(store *registry.Store, key string) bool {
 	ref, isObject := store.Layout.Parse(key)
 	routine := ref.Resource == registry.Leases || ref.Resource == registry.Events ||
 		(!isObject && (key == "compact_rev_key" || strings.Contains(key, "/masterleases/") || strings.Contains(key, "/peerserverleases/")))
-	if routine && !d.options.Churn {
+	if routine && !d.options.Churn && !d.keys[key] {
 		d.summary.Hidden++
 		return true
 	}
@@ -155,17 +187,26 @@ func (d *differ) twoSided(ctx context.Context, old, current etcdstore.KeyValue) 
 			return nil
 		}
 	}
+	d.summary.Changed++
+	return d.visit(c.difference(old.Key))
+}
+
+func (c comparison) difference(key string) Difference {
 	if slices.ContainsFunc(c.fields, func(f Field) bool { return f.Path == "metadata.uid" }) {
 		c.note = "another object of the same name"
 	}
-	d.summary.Changed++
-	return d.visit(Difference{Action: Changed, Key: old.Key, Fields: c.fields, Note: c.note})
+	return Difference{Action: Changed, Key: key, Fields: c.fields, Note: c.note}
+}
+
+// Compare says how two values of one key differ. It hides the values of a Secret.
+func Compare(ctx context.Context, store *registry.Store, old, current etcdstore.KeyValue) Difference {
+	return compare(served.Read(ctx, store, old), served.Read(ctx, store, current), false).difference(old.Key)
 }
 
 func isHeartbeat(f Field) bool {
-	name := f.steps[len(f.steps)-1].name
-	return (f.steps[0].name == "status" && name == "lastHeartbeatTime") ||
-		(f.steps[0].name == "metadata" && name == "control-plane.alpha.kubernetes.io/leader")
+	name := f.steps[len(f.steps)-1].Name
+	return (f.steps[0].Name == "status" && name == "lastHeartbeatTime") ||
+		(f.steps[0].Name == "metadata" && name == "control-plane.alpha.kubernetes.io/leader")
 }
 
 // stamp is what etcd keeps beside a value.

@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
-	"strings"
 
+	"github.com/etcdrescue/etcdrescue/recover/internal/fieldpath"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -20,42 +19,25 @@ type Field struct {
 	Old  any    `json:"old,omitempty"`
 	New  any    `json:"new,omitempty"`
 
-	steps []step
+	steps fieldpath.Path
 }
 
-// step is a field's name or, if that is empty, the label of a list's item.
-type step struct{ name, item string }
-
-var plainName = regexp.MustCompile(`^[\w#-]+$`)
-
-func pathOf(steps []step) string {
-	var b strings.Builder
-	for _, s := range steps {
-		switch {
-		case s.item != "":
-			b.WriteString("[" + s.item + "]")
-		case plainName.MatchString(s.name):
-			b.WriteString("." + s.name)
-		default:
-			fmt.Fprintf(&b, "[%q]", s.name)
-		}
-	}
-	return strings.TrimPrefix(b.String(), ".")
-}
+// Under reports whether the field is the one that names lead to, or lies inside it.
+func (f Field) Under(names ...string) bool { return f.steps.Under(names...) }
 
 // appendFields compares two JSON values. A map that comes or goes is given field by field, and a list's item whole.
-func appendFields(found []Field, steps []step, old, current any) []Field {
+func appendFields(found []Field, steps fieldpath.Path, old, current any) []Field {
 	if reflect.DeepEqual(old, current) {
 		return found
 	}
 	oldMap, wasMap := old.(map[string]any)
 	newMap, isMap := current.(map[string]any)
-	isField := len(steps) == 0 || steps[len(steps)-1].item == ""
+	isField := len(steps) == 0 || steps[len(steps)-1].Item == ""
 	if (wasMap && isMap) || (isField && ((old == nil && len(newMap) > 0) || (current == nil && len(oldMap) > 0))) {
 		names := slices.AppendSeq(slices.Collect(maps.Keys(oldMap)), maps.Keys(newMap))
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
-			found = appendFields(found, append(steps, step{name: name}), oldMap[name], newMap[name])
+			found = appendFields(found, append(steps, fieldpath.Step{Name: name}), oldMap[name], newMap[name])
 		}
 		return found
 	}
@@ -66,32 +48,32 @@ func appendFields(found []Field, steps []step, old, current any) []Field {
 			return appendItems(found, steps, oldList, newList)
 		}
 	}
-	return append(found, Field{Path: pathOf(steps), Old: old, New: current, steps: slices.Clone(steps)})
+	return append(found, Field{Path: steps.String(), Old: old, New: current, steps: slices.Clone(steps)})
 }
 
 // appendItems pairs items by the field that names them, so that an insertion does not change all that follow.
-func appendItems(found []Field, steps []step, old, current []any) []Field {
-	for _, key := range []string{"name", "type", "key", "ip"} {
+func appendItems(found []Field, steps fieldpath.Path, old, current []any) []Field {
+	for _, key := range fieldpath.LabelFields {
 		oldLabels, newLabels := labelItems(old, key), labelItems(current, key)
 		if oldLabels == nil || newLabels == nil {
 			continue
 		}
 		before := len(found)
 		for i, label := range oldLabels {
-			found = appendFields(found, append(steps, step{item: label}), old[i], itemAt(current, slices.Index(newLabels, label)))
+			found = appendFields(found, append(steps, fieldpath.Step{Item: label}), old[i], itemAt(current, slices.Index(newLabels, label)))
 		}
 		for i, label := range newLabels {
 			if !slices.Contains(oldLabels, label) {
-				found = appendFields(found, append(steps, step{item: label}), nil, current[i])
+				found = appendFields(found, append(steps, fieldpath.Step{Item: label}), nil, current[i])
 			}
 		}
 		if len(found) == before {
-			found = append(found, Field{Path: pathOf(steps) + " (order)", Old: oldLabels, New: newLabels, steps: slices.Clone(steps)})
+			found = append(found, Field{Path: steps.String() + fieldpath.OrderSuffix, Old: oldLabels, New: newLabels, steps: slices.Clone(steps)})
 		}
 		return found
 	}
 	for i := range max(len(old), len(current)) {
-		found = appendFields(found, append(steps, step{item: fmt.Sprint(i)}), itemAt(old, i), itemAt(current, i))
+		found = appendFields(found, append(steps, fieldpath.Step{Item: fmt.Sprint(i)}), itemAt(old, i), itemAt(current, i))
 	}
 	return found
 }
@@ -116,15 +98,20 @@ func itemAt(items []any, i int) any {
 	return items[i]
 }
 
-// hideSecret masks all of a Secret but the parts that are known to be harmless.
+// isSecretValue is true of all of a Secret but the parts that are known to be harmless.
+func isSecretValue(path fieldpath.Path) bool {
+	switch {
+	case path.Under("type") || path.Under("immutable") || path.Under("kind") || path.Under("apiVersion"):
+		return false
+	case path.Under("metadata", "annotations"):
+		return len(path) == 2 || served.MayCopySecret(path[2].Name)
+	}
+	return !path.Under("metadata") || len(path) == 1
+}
+
 func hideSecret(fields []Field) {
 	for i := range fields {
-		f := &fields[i]
-		switch top := f.steps[0].name; {
-		case top == "type" || top == "immutable":
-		case top == "metadata" && len(f.steps) > 1 && f.steps[1].name != "annotations":
-		case top == "metadata" && len(f.steps) > 2 && !served.MayCopySecret(f.steps[2].name):
-		default:
+		if f := &fields[i]; isSecretValue(f.steps) {
 			if f.Old != nil {
 				f.Old = served.Hidden
 			}

@@ -160,7 +160,7 @@ func (h *historian) add(ctx context.Context, c past.Change) error {
 		h.lives = append(h.lives, r.UID)
 	}
 	if hadFields := len(r.Fields) > 0; h.NoStatus {
-		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.steps[0].name == "status" || isHeartbeat(f) })
+		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.Under("status") || isHeartbeat(f) })
 		if hadFields && len(r.Fields) == 0 {
 			h.Hidden++
 			return nil

@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/etcdrescue/etcdrescue/recover/internal/fieldpath"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -50,14 +51,14 @@ func ownsAny(fieldsV1 []byte, changed []Field) bool {
 		slices.ContainsFunc(changed, func(f Field) bool { return f.New != nil && set.owns(f.steps) })
 }
 
-func (s fieldSet) owns(steps []step) bool {
+func (s fieldSet) owns(steps fieldpath.Path) bool {
 	if len(steps) == 0 || len(s) == 0 {
 		return true
 	}
-	_, value, _ := strings.Cut(steps[0].item, "=")
+	_, value, _ := strings.Cut(steps[0].Item, "=")
 	for key, inner := range s {
-		matches := key == "f:"+steps[0].name
-		if steps[0].item != "" {
+		matches := key == "f:"+steps[0].Name
+		if steps[0].Item != "" {
 			matches = strings.HasPrefix(key, "k:") && strings.Contains(key, `"`+value)
 		}
 		if matches && inner.owns(steps[1:]) {

@@ -86,7 +86,7 @@ func (s *cancelling) wouldGoAgain(o *cluster.Object) bool {
 	} else if s.ownerless(o) {
 		why = "its owners are gone: restore one, or edit its ownerReferences away, first"
 	}
-	if why != "" && s.addObjection(Conflict, o.Key, "%s would be deleted again at once, as %s", s.Name(o.Key), why) {
+	if why != "" && s.addSkipObjection(Conflict, o.Key, "%s would be deleted again at once, as %s", s.Name(o.Key), why) {
 		s.skip(o.Key, "it would be deleted again at once")
 	}
 	return why != ""

@@ -11,12 +11,12 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	yaml "go.yaml.in/yaml/v2"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
-	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -69,8 +69,30 @@ func checkLossless(key string, value registry.Value) error {
 		return fmt.Errorf("%w: the fields of %s would be dropped, as %w; %s", ErrUnsafeEdit, key, err, instead)
 	case len(unknown) > 0:
 		return fmt.Errorf("%w: %s has fields that this build does not know and would drop (%s); %s", ErrUnsafeEdit, key, strings.Join(unknown, ", "), instead)
+	case err != nil:
+		return err
+	}
+	// Go writes this escape for a byte that is not UTF-8, and for nothing else.
+	replaced := []byte(`\ufffd`)
+	data, err := value.JSON()
+	if err == nil && bytes.Count(data, replaced) > bytes.Count(value.Body(), replaced) {
+		return fmt.Errorf("%w: %s has bytes in its text that are not UTF-8, which an edit would replace; cancel-delete and remove-finalizer keep them", ErrUnsafeEdit, key)
 	}
 	return err
+}
+
+// toYAML decodes the JSON itself. The usual conversion reads it as YAML, which forbids some characters that JSON allows.
+func toYAML(data []byte) ([]byte, error) {
+	var object map[string]any
+	if err := json.Unmarshal(data, &object); err != nil {
+		return nil, err
+	}
+	text, err := yaml.Marshal(object)
+	// The last value may end in a Unicode line separator, and would gain the newline that editors and readers add to a file.
+	if !bytes.HasSuffix(text, []byte("\n")) {
+		text = append(text, "#\n"...)
+	}
+	return text, err
 }
 
 // Words implements [Request].
@@ -164,6 +186,15 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 		return err
 	}
 	r.say("Nothing validates this edit as the API server would: it is only checked to decode.")
+	patch, err := jsonpatch.CreateMergePatch(e.Before, e.After)
+	if err != nil {
+		return err
+	}
+	return r.edit(ctx, o, value, partialEdit{editPatch, patch, e.applyTo})
+}
+
+// edit guards and plans a change that turns o into value.
+func (r *repair) edit(ctx context.Context, o *cluster.Object, value registry.Value, edit partialEdit) error {
 	next := r.summarize(ctx, o, value)
 	if next.Fault != nil {
 		return fmt.Errorf("the API server could not decode the edited object: %w", next.Fault.Err)
@@ -174,11 +205,7 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 	if !r.guardEdit(o, next) {
 		return nil
 	}
-	patch, err := jsonpatch.CreateMergePatch(e.Before, e.After)
-	if err != nil {
-		return err
-	}
-	return r.replace(ctx, o, next, partialEdit{editPatch, patch, e.applyTo})
+	return r.replace(ctx, o, next, edit)
 }
 
 func checkIdentity(before, after map[string]any) error {
@@ -245,7 +272,7 @@ func diff(before, after registry.Value) (string, error) {
 	for i, value := range []registry.Value{before, after} {
 		data, err := value.JSON()
 		if err == nil {
-			data, err = yaml.JSONToYAML(data)
+			data, err = toYAML(data)
 		}
 		if err != nil {
 			return "", err

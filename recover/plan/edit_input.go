@@ -14,7 +14,7 @@ import (
 
 // YAML is the object as it is handed to an editor.
 func (e Edit) YAML() ([]byte, error) {
-	text, err := yaml.JSONToYAML(e.Before)
+	text, err := toYAML(e.Before)
 	return append([]byte("# This is the object as it is stored. Save it unchanged, or empty, to change nothing.\n"), text...), err
 }
 
@@ -50,7 +50,9 @@ func (e *Edit) Patch(text []byte) error {
 
 // oneDocument gives nil for text that is only comments. It refuses a second document and a repeated key, which would be dropped in silence.
 func oneDocument(text []byte) (data []byte, err error) {
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))))
+	// YAML lets a document start on the line of its ---, and the reader does not.
+	text = bytes.TrimPrefix(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("--- "))
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {

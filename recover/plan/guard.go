@@ -44,6 +44,10 @@ type Objection struct {
 	Firm bool `json:"-"`
 	// Proof is set if a node report lifted it, and not the operator.
 	Proof string `json:"-"`
+	// Safe is a flag that meets it with nothing lost, if there is one.
+	Safe string `json:"-"`
+	// Skips is set if accepting it only leaves the object alone.
+	Skips bool `json:"-"`
 }
 
 // Acceptance lifts a guard for one key or, if Key is empty, for all.
@@ -70,10 +74,18 @@ func (b *builder) accepts(guard Guard, key string) bool {
 
 // addObjection records an objection, and reports whether the operator has accepted it.
 func (b *builder) addObjection(guard Guard, key, format string, args ...any) (accepted bool) {
-	accepted = b.accepts(guard, key)
-	if id := (Acceptance{guard, key}); !b.objected[id] {
+	return b.recordObjection(Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...)})
+}
+
+// addSkipObjection is addObjection for a caller that leaves the object alone if it is accepted.
+func (b *builder) addSkipObjection(guard Guard, key, format string, args ...any) (accepted bool) {
+	return b.recordObjection(Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...), Skips: true})
+}
+
+func (b *builder) recordObjection(objection Objection) (accepted bool) {
+	accepted = b.accepts(objection.Guard, objection.Key)
+	if id := (Acceptance{objection.Guard, objection.Key}); !b.objected[id] {
 		b.objected[id] = true
-		objection := Objection{Guard: guard, Key: key, Summary: fmt.Sprintf(format, args...)}
 		if accepted {
 			b.plan.Accepted = append(b.plan.Accepted, objection)
 		} else {

@@ -13,7 +13,7 @@ func (c *restoreSet) guardForeignCiphertext(ctx context.Context) error {
 	for _, r := range c.sorted() {
 		if locked := r.Lock(); locked != nil {
 			delete(c.returning, r.Key)
-			if c.addObjection(Unverifiable, r.Key, "%s comes from another cluster, and is %v. Give both clusters' files with --encryption-config; accepting skips it", c.Name(r.Key), locked) {
+			if c.addSkipObjection(Unverifiable, r.Key, "%s comes from another cluster, and is %v. Give both clusters' files with --encryption-config; accepting skips it", c.Name(r.Key), locked) {
 				c.skip(r.Key, "nothing proves that this cluster's API server could open it")
 			}
 			continue

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
 // guardConflicts drops what cannot return. Dropping an owner can strand its dependents, so it repeats until nothing changes.
@@ -37,7 +38,7 @@ func (c *restoreSet) guardConflicts() {
 				// The rest still returns. The verification reports the owner.
 				stranded[r.UID] = true
 				c.skip(r.Key, "its owner returned and was deleted again, or could not return")
-			case c.addObjection(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
+			case c.addSkipObjection(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
 				c.skip(r.Key, "it "+why)
 			}
 		}
@@ -50,7 +51,7 @@ func (c *restoreSet) remade(r *restoredObject) bool {
 	if !c.progress.Started() || r.current == nil || (c.Overwrite && c.progress.Planned[r.Key].Action == backup.Update) {
 		return false
 	}
-	if regenerated(c.Index, r.current) != "" && c.progress.Planned[r.Key].Action == backup.Create {
+	if generated.Transient(c.Index, r.current) != "" && c.progress.Planned[r.Key].Action == backup.Create {
 		return true
 	}
 	if r.current.Controller() == nil || r.Controller() == nil {
@@ -83,12 +84,19 @@ func (c *restoreSet) conflict(r *restoredObject, taken map[string]*cluster.Objec
 		}
 		return "exists, and is not known to be the same object. --overwrite replaces it"
 	}
+	if why := c.addressConflict(r, taken); why != "" {
+		return why
+	}
+	return c.ownerConflict(r)
+}
+
+func (c *restoreSet) addressConflict(r *restoredObject, taken map[string]*cluster.Object) string {
 	for _, address := range addresses(r.Object) {
 		if holder := taken[address]; holder != nil && holder.Key != r.Key {
 			return fmt.Sprintf("had the %s, which now belongs to %s", address, c.Name(holder.Key))
 		}
 	}
-	return c.ownerConflict(r)
+	return ""
 }
 
 // volumeConflict is not lifted by --overwrite: that would hand one claim's data to another.

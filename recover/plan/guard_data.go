@@ -49,7 +49,7 @@ func (b *builder) guardData(ctx context.Context, releases []forecast.Release, pl
 		case release.Loss.Kind == forecast.DataAtRisk && claim != pv && planned[claim.Key] == nil && claim.Deletion != nil:
 			// Its deletion was asked for elsewhere, and this plan does not finish it. The effect is shown.
 		case canRetain:
-			b.addObjection(VolumeReclaim, claim.Key, "%s --retain-volumes keeps it", release.Loss.Text)
+			b.recordObjection(Objection{Guard: VolumeReclaim, Key: claim.Key, Summary: release.Loss.Text + " --retain-volumes keeps it", Safe: "--retain-volumes"})
 		default:
 			b.addObjection(VolumeReclaim, claim.Key, "%s", strings.TrimSuffix(release.Loss.Text, "."))
 		}

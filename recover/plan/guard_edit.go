@@ -7,7 +7,7 @@ func (r *repair) guardEdit(o, next *cluster.Object) bool {
 	if !r.ownerless(next) || r.ownerless(o) {
 		return true
 	}
-	if r.addObjection(Conflict, o.Key, "%s would be collected at once, as none of its new owners exists", r.Name(o.Key)) {
+	if r.addSkipObjection(Conflict, o.Key, "%s would be collected at once, as none of its new owners exists", r.Name(o.Key)) {
 		r.skip(o.Key, "none of its new owners exists")
 	}
 	return false

@@ -10,7 +10,7 @@ import (
 func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 	switch locked := old.Lock(); {
 	case locked != nil && locked.Cause != nil:
-		if s.addObjection(Unverifiable, key, "%s is %v. Add its old key to the configuration; accepting skips it", s.Name(key), locked) {
+		if s.addSkipObjection(Unverifiable, key, "%s is %v. Add its old key to the configuration; accepting skips it", s.Name(key), locked) {
 			s.skip(key, "the encryption configuration cannot open it")
 		}
 		return false

@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
 var (
@@ -61,6 +62,9 @@ type Plan struct {
 	Kubectl string
 	// Diff is a unified diff of an edited object.
 	Diff string
+	// Differences say, for each object that is overwritten or in conflict, how what would be written differs
+	// from what is there. The values of Secrets are hidden.
+	Differences []inspect.Difference
 	// Lost lists the keys that a cancelled deletion has already purged, and Recovery says how to get them back.
 	Lost, Recovery []string
 	// Copies says where an [Undelete] found what returns. NoCopy lists the keys that it knows were deleted, and found no copy of.

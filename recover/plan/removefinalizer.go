@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // RemoveFinalizer removes one finalizer, from metadata or from a Namespace's spec.
@@ -19,7 +20,7 @@ type RemoveFinalizer struct {
 
 // Words implements [Request].
 func (f RemoveFinalizer) Words() []string {
-	return append(targetWords("remove-finalizer", f.Targets), "--finalizer", f.Finalizer)
+	return append(targetWords("remove-finalizer", f.Targets), shell.Flag("--finalizer", f.Finalizer)...)
 }
 
 func (f RemoveFinalizer) build(ctx context.Context, b *builder) error {

@@ -8,6 +8,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Restore brings objects back from a snapshot or from an earlier revision, with their UIDs and without any deletion state.
@@ -25,6 +27,11 @@ type Restore struct {
 	Generated bool
 	// DropOwners lets an object whose owners are all gone return without its references to them.
 	DropOwners bool
+	// Fields, if any, are all that is restored of each target, which must exist. They are paths as package inspect gives them.
+	Fields []string
+	// ToNamespace, if set, gets copies of the targets, which stay as they are. A copy has a new UID, takes
+	// no volume, address or traffic from its original, and starts no pod.
+	ToNamespace string
 }
 
 // Words implements [Request].
@@ -38,6 +45,12 @@ func (r Restore) Words() []string {
 	}
 	if r.DropOwners {
 		words = append(words, "--drop-owners")
+	}
+	for _, path := range r.Fields {
+		words = append(words, shell.Flag("--field", path)...)
+	}
+	if r.ToNamespace != "" {
+		words = append(words, "--to-namespace", r.ToNamespace)
 	}
 	return words
 }
@@ -72,6 +85,12 @@ type restoring struct {
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
+	switch {
+	case len(r.Fields) > 0:
+		return r.buildFields(ctx, b)
+	case r.ToNamespace != "":
+		return r.buildCopy(ctx, b)
+	}
 	s := r.newRestoring(b)
 	if err := s.gather(ctx); err != nil {
 		return err
@@ -95,22 +114,57 @@ func (s *restoring) finish(ctx context.Context) (err error) {
 	if s.DropOwners {
 		err = s.dropGoneOwners(ctx)
 	}
-	if s.File != "" && err == nil {
+	if err == nil {
+		err = s.makeStages(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return s.nameMissing(ctx)
+}
+
+// makeStages guards and orders what has been offered.
+func (s *restoring) makeStages(ctx context.Context) (err error) {
+	if s.File != "" {
 		err = s.guardCluster(ctx, "snapshot", s.From.Identity())
 	}
 	if err == nil {
 		s.plan.Stages, err = s.stages(ctx)
 	}
-	if err != nil {
-		return err
-	}
 	s.guardDyingContainers()
-	return s.nameMissing(ctx)
+	return err
+}
+
+// fixTargets finds the keys that were asked for, unless an earlier plan has.
+func (s *restoring) fixTargets(ctx context.Context) error {
+	if s.Selection == nil {
+		return s.resolve(s.Targets, s.From.Catalog)
+	}
+	var selections []Selection
+	if !s.progress.Fixed {
+		selections = s.Selection.byType(s.From.Catalog)
+	}
+	findings := newBuilder(s.From, s.Options, Progress{}).findings()
+	for _, selection := range selections {
+		chosen, err := s.choose(ctx, s.From, &selection, findings)
+		if err != nil {
+			return err
+		}
+		for _, old := range chosen {
+			s.plan.Targets = append(s.plan.Targets, s.keyOf(old))
+		}
+	}
+	if s.plan.Name = s.Selection.Type; s.Selection.Type == AllTypes {
+		s.say("As in kubectl, all is workloads and Services. It has no ConfigMap, Secret, claim or Ingress: `restore ns/NAME` brings those too.")
+	}
+	return nil
 }
 
 func (s *restoring) gather(ctx context.Context) error {
-	if s.Selection != nil && s.progress.Fixed {
-		s.plan.Name = s.Selection.Type
+	if err := s.fixTargets(ctx); err != nil {
+		return err
+	}
+	if s.Selection != nil {
 		for _, key := range s.plan.Targets {
 			ref, _ := s.Store.Layout.Parse(key)
 			if old := s.From.Find(ref); old != nil {
@@ -119,18 +173,6 @@ func (s *restoring) gather(ctx context.Context) error {
 			}
 		}
 		return nil
-	}
-	if s.Selection != nil {
-		chosen, err := s.choose(ctx, s.From, s.Selection, newBuilder(s.From, s.Options, Progress{}).findings())
-		for _, old := range chosen {
-			s.plan.Targets = append(s.plan.Targets, s.keyOf(old))
-			s.want(old, contained)
-			s.allowReturns(old)
-		}
-		return err
-	}
-	if err := s.resolve(s.Targets, s.From.Catalog); err != nil {
-		return err
 	}
 	for _, key := range s.plan.Targets {
 		ref, isObject := s.Store.Layout.Parse(key)
@@ -213,37 +255,13 @@ func (s *restoring) skipsAsGenerated(old *cluster.Object) string {
 	if s.Generated || s.wanted[old] == named {
 		return ""
 	}
-	if why := regenerated(s.From, old); why != "" {
+	if why := generated.Transient(s.From, old); why != "" {
 		return why
 	}
 	// An ephemeral volume's claim goes with its pod.
 	if controller := old.Controller(); controller != nil && controller.Kind == "Pod" {
-		if pod, _ := s.From.Owner(old, *controller); pod != nil && s.wanted[pod] != named && regenerated(s.From, pod) != "" {
+		if pod, _ := s.From.Owner(old, *controller); pod != nil && s.wanted[pod] != named && generated.Transient(s.From, pod) != "" {
 			return "it belongs to a pod that is made anew"
-		}
-	}
-	return ""
-}
-
-// regenerated says why an object is not worth bringing back. An old copy would carry a dead lease or a stale status.
-func regenerated(index *cluster.Index, o *cluster.Object) string {
-	switch o.Resource {
-	case registry.Events:
-		return "Events expire"
-	case registry.Pods:
-		if o.Controller() != nil {
-			return "its controller makes a new pod"
-		}
-	case registry.VolumeAttachments:
-		return "attachments are made again when a pod needs them"
-	case registry.EndpointSlices:
-		if len(o.Owners) > 0 {
-			return "a controller makes the endpoints again"
-		}
-	case registry.Endpoints:
-		// Endpoints for a Service with no selector were written by someone, and nothing else has them.
-		if service := index.Find(registry.Ref{Resource: registry.Services, Namespace: o.Namespace, Name: o.Name}).Service(); service != nil && service.Selects {
-			return "a controller makes the endpoints again"
 		}
 	}
 	return ""
@@ -253,7 +271,7 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 	key := s.keyOf(old)
 	current := s.Get(key)
 	// Every namespace gets its own copy of the cluster's CA.
-	soft := s.wanted[old] == needed || (s.wanted[old] != named && old.Resource == registry.ConfigMaps && old.Name == "kube-root-ca.crt")
+	soft := s.wanted[old] == needed || (s.wanted[old] != named && generated.IsRootCA(old))
 	switch why := s.skipsAsGenerated(old); {
 	case s.progress.Applied[key] != 0:
 		return nil

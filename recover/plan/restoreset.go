@@ -145,7 +145,11 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	if err := cmp.Or(c.dropExpired(ctx), c.dropTooLarge(ctx)); err != nil {
 		return nil, err
 	}
+	offered := c.sorted()
 	c.guardConflicts()
+	if err := c.noteDifferences(ctx, offered); err != nil {
+		return nil, err
+	}
 	c.displace()
 	if err := c.sayIfOutOfRange(ctx); err != nil {
 		return nil, err

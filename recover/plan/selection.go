@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -22,6 +23,26 @@ type Selection struct {
 	Labels        labels.Selector
 	// Finding keeps the objects that a finding of this check concerns.
 	Finding diagnose.CheckName
+}
+
+// AllTypes is the type that stands for kubectl's category of that name. Only a [Restore] takes it.
+const AllTypes = "all"
+
+// byType gives a selection for each type of a category, or else the selection itself.
+func (s *Selection) byType(catalog *registry.Catalog) (selections []Selection) {
+	if _, err := catalog.Find(s.Type); err != nil {
+		for _, t := range catalog.Types() {
+			// A namespace was asked for, and a CRD may put objects of the whole cluster in a category.
+			if narrow := *s; slices.Contains(t.Categories, s.Type) && (t.Namespaced || s.AllNamespaces) {
+				narrow.Type = string(t.Resource)
+				selections = append(selections, narrow)
+			}
+		}
+	}
+	if len(selections) == 0 {
+		return []Selection{*s}
+	}
+	return selections
 }
 
 func (s *Selection) words(command string) []string {

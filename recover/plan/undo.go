@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
 // Undo reverses an operation, finished or not. A backup holds what was meant to be done, so the plan
@@ -57,7 +59,7 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 		b.addObjection(OtherCluster, b.Key(cluster.NamespaceRef("kube-system")),
 			"this etcd does not show operation %s: %s. It ran on a sandbox or another copy, or etcd has been rolled back since", u.Operation, u.Foreign)
 	}
-	undoing.removeCreated()
+	undoing.removeCreated(ctx)
 	var err error
 	b.plan.Stages, err = undoing.stages(ctx)
 	return err
@@ -109,7 +111,7 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		u.noteCreated(ctx, current, now, last, asWritten)
 		return nil
 	case current == nil && last.Action != backup.Delete && !u.Overwrite:
-		if u.addObjection(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
+		if u.addSkipObjection(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
 			u.skip(last.Key, "it has been deleted since")
 		}
 		return nil
@@ -173,28 +175,57 @@ func (u *undoing) noteCreated(ctx context.Context, current *cluster.Object, now 
 		u.skip(current.Key, "another object has taken its name, and is left alone")
 	default:
 		u.created = append(u.created, current)
-		u.changed[current] = !asWritten && (entry.After == nil || !u.sameButForStatus(ctx, now, *entry.After))
+		u.changed[current] = !asWritten && (entry.After == nil || !u.sameIntent(ctx, now, *entry.After))
 	}
 }
 
-// sameButForStatus lets controllers report on a restored object without that counting as a change by someone.
-func (u *undoing) sameButForStatus(ctx context.Context, a, b etcdstore.KeyValue) bool {
+// sameIntent compares two versions of an object without what Kubernetes' controllers write to it, which is no change by someone.
+func (b *builder) sameIntent(ctx context.Context, one, other etcdstore.KeyValue) bool {
 	intent := func(kv etcdstore.KeyValue) map[string]any {
-		value, err := u.Store.Read(ctx, kv)
+		value, err := b.Store.Read(ctx, kv)
 		if err != nil {
 			return nil
 		}
 		object, _ := value.Object()
-		unstructured.RemoveNestedField(object, "status")
-		unstructured.RemoveNestedField(object, "metadata", "managedFields")
+		for _, path := range [][]string{
+			{"status"}, {"metadata", "managedFields"}, {"metadata", "generation"},
+			{"metadata", "annotations", "deployment.kubernetes.io/revision"}, {"metadata", "annotations", appsv1.DeprecatedTemplateGeneration},
+		} {
+			unstructured.RemoveNestedField(object, path...)
+		}
+		u := unstructured.Unstructured{Object: object}
+		if len(u.GetAnnotations()) == 0 {
+			unstructured.RemoveNestedField(object, "metadata", "annotations")
+		}
+		if value.Kind == "ServiceAccount" && object != nil {
+			object["secrets"] = withoutTokens(b.Index, u.GetNamespace(), object["secrets"])
+		}
 		return object
 	}
-	first := intent(a)
-	return first != nil && reflect.DeepEqual(first, intent(b))
+	first := intent(one)
+	return first != nil && reflect.DeepEqual(first, intent(other))
+}
+
+// withoutTokens gives a ServiceAccount's list of Secrets without those that Kubernetes put there, as it did before 1.24.
+func withoutTokens(index *cluster.Index, namespace string, secrets any) (kept []map[string]any) {
+	for _, secret := range itemsOf(secrets) {
+		if name, _ := secret["name"].(string); !generated.IsToken(index, namespace, name) {
+			kept = append(kept, secret)
+		}
+	}
+	return kept
+}
+
+// madeByControllers is false for what the operation itself wrote and someone has changed since, unless that is transient anyway.
+func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object) bool {
+	if u.changed[o] {
+		return generated.Transient(u.Index, o) != ""
+	}
+	return generated.Anew(ctx, u.Index, o) != ""
 }
 
 // removeCreated removes what the operation made, but not at the cost of anything that was made or changed since.
-func (u *undoing) removeCreated() {
+func (u *undoing) removeCreated(ctx context.Context) {
 	ours := map[*cluster.Object]bool{}
 	for _, o := range u.created {
 		ours[o] = !u.changed[o]
@@ -210,7 +241,7 @@ func (u *undoing) removeCreated() {
 		u.removal.addRemainder()
 		for _, d := range u.removal.sweep().Removals() {
 			o := d.Object
-			if ours[o] || u.Overwrite || regenerated(u.Index, o) != "" || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) {
+			if ours[o] || u.Overwrite || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) || u.madeByControllers(ctx, o) {
 				continue
 			}
 			// Keeping it means keeping whatever would take it along.
@@ -218,7 +249,7 @@ func (u *undoing) removeCreated() {
 			for with := u.removal.going[root]; with != nil && !u.removal.stays(with); with = u.removal.going[root] {
 				root = with
 			}
-			if u.addObjection(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
+			if u.addSkipObjection(Conflict, o.Key, "%s was created or changed since, and would be removed. --overwrite removes it", u.Name(o.Key)) && !kept[root] {
 				kept[root], again = true, true
 				u.skip(root.Key, "it, or something that belongs to it, was created or changed since")
 			} else if _, ours := ours[root]; !ours {

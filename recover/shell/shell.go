@@ -17,6 +17,14 @@ func Join(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
+// Flag gives the words for a flag and its value. A value that starts with a dash is joined on, or it would be read as a flag.
+func Flag(name, value string) []string {
+	if strings.HasPrefix(value, "-") {
+		return []string{name + "=" + value}
+	}
+	return []string{name, value}
+}
+
 // Quote makes text one word, with nothing in it that a shell expands or a terminal obeys.
 func Quote(text string) string {
 	plain := func(r rune) bool {

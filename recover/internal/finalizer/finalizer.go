@@ -33,7 +33,7 @@ var known = []Finalizer{
 	{Namespace, controllerManager + ", once the namespace is empty", "whatever is still in the namespace stays in etcd"},
 	{Foreground, controllerManager + ", once its blocking dependents are gone", "its dependents outlive it for a while"},
 	{Orphan, controllerManager + ", once no dependent names it as owner", "dependents that were meant to stay are deleted"},
-	{ClaimProtection, controllerManager + ", once no scheduled pod uses the claim", "the volume may be reclaimed under a pod that uses it"},
+	{ClaimProtection, controllerManager + ", once no scheduled pod uses the claim", "the claim goes even if a pod still uses it"},
 	{VolumeProtection, controllerManager + ", once the volume is no longer bound", "its claim becomes Lost"},
 	{VolumeDeleter, controllerManager + ", once the disk is deleted", "the disk stays at the storage provider"},
 	{"kubernetes.io/vac-protection", controllerManager + ", once no volume uses the class", "volumes name a class that is gone"},

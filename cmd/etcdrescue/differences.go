@@ -1,0 +1,47 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+)
+
+// A preview shows this many objects, and this many fields of each. -o json has them all.
+const shownDifferences, shownFields = 10, 15
+
+// printDifferences shows what a plan overwrites, or would but for a conflict.
+func (s *session) printDifferences(index *cluster.Index, differences []inspect.Difference) {
+	if len(differences) == 0 {
+		return
+	}
+	s.printf("")
+	s.printf("What differs, from the cluster now to what would be written:")
+	// Controllers write status all the time, and it must not crowd out what someone changed.
+	isStatus := func(f inspect.Field) bool { return f.Under("status") }
+	var changed, statusOnly []inspect.Difference
+	for _, d := range differences {
+		if len(d.Fields) > 0 && !slices.ContainsFunc(d.Fields, func(f inspect.Field) bool { return !isStatus(f) }) {
+			statusOnly = append(statusOnly, d)
+		} else {
+			changed = append(changed, d)
+		}
+	}
+	for _, d := range slices.Concat(changed, statusOnly)[:min(len(differences), shownDifferences)] {
+		fields := slices.DeleteFunc(slices.Clone(d.Fields), isStatus)
+		if len(fields) == 0 {
+			fields = d.Fields
+		}
+		s.printf("  %s", index.Name(d.Key))
+		s.printFieldChanges(fields[:min(len(fields), shownFields)], d.Note)
+		switch {
+		case len(fields) > shownFields:
+			s.printf("    and %s, which -o json lists", count(len(d.Fields)-shownFields, "more field"))
+		case len(fields) < len(d.Fields):
+			s.printf("    and %s of its status", count(len(d.Fields)-len(fields), "field"))
+		}
+	}
+	if rest := len(differences) - shownDifferences; rest > 0 {
+		s.printf("  and %s, which -o json lists", count(rest, "more object"))
+	}
+}
