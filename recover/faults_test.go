@@ -59,9 +59,11 @@ var everyKindOfPlan = map[string]func(w *world) command{
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "ns/shop"), ToNamespace: "shop-then"})
 	},
 	"restore all": func(w *world) command {
-		w.Delete("/registry/services/specs/shop/web")
-		w.Delete("/registry/deployments/shop/web")
-		w.Delete("/registry/pods/shop/draining")
+		for key := range w.keys() {
+			if strings.Contains(key, "/shop/web") || strings.Contains(key, "/shop/draining") {
+				w.Delete(key)
+			}
+		}
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Selection: &plan.Selection{Type: plan.AllTypes, Namespace: "shop"}})
 	},
 	"undelete": func(w *world) command {

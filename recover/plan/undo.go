@@ -216,9 +216,10 @@ func withoutTokens(index *cluster.Index, namespace string, secrets any) (kept []
 	return kept
 }
 
-// madeByControllers is false for what the operation itself wrote and someone has changed since, unless that is transient anyway.
-func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object) bool {
-	if u.changed[o] {
+// madeByControllers reports whether an object is transient, or one that Kubernetes made for what the operation created from the revision began on.
+// An older one was only adopted, and one that the operation wrote may hold someone's change.
+func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object, began int64) bool {
+	if u.changed[o] || o.CreateRevision < began {
 		return generated.Transient(u.Index, o) != ""
 	}
 	return generated.Anew(ctx, u.Index, o) != ""
@@ -226,9 +227,9 @@ func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object) bool
 
 // removeCreated removes what the operation made, but not at the cost of anything that was made or changed since.
 func (u *undoing) removeCreated(ctx context.Context) {
-	ours := map[*cluster.Object]bool{}
+	ours, began := map[*cluster.Object]bool{}, u.Store.Revision()
 	for _, o := range u.created {
-		ours[o] = !u.changed[o]
+		ours[o], began = !u.changed[o], min(began, o.CreateRevision)
 	}
 	kept := map[*cluster.Object]bool{}
 	for again := true; again; {
@@ -241,7 +242,7 @@ func (u *undoing) removeCreated(ctx context.Context) {
 		u.removal.addRemainder()
 		for _, d := range u.removal.sweep().Removals() {
 			o := d.Object
-			if ours[o] || u.Overwrite || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) || u.madeByControllers(ctx, o) {
+			if ours[o] || u.Overwrite || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) || u.madeByControllers(ctx, o, began) {
 				continue
 			}
 			// Keeping it means keeping whatever would take it along.
