@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,6 +45,7 @@ func (b *bench) rows(pods int) []row {
 		onFile("cold", b.coldScan),
 		onFile("growth", b.growth),
 		onFile("diff", b.diff),
+		onFile("search", b.search),
 		onEtcd("live-3.4", b.etcd34(), b.liveScan),
 		onEtcd("live-3.7", b.etcd37(), b.liveScan),
 		onEtcd("bulk", b.etcd37(), b.bulk),
@@ -130,6 +132,29 @@ func (b *bench) diff(ctx context.Context, db database) ([]line, error) {
 		check: countLines(db.pods/2, "added ", "/registry/pods/"+namespacePrefix),
 	}, command{})
 	return []line{timing("diff of two files", cost, "", usage{}, 0)}, err
+}
+
+// search looks for what one app has, for what every pod has, and for a pattern that no value's bytes can rule out.
+func (b *bench) search(ctx context.Context, db database) (lines []line, err error) {
+	one := appAt(db.pods / podsPerApp / 2).name
+	for _, query := range []struct {
+		work string
+		args []string
+		pods int
+	}{
+		{"search, one app's image", []string{"registry.example/" + one + "/proxy:"}, podsPerApp},
+		{"search, every pod's image", []string{"/proxy:1.42.0"}, db.pods},
+		{"search, ignoring case", []string{"--regexp", "(?i)" + strings.ToUpper(one) + "/proxy:"}, podsPerApp},
+	} {
+		search := b.look(db, countLines(query.pods, `"key":"/registry/pods/`, `"path":"spec.containers[name=proxy].image"`), append([]string{"search", "-o", "json"}, query.args...)...)
+		search.exit = exitFound
+		cost, base, err := b.inTurn(ctx, search, b.scan(db))
+		if err != nil {
+			return nil, err
+		}
+		lines = append(lines, timing(query.work, cost, "scan", base, 2))
+	}
+	return lines, nil
 }
 
 // cache reads the whole file into the page cache.
