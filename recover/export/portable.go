@@ -1,0 +1,116 @@
+package export
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+)
+
+// writtenByControllers are annotations that describe the cluster which an object was in.
+var writtenByControllers = []string{
+	appsv1.DeprecatedTemplateGeneration, "batch.kubernetes.io/job-tracking",
+	"autoscaling.alpha.kubernetes.io/conditions", "autoscaling.alpha.kubernetes.io/current-metrics",
+	"volume.kubernetes.io/selected-node", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
+}
+
+func (e *exporter) note(o *cluster.Object, text string) { e.noted[text] = append(e.noted[text], o) }
+
+// makePortable goes on where [served.Form.Export] stops. That is for the same cluster, and this for any.
+func (e *exporter) makePortable(o *cluster.Object, stored served.Object, manifest *unstructured.Unstructured) {
+	remove := func(path ...string) { unstructured.RemoveNestedField(manifest.Object, path...) }
+	// A controller adds its own finalizer, and where it does not run, nothing would remove one.
+	remove("metadata", "finalizers")
+	annotations := manifest.GetAnnotations()
+	if maps.DeleteFunc(annotations, func(name, _ string) bool { return slices.Contains(writtenByControllers, name) }); len(annotations) == 0 {
+		annotations = nil
+	}
+	manifest.SetAnnotations(annotations)
+	switch o.Resource {
+	case registry.Namespaces:
+		remove("spec")
+	case registry.ServiceAccounts:
+		dropItems(manifest.Object, "secrets", func(secret map[string]any) bool { return e.isToken(o, secret["name"]) })
+	case registry.Secrets:
+		if o.Token() != nil {
+			remove("data") // the cluster fills in a token of its own
+		}
+	case registry.Services:
+		if service := o.Service(); service != nil && len(service.NodePorts) > 0 {
+			e.note(o, "node ports are kept, so they must be free in the cluster that gets them")
+		}
+	case registry.Pods:
+		e.dropTokenVolumes(o, manifest.Object)
+		e.note(o, "a pod is refused until its ServiceAccount exists, so the first apply may have to be repeated")
+	case "jobs.batch":
+		e.note(o, "a Job runs again when it is applied, even if it had finished")
+	case registry.Claims:
+		e.unbind(o, stored, manifest)
+	case registry.Volumes:
+		if volume := o.Volume(); volume != nil && volume.Reclaimable() {
+			_ = unstructured.SetNestedField(manifest.Object, string(corev1.PersistentVolumeReclaimRetain), "spec", "persistentVolumeReclaimPolicy")
+			e.note(o, "set to Retain, so that a second cluster cannot erase the same disk")
+		}
+	}
+	if crd := e.index.Find(cluster.DefinitionRef(o.Resource)); crd != nil && e.includes(crd) {
+		e.note(o, "kubectl knows a kind only once its CRD is there, so apply twice")
+	} else if e.index.IsCustom(o.Resource) {
+		e.note(o, "the CRD is not in this export, so install it first")
+	}
+}
+
+// unbind frees a claim from a volume that was made for it and stays behind. It would wait for that one for ever.
+func (e *exporter) unbind(o *cluster.Object, stored served.Object, manifest *unstructured.Unstructured) {
+	claim := o.Claim()
+	if claim == nil || claim.Volume == "" || e.includes(e.index.Find(cluster.VolumeRef(claim.Volume))) {
+		return
+	}
+	meta, _ := stored.Metadata() // it has just been decoded whole
+	if _, automatic := meta.Annotations["pv.kubernetes.io/bound-by-controller"]; !automatic {
+		e.note(o, "the volume that the claim names is not in this export; add pv/NAME to the targets")
+		return
+	}
+	unstructured.RemoveNestedField(manifest.Object, "spec", "volumeName")
+	e.note(o, "a new claim gets a new, empty volume; add pv/NAME to the targets to keep the disk")
+}
+
+func (e *exporter) isToken(o *cluster.Object, secret any) bool {
+	name, _ := secret.(string)
+	return generated.IsToken(e.index, o.Namespace, name)
+}
+
+// dropTokenVolumes takes out the volume that admission gave a pod, and will give it again.
+func (e *exporter) dropTokenVolumes(o *cluster.Object, pod map[string]any) {
+	spec, _ := pod["spec"].(map[string]any)
+	isInjected := func(item map[string]any) bool {
+		name, _ := item["name"].(string)
+		return strings.HasPrefix(name, "kube-api-access-") || (strings.Contains(name, "-token-") && e.isToken(o, name))
+	}
+	dropItems(spec, "volumes", isInjected)
+	for _, list := range []string{"initContainers", "containers"} {
+		containers, _ := spec[list].([]any)
+		for _, container := range containers {
+			fields, _ := container.(map[string]any)
+			dropItems(fields, "volumeMounts", isInjected)
+		}
+	}
+}
+
+func dropItems(parent map[string]any, list string, unwanted func(map[string]any) bool) {
+	items, _ := parent[list].([]any)
+	items = slices.DeleteFunc(items, func(item any) bool {
+		fields, _ := item.(map[string]any)
+		return unwanted(fields)
+	})
+	if delete(parent, list); len(items) > 0 {
+		parent[list] = items
+	}
+}
