@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/internal/upgrade"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -18,6 +19,11 @@ var typesVersion = version.Info{Major: "1", Minor: "37", GitVersion: "v1.37.0+et
 
 func serves(resource served.Resource, version schema.GroupVersion) bool {
 	return resource.Resource.Group() == version.Group && slices.Contains(resource.Versions, version.Version)
+}
+
+// upgradesTo reports whether a client that asks for this version can have it, though discovery lists only the stored one.
+func upgradesTo(resource served.Resource, version schema.GroupVersion) bool {
+	return resource.Resource.Group() == version.Group && upgrade.Reaches(resource.Type, version.Version)
 }
 
 func (h *Handler) discover(w http.ResponseWriter, path []string) error {

@@ -1,7 +1,7 @@
 // Package kubeapi is a read-only Kubernetes API over etcd's keys, so that kubectl and other
 // clients work on a backup, or while the real API server is down.
 //
-// [Listen] serves it on loopback, and [Describe] runs kubectl's describers against it in this process.
+// [Listen] serves it on loopback, and [Handler.Describe] runs kubectl's describers against it in this process.
 package kubeapi
 
 import (
@@ -13,11 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
@@ -60,8 +58,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	var err error
 	switch {
-	case r.Method == http.MethodPost && r.URL.Path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews":
-		err = reviewAccess(w, r)
+	case isReview(r) && (impersonates(r) || r.URL.Path != selfReviewPath):
+		err = errOtherUser
+	case isReview(r):
+		err = reviewOwnAccess(w, r)
 	case r.Method != http.MethodGet:
 		err = failure(http.StatusForbidden, metav1.StatusReasonForbidden, "etcdrescue serve is read-only")
 	default:
@@ -85,12 +85,16 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) error {
 	default:
 		return h.discover(w, path)
 	}
+	// Discovery is the same for every user, and kubectl needs it to get as far as a request whose error it shows.
+	if impersonates(r) {
+		return errOtherUser
+	}
 	var namespace, name string
 	if path[0] == "namespaces" && len(path) > 2 {
 		namespace, path = path[1], path[2:]
 	}
 	i := slices.IndexFunc(h.resources, func(resource served.Resource) bool {
-		return resource.Resource.Plural() == path[0] && serves(resource, version)
+		return resource.Resource.Plural() == path[0] && (serves(resource, version) || upgradesTo(resource, version))
 	})
 	if len(path) > 1 {
 		name = path[1]
@@ -104,27 +108,6 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) error {
 	resource := h.resources[i]
 	resource.Version = version.Version
 	return h.read(w, r, resource, namespace, name)
-}
-
-// reviewAccess answers "may I?", which k9s asks before it shows anything. It stores nothing.
-func reviewAccess(w http.ResponseWriter, r *http.Request) error {
-	var review authorizationv1.SelfSubjectAccessReview
-	kind := authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview")
-	body, err := io.ReadAll(io.LimitReader(r.Body, 1<<20))
-	if err == nil {
-		_, _, err = scheme.Codecs.UniversalDeserializer().Decode(body, &kind, &review)
-	}
-	if err != nil {
-		return apierrors.NewBadRequest(err.Error())
-	}
-	if asked := review.Spec.ResourceAttributes; asked != nil {
-		review.Status.Allowed = slices.Contains(readVerbs, asked.Verb)
-	} else if asked := review.Spec.NonResourceAttributes; asked != nil {
-		review.Status.Allowed = asked.Verb == "get"
-	}
-	review.SetGroupVersionKind(kind)
-	w.WriteHeader(http.StatusCreated)
-	return writeJSON(w, review)
 }
 
 func failure(code int32, reason metav1.StatusReason, message string) error {

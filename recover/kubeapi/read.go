@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/internal/upgrade"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -49,6 +50,9 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request, resource served.R
 	if rd.shape, err = h.shapeFor(r, resource); err != nil {
 		return err
 	}
+	if upgradesTo(resource, resource.GroupVersion()) {
+		rd.shape.item = upgrading(resource, rd.shape.item)
+	}
 	switch {
 	case name != "":
 		return rd.get(ctx, name)
@@ -56,6 +60,24 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request, resource served.R
 		return rd.watch(ctx)
 	}
 	return rd.list(ctx)
+}
+
+// unconvertedError is an object that does not exist in the version that was asked for.
+type unconvertedError struct{ error }
+
+// upgrading converts each object for itself, as a cluster that was upgraded stores a resource in several versions.
+func upgrading(resource served.Resource, item func(served.Object) ([]byte, error)) func(served.Object) ([]byte, error) {
+	return func(o served.Object) ([]byte, error) {
+		value, err := upgrade.Value(resource.Type, o.Value)
+		switch {
+		case err == nil:
+			o.Value = value
+		// In the version that discovery lists, the stored form is better than none.
+		case !serves(resource, resource.GroupVersion()):
+			return nil, unconvertedError{err}
+		}
+		return item(o)
+	}
 }
 
 // parse reads the query string, and gives the revision that it insists on, or 0.
@@ -89,6 +111,10 @@ func (rd *reading) get(ctx context.Context, name string) error {
 	resource := rd.query.Resource
 	rd.query.Key = rd.reader.Store.Layout.Key(registry.Ref{Resource: resource.Resource, Namespace: rd.query.Namespace, Name: name})
 	err := served.Map(ctx, rd.reader, rd.query, rd.shape.item, func(o served.Object, item []byte) error {
+		// A describer tries another version only after a 404.
+		if _, unconverted := errors.AsType[unconvertedError](o.Err); unconverted {
+			return failure(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Sprintf("%s: %v", o.Stored.Key, o.Err))
+		}
 		if o.Err != nil {
 			return fmt.Errorf("%s: %w", o.Stored.Key, o.Err)
 		}

@@ -95,6 +95,31 @@ func TestServer(t *testing.T) {
 			}
 		}
 	})
+	t.Run("nothing is answered for another user", func(t *testing.T) {
+		refused := func(what string, err error) {
+			t.Helper()
+			if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "cannot say who a user") {
+				t.Errorf("%s: %v", what, err)
+			}
+		}
+		for _, user := range []rest.ImpersonationConfig{{UserName: "nobody"}, {UserName: "admin", Groups: []string{"system:masters"}}, {UID: "1"}} {
+			other := rest.CopyConfig(config)
+			other.Impersonate = user
+			as := must(kubernetes.NewForConfig(other))
+			_, err := as.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{}, metav1.CreateOptions{})
+			refused("can-i", err)
+			_, err = as.CoreV1().Secrets("").List(ctx, metav1.ListOptions{})
+			refused("a list", err)
+		}
+		for _, path := range []string{
+			"authorization.k8s.io/v1/subjectaccessreviews", "authorization.k8s.io/v1/namespaces/shop/localsubjectaccessreviews",
+			"authorization.k8s.io/v1/selfsubjectrulesreviews", "authorization.k8s.io/v1/selfsubjectaccessreviews",
+			"authentication.k8s.io/v1/tokenreviews", "authentication.k8s.io/v1/selfsubjectreviews",
+		} {
+			body := `{"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": "nobody"}}`
+			refused(path, client.CoreV1().RESTClient().Post().AbsPath("/apis", path).Body([]byte(body)).Do(ctx).Error())
+		}
+	})
 	t.Run("discovery has custom resources", func(t *testing.T) {
 		if !slices.ContainsFunc(must(client.Discovery().ServerPreferredResources()), func(list *metav1.APIResourceList) bool {
 			return list.GroupVersion == "db.example.com/v1" && list.APIResources[0].Kind == "Cluster"
@@ -137,9 +162,9 @@ func TestServer(t *testing.T) {
 		for i := range 18 {
 			etcd.Put("/registry/configmaps/big/"+string(rune('a'+i)), big.Bytes())
 		}
-		etcd.Put("/registry/configmaps/big/torn", big.Bytes()[:50])
+		etcd.Put("/registry/configmaps/big/cut", big.Bytes()[:50])
 		got := must(client.CoreV1().ConfigMaps("big").List(ctx, metav1.ListOptions{})).Items
-		if len(got) != 18 || len(warned) != 1 || !strings.Contains(warned[0], "big/torn") {
+		if len(got) != 18 || len(warned) != 1 || !strings.Contains(warned[0], "big/cut") {
 			t.Errorf("%d objects, and warnings %q", len(got), warned)
 		}
 	})
