@@ -34,7 +34,7 @@ func parseTime(text string, now time.Time) (t time.Time, ok bool) {
 	}
 	ago, err := time.ParseDuration(text)
 	// ParseDuration takes a bare 0, which would be a revision.
-	return now.Add(-time.Duration(days)*24*time.Hour - ago), err == nil && ago >= 0 && text != "0"
+	return now.Add(-time.Duration(days) * 24 * time.Hour).Add(-ago), err == nil && ago >= 0 && text != "0"
 }
 
 // timeOfDay is a time such as 02:13 on the date of day.
