@@ -108,6 +108,9 @@ func TestFileOverwrittenWhileOpenIsAnError(t *testing.T) {
 	propertyCheck(t, err)
 	defer func() { propertyCheck(t, remains.Close()) }()
 
+	rebuilt, err := etcdstore.RebuildKine(t.Context(), view)
+	propertyCheck(t, err)
+
 	// Moving the file, or putting another in its place, leaves the open one as it was.
 	moved := path + ".moved"
 	propertyCheck(t, errors.Join(os.Rename(path, moved), os.WriteFile(path, nil, 0o600), os.Chmod(moved, 0o640)))
@@ -123,6 +126,7 @@ func TestFileOverwrittenWhileOpenIsAnError(t *testing.T) {
 		"Get":     getErr,
 		"Verify":  file.Verify(t.Context()),
 		"History": view.History(t.Context(), etcdstore.Span{}, 0, func(etcdstore.Event) error { return nil }),
+		"rebuild": rebuilt.WriteSnapshot(t.Context(), io.Discard, t.TempDir()),
 		"salvage": remains.WriteSnapshot(t.Context(), io.Discard, t.TempDir()),
 	} {
 		if !errors.Is(err, etcdstore.ErrOverwritten) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 
@@ -19,6 +20,7 @@ type Rebuilt struct {
 	Revision int64
 	// Keys is how many exist.
 	Keys    int
+	view    View
 	rows    []Event
 	buckets map[string][]boltfile.Row
 }
@@ -26,7 +28,7 @@ type Rebuilt struct {
 // Rebuild gathers a view. Users, roles and the storage version come from settings, which may be nil;
 // ttl gives each lease's time to live in seconds. The view's source must stay open until the snapshot is written.
 func Rebuild(ctx context.Context, view View, settings *File, ttl func(lease int64) int64) (*Rebuilt, error) {
-	r := &Rebuilt{Revision: view.Revision(), buckets: map[string][]boltfile.Row{}}
+	r := &Rebuilt{view: view, Revision: view.Revision(), buckets: map[string][]boltfile.Row{}}
 	add := func(bucket string, key, value []byte) {
 		r.buckets[bucket] = append(r.buckets[bucket], boltfile.Row{Key: key, Value: value})
 	}
@@ -41,7 +43,7 @@ func Rebuild(ctx context.Context, view View, settings *File, ttl func(lease int6
 			return nil, err
 		}
 	}
-	// These come later, and so replace the rows of the same names. No entry of any log led to this very file.
+	// These come later, and so replace the rows of the same names. They are reset because this file is not the result of any Raft entry.
 	add("meta", []byte("consistent_index"), make([]byte, 8))
 	add("meta", []byte("scheduledCompactRev"), rowKey(view.Revision(), 0))
 	add("meta", []byte("finishedCompactRev"), rowKey(view.Revision(), 0))
@@ -83,7 +85,7 @@ func (r *Rebuilt) Size() (size int64) {
 // WriteSnapshot writes the database with its checksum. It builds it in a temporary file in dir.
 func (r *Rebuilt) WriteSnapshot(ctx context.Context, w io.Writer, dir string) error {
 	var position int64
-	return writeDatabase(ctx, w, dir, r.buckets, len(r.rows), func(i int) (key, value []byte, err error) {
+	err := writeDatabase(ctx, w, dir, r.buckets, len(r.rows), func(i int) (key, value []byte, err error) {
 		row := r.rows[i]
 		if position++; i == 0 || r.rows[i-1].ModRevision != row.ModRevision {
 			position = 0
@@ -97,4 +99,9 @@ func (r *Rebuilt) WriteSnapshot(ctx context.Context, w io.Writer, dir string) er
 		})
 		return key, value, err
 	})
+	// The values lie in the view's file, if it has one, and any read of the view checks that this is unchanged.
+	if changed := r.view.Keys(ctx, Span{}, func(string) error { return ErrStop }); errors.Is(changed, ErrOverwritten) {
+		return changed
+	}
+	return err
 }

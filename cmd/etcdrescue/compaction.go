@@ -32,7 +32,7 @@ func (w moveWarning) Close() error {
 		if key, after := strings.CutSuffix(move.Key, "\x00"); after || key == "" {
 			place = "after " + cmp.Or(key, "that")
 		}
-		w.s.sayf("warning: etcd compacted revision %d meanwhile, so what was read %s is of revision %d; run this again for one moment",
+		w.s.sayf("warning: etcd compacted revision %d meanwhile, so what was read %s is of revision %d; run this again to read everything at a single revision",
 			move.From, place, move.To)
 	}
 	return nil

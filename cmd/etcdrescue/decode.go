@@ -11,6 +11,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
+var decodeLimit = inputLimit{256 << 20, "decode fewer keys at a time, or use `etcdrescue get`, which reads etcd or a snapshot of any size"}
+
 func decodeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "decode", Category: groupLook, Usage: "print a stored value as YAML or JSON", ArgsUsage: "[FILE]",
@@ -36,7 +38,7 @@ func runDecode(s *session) error {
 	if err != nil {
 		return err
 	}
-	input, err := s.readInput()
+	input, err := s.readInput(decodeLimit)
 	if err != nil {
 		return err
 	}

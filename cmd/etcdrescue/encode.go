@@ -9,6 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
+var encodeLimit = inputLimit{8 << 20, "give one manifest; etcd takes no value over 1.5 MiB unless it is set to"}
+
 func encodeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "encode", Category: groupLook, Usage: "turn a manifest into the bytes that an API server would store", ArgsUsage: "[FILE]",
@@ -30,7 +32,7 @@ func runEncode(s *session) error {
 	default:
 		return usagef("--encoding takes protobuf, json or cbor, not %q", encoding)
 	}
-	manifest, err := s.readInput()
+	manifest, err := s.readInput(encodeLimit)
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,9 @@ func action(run func(*session) error) cli.ActionFunc {
 		if flushErr := s.out.Flush(); flushErr != nil && (err == nil || errors.Is(err, errFound)) {
 			err = fmt.Errorf("writing the output: %w", flushErr)
 		}
+		if overwritten := s.checkFilesUnchanged(); overwritten != nil {
+			err = overwritten
+		}
 		for _, closer := range slices.Backward(s.opened) {
 			if closeErr := closer.Close(); closeErr != nil {
 				s.sayf("warning: %v", closeErr)

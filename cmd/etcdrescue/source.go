@@ -47,6 +47,19 @@ func (s *session) open(config source.Config) (_ *source.Source, err error) {
 	return opened, nil
 }
 
+// checkFilesUnchanged ends a look command. Each read checks its file, but a value is printed some time after it was read.
+// A command that changes something copies what it reads, and must not report a failure once it has written.
+func (s *session) checkFilesUnchanged() error {
+	for _, closer := range s.opened {
+		if opened, ok := closer.(*source.Source); ok && opened.File != nil && s.Command.Category == groupLook {
+			if err := opened.File.CheckUnchanged(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // openStore is openSource at its newest revision.
 func (s *session) openStore(config source.Config) (*registry.Store, error) {
 	opened, err := s.openSource(config)

@@ -2,8 +2,11 @@ package main
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -33,16 +36,39 @@ func (o verbatimOutput) Write(data []byte) (int, error) {
 	return len(data), err
 }
 
+// inputLimit is the most that a command reads, and what to do instead.
+type inputLimit struct {
+	bytes int
+	hint  string
+}
+
 // readInput reads the file named by the only argument, or else standard input.
-func (s *session) readInput() ([]byte, error) {
+func (s *session) readInput(limit inputLimit) ([]byte, error) {
 	if err := s.wantArgs(0, 1); err != nil {
 		return nil, err
-	}
-	if path := s.Args().First(); s.NArg() == 1 && path != "-" {
-		return os.ReadFile(path)
 	}
 	if s.NArg() == 0 && isTerminal(os.Stdin) {
 		return nil, usagef("%s needs a FILE, or a pipe to its standard input", s.Command.Name)
 	}
-	return io.ReadAll(os.Stdin)
+	input := os.Stdin
+	if path := s.Args().First(); s.NArg() == 1 && path != "-" {
+		var err error
+		if input, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		s.closeLater(input)
+	}
+	// The chunks are joined only if they fit, so that a refusal takes no more memory than the limit.
+	var chunks [][]byte
+	for size := 0; size <= limit.bytes; {
+		chunk := make([]byte, 1<<20)
+		n, err := io.ReadFull(input, chunk)
+		chunks, size = append(chunks, chunk[:n]), size+n
+		if ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); ended && size <= limit.bytes {
+			return slices.Concat(chunks...), nil
+		} else if err != nil && !ended {
+			return nil, err
+		}
+	}
+	return nil, withHint(fmt.Errorf("the input is over the %d MiB that %s reads", limit.bytes>>20, s.Command.Name), "%s", limit.hint)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
@@ -95,8 +96,8 @@ func readPrinted(ctx context.Context, store *registry.Store, key string, input [
 		case first.Err == nil && (end == len(input) || startsWithKey(store.Layout, input[end:])):
 			first, afterFirst = o, input[end:]
 		}
-		// No value in etcd is larger than this.
-		if end == len(input) || (first.Err != nil && (end > 16<<20 || o.Locked())) {
+		// Reading on cannot help a value whose start is wrong, and no value in etcd is larger than this.
+		if end == len(input) || (first.Err != nil && (end > 16<<20 || o.Locked() || errors.Is(o.Err, registry.ErrUnknownEncoding))) {
 			return first, afterFirst
 		}
 	}
@@ -133,6 +134,8 @@ func Encode(manifest []byte, encoding registry.Encoding) (registry.Value, error)
 }
 
 func readManifest(manifest []byte) (object map[string]any, err error) {
+	// The reader drops a last line that has no line break and just fills its buffer.
+	manifest = slices.Concat(manifest, []byte("\n"))
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(manifest)))
 	for {
 		document, err := documents.Read()
@@ -140,7 +143,9 @@ func readManifest(manifest []byte) (object map[string]any, err error) {
 			break
 		}
 		if err == nil && !json.Valid(document) {
-			document, err = yaml.YAMLToJSONStrict(document)
+			if err = bounds.CheckAliases(document); err == nil {
+				document, err = yaml.YAMLToJSONStrict(document)
+			}
 		}
 		var next map[string]any
 		if err == nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
 )
 
 // ErrUnsafeEdit means that an edit would change an object's identity, or lose part of it.
@@ -83,6 +84,9 @@ func checkLossless(key string, value registry.Value) error {
 
 // toYAML decodes the JSON itself. The usual conversion reads it as YAML, which forbids some characters that JSON allows.
 func toYAML(data []byte) ([]byte, error) {
+	if err := bounds.CheckNesting(data); err != nil {
+		return nil, err
+	}
 	var object map[string]any
 	if err := json.Unmarshal(data, &object); err != nil {
 		return nil, err

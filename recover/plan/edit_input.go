@@ -6,11 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
 )
+
+// A JSON patch that copies a field into itself doubles the object at each step. The library has
+// only this global setting against that, and the value is the API server's.
+func init() { jsonpatch.AccumulatedCopySizeLimit = 3 << 20 }
 
 // YAML is the object as it is handed to an editor.
 func (e Edit) YAML() ([]byte, error) {
@@ -52,11 +59,16 @@ func (e *Edit) Patch(text []byte) error {
 func oneDocument(text []byte) (data []byte, err error) {
 	// YAML lets a document start on the line of its ---, and the reader does not.
 	text = bytes.TrimPrefix(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("--- "))
+	// The reader drops a last line that has no line break and just fills its buffer.
+	text = slices.Concat(text, []byte("\n"))
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return data, nil
+		}
+		if err == nil {
+			err = bounds.CheckAliases(document)
 		}
 		if err == nil {
 			document, err = yaml.YAMLToJSONStrict(document)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
 )
 
 // Object is one stored object.
@@ -100,7 +101,11 @@ func (o Object) typedJSON(form Form) ([]byte, error) {
 	if meta, ok := typed.(metav1.Object); ok {
 		o.finish(meta, form)
 	}
-	return json.Marshal(typed)
+	data, err := json.Marshal(typed)
+	if err != nil {
+		return nil, err
+	}
+	return data, bounds.CheckNesting(data)
 }
 
 func (o Object) finish(meta metav1.Object, form Form) {
@@ -113,6 +118,7 @@ func (o Object) finish(meta metav1.Object, form Form) {
 }
 
 // Tree is the object as maps and lists, with integers kept exact.
+// One that is nested too deeply to print is an error.
 // Protobuf of a kind that this build lacks has its metadata, and its other fields by number.
 func (o Object) Tree(form Form) (tree map[string]any, err error) {
 	switch {
@@ -122,7 +128,9 @@ func (o Object) Tree(form Form) (tree map[string]any, err error) {
 			err = json.Unmarshal(data, &tree)
 		}
 	case o.Value.Encoding != registry.Protobuf:
-		tree, err = o.Value.Object()
+		if err = bounds.CheckNesting(o.Value.Body()); err == nil {
+			tree, err = o.Value.Object()
+		}
 	case form.Export:
 		err = errors.New("it cannot be exported, as this build has no type for " + o.Value.Kind + " in " + o.Value.APIVersion)
 	default:

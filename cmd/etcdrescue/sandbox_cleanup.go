@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// cleanupProcess removes a folder once this process has ended, even by SIGKILL. etcd opens its files by
+// name as it runs, so a sandbox's cannot be unlinked at the start, as an unpacked backup is.
+type cleanupProcess struct {
+	shell *exec.Cmd
+	// lifeline is the shell's standard input. The kernel closes it when this process dies.
+	lifeline io.Closer
+}
+
+func startCleanupProcess(folder string) (*cleanupProcess, error) {
+	// It has a session of its own, and the folder is not among its arguments, so that
+	// a kill of this process's group, or of everything called etcdrescue, passes it by.
+	shell := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM; read -r _; rm -rf -- "$FOLDER"`)
+	shell.Env = []string{"FOLDER=" + folder, "PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
+	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := shell.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	return &cleanupProcess{shell: shell, lifeline: lifeline}, shell.Start()
+}
+
+// Close lets the process do its work, and waits for it.
+func (c *cleanupProcess) Close() error { return errors.Join(c.lifeline.Close(), c.shell.Wait()) }
+
+type removedOnClose string
+
+func (folder removedOnClose) Close() error { return os.RemoveAll(string(folder)) }
+
+// confineTemporaryFiles sends every temporary file of this command to one folder, which does not outlive it.
+func (s *session) confineTemporaryFiles() error {
+	folder, err := os.MkdirTemp("", "etcdrescue-sandbox-")
+	if err != nil {
+		return withHint(err, "set TMPDIR to a folder with room for the database")
+	}
+	s.closeLater(removedOnClose(folder))
+	if cleanup, err := startCleanupProcess(folder); err != nil {
+		s.sayf("warning: if this is killed, remove %s yourself: %v", folder, err)
+	} else {
+		s.closeLater(cleanup)
+	}
+	return os.Setenv("TMPDIR", folder)
+}
