@@ -31,7 +31,7 @@ func (s State) Verify(knownHead string) (Verification, error) {
 	operations := log.Operations()
 	v := Verification{Records: len(log.Records), Operations: len(operations), Head: log.Head(), Problems: append([]string{}, log.Damage...), Notes: []string{}}
 	if log.Torn > 0 {
-		v.Notes = append(v.Notes, fmt.Sprintf("the log ends in %d bytes of a record that a crash cut short; nothing was done on the strength of it", log.Torn))
+		v.Notes = append(v.Notes, fmt.Sprintf("the log ends in %d bytes of a record that a crash cut short; that is not tampering, and no change is made before its intent is recorded in full", log.Torn))
 	}
 	if knownHead != "" && !slices.ContainsFunc(log.Records, func(r audit.Record) bool { return r.Hash == knownHead }) {
 		v.Problems = append(v.Problems, fmt.Sprintf("no record has the hash %s: the log has been cut or rewritten since that was its head", knownHead))

@@ -181,7 +181,7 @@ func (l *Live) CompareKeys(ctx context.Context, keys []string) (Comparison, erro
 	})
 }
 
-// compareAll lets equal hashes vouch for every key. Otherwise it reads them all, to name those that differ.
+// compareAll stops if the members' hashes are equal. Otherwise it reads every key, to name those that differ.
 func (c *comparer) compareAll(ctx context.Context) error {
 	if c.hash(ctx); len(c.Hashes) > 0 && c.Agree() {
 		return nil

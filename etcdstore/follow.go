@@ -109,7 +109,7 @@ func followWalk[T any](ctx context.Context, f *Follower, span Span, walk func(Vi
 	return errors.Join(unlessStopped(refused), err)
 }
 
-// History does not move: what a compaction has removed is gone at every revision.
+// History never goes on at a newer revision: what a compaction has removed is gone at every revision.
 func (f *Follower) History(ctx context.Context, span Span, after int64, visit func(Event) error) error {
 	return f.current().History(ctx, span, after, visit)
 }

@@ -18,7 +18,7 @@ type sortItem struct {
 
 // sortByKey orders events by key and then by revision. Keys share long prefixes, so it compares
 // them a word at a time, and never looks again at the depth bytes on which all the items agree.
-// It is done when running is.
+// It adds goroutines to running, and the items are sorted only once the caller has waited for those.
 func (t *eventTable) sortByKey(items []sortItem, depth int, running *sync.WaitGroup) {
 	for len(items) > 1 {
 		longest, alike := 0, true

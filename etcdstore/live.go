@@ -58,13 +58,13 @@ func (l *Live) Close() (err error) {
 	return err
 }
 
-// member is the one in use: the first that was given, until it stops answering and another does not.
+// member is the one in use: the first that was given, until it stops answering while another still answers.
 func (l *Live) member() *link {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := slices.IndexFunc(l.links, (*link).answers)
 	if i < 0 {
-		// None is known to answer, so each gets its turn.
+		// No member is known to answer, so the next request tries the next one.
 		i = min(1, len(l.links)-1)
 	}
 	if i > 0 {

@@ -17,7 +17,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// kine serves a part of etcd's API from an SQL database. This file has all in which it differs.
+// kine serves a part of etcd's API from an SQL database. This file handles every way in which it differs from etcd.
 
 // ErrKine means that a server is a kine that cannot be used through etcd's API.
 var ErrKine = errors.New("this is kine, which imitates etcd on an SQL database")
@@ -54,7 +54,7 @@ func (l *Live) kineStatus(ctx context.Context, endpoint string, size int64) (Sta
 	return Status{Endpoints: []string{endpoint}, Size: size, SizeInUse: size, Kine: true, Compacted: oldest, MaxTxnWrites: 1}, err
 }
 
-// IsKineBookkeeping reports whether a row of kine's table is its own, and no key.
+// IsKineBookkeeping reports whether a row of kine's table is kine's own bookkeeping rather than a key.
 func IsKineBookkeeping(name string) bool {
 	return strings.HasPrefix(name, "compact_rev_key") || strings.HasPrefix(name, "gap-")
 }

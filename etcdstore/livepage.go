@@ -37,7 +37,7 @@ func (p *pager) advance(page *clientv3.GetResponse) bool {
 	case p.next.To != p.folderEnd:
 		p.next = Span{From: p.next.To, To: p.folderEnd}
 	default:
-		// Where folders are very many, each cannot have a small page of its own.
+		// With very many folders, starting each with a small page would take too many requests.
 		p.folders++
 		p.next, p.limit = Span{From: p.next.To, To: p.span.To}, min(firstPageKeys+p.folders, maxPageKeys)
 	}
@@ -56,7 +56,7 @@ func (p *pager) follow(page []*mvccpb.KeyValue) {
 	}
 	p.limit = max(1, min(max(keys*4, firstPageKeys), maxPageKeys, keys*pageBytes/size))
 	p.folderEnd = p.endOf(folder)
-	// What a page's keys have in common usually holds several pages more, and is far less to count than the folder.
+	// The prefix that a page's keys share usually covers several more pages, and etcd counts it far faster than the whole folder.
 	shared := 0
 	for shared < min(len(first), len(last)) && first[shared] == last[shared] {
 		shared++

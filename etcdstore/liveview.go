@@ -87,7 +87,7 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 func (m *link) fromWire(kv *mvccpb.KeyValue) KeyValue {
 	version := kv.Version
 	if m.kine {
-		// kine keeps no versions, so this is the least that it can be.
+		// kine does not count a key's versions, so this is the lowest that its version can be.
 		version = 1 + min(kv.ModRevision-kv.CreateRevision, 1)
 	}
 	return KeyValue{Key: string(kv.Key), Value: kv.Value, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Version: version, Lease: kv.Lease}

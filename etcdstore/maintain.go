@@ -119,7 +119,7 @@ func (l *Live) DisarmNoSpace(ctx context.Context) error {
 			return fmt.Errorf("disarming NOSPACE: %w", err)
 		}
 	}
-	// etcd charges a transaction for its puts whether or not they run, and this one's never does.
+	// etcd charges a transaction for its puts whether or not they run, so this tests the quota without writing anything.
 	_, err = l.Commit(ctx, Txn{Writes: []Write{{Guard: Guard{Key: healthKey, ModRevision: -1}}}})
 	switch {
 	case errors.Is(err, rpctypes.ErrNoSpace):

@@ -54,7 +54,7 @@ type Member struct {
 }
 
 // triesPerMember bounds the connections that are made to find every member behind a load balancer.
-// An endpoint that leads to one member that many times in a row is taken to be none.
+// An endpoint that leads to the same member that many times in a row is taken not to be a load balancer.
 const triesPerMember = 4
 
 // roster finds a connection to each member: at the endpoints that were given, and then at those that members advertise.
@@ -103,7 +103,8 @@ type memberSearch struct {
 	members []Member
 }
 
-// identify gives a link to the member that answers on it, unless that has one. It returns that member's ID, or 0 if none of this cluster answers.
+// identify records a link as the way to the member that answers on it, unless one is recorded already.
+// It returns that member's ID, or 0 if none of this cluster answers.
 func (s *memberSearch) identify(ctx context.Context, m *link) uint64 {
 	status, err := m.status(ctx)
 	if err != nil || status.Header.GetClusterId() != s.cluster {

@@ -54,7 +54,7 @@ func (l *Live) oneCluster(ctx context.Context, links []*link) ([]*link, error) {
 			return nil, twoClusters(visits[i].endpoint, later.endpoint, "their cluster IDs are equal, but "+evidence)
 		}
 	}
-	// Two idle copies of one member may be alike in everything. Using just the first keeps them apart all the same.
+	// Two idle copies of one member cannot be told apart. Only the first is used, so their data is never mixed.
 	var kept []*link
 	members := map[uint64]bool{}
 	for _, s := range seen {

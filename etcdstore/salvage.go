@@ -150,7 +150,7 @@ func (r *Remains) read(ctx context.Context) error {
 	return nil
 }
 
-// readTrees gives the holes in the "key" bucket.
+// readTrees reads all that the trees lead to, and returns the parts of the "key" bucket that could not be reached.
 func (r *Remains) readTrees(ctx context.Context, wreck *boltfile.Wreck) (keyHoles []boltfile.Hole, rootLost bool) {
 	headers := map[string][]byte{}
 	rootHoles := wreck.Root(func(row boltfile.Row) error {
@@ -257,7 +257,7 @@ func newRecord(row boltfile.Row) (record, bool) {
 	return found, err == nil && (event.Key == "" || event.Deleted || (event.Version > 0 && event.CreateRevision > 0 && event.CreateRevision <= event.ModRevision))
 }
 
-// sortRecords keeps the best copy of each.
+// sortRecords orders the records and, where one was found twice, keeps the less doubtful copy.
 func sortRecords(records []record) []record {
 	slices.SortStableFunc(records, func(a, b record) int {
 		if order := bytes.Compare(a.Key[:revisionKeySize], b.Key[:revisionKeySize]); order != 0 {

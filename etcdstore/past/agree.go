@@ -22,7 +22,7 @@ const (
 
 var errForeign = errors.New("it is of another cluster, or of this one before a restore")
 
-// headError is a failure to read the head, which is no reason to leave anything out.
+// headError is a failure to read the head, which does not show a backup or a WAL to be wrong, so none is left out for it.
 type headError struct{ error }
 
 func (e headError) Unwrap() error { return e.error }
@@ -122,7 +122,7 @@ func (w *witness) firstKeys(check func(etcdstore.KeyValue) error) error {
 	return nil
 }
 
-// checkDatabase holds a database against the head or, if there is none, against the WAL.
+// checkDatabase checks that a database agrees with the head or, if there is none, with the WAL.
 func (p *Past) checkDatabase(ctx context.Context, d *database) error {
 	w, err := p.head.witness(ctx, d.newest.Revision)
 	if err != nil {

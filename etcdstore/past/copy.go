@@ -53,7 +53,7 @@ func (p *Past) BeforeDeletion(ctx context.Context, key string, deletedAt int64, 
 		if err != nil || earlier == nil || earlier.Certainty == Lost || (best.Certainty == Exact && earlier.Certainty != Exact) {
 			return best, err
 		}
-		// A doubt about a later state is one about all before it.
+		// If a later state is possibly stale, so is every state that is reached by stepping back from it.
 		if best.Certainty == PossiblyStale {
 			earlier.Certainty = PossiblyStale
 		}

@@ -14,7 +14,7 @@ type head struct {
 	origin Origin
 	// live means that source is running etcd, and not a copy of it.
 	live bool
-	// current is true of a fresh copy too.
+	// current means that source is running etcd, or a copy that was just taken of it.
 	current bool
 	// oldest and newest are as of the last refresh. Both only grow.
 	oldest, newest int64
@@ -53,7 +53,7 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 	return h, nil
 }
 
-// standIn is a member's own database, or if there is no WAL either, the newest backup.
+// standIn chooses a head where none was given: a member's own database or, if there is no WAL either, the newest backup.
 func (p *Past) standIn(ctx context.Context) (*database, error) {
 	if err := p.unpackNamed(ctx); err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func (l layer) Get(ctx context.Context, key string) (found *etcdstore.KeyValue, 
 		return l.under.Get(ctx, key)
 	}
 	if !last.Deleted {
-		// The copy cannot fault once it has been made.
+		// The value is copied, as a read of a mapped file can fault outside this call.
 		err = etcdstore.CatchFault(func() error {
 			kv := last.KeyValue
 			found, kv.Value = &kv, bytes.Clone(kv.Value)

@@ -33,7 +33,7 @@ type Options struct {
 	Head etcdstore.Source
 	// From are backups, data folders, WAL folders, archives of a data folder, and folders that hold any of those.
 	From []string
-	// Found are like From, but that one is missing or holds nothing is no error.
+	// Found are like From, except that a path which is missing or holds nothing is not an error.
 	Found  []string
 	Unpack unpack.Options
 	// Uncommitted takes a WAL's last entries for applied, though it does not say that they were committed. A member writes that
@@ -159,7 +159,7 @@ func (p *Past) Status(ctx context.Context) (etcdstore.Status, error) {
 	return h.source.Status(ctx)
 }
 
-// locked runs the unexported methods, which read mapped files.
+// locked runs a function under the mutex, and turns a fault in a mapped file into an error.
 func locked[T any](p *Past, work func() (T, error)) (result T, _ error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()

@@ -52,7 +52,7 @@ func (p *Past) rebuild(ctx context.Context, view etcdstore.View, settings *etcds
 	if err != nil {
 		return nil, err
 	}
-	// A lease that no record has ended before the next database was saved, so it had not long to live.
+	// A lease that is in no database or WAL must have expired before the next database was saved, so it had little time left.
 	const shortTTL = 60
 	return etcdstore.Rebuild(ctx, view, settings, func(lease int64) int64 { return cmp.Or(ttls[lease], shortTTL) })
 }

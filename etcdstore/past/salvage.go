@@ -51,7 +51,7 @@ func (p *Past) endsUnplaced() bool {
 	return slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.unplacedEnd })
 }
 
-// addWreck lets the newer of the two accounts of each key stand.
+// addWreck takes each key from the damaged database or from the record, whichever has the newer revision of it.
 func (p *Past) addWreck(ctx context.Context, r *Reconstruction, wreck *etcdstore.File) error {
 	remains, err := wreck.View(ctx, 0)
 	if err != nil || (r.Exact && r.Revision() >= remains.Revision()) {

@@ -185,7 +185,7 @@ func (p *Past) whyNot(ctx context.Context, revision int64) error {
 	} else if revision > newest {
 		return fmt.Errorf("%w: asked for %d, and the newest is %d", etcdstore.ErrFutureRevision, revision, newest)
 	}
-	// Callers probe for gaps, so no backup is opened for the sake of this sentence.
+	// Callers often meet this error while probing for gaps, so no backup is opened merely to word it.
 	before, after := int64(0), int64(unbounded)
 	consider := func(oldest, newest int64) {
 		if newest < revision {

@@ -92,7 +92,7 @@ func (p *Past) readLog(ctx context.Context, l *logFolder) (stretches []*stretch,
 		p.note(Note{Path: l.path, Text: "it has no committed entry", LeftOut: true})
 		return nil, nil
 	}
-	// A cluster that was restored, or forced anew, may have another ID and still continue this log. Content decides that.
+	// A cluster that was restored, or forced anew, may have another ID and still continue this log. Whether it does is decided by comparing their keys.
 	if position.ClusterID != 0 && position.ClusterID != log.ClusterID {
 		position = etcdstore.Position{}
 	}

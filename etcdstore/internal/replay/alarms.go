@@ -9,7 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
 )
 
-// alarms are those that stand.
+// alarms are the alarms that are raised and not yet disarmed.
 type alarms map[etcdstore.MemberAlarm]bool
 
 func alarmOf(op *walfile.Op) etcdstore.MemberAlarm {

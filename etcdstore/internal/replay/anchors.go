@@ -52,7 +52,7 @@ func anchorsFromCompares(keys *walfile.Keys, entries []walfile.Entry) (anchors [
 	return anchors
 }
 
-// rivals are the nearest entries on either side of one that put a key of its, and that no claim accounts for.
+// rivals are the nearest entries on either side of one that put one of the same keys, and that no claim accounts for.
 type rivals struct{ before, after int32 }
 
 func (g *guesser) nearestRivals(entries []walfile.Entry) []rivals {

@@ -109,7 +109,7 @@ func (b *bounds) forward() {
 	}
 }
 
-// propagate spreads what is known in both directions, and settles the entries that it leaves no choice.
+// propagate spreads what is known in both directions, and decides whether an entry wrote wherever the bounds allow only one answer.
 func (b *bounds) propagate() {
 	b.forward()
 	for i := len(b.wrote) - 1; i >= 0; i-- {

@@ -21,7 +21,7 @@ type machine struct {
 	bounds       *bounds
 	err          error
 
-	// The rest is made anew by each run.
+	// The fields below are reset at the start of each run.
 	changes []Change
 	// last is each key's newest change, counted from 1.
 	last     []int32

@@ -70,7 +70,7 @@ func Exact(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, bas
 	m := newMachine(ctx, keys, entries, append(slices.Clone(anchors), Anchor{0, base.Revision()}))
 	m.base = base
 	m.run()
-	// From a wrong base all revisions are off. One claim that is off may be the claim's fault.
+	// A wrong base shifts every revision. A single compare that does not fit may merely have been stale.
 	const tolerated = 4
 	off := 0
 	for _, claim := range anchorsFromCompares(keys, entries) {

@@ -154,7 +154,7 @@ func (m *machine) unnamedSince(entry int32) bool {
 	return len(m.unnamed) > 0 && m.unnamed[len(m.unnamed)-1] > entry
 }
 
-// holdsInRange asks every key that exists, or if there is none, an absent one.
+// holdsInRange evaluates a compare on every key in a range or, as etcd does if the range is empty, on an absent key.
 func (m *machine) holdsInRange(c *walfile.Compare) verdict {
 	answer, empty := yes, true
 	for _, key := range m.keysIn(c.Key, c.End) {
@@ -195,7 +195,7 @@ func (m *machine) holdsFor(c *walfile.Compare, state *Change) verdict {
 	return compare(c.Result, low, high, c.Number)
 }
 
-// compare holds a number that lies between low and high against another.
+// compare evaluates a comparison whose left side is known only to lie between low and high.
 func compare(result etcdserverpb.Compare_CompareResult, low, high, with int64) verdict {
 	var always, never bool
 	switch result {
