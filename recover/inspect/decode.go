@@ -134,9 +134,8 @@ func Encode(manifest []byte, encoding registry.Encoding) (registry.Value, error)
 }
 
 func readManifest(manifest []byte) (object map[string]any, err error) {
-	// The reader drops a last line that has no line break and just fills its buffer.
-	manifest = slices.Concat(manifest, []byte("\n"))
-	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(manifest)))
+	// The reader drops a last line that has no line break and just fills the buffer, so no line may fill it.
+	documents := utilyaml.NewYAMLReader(bufio.NewReaderSize(bytes.NewReader(manifest), len(manifest)+1))
 	for {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -59,9 +58,8 @@ func (e *Edit) Patch(text []byte) error {
 func oneDocument(text []byte) (data []byte, err error) {
 	// YAML lets a document start on the line of its ---, and the reader does not.
 	text = bytes.TrimPrefix(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("--- "))
-	// The reader drops a last line that has no line break and just fills its buffer.
-	text = slices.Concat(text, []byte("\n"))
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	// The reader drops a last line that has no line break and just fills the buffer, so no line may fill it.
+	reader := utilyaml.NewYAMLReader(bufio.NewReaderSize(bytes.NewReader(text), len(text)+1))
 	for {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
