@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net"
 	"path/filepath"
 	"slices"
@@ -165,14 +166,14 @@ func TestWithoutQuorum(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = silent.Close() }()
-	if _, err := e.Client.MemberAdd(t.Context(), []string{"http://" + silent.Addr().String()}); err != nil {
-		t.Fatal(err)
-	}
+	added, err := e.Client.MemberAdd(t.Context(), []string{"http://" + silent.Addr().String()})
+	check(t, err)
 	e.Until("the leader to step down", func() bool {
 		status, err := e.Client.Status(t.Context(), e.URL)
 		return err == nil && status.Leader == 0
 	})
 
+	want["etcd"], want[fmt.Sprintf("etcd/%x", added.Member.ID)] = "quorum-lost", "member-down"
 	if diff := cmp.Diff(want, u.problems()); diff != "" {
 		t.Error(diff)
 	}

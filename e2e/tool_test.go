@@ -111,9 +111,9 @@ func (u tool) refuses(guard, args string) {
 }
 
 type finding struct {
-	Check, Severity, Key string
-	Evidence             []string
-	Fixes                []struct{ Via, Command, Risk string }
+	Check, Severity, Key, Summary string
+	Evidence, BlockedBy           []string
+	Fixes                         []struct{ Via, Command, Risk string }
 }
 
 func (u tool) findings(flags ...string) []finding {
@@ -135,11 +135,17 @@ func (u tool) problems(flags ...string) rig.Findings {
 }
 
 // finds waits for a problem.
-func (u tool) finds(check, key string, flags ...string) (found finding) {
+func (u tool) finds(check, key string, flags ...string) finding {
+	u.t.Helper()
+	return u.reports("problem", check, key, flags...)
+}
+
+// reports waits for a finding of that severity.
+func (u tool) reports(severity, check, key string, flags ...string) (found finding) {
 	u.t.Helper()
 	u.Until(check+" on "+key, func() bool {
 		findings := u.findings(flags...)
-		i := slices.IndexFunc(findings, func(f finding) bool { return f.Check == check && f.Key == key && f.Severity == "problem" })
+		i := slices.IndexFunc(findings, func(f finding) bool { return f.Check == check && f.Key == key && f.Severity == severity })
 		if i >= 0 {
 			found = findings[i]
 		}
@@ -148,10 +154,16 @@ func (u tool) finds(check, key string, flags ...string) (found finding) {
 	return found
 }
 
-// fixes waits for a problem, pastes the suggested command that holds the words, and waits for the problem to clear.
+// fixes waits for a problem, and clears it.
 func (u tool) fixes(check, key, words string) {
 	u.t.Helper()
-	f := u.finds(check, key)
+	u.clears(u.finds(check, key), words)
+}
+
+// clears pastes the suggested command that holds the words, and waits for the finding to go.
+func (u tool) clears(f finding, words string) {
+	u.t.Helper()
+	check, key := f.Check, f.Key
 	i := slices.IndexFunc(f.Fixes, func(fix struct{ Via, Command, Risk string }) bool { return strings.Contains(fix.Command, words) })
 	if i < 0 || len(f.Evidence) == 0 || f.Fixes[i].Risk == "" {
 		u.t.Fatalf("no fix with %q, a risk and evidence: %+v", words, f)
@@ -213,5 +225,12 @@ func wantField(t *testing.T, c *rig.Cluster, target, path, want string) {
 	t.Helper()
 	if got := field(c, target, path); got != want {
 		t.Fatalf("%s of %s is %q, want %q", path, target, got, want)
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }
