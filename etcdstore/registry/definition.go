@@ -19,6 +19,12 @@ type Definition struct {
 	StorageVersion string
 	// ConversionService is the Service of its conversion webhook, if it has one that is not a URL.
 	ConversionService *Ref
+	// ConversionCA is the caBundle of its conversion webhook.
+	ConversionCA []byte
+	// Served are the versions that the API offers, and Stored is status.storedVersions.
+	Served, Stored []string
+	// CleanupError is why the API server cannot delete its objects, if it is being deleted and says so.
+	CleanupError string
 }
 
 // storedDefinition reads both v1beta1, which the API server stores, and v1.
@@ -36,16 +42,24 @@ type storedDefinition struct {
 		Version  string `json:"version"`
 		Versions []struct {
 			Name    string `json:"name"`
+			Served  bool   `json:"served"`
 			Storage bool   `json:"storage"`
 		} `json:"versions"`
 		Conversion struct {
-			Strategy     string       `json:"strategy"`
-			ClientConfig clientConfig `json:"webhookClientConfig"`
+			Strategy     string        `json:"strategy"`
+			ClientConfig *clientConfig `json:"webhookClientConfig"`
 			Webhook      struct {
-				ClientConfig clientConfig `json:"clientConfig"`
+				ClientConfig *clientConfig `json:"clientConfig"`
 			} `json:"webhook"`
 		} `json:"conversion"`
 	} `json:"spec"`
+	Status struct {
+		StoredVersions []string `json:"storedVersions"`
+		Conditions     []struct {
+			Reason  string `json:"reason"`
+			Message string `json:"message"`
+		} `json:"conditions"`
+	} `json:"status"`
 }
 
 type clientConfig struct {
@@ -53,6 +67,7 @@ type clientConfig struct {
 		Namespace string `json:"namespace"`
 		Name      string `json:"name"`
 	} `json:"service"`
+	CABundle []byte `json:"caBundle"`
 }
 
 // Definition reads the value as a CRD.
@@ -72,19 +87,29 @@ func (v Value) Definition() (*Definition, error) {
 	d := &Definition{
 		Group: spec.Group, Plural: names.Plural, Kind: names.Kind, Singular: cmp.Or(names.Singular, strings.ToLower(names.Kind)),
 		ShortNames: names.ShortNames, Categories: names.Categories, Namespaced: spec.Scope != "Cluster", StorageVersion: spec.Version,
+		Stored: stored.Status.StoredVersions,
 	}
 	for _, version := range spec.Versions {
 		d.Versions = append(d.Versions, version.Name)
+		if version.Served {
+			d.Served = append(d.Served, version.Name)
+		}
 		if version.Storage {
 			d.StorageVersion = version.Name
 		}
 	}
 	if spec.Version != "" && !slices.Contains(d.Versions, spec.Version) {
-		d.Versions = append(d.Versions, spec.Version)
+		d.Versions, d.Served = append(d.Versions, spec.Version), append(d.Served, spec.Version)
 	}
-	service := cmp.Or(spec.Conversion.ClientConfig.Service, spec.Conversion.Webhook.ClientConfig.Service)
-	if spec.Conversion.Strategy == "Webhook" && service != nil {
-		d.ConversionService = &Ref{Resource: Services, Namespace: service.Namespace, Name: service.Name}
+	if client := cmp.Or(spec.Conversion.ClientConfig, spec.Conversion.Webhook.ClientConfig); client != nil && spec.Conversion.Strategy == "Webhook" {
+		if d.ConversionCA = client.CABundle; client.Service != nil {
+			d.ConversionService = &Ref{Resource: Services, Namespace: client.Service.Namespace, Name: client.Service.Name}
+		}
+	}
+	for _, condition := range stored.Status.Conditions {
+		if condition.Reason == "InstanceDeletionFailed" {
+			d.CleanupError = condition.Message
+		}
 	}
 	return d, nil
 }

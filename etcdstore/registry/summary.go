@@ -1,6 +1,10 @@
 package registry
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Pods and Events outnumber everything else, so the little that is needed of each is read straight off the wire.
 
@@ -76,13 +80,39 @@ func (r *wireReader) toleratesOutOfService(toleration []byte) bool {
 
 // IsWarning reads the value as an Event, and reports whether its type is Warning.
 func (v Value) IsWarning() (bool, error) {
+	event, err := v.Event()
+	return event.Warning, err
+}
+
+// EventSummary is the little that is kept of every Event.
+type EventSummary struct {
+	Warning bool
+	// Last is when it last happened, to the second. It is zero if the Event does not say.
+	Last time.Time
+}
+
+// Event reads the value as an Event.
+func (v Value) Event() (event EventSummary, err error) {
 	body, err := v.protobufBody(func() Message { return new(corev1.Event) })
 	if err != nil {
-		return false, err
+		return event, err
 	}
 	var r wireReader
-	warning := string(r.child(body, 9).bytes) == corev1.EventTypeWarning
-	return warning, r.err
+	for f := range r.fields(body) {
+		var at time.Time
+		switch f.number {
+		case 9:
+			event.Warning = string(f.bytes) == corev1.EventTypeWarning
+		case 7, 10:
+			at = r.time(f.bytes)
+		case 11:
+			at = r.time(r.child(f.bytes, 2).bytes)
+		}
+		if at.After(event.Last) {
+			event.Last = at
+		}
+	}
+	return event, r.err
 }
 
 // protobufBody converts a built-in kind that is stored as JSON, so that one reader serves both.

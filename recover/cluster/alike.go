@@ -15,7 +15,7 @@ func (o *Object) Alike(other *Object) bool { return reflect.DeepEqual(o.steady()
 
 func (o *Object) steady() Object {
 	steady := *o
-	steady.ModRevision, steady.Size, steady.Lease = 0, 0, 0
+	steady.ModRevision, steady.Size, steady.Lease, steady.outline = 0, 0, 0, ""
 	if o.Fault != nil {
 		steady.Fault = &Fault{Kind: o.Fault.Kind}
 	}
@@ -23,7 +23,7 @@ func (o *Object) steady() Object {
 		steady.Deletion = &Deletion{Deadline: o.Deletion.Deadline, Grace: o.Deletion.Grace, Exited: o.Deletion.Exited}
 	}
 	switch detail := o.detail.(type) {
-	case *heartbeat, *Warning, *Backends:
+	case *heartbeat, *Warning, normalEvent, *Backends, *Quota, *Allocation:
 		steady.detail = nil
 	case *Node:
 		node := *detail

@@ -33,13 +33,7 @@ func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 	if o == nil || o.Fault != nil || !o.IsAPIObject() {
 		return c, nil
 	}
-	kv, err := x.Store.Get(ctx, key)
-	if errors.Is(err, etcdstore.ErrCompacted) {
-		// The newest revision will do, if the object has not changed.
-		if now, _ := getAt(ctx, x.Store, key, 0); now != nil && now.ModRevision == o.ModRevision {
-			kv = now
-		}
-	}
+	kv, err := x.reread(ctx, o)
 	if kv == nil {
 		return c, err
 	}
@@ -52,4 +46,15 @@ func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 		err = value.Into(c.Pod)
 	}
 	return c, err
+}
+
+// reread fails with [etcdstore.ErrCompacted] only if the object has changed since the index's revision.
+func (x *Index) reread(ctx context.Context, o *Object) (*etcdstore.KeyValue, error) {
+	kv, err := x.Store.Get(ctx, o.Key)
+	if errors.Is(err, etcdstore.ErrCompacted) {
+		if now, _ := getAt(ctx, x.Store, o.Key, 0); now != nil && now.ModRevision == o.ModRevision {
+			return now, nil
+		}
+	}
+	return kv, err
 }

@@ -20,7 +20,7 @@ func (x *Index) With(written []*Object, deletedKeys []string) *Index {
 		changed[o.Key] = o
 	}
 	derived := assemble(x.Store, x.Status, x.objectsAfter(changed))
-	derived.Clock, derived.lastSeen = x.Clock, x.lastSeen
+	derived.Clock, derived.lastSeen, derived.values, derived.bootstrap = x.Clock, x.lastSeen, x.values, x.bootstrap
 	return derived
 }
 

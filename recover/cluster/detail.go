@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +23,8 @@ type Node struct {
 	BootID, MachineID, Runtime string
 	// RuntimeFault is the kubelet's message, if it is not ready because of the container runtime.
 	RuntimeFault string
+	// PodRanges are its spec.podCIDRs.
+	PodRanges Ranges
 }
 
 // Volume is a PersistentVolume.
@@ -36,6 +37,8 @@ type Volume struct {
 	ClaimUID types.UID
 	// UniqueName is how a Node's status lists a CSI volume. It is empty for any other.
 	UniqueName string
+	// AttributesClass names its VolumeAttributesClass, if any.
+	AttributesClass string
 }
 
 // Reclaimable reports whether losing its claim destroys the volume's data.
@@ -58,6 +61,10 @@ type Claim struct {
 	Volume      string
 	Phase       corev1.PersistentVolumeClaimPhase
 	AccessModes []corev1.PersistentVolumeAccessMode
+	// Source is the claim or VolumeSnapshot that it is filled from. It is zero for any other source.
+	Source registry.Ref
+	// AttributesClasses name the VolumeAttributesClass that it has, and any that it is changing to.
+	AttributesClasses []string
 }
 
 // Attachment is a VolumeAttachment.
@@ -77,6 +84,8 @@ type NamespaceState struct {
 	Finalizers []string
 	// Failures are the namespace controller's own reports.
 	Failures []string
+	// Errors are the messages of those that tell of a request that failed, and not merely of what remains.
+	Errors []string
 }
 
 // Service is what a Service has been allocated.
@@ -108,23 +117,8 @@ type APIService struct {
 	Service *registry.Ref
 	// Unavailable is the reason, if its Available condition is False.
 	Unavailable string
-}
-
-// Admission is the webhooks of a configuration that fail closed and are served by a Service.
-type Admission struct {
-	Webhooks []Webhook
-}
-
-// Webhook is one admission webhook.
-type Webhook struct {
-	Name string
-	// Position is its index in the configuration.
-	Position   int
-	Service    registry.Ref
-	Rules      []admissionv1.RuleWithOperations
-	Namespaces labels.Selector
-	// Conditional is set if it also selects by things that the index does not hold.
-	Conditional bool
+	// CABundle is empty if the API server does not verify the certificate against one.
+	CABundle string
 }
 
 // Warning is an Event of that type.
@@ -134,6 +128,9 @@ type Warning struct {
 	Count           int32
 	Last            time.Time
 }
+
+// normalEvent is when any other Event last happened, in Unix seconds.
+type normalEvent int64
 
 // heartbeat is a Lease.
 type heartbeat struct {

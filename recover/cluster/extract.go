@@ -6,13 +6,10 @@ import (
 	"strings"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/utils/ptr"
 
@@ -25,8 +22,8 @@ func extractDetail(ref registry.Ref, value registry.Value) (any, error) {
 	case registry.Pods:
 		return value.Pod(ref.Name)
 	case registry.Events:
-		if warning, err := value.IsWarning(); err != nil || !warning {
-			return nil, err
+		if event, err := value.Event(); err != nil || !event.Warning {
+			return normalEvent(event.Last.Unix()), err
 		}
 		return decodeAs(value, warningOf)
 	case registry.Definitions:
@@ -55,14 +52,34 @@ func extractDetail(ref registry.Ref, value registry.Value) (any, error) {
 		return decodeAs(value, validatingOf)
 	case registry.MutatingWebhooks:
 		return decodeAs(value, mutatingOf)
-	case registry.Secrets:
-		return tokenOf(value)
+	case ValidatingPolicies:
+		return decodeAs(value, validatingPolicyOf)
+	case MutatingPolicies:
+		return decodeAs(value, mutatingPolicyOf)
+	case ValidatingBindings:
+		return decodeAs(value, validatingBindingOf)
+	case MutatingBindings:
+		return decodeAs(value, mutatingBindingOf)
+	case ServiceRanges:
+		return decodeAs(value, serviceRangeOf)
+	case registry.IPAddresses:
+		return decodeAs(value, addressOf)
+	case Quotas:
+		return decodeAs(value, quotaOf)
+	case ClusterRoleBindings:
+		return decodeAs(value, grantOf)
+	case registry.Secrets, registry.ConfigMaps:
+		if strings.HasPrefix(ref.Name, helmPrefix) {
+			return releaseOf(value)
+		} else if ref.Resource == registry.Secrets {
+			return tokenOf(value)
+		}
 	case StatefulSets:
 		return decodeAs(value, statefulSetOf)
 	case DeviceClaims:
 		return deviceClaimOf(value)
 	case Snapshots, SnapshotContents:
-		return snapshotOf(value), nil
+		return snapshotOf(ref, value), nil
 	}
 	return nil, nil
 }
@@ -87,12 +104,15 @@ func warningOf(e *corev1.Event) *Warning {
 	return w
 }
 
-// nodeMask is what nodeOf reads: spec.taints, and status.{conditions,nodeInfo,volumesInUse,volumesAttached}.
-var nodeMask = registry.Mask{2: {5: registry.Whole}, 3: {4: registry.Whole, 7: registry.Whole, 9: registry.Whole, 10: registry.Whole}}
+// nodeMask is what nodeOf reads: spec.{podCIDR,taints,podCIDRs}, and status.{conditions,nodeInfo,volumesInUse,volumesAttached}.
+var nodeMask = registry.Mask{
+	2: {1: registry.Whole, 5: registry.Whole, 7: registry.Whole},
+	3: {4: registry.Whole, 7: registry.Whole, 9: registry.Whole, 10: registry.Whole},
+}
 
 func nodeOf(n *corev1.Node) *Node {
 	node := &Node{OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })}
-	node.KubeletVersion = n.Status.NodeInfo.KubeletVersion
+	node.KubeletVersion, node.PodRanges = n.Status.NodeInfo.KubeletVersion, ParseRanges(append(n.Spec.PodCIDRs, n.Spec.PodCIDR))
 	node.BootID, node.MachineID, node.Runtime = n.Status.NodeInfo.BootID, n.Status.NodeInfo.MachineID, n.Status.NodeInfo.ContainerRuntimeVersion
 	for _, condition := range n.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
@@ -130,6 +150,7 @@ func heartbeatOf(lease *coordinationv1.Lease) *heartbeat {
 
 func volumeOf(pv *corev1.PersistentVolume) *Volume {
 	volume := &Volume{Reclaim: pv.Spec.PersistentVolumeReclaimPolicy, Phase: pv.Status.Phase, AccessModes: pv.Spec.AccessModes}
+	volume.AttributesClass = ptr.Deref(pv.Spec.VolumeAttributesClassName, "")
 	if claim := pv.Spec.ClaimRef; claim != nil {
 		volume.Claim, volume.ClaimUID = registry.Ref{Resource: registry.Claims, Namespace: claim.Namespace, Name: claim.Name}, claim.UID
 	}
@@ -139,8 +160,23 @@ func volumeOf(pv *corev1.PersistentVolume) *Volume {
 	return volume
 }
 
+var sourceKinds = map[string]registry.Resource{"PersistentVolumeClaim": registry.Claims, "VolumeSnapshot": Snapshots}
+
 func claimOf(pvc *corev1.PersistentVolumeClaim) *Claim {
-	return &Claim{Volume: pvc.Spec.VolumeName, Phase: pvc.Status.Phase, AccessModes: pvc.Spec.AccessModes}
+	claim := &Claim{Volume: pvc.Spec.VolumeName, Phase: pvc.Status.Phase, AccessModes: pvc.Spec.AccessModes}
+	if source := pvc.Spec.DataSource; source != nil && sourceKinds[source.Kind] != "" {
+		claim.Source = registry.Ref{Resource: sourceKinds[source.Kind], Namespace: pvc.Namespace, Name: source.Name}
+	}
+	classes := []*string{pvc.Spec.VolumeAttributesClassName, pvc.Status.CurrentVolumeAttributesClassName}
+	if change := pvc.Status.ModifyVolumeStatus; change != nil {
+		classes = append(classes, &change.TargetVolumeAttributesClassName)
+	}
+	for _, class := range classes {
+		if name := ptr.Deref(class, ""); name != "" && !slices.Contains(claim.AttributesClasses, name) {
+			claim.AttributesClasses = append(claim.AttributesClasses, name)
+		}
+	}
+	return claim
 }
 
 func attachmentOf(va *storagev1.VolumeAttachment) *Attachment {
@@ -160,8 +196,12 @@ func namespaceOf(ns *corev1.Namespace) *NamespaceState {
 		state.Finalizers = append(state.Finalizers, string(name))
 	}
 	for _, condition := range ns.Status.Conditions {
-		if condition.Status == corev1.ConditionTrue {
-			state.Failures = append(state.Failures, string(condition.Type)+": "+condition.Message)
+		if condition.Status != corev1.ConditionTrue {
+			continue
+		}
+		state.Failures = append(state.Failures, string(condition.Type)+": "+condition.Message)
+		if condition.Type != corev1.NamespaceContentRemaining && condition.Type != corev1.NamespaceFinalizersRemaining {
+			state.Errors = append(state.Errors, condition.Message)
 		}
 	}
 	return state
@@ -210,7 +250,7 @@ func endpointSliceOf(slice *discoveryv1.EndpointSlice) *Backends {
 }
 
 func apiServiceOf(api *apiregistrationv1.APIService) *APIService {
-	var service APIService
+	service := APIService{CABundle: string(api.Spec.CABundle)}
 	if s := api.Spec.Service; s != nil {
 		service.Service = &registry.Ref{Resource: registry.Services, Namespace: s.Namespace, Name: s.Name}
 	}
@@ -220,42 +260,6 @@ func apiServiceOf(api *apiregistrationv1.APIService) *APIService {
 		}
 	}
 	return &service
-}
-
-func validatingOf(config *admissionv1.ValidatingWebhookConfiguration) *Admission {
-	var admission Admission
-	for i, hook := range config.Webhooks {
-		if s := hook.ClientConfig.Service; s != nil && ptr.Deref(hook.FailurePolicy, admissionv1.Fail) == admissionv1.Fail {
-			admission.Webhooks = append(admission.Webhooks, Webhook{
-				Name: hook.Name, Position: i, Service: registry.Ref{Resource: registry.Services, Namespace: s.Namespace, Name: s.Name},
-				Rules: hook.Rules, Namespaces: selectorOf(hook.NamespaceSelector),
-				Conditional: len(hook.MatchConditions) > 0 || !selectorOf(hook.ObjectSelector).Empty(),
-			})
-		}
-	}
-	return &admission
-}
-
-func mutatingOf(config *admissionv1.MutatingWebhookConfiguration) *Admission {
-	var alike admissionv1.ValidatingWebhookConfiguration
-	for _, hook := range config.Webhooks {
-		alike.Webhooks = append(alike.Webhooks, admissionv1.ValidatingWebhook{
-			Name: hook.Name, ClientConfig: hook.ClientConfig, Rules: hook.Rules, FailurePolicy: hook.FailurePolicy,
-			NamespaceSelector: hook.NamespaceSelector, ObjectSelector: hook.ObjectSelector, MatchConditions: hook.MatchConditions,
-		})
-	}
-	return validatingOf(&alike)
-}
-
-func selectorOf(selector *metav1.LabelSelector) labels.Selector {
-	if selector == nil {
-		return labels.Everything()
-	}
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	if err != nil {
-		return labels.Nothing()
-	}
-	return parsed
 }
 
 func latest(a, b time.Time) time.Time {

@@ -35,8 +35,12 @@ type Index struct {
 	heldFor    map[registry.Ref][]*Object
 	warnings   map[types.UID][]*Warning
 	aggregated map[string]bool
-	lastSeen   map[string]int64
-	reports    *Reports
+	// served has each apiVersion with an APIService, and each such group with a slash after it.
+	served    map[string]bool
+	lastSeen  map[string]int64
+	reports   *Reports
+	values    map[*Object]registry.Value
+	bootstrap []string
 }
 
 func build(ctx context.Context, store *registry.Store, objects []*Object, pinned time.Time) (*Index, error) {
@@ -60,7 +64,7 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 		Store: store, Status: status, Catalog: registry.NewCatalog(store.Layout), objects: objects,
 		byResource: map[registry.Resource][]*Object{}, byRef: make(map[registry.Ref]*Object, named), inNamespace: map[string][]*Object{},
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
-		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{},
+		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{}, served: map[string]bool{},
 	}
 	// The two fill different maps.
 	var halves sync.WaitGroup
@@ -74,6 +78,9 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 		})
 	}
 	halves.Wait()
+	for _, o := range x.All(registry.APIServices) {
+		x.addServed(o)
+	}
 	for _, o := range x.All(registry.Definitions) {
 		if definition := o.Definition(); definition != nil {
 			x.Catalog.Add(definition.Type())

@@ -40,6 +40,12 @@ func load(ctx context.Context, store *registry.Store) (*Index, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := index.keepValues(ctx, nil); err != nil {
+		return nil, err
+	}
+	if err := index.findBootstrapKeys(ctx); err != nil {
+		return nil, err
+	}
 	return index, index.findLastSeen(ctx)
 }
 
@@ -104,6 +110,7 @@ func Read(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) *Ob
 func (o *Object) read(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) {
 	*o = Object{Key: kv.Key, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision, Lease: kv.Lease, Size: len(kv.Key) + len(kv.Value)}
 	if o.Ref, _ = store.Layout.Parse(kv.Key); !o.IsAPIObject() {
+		o.detail = allocationOf(store.Layout, kv)
 		return
 	}
 	value, err := store.Read(ctx, kv)
@@ -132,6 +139,10 @@ func (o *Object) fill(value registry.Value) error {
 	detail, err := extractDetail(o.Ref, value)
 	if err != nil {
 		return err
+	}
+	if !value.Known() {
+		// A value that is nested too deeply for this is still an object, and its types go unchecked.
+		o.outline, _ = value.Outline()
 	}
 	o.APIVersion, o.Kind, o.UID, o.Owners, o.Finalizers = value.APIVersion, value.Kind, meta.UID, meta.Owners, meta.Finalizers
 	o.detail, o.created = detail, meta.Created.Unix()

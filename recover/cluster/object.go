@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -33,6 +34,7 @@ type Object struct {
 	Untyped bool
 
 	created int64
+	outline registry.Outline
 	// detail is one of the types in detail.go, chosen by the resource.
 	detail any
 }
@@ -158,6 +160,23 @@ func (o *Object) Renewed() time.Time {
 		return beat.renewed
 	}
 	return time.Time{}
+}
+
+// Outline is the field names and types of a custom resource. It is empty for any other object.
+func (o *Object) Outline() registry.Outline { return o.outline }
+
+// Version is the version that the object is stored in, without the group.
+func (o *Object) Version() string { return o.APIVersion[strings.LastIndex(o.APIVersion, "/")+1:] }
+
+// LastHappened is when an Event last happened, or else when the object was created.
+func (o *Object) LastHappened() time.Time {
+	switch detail := o.detail.(type) {
+	case *Warning:
+		return latest(o.Created(), detail.Last)
+	case normalEvent:
+		return latest(o.Created(), time.Unix(int64(detail), 0))
+	}
+	return o.Created()
 }
 
 // Where lists the objects that keep accepts.

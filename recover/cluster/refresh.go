@@ -57,5 +57,10 @@ func (x *Index) with(ctx context.Context, store *registry.Store, changed map[str
 			}
 		}
 	}
-	return build(ctx, store, x.objectsAfter(objects), pinned)
+	next, err := build(ctx, store, x.objectsAfter(objects), pinned)
+	if err != nil {
+		return nil, err
+	}
+	next.bootstrap = x.bootstrap
+	return next, next.keepValues(ctx, x.values)
 }

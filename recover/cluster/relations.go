@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -84,15 +82,17 @@ func (x *Index) Owner(o *Object, owner registry.Owner) (found *Object, gone bool
 		}
 		return nil, found != nil || x.Catalog.Builtin(ref.Resource) || x.IsCustom(ref.Resource)
 	}
-	if x.Catalog.ForKind(owner.APIVersion, owner.Kind) != nil {
-		return nil, false
+	return nil, x.Catalog.ForKind(owner.APIVersion, owner.Kind) == nil && x.KindIsGone(owner.APIVersion, owner.Kind)
+}
+
+// JobOf finds the Job that controls a pod, or nil.
+func (x *Index) JobOf(pod *Object) *Object {
+	owner := pod.Controller()
+	if owner == nil || owner.Kind != "Job" || owner.APIVersion != "batch/v1" {
+		return nil
 	}
-	// The kind is unknown: either its CRD is gone, or an API server has it and this build does not.
-	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
-	hidden := slices.ContainsFunc(x.All(registry.Definitions), func(crd *Object) bool {
-		return crd.Opaque() && registry.Resource(crd.Name).Group() == group
-	})
-	return nil, strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io") && !x.aggregated[group] && !hidden
+	job, _ := x.Owner(pod, *owner)
+	return job
 }
 
 // OwnerChain follows controllers, or else first owners, from o upwards. The last may be one that etcd does not hold.

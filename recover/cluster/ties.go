@@ -19,6 +19,8 @@ const (
 	DeviceClaims     registry.Resource = "resourceclaims.resource.k8s.io"
 	Snapshots        registry.Resource = "volumesnapshots.snapshot.storage.k8s.io"
 	SnapshotContents registry.Resource = "volumesnapshotcontents.snapshot.storage.k8s.io"
+	// AttributesClasses are VolumeAttributesClasses.
+	AttributesClasses registry.Resource = "volumeattributesclasses.storage.k8s.io"
 )
 
 // Token is a Secret that holds a ServiceAccount's token.
@@ -107,15 +109,26 @@ type Snapshot struct {
 	Content string
 	// Deletes is set on a content with the deletionPolicy Delete.
 	Deletes bool
+	// Source is the claim that a VolumeSnapshot is taken of. It is zero for one that is made from a content.
+	Source registry.Ref
+	Ready  bool
+	// Error is the snapshotter's last failure, if any.
+	Error string
 }
 
 // Snapshot reads a VolumeSnapshot or a VolumeSnapshotContent.
 func (o *Object) Snapshot() *Snapshot { return detailOf[Snapshot](o) }
 
 // snapshotOf never fails: the API server serves a custom resource whatever its fields hold.
-func snapshotOf(value registry.Value) *Snapshot {
+func snapshotOf(ref registry.Ref, value registry.Value) *Snapshot {
 	object, _ := value.Object()
 	content, _, _ := unstructured.NestedString(object, "status", "boundVolumeSnapshotContentName")
 	policy, _, _ := unstructured.NestedString(object, "spec", "deletionPolicy")
-	return &Snapshot{Content: content, Deletes: policy == "Delete"}
+	snapshot := &Snapshot{Content: content, Deletes: policy == "Delete"}
+	snapshot.Ready, _, _ = unstructured.NestedBool(object, "status", "readyToUse")
+	snapshot.Error, _, _ = unstructured.NestedString(object, "status", "error", "message")
+	if claim, _, _ := unstructured.NestedString(object, "spec", "source", "persistentVolumeClaimName"); claim != "" {
+		snapshot.Source = ClaimRef(ref.Namespace, claim)
+	}
+	return snapshot
 }

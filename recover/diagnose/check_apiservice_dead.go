@@ -9,7 +9,7 @@ import (
 var apiServiceDead = Check{
 	Name:      "apiservice-dead",
 	Subject:   "the APIService",
-	When:      "It is served by a Service, and is unavailable or that Service is gone. One is enough to block the deletion of every namespace.",
+	When:      "It is served by a Service, and is unavailable, that Service is gone, or its caBundle has expired. One is enough to block the deletion of every namespace.",
 	Lookalike: "An APIService that the API server serves itself.",
 	run:       func(p *pass) []Finding { return each(p.outages.APIServices, p.reportAPIService) },
 }

@@ -3,12 +3,14 @@ package diagnose
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 var controlPlaneDown = Check{
@@ -39,7 +41,9 @@ func (p *pass) checkControlPlane() (findings []Finding) {
 		switch beat.Component {
 		case cluster.ControllerManager:
 			f.Summary = "kube-controller-manager has stopped, so no namespace is emptied, no garbage is collected and no volume is released."
-			f.holdsUp = p.waitsForControllers
+			f.holdsUp, f.onlyRemedy = p.waitsForControllers, true
+			f.BlockedBy = keys(p.nodesOutOfRange())
+			f.Fixes = append(f.Fixes, p.restartControllersFix())
 		case cluster.Scheduler:
 			f.Summary = "kube-scheduler has stopped, so new pods stay Pending."
 		case cluster.APIServer:
@@ -86,14 +90,48 @@ func (p *pass) heartbeatEvidence(beat cluster.Heartbeat) string {
 	return fmt.Sprintf("%s last renewed its Lease at %s, %s ago", beat.Component, beat.Last.Format(time.RFC3339), p.since(beat.Last))
 }
 
+// restartControllersFix stops the container of a static pod, which the kubelet then starts again.
+func (p *pass) restartControllersFix() Fix {
+	command := fmt.Sprintf(`crictl stop "$(crictl ps --all --quiet --latest --name '^%s$')"`, controllerManager)
+	risk := "Run it on each control-plane node, once the cause in its log is mended. The kubelet starts it again, unless its manifest is gone."
+	if service := p.BundleService(); service != "" {
+		command, risk = shell.Join("systemctl", "restart", service), "Run it on each server in turn, once the cause in its log is mended. That server's API is away meanwhile."
+	}
+	fix := remedy(ViaNode, "restart "+controllerManager, risk+" Every deletion that has been waiting then goes on.", command)
+	fix.change = func() (change forecast.Change) {
+		for _, o := range p.Objects() {
+			if o.Deletion != nil && needsControllers(o) {
+				change.Requests = append(change.Requests, forecast.Request{Verb: forecast.Resume, Object: o})
+			}
+		}
+		return change
+	}
+	return fix
+}
+
+// controllersStopped and controllersRun are both false if kube-controller-manager keeps no Lease.
+func (p *pass) controllersStopped() bool { return p.controllers != nil && p.controllers.Stopped }
+
+func (p *pass) controllersRun() bool { return p.controllers != nil && !p.controllers.Stopped }
+
+func controllersHeartbeat(index *cluster.Index) *cluster.Heartbeat {
+	for _, beat := range index.Heartbeats() {
+		if beat.Component == cluster.ControllerManager && !index.Status.Sandbox {
+			return &beat
+		}
+	}
+	return nil
+}
+
 // waitsForControllers reports whether kube-controller-manager would clear a finding, or has a part in that.
 func (p *pass) waitsForControllers(f Finding) bool {
-	if slices.Contains([]CheckName{"namespace-stuck", "owner-missing", "pod-orphaned"}, f.Check) {
+	if slices.Contains([]CheckName{"namespace-stuck", "owner-missing", "pod-orphaned", "quota-stale"}, f.Check) {
 		return true
 	}
 	o := p.Get(f.Key)
-	return o != nil && o.Deletion != nil && slices.ContainsFunc(o.Finalizers, func(name string) bool {
-		known, _ := finalizer.LookUp(name)
-		return strings.HasPrefix(known.Remover, string(cluster.ControllerManager))
-	})
+	return o != nil && o.Deletion != nil && needsControllers(o)
+}
+
+func needsControllers(o *cluster.Object) bool {
+	return o.Resource == registry.Namespaces || slices.ContainsFunc(o.Finalizers, finalizer.OfControllerManager)
 }

@@ -19,6 +19,9 @@ func (p *pass) checkStuckDefinition(crd *cluster.Object) *Finding {
 	}
 	f, _ := p.stuckFinding(crd)
 	f.Evidence = append(f.Evidence, p.listed("remains", p.Inside(crd.Ref))...)
+	if failure := crd.Definition().CleanupError; failure != "" {
+		f.Evidence = append(f.Evidence, "the API server reports: "+failure)
+	}
 	if f.Severity != Note {
 		f.Fixes = append(f.Fixes, p.removeFix("Removes the CRD and all its objects, in every namespace, skipping every finalizer's clean-up.", "stuck terminating", crd.Key))
 	}

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 var finalizerStuck = Check{
@@ -23,6 +24,13 @@ func (p *pass) checkFinalizers(o *cluster.Object) *Finding {
 	}
 	f, holders := p.stuckFinding(o)
 	f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
+	if !o.HasFinalizer(finalizer.Foreground) && !o.HasFinalizer(finalizer.Orphan) {
+		dependents := cluster.Where(p.Dependents(o.UID), func(dependent *cluster.Object) bool { return dependent.Deletion == nil })
+		f.Evidence = append(f.Evidence, p.listed("owns", dependents)...)
+		if claims := cluster.Where(dependents, func(d *cluster.Object) bool { return d.Claim() != nil && len(d.Owners) == 1 }); len(claims) > 0 {
+			f.Summary += " When it goes, so does " + p.Some(claims) + "."
+		}
+	}
 	f.BlockedBy = append(f.BlockedBy, p.missingContainers(o)...)
 	if f.Severity != Note {
 		f.Fixes = append(f.Fixes, p.removeFix("Removes it and its dependents from etcd, skipping every finalizer's clean-up.", "stuck terminating", o.Key))

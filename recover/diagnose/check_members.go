@@ -59,7 +59,7 @@ func (p *pass) serviceLog(component, where string) Fix {
 	} else if component == "kine" {
 		command = shell.Join("journalctl", "-u", "k3s*", "-u", "rke2-*", "-u", "k0s*", "-u", "kine*", "-n", "100")
 	}
-	return look(ViaNode, "read the log of "+component, "Run it on "+where+". It shows why "+component+" stopped.", command)
+	return look(ViaNode, "read the log of "+component, "Run it on "+where+". It shows what "+component+" last did, and why it failed.", command)
 }
 
 func (p *pass) checkQuorum() []Finding {

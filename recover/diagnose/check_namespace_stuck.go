@@ -3,17 +3,19 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 var namespaceStuck = Check{
 	Name:      "namespace-stuck",
 	Subject:   "the Namespace",
-	When:      "It is stuck. The finding lists what remains in it, and what blocks it.",
+	When:      "It is stuck. The finding lists what remains in it, and what blocks it. Failing that, it quotes the error in its conditions.",
 	Lookalike: "A namespace that only waits for a pod inside its grace period is a note.",
 	run:       func(p *pass) []Finding { return each(p.All(registry.Namespaces), p.checkNamespace) },
 }
@@ -29,7 +31,10 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 		f.Evidence = append(f.Evidence, "the namespace controller reports "+failure)
 	}
 	if len(holders) == 0 && len(state.Finalizers) > 0 {
-		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content), append(p.stuckFixes(ns, nil), p.cancelFixes(ns)...)
+		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content)+p.suspectRemark(ns), slices.Concat(p.stuckFixes(ns, nil), p.suspectFixes(ns), p.cancelFixes(ns))
+		if slices.Contains(state.Finalizers, finalizer.Namespace) && len(state.Errors) == 0 {
+			f.Fixes = append(f.Fixes, p.serviceLog(controllerManager, "a control-plane node"))
+		}
 	}
 	if f.Severity == Note {
 		return f
@@ -46,15 +51,25 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 func (p *pass) unexplainedNamespace(ns *cluster.Object, content []*cluster.Object) string {
 	summary := "Terminating for " + p.since(ns.Deletion.Deadline)
 	foreign := slices.DeleteFunc(slices.Concat(ns.NamespaceState().Finalizers, ns.Finalizers), func(name string) bool { return name == "kubernetes" })
-	switch {
+	switch errors := ns.NamespaceState().Errors; {
+	case len(errors) > 0:
+		return fmt.Sprintf("%s. The namespace controller fails with: %s.", summary, strings.TrimSuffix(errors[0], "."))
 	case len(foreign) > 0:
 		return fmt.Sprintf("%s, held by the finalizer %s.", summary, foreign[0])
 	case slices.ContainsFunc(content, (*cluster.Object).Opaque):
 		return fmt.Sprintf("%s. Some of what remains is encrypted, and may be what holds it: %s.", summary, cluster.Tally(content))
 	case len(content) > 0:
-		return fmt.Sprintf("%s, and nothing has asked its content to go: %s. Is %s running?", summary, cluster.Tally(content), controllerManager)
+		summary = fmt.Sprintf("%s, and nothing has asked its content to go: %s.", summary, cluster.Tally(content))
+	default:
+		summary += ", though it is empty."
 	}
-	return fmt.Sprintf("%s, though it is empty. Is %s running?", summary, controllerManager)
+	switch {
+	case p.controllersStopped():
+		return summary + " " + controllerManager + " has stopped."
+	case p.controllersRun():
+		return summary + " " + controllerManager + " is running, and has reported no failure."
+	}
+	return summary + " Nothing here tells whether " + controllerManager + " runs."
 }
 
 // finalizeFix is offered only for an empty namespace: on any other it strands the content.

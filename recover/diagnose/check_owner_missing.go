@@ -30,6 +30,9 @@ func (p *pass) checkOwners(o *cluster.Object) *Finding {
 	if len(o.Owners) > 1 {
 		summary = fmt.Sprintf("All its %d owners are gone.", len(o.Owners))
 	}
+	if owner := p.model.UnservedOwner(o); owner != nil {
+		summary += fmt.Sprintf(" The garbage collector cannot look up %s in %s, which is not served, and so leaves it alone.", owner.Kind, owner.APIVersion)
+	}
 	return &Finding{
 		Summary: summary, Evidence: evidence, BlockedBy: p.missingContainers(o),
 		Fixes: append(p.ownerlessFixes(o), p.removeFix("Removes it and its dependents from etcd.", "its owner is gone", o.Key)),

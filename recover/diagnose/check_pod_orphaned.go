@@ -31,8 +31,10 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 	if noNode {
 		missing = append(missing, "its node "+summary.Node)
 		f.Evidence = append(f.Evidence, p.nodeEvidence(summary.Node))
-		f.Fixes = append(f.Fixes, p.waitFix(pod, controllerManager+" deletes the pods of a missing node within about a minute, if it is running."),
-			p.forceFix(pod))
+		if !p.controllersStopped() && !p.stuck(pod) && len(p.outages.Refusers(p.outages.Requests(pod)...)) == 0 {
+			f.Fixes = append(f.Fixes, p.waitFix(pod, controllerManager+" deletes the pods of a missing node within about a minute, if it is running."))
+		}
+		f.Fixes = append(f.Fixes, p.forceFix(pod))
 	}
 	if owner := pod.Controller(); owner != nil && pod.Deletion == nil && (owner.Kind != "Node" || !noNode) {
 		if _, gone := p.Owner(pod, *owner); gone {

@@ -5,16 +5,19 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 var podStuck = Check{
 	Name:      "pod-stuck",
 	Subject:   "the Pod",
-	When:      "It is stuck. The finding names the cause: a finalizer, its node, its runtime, an unmount, or containers that have not stopped.",
+	When:      "It is stuck. The finding names the cause: a finalizer, its node, its runtime, an unmount, admission, a negative grace period, or containers that have not stopped.",
 	Lookalike: "A pod inside its grace period, however long, is not stuck.",
 	run:       func(p *pass) []Finding { return each(p.All(registry.Pods), p.checkStuckPod) },
 }
@@ -25,7 +28,11 @@ func (p *pass) checkStuckPod(pod *cluster.Object) *Finding {
 	}
 	f, holders := p.stuckFinding(pod)
 	node := pod.Pod().Node
-	if awaitsKubelet(pod) && node != "" {
+	switch {
+	case pod.Deletion.Grace < 0:
+		f.Summary = "Terminating for " + p.since(pod.Deletion.Deadline) + ". " + negativeGrace(pod)
+		f.Fixes = append(p.finalizerFixes(pod), p.forceFix(pod))
+	case awaitsKubelet(pod) && node != "" && len(p.outages.Refusers(outage.Request{Object: pod, Operation: admissionv1.Delete})) == 0:
 		gate := p.kubeletGate(pod)
 		f.Summary = fmt.Sprintf("%s past its grace period: %s.", p.since(pod.Deletion.Deadline), gate.cause)
 		if len(pod.Finalizers) > 0 {
@@ -33,7 +40,7 @@ func (p *pass) checkStuckPod(pod *cluster.Object) *Finding {
 		}
 		f.Evidence = append(f.Evidence, gate.evidence...)
 		f.Fixes = slices.Concat(gate.fixes, p.finalizerFixes(pod), []Fix{p.forceFix(pod)})
-	} else {
+	default:
 		f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
 	}
 	if f.Severity != Note {

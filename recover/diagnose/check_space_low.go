@@ -14,7 +14,7 @@ var spaceLow = Check{
 	Name:             "space-low",
 	Subject:          "the largest prefix",
 	When:             "etcd has a NOSPACE alarm, or is over 80% of its quota. Only a running etcd 3.6 or later tells its quota.",
-	Lookalike:        "A flood of one resource alone (5,000 objects or more, and over two thirds of all keys) is a note.",
+	Lookalike:        "A flood alone is a note: 5,000 objects of one resource that are over two thirds of all keys, or 10,000 in one namespace that are neither pods nor Events.",
 	NotesAllowDelete: true,
 	run:              (*pass).checkSpace,
 }
@@ -52,9 +52,32 @@ func (p *pass) checkSpace() []Finding {
 		return []Finding{p.reportSpace(Problem, summary, usages[0], usages)}
 	}
 	for _, u := range usages {
-		if n := len(u.objects); n >= floodObjects && n*3 > len(p.Objects())*2 {
-			return []Finding{p.reportSpace(Note, "One resource has most of the keys.", u, usages)}
+		if p.flood(u) != nil {
+			return []Finding{p.reportSpace(Note, "One resource floods the cluster.", u, usages)}
 		}
+	}
+	return nil
+}
+
+// flood is the objects of a resource in the namespace that has most of them, if there are far more than a cluster normally has.
+func (p *pass) flood(u usage) (most []*cluster.Object) {
+	if len(u.objects) < floodObjects {
+		return nil
+	}
+	for rest := u.objects; len(rest) > 0; {
+		n := slices.IndexFunc(rest, func(o *cluster.Object) bool { return o.Namespace != rest[0].Namespace })
+		if n < 0 {
+			n = len(rest)
+		}
+		if n > len(most) {
+			most = rest[:n]
+		}
+		rest = rest[n:]
+	}
+	// One namespace may well have that many pods, and their Events. A whole cluster may have that many volumes.
+	ordinary := most[0].Resource == registry.Pods || most[0].Resource == registry.Events || most[0].Namespace == ""
+	if len(u.objects)*3 > len(p.Objects())*2 || (len(most) >= 2*floodObjects && !ordinary) {
+		return most
 	}
 	return nil
 }
@@ -65,20 +88,29 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 		Severity: severity, Key: registry.Dir(sample.Key, sample.Ref),
 		Summary:  fmt.Sprintf("%s There are %d %s, of %s.", summary, len(culprit.objects), sample.Resource, size(culprit.bytes)),
 		Evidence: []string{fmt.Sprintf("the database takes %s, of which %s are not free pages", size(p.Status.Size), size(p.Status.SizeInUse))},
-		Fixes: []Fix{p.tool("compact and defragment", "Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.",
-			"etcd is short of space", "free-space")},
-		covers: func(o *cluster.Object) bool { return o.Resource == sample.Resource },
+		covers:   func(o *cluster.Object) bool { return o.Resource == sample.Resource },
 	}
 	for _, u := range usages[:min(len(usages), 3)] {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s: %s, %s", u.objects[0].Resource, count(len(u.objects), "object"), size(u.bytes)))
 	}
-	// Nothing else is safe to offer wholesale: the largest resource may be the cluster's Secrets.
-	if sample.Resource == registry.Events {
-		f.Fixes = append(f.Fixes, p.removeAllFix("Removes every Event. Stop what produces them, and run free-space afterwards.", "event flood",
-			registry.Events, func(*cluster.Object) bool { return true }, "--all", "-A"))
-	} else {
-		f.Fixes = append(f.Fixes, look(ViaEtcd, "see what takes the space",
-			"Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space.", p.Tool+" stats"))
+	// Deleting comes first: free-space can only give back the room of what has gone. Only a flood is offered wholesale, as
+	// the largest resource may simply be the cluster's Secrets.
+	const then = " Stop what produces them first, and run free-space afterwards."
+	stats := look(ViaEtcd, "see what takes the space", "Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space.", p.Tool+" stats")
+	switch flood := p.flood(culprit); {
+	case sample.Resource == registry.Events:
+		f.Fixes = []Fix{p.removeAllFix("Removes every Event."+then, "event flood", registry.Events, func(*cluster.Object) bool { return true }, "--all", "-A")}
+	case flood != nil:
+		namespace, flags := flood[0].Namespace, []string{"--all"}
+		if namespace != "" {
+			flags = append(flags, "-n", namespace)
+		}
+		f.Fixes = []Fix{stats, p.removeAllFix(fmt.Sprintf("Only if none is needed: removes all %d, which -l in place of --all narrows.%s", len(flood), then),
+			"a flood", sample.Resource, func(o *cluster.Object) bool { return o.Namespace == namespace }, flags...)}
+	default:
+		f.Fixes = []Fix{stats}
 	}
+	f.Fixes = append(f.Fixes, p.tool("compact and defragment",
+		"Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.", "etcd is short of space", "free-space"))
 	return f
 }

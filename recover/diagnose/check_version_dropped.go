@@ -2,20 +2,26 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 var versionDropped = Check{
-	Name:      "version-dropped",
-	Subject:   "the object",
-	When:      "It is stored in a version that its CRD no longer has, which fails every list of the resource.",
-	Lookalike: "A version that the CRD lists but does not serve.",
+	Name:    "version-dropped",
+	Subject: "the object",
+	When:    "It is stored in a version that its CRD no longer has or, if it is built in, that this API server does not read. That fails every list of the resource.",
+	Lookalike: "A version that the CRD lists but does not serve, and an old built-in version that is still read. " +
+		"Where etcd does not show which it is, there is one note per resource.",
 	run: func(p *pass) (findings []Finding) {
 		for _, resource := range p.Resources() {
 			if p.IsCustom(resource) {
 				findings = append(findings, each(p.All(resource), p.checkVersion)...)
+			} else if resource.Group() != "" {
+				findings = append(findings, p.checkBuiltinVersions(resource)...)
 			}
 		}
 		return findings
@@ -53,4 +59,43 @@ func (p *pass) checkVersion(o *cluster.Object) *Finding {
 			p.removeFix("Removes it and its dependents from etcd.", "its version was dropped", o.Key),
 		},
 	}
+}
+
+func (p *pass) checkBuiltinVersions(resource registry.Resource) []Finding {
+	var doubtful []*cluster.Object
+	findings := each(cluster.Where(p.All(resource), p.outages.StoredUnserved), func(o *cluster.Object) *Finding {
+		if p.outages.DroppedVersion(o) != "" {
+			return p.reportBuiltinVersion(o)
+		}
+		if o.Untyped && p.Serves(resource.Group()+"/"+p.Catalog.Type(resource).Version) {
+			doubtful = append(doubtful, o)
+		}
+		return nil
+	})
+	if len(doubtful) == 0 {
+		return findings
+	}
+	return append(findings, Finding{
+		Severity: Note, Key: registry.Dir(doubtful[0].Key, doubtful[0].Ref),
+		Summary: fmt.Sprintf("%s stored as %s, which is not served and which current Kubernetes no longer reads. Lists fail once this cluster's version does not either.",
+			count(len(doubtful), "object"), doubtful[0].APIVersion),
+		Evidence: p.listed("stored so", doubtful),
+		Fixes:    []Fix{look(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", kubectl("get", string(resource), "-A"))},
+	})
+}
+
+func (p *pass) reportBuiltinVersion(o *cluster.Object) *Finding {
+	f := &Finding{
+		Summary:  fmt.Sprintf("It is stored as %s, which this API server does not read, so every list of %s that includes it fails.", o.APIVersion, o.Resource),
+		Evidence: []string{"no APIService serves " + o.APIVersion + ", though one serves its group"},
+		Fixes: []Fix{
+			look(ViaEtcd, "save "+p.Name(o.Key), "Prints what can be read of it, to write it again in a version that is served.",
+				p.Tool+" "+shell.Join(slices.Concat([]string{"get"}, p.Words(o.Key), []string{"-o", "yaml"})...)),
+			p.removeFix("Removes it and its dependents from etcd. Create it again afterwards.", "its version was dropped", o.Key),
+		},
+	}
+	if quote := p.outages.UnreadVersionQuote(o); quote != "" {
+		f.Evidence = append(f.Evidence, "the namespace controller reports: "+quote)
+	}
+	return f
 }

@@ -41,11 +41,6 @@ func (p *pass) checkVolume(o *cluster.Object) *Finding {
 	if f.Severity == Note {
 		return f
 	}
-	for _, holder := range holders {
-		if holder.Deletion == nil && (holder.Resource == registry.Pods || holder.Resource == registry.Claims) {
-			f.Fixes = append(f.Fixes, p.kubectlDelete("Only if the deletion was meant: the workload loses the volume.", holder.Key))
-		}
-	}
 	if len(holders) == 0 {
 		f.Fixes = append(f.Fixes, p.removeFix("Removes it from etcd without its finalizers' clean-up, and keeps the disk.", "stuck terminating", o.Key, "--retain-volumes"))
 	}

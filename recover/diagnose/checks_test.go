@@ -50,7 +50,8 @@ var cases = map[diagnose.CheckName]struct {
 	"namespace-stuck": {
 		[]incident{
 			{"namespaces/shop", "held by configmap/c", dyingShop + "configmaps/shop/c {metadata: {$stuck, finalizers: [x/y]}}"},
-			{"namespaces/shop", "though it is empty", dyingShop},
+			{"namespaces/shop", "though it is empty. kube-controller-manager is running", dyingShop},
+			{"namespaces/shop", "The namespace controller fails with: something new", failingShop("something new")},
 			{"namespaces/shop", "held by apiservice/", dyingShop + served},
 		},
 		[]string{"namespaces/shop {metadata: {$justDeleted}}", dyingShop + "pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive}}"},
@@ -148,11 +149,85 @@ var cases = map[diagnose.CheckName]struct {
 		[]incident{
 			{crd, "shop/hook is gone", converted},
 			{"validatingwebhookconfigurations/policy", "no ready endpoint", hook + fmt.Sprintf(admission, hookClient)},
+			{"validatingwebhookconfigurations/policy", "holds no certificate", fmt.Sprintf(admission, `clientConfig: {url: "https://policy.example", caBundle: Cg==}`)},
+			{"validatingwebhookconfigurations/policy", "expired at 2029", fmt.Sprintf(admission, `clientConfig: {url: "https://policy.example", caBundle: `+bundle(2028, 2029)+"}")},
+			{crd, "expired at 2029", crd + ` {spec: {` + crdSpec + `, conversion: {strategy: Webhook, webhook: {clientConfig: {caBundle: ` + bundle(2029) + `}}}}}`},
 		},
 		[]string{
 			converted + hookReady, fmt.Sprintf(admission, "failurePolicy: Ignore, "+hookClient), fmt.Sprintf(admission, `clientConfig: {url: "https://policy.example"}`),
+			fmt.Sprintf(admission, `clientConfig: {url: "https://policy.example", caBundle: `+bundle(2029, 2031)+"}"),
 			"services/specs/shop/hook {spec: {type: ExternalName}}\n" + fmt.Sprintf(admission, hookClient),
 		},
+	},
+	"admission-refuses": {
+		[]incident{
+			{"validatingwebhookconfigurations/policy", "refuses the DELETE of configmap/c", liveHook("DELETE", "") + refusedShop + "configmaps/shop/c {}"},
+			{"validatingwebhookconfigurations/policy", "refuses the UPDATE", liveHook("UPDATE", "") + `configmaps/shop/c {metadata: {$stuck, finalizers: [x/y]}}
+				events/shop/e {type: Warning, lastTimestamp: "2030-01-01T11:30:00Z", message: 'admission webhook "p" denied the request', involvedObject: {uid: c}}`},
+			{"validatingadmissionpolicybindings/b", "configmap/limits -n shop, are gone", fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits, namespace: shop")},
+			{"validatingadmissionpolicybindings/b", "no ConfigMap matches", fmt.Sprintf(policy, "v1, kind: ConfigMap", "selector: {matchLabels: {a: b}}, namespace: shop") + "configmaps/shop/c {}"},
+			{"validatingadmissionpolicybindings/b", "DB in example.com/v1, is not served", fmt.Sprintf(policy, "example.com/v1, kind: DB", "name: main")},
+		},
+		[]string{
+			liveHook("DELETE", "") + "configmaps/shop/c {}",
+			fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits"),
+			fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits, namespace: shop, parameterNotFoundAction: Allow"),
+			fmt.Sprintf(policy, "v1, kind: ConfigMap", "selector: {matchLabels: {a: b}}, namespace: shop") + "configmaps/shop/c {metadata: {labels: {a: b}}}",
+		},
+	},
+	"object-too-large": {
+		[]incident{{"configmaps/shop/large", "request is too large", failingShop("etcdserver: request is too large") +
+			"configmaps/shop/small {metadata: {finalizers: [x/y]}}\nconfigmaps/shop/large {metadata: {finalizers: [x/y]}, data: {a: " + strings.Repeat("x", 100_000) + "}}"}},
+		[]string{"configmaps/shop/large {metadata: {finalizers: [x/y]}, data: {a: " + strings.Repeat("x", 1_572_500) + "}}"},
+	},
+	"snapshot-unfinished": {
+		[]incident{{snapshot, "keeps its source pvc/data", snapshots + snapshotSource + fmt.Sprintf(snapshotOfData, "error: {message: refused}")}},
+		[]string{snapshots + bound + fmt.Sprintf(snapshotOfData, "error: {message: refused}")},
+	},
+	"owner-unserved": {
+		[]incident{{"secrets/shop/s", "example.com/v2, which is not served", defined +
+			"example.com/dbs/shop/main {apiVersion: example.com/v1, kind: DB, metadata: {$stuck, finalizers: [foregroundDeletion]}}\n" +
+			"secrets/shop/s {metadata: {" + ownedBy("example.com/v2", "DB", "main") + "}}"}},
+		[]string{serves("v1.", "v1.apps") + "deployments/shop/web {}\nreplicasets/shop/web {metadata: {" + ownedBy("extensions/v1beta1", "Deployment", "web") + "}}"},
+	},
+	"field-mistyped": {
+		[]incident{
+			{"example.com/dbs/shop/main", "spec.size is of the type string", typed + dbWith("size: three")},
+			{"example.com/dbs/shop/main", "spec.size is of the type number", typed + dbWith("size: 1.5")},
+			{"example.com/dbs/shop/main", "spec.ports[] is of the type boolean", typed + dbWith("ports: [1, http, true]")},
+			{"example.com/dbs/shop/main", "spec.weights.a is of the type array", typed + dbWith("weights: {a: [1]}")},
+		},
+		[]string{typed + dbWith("size: 3, ports: [1, http], weights: {a: 1, b: 0.5}, other: x"), typed + dbWith("size: null")},
+	},
+	"address-out-of-range": {
+		[]incident{{"minions/stray", "10.99.1.0/24 lies outside", stopped + fmt.Sprintf(allocates, "true") + "minions/stray {spec: {podCIDR: 10.99.1.0/24}}"}},
+		[]string{
+			fmt.Sprintf(allocates, "true") + `minions/alive {spec: {podCIDR: 10.99.1.0/24}, status: {conditions: [{type: Ready, status: "True"}]}}`,
+			"servicecidrs/kubernetes {spec: {cidrs: [10.96.0.0/16]}}\nservices/specs/shop/s {spec: {clusterIP: 10.1.0.1}}",
+		},
+	},
+	"admin-locked-out": {
+		[]incident{
+			{"clusterrolebindings/kubeadm:cluster-admins", "super-admin.conf", fmt.Sprintf(kubeadm, 29)},
+			{"clusterroles/cluster-admin", "have no rights", fmt.Sprintf(admins, "ops")},
+		},
+		[]string{
+			fmt.Sprintf(kubeadm, 28), fmt.Sprintf(admins, "system:masters"),
+			fmt.Sprintf(kubeadm, 29) + "clusterroles/cluster-admin {}\n" + fmt.Sprintf(admins, "kubeadm:cluster-admins"),
+			fmt.Sprintf(kubeadm, 29) + "clusterroles/cluster-admin {}\n" + fmt.Sprintf(admins, "ops"),
+		},
+	},
+	"release-pending": {
+		[]incident{{"configmaps/shop/sh.helm.release.v1.app.v1", "pending-install", release("configmaps", 1, "pending-install")}},
+		[]string{release("secrets", 1, "pending-upgrade") + release("secrets", 2, "deployed")},
+	},
+	"quota-stale": {
+		[]incident{{"resourcequotas/shop/q", "counts 1 of 1 as used, and there are 0", stopped + fullQuota}},
+		[]string{fullQuota},
+	},
+	"bootstrap-conflict": {
+		[]incident{{"/bootstrap/", "different tokens", "/bootstrap/a raw x\n/bootstrap/b raw y"}},
+		[]string{"/bootstrap/a raw x"},
 	},
 	"crd-stuck": {
 		[]incident{{crd, "remains: dbs.example.com/main", db + crd + " {metadata: {$stuck, finalizers: [customresourcecleanup.apiextensions.k8s.io]}, spec: {" + crdSpec + "}}"}},
@@ -163,8 +238,14 @@ var cases = map[diagnose.CheckName]struct {
 		[]string{served + hook + "metrics.example.com/probes/shop/p {apiVersion: metrics.example.com/v1, kind: Probe}"},
 	},
 	"version-dropped": {
-		[]incident{{"example.com/dbs/shop/main", "stored as v1alpha1", defined + strings.Replace(db, "/v1", "/v1alpha1", 1)}},
-		[]string{defined + strings.Replace(db, "/v1", "/v2", 1)},
+		[]incident{
+			{"example.com/dbs/shop/main", "stored as v1alpha1", defined + strings.Replace(db, "/v1", "/v1alpha1", 1)},
+			{"poddisruptionbudgets/shop/p", "stored as policy/v1,", serves("v1.", "v1beta1.policy") + "poddisruptionbudgets/shop/p {}"},
+		},
+		[]string{
+			defined + strings.Replace(db, "/v1", "/v2", 1),
+			serves("v1.", "v1.policy") + `poddisruptionbudgets/shop/p raw {"apiVersion": "policy/v1beta1", "kind": "PodDisruptionBudget", "metadata": {"name": "p", "namespace": "shop"}}`,
+		},
 	},
 	"value-unreadable": {
 		[]incident{
@@ -191,7 +272,7 @@ func scan(index *cluster.Index) diagnose.Report {
 func wantProblem(t *testing.T, report diagnose.Report, check diagnose.CheckName, key, says string) {
 	t.Helper()
 	if !slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool {
-		return f.Check == check && f.Key == "/registry/"+key && f.Severity == diagnose.Problem &&
+		return f.Check == check && f.Key == clustertest.Key(key) && f.Severity == diagnose.Problem &&
 			len(f.Evidence) > 0 && len(f.Fixes) > 0 && strings.Contains(fmt.Sprint(f), says)
 	}) {
 		t.Errorf("no problem on %s that says %q, with evidence and a fix: %v", key, says, report.Findings)
@@ -206,6 +287,10 @@ func TestEveryCheckTellsIncidentsFromLookalikes(t *testing.T) {
 		t.Run(string(check.Name), func(t *testing.T) {
 			if _, needsReport := nodeCases[check.Name]; needsReport {
 				testNodeCheck(t, check.Name)
+				return
+			}
+			if _, onlyNotes := noteCases[check.Name]; onlyNotes {
+				testNotes(t, check.Name)
 				return
 			}
 			c := cases[check.Name]

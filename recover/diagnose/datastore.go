@@ -49,6 +49,9 @@ func addWaits(findings []Finding) []Finding {
 		for i, f := range findings {
 			if f.Key != cause.Key && cause.holdsUp(f) {
 				findings[i].BlockedBy = append(findings[i].BlockedBy, cause.Key)
+				if cause.onlyRemedy {
+					findings[i].Fixes = slices.DeleteFunc(f.Fixes, func(fix Fix) bool { return fix.Role == Remedy })
+				}
 			}
 		}
 	}

@@ -34,10 +34,12 @@ type Check struct {
 // Checks lists every check, causes before the symptoms that they tend to have.
 func Checks() []Check {
 	return append(datastoreChecks(),
-		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, nodeUnreachable, runtimeDown,
+		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, admissionRefuses, nodeUnreachable, runtimeDown,
 		containerOrphaned, mountBusy, podDirOrphaned,
-		crdMissing, versionDropped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
-		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale, terminating,
+		bootstrapConflict, adminLockedOut, addressOutOfRange, objectTooLarge, snapshotUnfinished, ownerUnserved,
+		crdMissing, versionDropped, fieldMistyped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
+		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
+		quotaStale, releasePending, addressLeaked, eventsKept, storedVersionsStale, terminating,
 	)
 }
 
@@ -120,6 +122,8 @@ type Finding struct {
 	covers func(*cluster.Object) bool
 	// holdsUp is set on a stopped component, and tells the findings that wait for it.
 	holdsUp func(Finding) bool
+	// onlyRemedy is set if those findings need no remedy but this one's, so that theirs would only skip a clean-up.
+	onlyRemedy bool
 	// endangered are volumes whose data is at stake whichever fix is chosen.
 	endangered []*cluster.Object
 	// actionable is set on a problem, and on a note whose check says so.
@@ -164,9 +168,14 @@ type Report struct {
 type pass struct {
 	*cluster.Index
 	Options
-	outages        *outage.Outages
-	model          *forecast.Model
-	onlyWaitsCache map[*cluster.Object]bool
+	outages *outage.Outages
+	model   *forecast.Model
+	// controllers is nil if kube-controller-manager keeps no Lease.
+	controllers *cluster.Heartbeat
+
+	onlyWaitsCache, mayMoveCache map[*cluster.Object]bool
+	holdersCache                 map[*cluster.Object][]*cluster.Object
+	interceptionsCache           map[*cluster.Object][]outage.Interception
 	// outcomes holds the forecast of each command so far, as many findings share some.
 	outcomes map[string]*Outcome
 }
@@ -174,8 +183,9 @@ type pass struct {
 func newPass(index *cluster.Index, options Options) *pass {
 	options.Tool = cmp.Or(options.Tool, "etcdrescue")
 	return &pass{
-		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index),
-		onlyWaitsCache: map[*cluster.Object]bool{}, outcomes: map[string]*Outcome{},
+		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index), controllers: controllersHeartbeat(index),
+		onlyWaitsCache: map[*cluster.Object]bool{}, mayMoveCache: map[*cluster.Object]bool{}, holdersCache: map[*cluster.Object][]*cluster.Object{},
+		interceptionsCache: map[*cluster.Object][]outage.Interception{}, outcomes: map[string]*Outcome{},
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Explanation is all that etcd tells of why one object stays.
@@ -164,7 +165,12 @@ func (p *pass) chainCauses(o *cluster.Object, onChain, own []Finding) []Cause {
 // notStuckYet has what can be done about an object that no check finds fault with so far.
 func (p *pass) notStuckYet(o *cluster.Object) Finding {
 	f := Finding{Check: terminating.Name, Severity: Note, Key: o.Key, Summary: p.verdict(o, nil)}
-	f.Fixes = append(f.Fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
+	if p.mayMove(o) {
+		f.Fixes = append(f.Fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
+	} else {
+		f.Fixes = append(f.Fixes, p.foresee(look(ViaEtcd, "treat it as stuck", "Waiting will not help, so this shows the fixes now.",
+			p.Tool+" "+shell.Join(slices.Concat([]string{"explain"}, p.Words(o.Key), []string{"--stuck-after", "0s"})...))))
+	}
 	if pod := o.Pod(); pod != nil && pod.Node != "" && awaitsKubelet(o) && p.NodeState(pod.Node).MayBeAlive() {
 		for _, fix := range p.kubeletGate(o).fixes {
 			f.Fixes = append(f.Fixes, p.foresee(fix))

@@ -194,9 +194,34 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 
 // stuckFixes are the steps that every stuck object shares, up to but not including its removal from etcd.
 func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
-	first := p.describeFix("Shows its events. If the controller that should finish it can be started again, that is the whole fix.", o)
-	if len(holders) > 0 {
-		first = p.waitFix(o, "It goes by itself once this is out of the way: "+p.Some(holders)+".")
+	fixes := []Fix{p.describeFix("Shows its events. If the controller that should finish it can be started again, that is the whole fix.", o)}
+	if p.onlyWaits(o) && len(holders) > 0 {
+		fixes[0] = p.waitFix(o, "It goes by itself once this is out of the way: "+p.Some(holders)+".")
+	} else if len(holders) > 0 {
+		fixes[0] = p.describeFix("Shows its events and conditions. It cannot go while this is in the way: "+p.Some(holders)+".", o)
 	}
-	return append([]Fix{first}, p.finalizerFixes(o)...)
+	return slices.Concat(fixes, p.userFixes(o), p.finalizerFixes(o))
+}
+
+// listedUsers bounds the users of one object that get a fix each.
+const listedUsers = 10
+
+// userFixes delete what keeps an object in use, as nothing else will.
+func (p *pass) userFixes(o *cluster.Object) (fixes []Fix) {
+	for _, name := range o.Finalizers {
+		for _, user := range p.model.WaitsFor(o, name) {
+			if user.Deletion != nil || user.Attachment() != nil || name == finalizer.DefinitionCleanup || len(fixes) == listedUsers {
+				continue
+			}
+			risk := "Only if the deletion was meant: " + p.Name(user.Key) + " goes too, and any controller that owns it makes it again."
+			switch {
+			case user.Service() != nil:
+				risk = "Only if the deletion was meant. Save its manifest first, and create it again without its clusterIP: it is unreachable meanwhile."
+			case user.Pod() != nil && o.Claim() != nil, user.Claim() != nil && o.Volume() != nil:
+				risk = "Only if the deletion was meant: the workload loses the volume."
+			}
+			fixes = append(fixes, p.kubectlDelete(risk, user.Key))
+		}
+	}
+	return fixes
 }

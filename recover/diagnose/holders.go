@@ -1,15 +1,15 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
 
 func (p *pass) stuck(o *cluster.Object) bool {
@@ -36,12 +36,21 @@ func (p *pass) graceLeft(o *cluster.Object, seen map[*cluster.Object]bool) (left
 
 // holders lists what keeps an object from going, or would if it were deleted.
 func (p *pass) holders(o *cluster.Object) []*cluster.Object {
+	holders, known := p.holdersCache[o]
+	if !known {
+		holders = slices.Clip(p.findHolders(o))
+		p.holdersCache[o] = holders
+	}
+	return holders
+}
+
+func (p *pass) findHolders(o *cluster.Object) []*cluster.Object {
 	var holders []*cluster.Object
 	switch {
 	case o.Resource == registry.Namespaces && o.Deletion != nil:
 		holders = p.namespaceHolders(o)
 	case o.Resource == registry.Definitions && o.Deletion != nil:
-		holders = cluster.Where(p.Inside(o.Ref), p.lingers)
+		holders = p.contentHolders(o)
 	case o.Pod() != nil && awaitsKubelet(o):
 		holders = p.brokenNode(o.Pod().Node)
 	case o.Attachment() != nil:
@@ -50,10 +59,7 @@ func (p *pass) holders(o *cluster.Object) []*cluster.Object {
 	for _, name := range o.Finalizers {
 		holders = append(holders, p.model.WaitsFor(o, name)...)
 	}
-	if o.Deletion != nil && len(o.Finalizers) > 0 {
-		// Removing a finalizer is an update, which needs every webhook on its way.
-		holders = append(holders, p.outages.WebhooksOver(o, admissionv1.Update)...)
-	}
+	holders = append(holders, p.outages.Refusers(p.requests(o)...)...)
 	if crd := p.outages.ConversionOf(o); crd != nil && o.Deletion != nil {
 		holders = append(holders, crd)
 	}
@@ -78,20 +84,39 @@ func (p *pass) lingers(o *cluster.Object) bool {
 	return o.Deletion != nil || p.outages.BreaksLists(o)
 }
 
-func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
-	var holders []*cluster.Object
-	checked := map[registry.Resource]bool{}
-	for _, o := range p.InNamespace(ns.Name) {
+// contentHolders lists what a purge has not got rid of, and the dead conversion webhooks that keep it from the rest.
+func (p *pass) contentHolders(container *cluster.Object) []*cluster.Object {
+	holders := p.tooLargeToDelete(container)
+	for _, o := range p.Inside(container.Ref) {
 		if p.lingers(o) {
 			holders = append(holders, o)
-		} else if !checked[o.Resource] {
-			checked[o.Resource] = true
-			holders = append(holders, p.outages.WebhooksOver(o, admissionv1.Delete)...)
-			if crd := p.outages.ConversionOf(o); crd != nil {
-				holders = append(holders, crd)
-			}
+		} else if crd := p.outages.ConversionOf(o); crd != nil && crd != container {
+			holders = append(holders, crd)
 		}
 	}
+	return holders
+}
+
+// requests lists what must be admitted for a deletion to go on: the object's own requests, and the deletes of what it waits for.
+func (p *pass) requests(o *cluster.Object) []outage.Request {
+	if o.Deletion == nil || len(p.outages.Hooks) == 0 {
+		return nil
+	}
+	requests := p.outages.Requests(o)
+	next := p.Inside(o.Ref)
+	if o.HasFinalizer(finalizer.Foreground) {
+		next = slices.Concat(next, p.model.WaitsFor(o, finalizer.Foreground))
+	}
+	for _, other := range next {
+		if other.Deletion == nil && other.Fault == nil {
+			requests = append(requests, p.outages.Requests(other)...)
+		}
+	}
+	return requests
+}
+
+func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
+	holders := p.contentHolders(ns)
 	state := ns.NamespaceState()
 	if !slices.Contains(state.Finalizers, "kubernetes") {
 		return holders
@@ -157,13 +182,38 @@ func (p *pass) judgeWaiting(o *cluster.Object) bool {
 		!slices.ContainsFunc(holders, func(holder *cluster.Object) bool { return !p.onlyWaits(holder) })
 }
 
+// mayMove reports whether waiting could be of use. It is false where something is known to hold an object for good: a cycle,
+// a stopped controller manager, or a holder that is neither being deleted nor due to be.
+func (p *pass) mayMove(o *cluster.Object) bool {
+	if verdict, known := p.mayMoveCache[o]; known {
+		return verdict
+	}
+	p.mayMoveCache[o] = false // a cycle waits for ever
+	p.mayMoveCache[o] = p.judgeMoving(o)
+	return p.mayMoveCache[o]
+}
+
+func (p *pass) judgeMoving(o *cluster.Object) bool {
+	switch {
+	case o.Attachment() != nil && o.Deletion == nil:
+		return p.onlyWaits(o)
+	case p.outages.BreaksLists(o), p.controllersStopped() && (o.Deletion == nil || needsControllers(o)):
+		return false
+	case o.Deletion == nil:
+		return p.model.Doomed(o) && p.model.UnservedOwner(o) == nil && len(p.outages.Refusers(p.outages.Requests(o)...)) == 0
+	case p.stuck(o):
+		return p.onlyWaits(o)
+	}
+	return !slices.ContainsFunc(p.holders(o), func(holder *cluster.Object) bool { return !p.mayMove(holder) })
+}
+
 // stuckFinding starts the finding on a stuck object with what all of them share.
 func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
 	holders := p.holders(o)
 	f := &Finding{BlockedBy: keys(holders), Fixes: p.stuckFixes(o, holders)}
 	f.Evidence = slices.Concat([]string{p.deletionEvidence(o)}, describeFinalizers(o.Finalizers, o.Deletion.Managers))
 	var causes []string
-	if own := slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return p.waitsForObjects(o, name) }); len(own) > 0 {
+	if own := p.ownFinalizers(o); len(own) > 0 {
 		causes = append(causes, "the finalizer "+strings.Join(own, " and "))
 	}
 	if len(holders) > 0 {
@@ -180,10 +230,26 @@ func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
 		f.Summary += " with no finalizer left: the API server finishes a deletion only during a request."
 		f.Fixes = append(f.Fixes, p.kubectlDelete("Asks again, which lets the API server finish.", o.Key))
 	}
+	if o.Deletion.Grace < 0 {
+		f.Summary += " " + negativeGrace(o)
+	}
+	if job := p.JobOf(o); job != nil && o.HasFinalizer(finalizer.JobTracking) {
+		f.Evidence = append(f.Evidence, p.listed("to be counted in the status of", []*cluster.Object{job})...)
+	}
 	if f.Severity != Note {
+		p.addSuspects(f, o)
 		f.Fixes = append(f.Fixes, p.cancelFixes(o)...)
 	}
 	return f, holders
+}
+
+// ownFinalizers are those that wait for a controller rather than for another object.
+func (p *pass) ownFinalizers(o *cluster.Object) []string {
+	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return p.waitsForObjects(o, name) })
+}
+
+func negativeGrace(o *cluster.Object) string {
+	return fmt.Sprintf("Its deletionGracePeriodSeconds is negative (%d), which older API servers store and then never get past.", int64(o.Deletion.Grace.Seconds()))
 }
 
 func distinct(objects []*cluster.Object) []*cluster.Object {

@@ -17,7 +17,7 @@ const armed = `persistentvolumes/disk {spec: {persistentVolumeReclaimPolicy: Del
 
 func TestAFixThatDestroysDataComesAfterTheStepThatKeepsIt(t *testing.T) {
 	const claim = "persistentvolumeclaims/shop/data {metadata: {%s}, spec: {volumeName: disk}}\n"
-	deadHook := fmt.Sprintf(admission, hookClient+`, rules: [{operations: ["*"], apiGroups: ["*"], resources: [persistentvolumeclaims]}]`)
+	deadHook := fmt.Sprintf(admission, hookClient+`, rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: [v1], resources: [persistentvolumeclaims]}]`)
 	for _, test := range []struct{ key, fix, cancels, cluster string }{
 		{
 			"example.com/dbs/shop/main", "/metadata/finalizers/0", "dbs.example.com/main",
@@ -49,7 +49,7 @@ func TestEveryFixHasAnActionAndEffects(t *testing.T) {
 		for _, incident := range c.incidents {
 			for _, f := range scan(clustertest.Index(t, incident.cluster)).Findings {
 				for _, fix := range f.Fixes {
-					deletes := strings.Contains(fix.Command, " delete ")
+					deletes := strings.Contains(fix.Command, " delete ") && fix.Role != diagnose.Harmless
 					if fix.Action == "" || fix.Effects == nil || (deletes && len(fix.Effects) == 0) || fix.Role == diagnose.Required {
 						t.Errorf("%s: %s has the action %q, the role %s and the effects %v", name, fix.Command, fix.Action, fix.Role, fix.Effects)
 					}

@@ -112,19 +112,15 @@ func (fix Fix) removedFinalizers() (names []string) {
 	return names
 }
 
-// keptByKubernetes are the finalizers that the control plane removes itself, once nothing is in its way.
-var keptByKubernetes = []string{
-	finalizer.Namespace, finalizer.Foreground, finalizer.Orphan, finalizer.ClaimProtection, finalizer.VolumeProtection,
-	finalizer.VolumeDeleter, finalizer.JobTracking, finalizer.DeviceProtection, finalizer.DefinitionCleanup,
-}
-
 // OwnFinalizers are those that will still hold the object when all that blocks it has gone, unless their controller runs.
 func (f Finding) OwnFinalizers() (names []string) {
 	for _, fix := range finalizerSteps(f.Fixes, ViaAPI) {
 		names = append(names, fix.removedFinalizers()...)
 	}
 	slices.Sort(names)
-	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return slices.Contains(keptByKubernetes, name) })
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		return finalizer.OfControllerManager(name) || name == finalizer.DefinitionCleanup
+	})
 }
 
 // Cause is one thing to fix.

@@ -55,6 +55,8 @@ const (
 	Taint
 	// Cancel clears a deletionTimestamp. Only a write to etcd can do that; this stands for one, at less cost.
 	Cancel
+	// Resume has the controllers take up a deletion that began while they were stopped.
+	Resume
 )
 
 // Request is one action through the API server.

@@ -28,7 +28,7 @@ const (
 	dying   = "namespaces/shop {metadata: {$stuck}, spec: {finalizers: [kubernetes]}}\n"
 	hook    = "validatingwebhookconfigurations/policy"
 	dead    = hook + ` {webhooks: [{name: p, clientConfig: {service: {namespace: shop, name: gone}},` +
-		` rules: [{operations: [DELETE], apiGroups: [""], resources: [persistentvolumeclaims]}]}]}` + "\n"
+		` rules: [{operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims]}]}]}` + "\n"
 	// anyPod shows that pods are kept in this etcd.
 	anyPod = "pods/kube-system/proxy {}\n"
 )

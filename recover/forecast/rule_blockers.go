@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
 
 // blockers makes controllers try again: when a dead webhook, a dead APIService or a value that fails lists is removed or
@@ -33,8 +34,8 @@ var blockers = rule{
 
 func (l *lookups) isBlocker(o *cluster.Object) bool {
 	switch o.Resource {
-	case registry.APIServices, registry.Definitions, registry.MutatingWebhooks, registry.ValidatingWebhooks:
-		if x := l.outages; slices.Contains(x.APIServices, o) || slices.Contains(x.Definitions, o) || slices.Contains(x.Configurations, o) {
+	case registry.APIServices, registry.Definitions, registry.MutatingWebhooks, registry.ValidatingWebhooks, cluster.MutatingBindings, cluster.ValidatingBindings:
+		if x := l.outages; slices.Contains(x.APIServices, o) || slices.Contains(x.Definitions, o) || x.Fails(o) {
 			return true
 		}
 	}
@@ -53,7 +54,7 @@ func (r *run) admits(o *cluster.Object) bool {
 		return false
 	}
 	if dead := r.webhooksOver(o, admissionv1.Delete); len(dead) > 0 {
-		r.say(Refused, "A request to delete ", o, " fails until the webhook of "+r.index.Some(dead)+" answers.")
+		r.say(Refused, "A request to delete ", o, " fails until "+r.index.Some(dead)+" lets it pass.")
 	}
 	return true
 }
@@ -64,7 +65,7 @@ func (r *run) blockedBy(o *cluster.Object, operation admissionv1.OperationType) 
 }
 
 func (l *lookups) webhooksOver(o *cluster.Object, operation admissionv1.OperationType) []*cluster.Object {
-	dead := l.outages.WebhooksOver(o, operation)
+	dead := l.outages.Refusers(outage.Request{Object: o, Operation: operation})
 	if crd := l.outages.ConversionOf(o); crd != nil {
 		return append(dead, crd)
 	}
@@ -109,16 +110,20 @@ func (r *run) retry(blocker, cause *cluster.Object) {
 	}
 }
 
-// heldBy lists the objects that are due to go, and whose deletion a dead webhook or APIService fails.
+// heldBy lists the objects that are due to go, and whose deletion must pass a webhook or policy, or fails on a dead APIService.
 func (l *lookups) heldBy(blocker *cluster.Object) []*cluster.Object {
 	return l.blocked.get(blocker.Key, func(add func(string, *cluster.Object)) {
 		for _, o := range l.index.Objects() {
+			if o.Deletion == nil && (len(l.outages.Hooks)+len(l.outages.Definitions) == 0 || !l.doomed(o)) {
+				continue
+			}
 			var blockers []*cluster.Object
-			switch {
-			case o.Deletion != nil:
-				blockers = slices.Concat(l.webhooksOver(o, admissionv1.Update), l.webhooksOver(o, admissionv1.Delete))
-			case len(l.outages.Configurations)+len(l.outages.Definitions) > 0 && l.doomed(o):
-				blockers = l.webhooksOver(o, admissionv1.Delete)
+			// A hook that is only a suspect counts too: if it is the cause, lifting it sets all this off.
+			for _, i := range l.outages.Interceptions(l.outages.Requests(o)...) {
+				blockers = append(blockers, i.Hook.Admitter)
+			}
+			if crd := l.outages.ConversionOf(o); crd != nil {
+				blockers = append(blockers, crd)
 			}
 			if o.Deletion != nil && o.Resource == registry.Namespaces {
 				blockers = append(blockers, l.outages.APIServices...)

@@ -106,7 +106,7 @@ func (r *run) collect(o, cause *cluster.Object) {
 	}
 	if i := slices.IndexFunc(o.Owners, func(ref registry.Owner) bool { return r.unserved(o, ref) }); i >= 0 && !r.sweeps(cause) {
 		r.blame(o, cause, byCollector)
-		what := "the kind " + o.Owners[i].Kind + " to be served, as the garbage collector cannot look its owner up"
+		what := "the kind " + o.Owners[i].Kind + " to be served in " + o.Owners[i].APIVersion + ", as the garbage collector cannot look its owner up"
 		r.await(o, []hold{indefinitely(o, what)}, func() { r.delete(o, cause, byCollector) })
 		return
 	}
@@ -128,13 +128,10 @@ func (r *run) passOnForeground(o *cluster.Object) {
 	}
 }
 
-// unserved is true of an owner that is absent and whose CRD is too.
+// unserved is true of an owner that is named in a version that is not served, or that is absent and whose CRD is too.
 func (l *lookups) unserved(o *cluster.Object, ref registry.Owner) bool {
-	if _, gone := l.index.Owner(o, ref); !gone {
-		return false
-	}
-	owner, known := l.index.OwnerRef(o, ref)
-	return !known || (l.index.IsCustom(owner.Resource) && l.index.Find(cluster.DefinitionRef(owner.Resource)) == nil)
+	_, gone := l.index.Owner(o, ref)
+	return l.index.VersionIsGone(ref.APIVersion, ref.Kind) || (gone && l.index.KindIsGone(ref.APIVersion, ref.Kind))
 }
 
 // ownerless reports whether an object has owners, and all of them are gone.

@@ -198,6 +198,10 @@ func (r *run) request(request Request) {
 		kept := *o
 		kept.Deletion = nil
 		r.update(o, &kept)
+	case Resume:
+		r.blame(o, nil, "its deletion goes on")
+		r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+		r.finish(o, nil, "its deletion goes on")
 	case Lift:
 		r.lift(o)
 	case Taint:

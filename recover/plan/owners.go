@@ -25,8 +25,8 @@ func (c *restoreSet) ownerConflict(r *restoredObject) string {
 		return ""
 	}
 	if owner := c.model().UnservedOwner(r.Object); owner != nil && !c.definitionReturns(*owner) {
-		c.say("The owner %s %s of %s is gone, and its kind is not served, so the garbage collector leaves it alone. It deletes it once that CRD is installed again.",
-			owner.Kind, owner.Name, c.Name(r.Key))
+		c.say("The owner %s %s of %s is gone, and its kind is not served, so the garbage collector leaves it alone. It deletes it once %s is served again.",
+			owner.Kind, owner.Name, c.Name(r.Key), owner.APIVersion)
 		return ""
 	}
 	return fmt.Sprintf("would be collected at once, as its owner %s %s is gone. With --drop-owners, restore or undelete brings it back without that reference", r.Owners[0].Kind, r.Owners[0].Name)

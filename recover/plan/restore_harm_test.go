@@ -15,7 +15,7 @@ const (
 	hookService = `services/specs/shop/hook {metadata: {$stuck}}
 		services/endpoints/shop/hook {subsets: [{addresses: [{ip: 127.0.0.2}]}]}
 `
-	queues = `apiextensions.k8s.io/customresourcedefinitions/queues.mq.example {spec: {group: mq.example, scope: Namespaced, names: {plural: queues, kind: Queue}, versions: [{name: v1, storage: true}]}}
+	queues = `apiextensions.k8s.io/customresourcedefinitions/queues.mq.example {spec: {group: mq.example, scope: Namespaced, names: {plural: queues, kind: Queue}, versions: [{name: v1, served: true, storage: true}]}}
 `
 	ownedByQueue = "secrets/shop/s {metadata: {ownerReferences: [{apiVersion: mq.example/v1, kind: Queue, name: q, uid: q}]}}\n"
 )

@@ -151,9 +151,7 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 		return nil, err
 	}
 	c.displace()
-	if err := c.sayIfOutOfRange(ctx); err != nil {
-		return nil, err
-	}
+	c.sayIfOutOfRange()
 	stages, err := c.removal.stages(ctx)
 	if err != nil {
 		return nil, err

@@ -157,7 +157,32 @@ func (c *Cluster) readyz(ctx context.Context) error {
 }
 
 // StartControllers starts a stopped kube-controller-manager and waits until it leads.
-func (c *Cluster) StartControllers() {
+func (c *Cluster) StartControllers(flags ...string) {
+	c.t.Helper()
+	c.launchControllers(flags)
+	c.controllers.await(c.t, func(ctx context.Context) error {
+		lease, err := c.Kube.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, controllersLease, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
+			return errNotYet
+		}
+		return c.furnished(ctx, metav1.NamespaceDefault)
+	})
+}
+
+// CrashControllers starts a stopped kube-controller-manager that is expected to exit, and returns its log once it has.
+func (c *Cluster) CrashControllers(flags ...string) string {
+	c.t.Helper()
+	c.launchControllers(flags)
+	c.Until("kube-controller-manager to exit", func() bool { return !c.controllers.running() })
+	log, err := os.ReadFile(c.controllers.logPath)
+	must(c.t, err)
+	return string(log)
+}
+
+func (c *Cluster) launchControllers(flags []string) {
 	c.t.Helper()
 	// A killed predecessor, or a snapshot's, would otherwise keep its long lease.
 	leases := c.Kube.CoordinationV1().Leases(metav1.NamespaceSystem)
@@ -184,17 +209,7 @@ func (c *Cluster) StartControllers() {
 	if c.minor < 22 {
 		args = append(args, "--port=0") // these releases also serve plain HTTP on every interface
 	}
-	c.controllers.start(c.t, c.binaries.find(c.t, "kube-controller-manager"), append(args, c.options.ControllerFlags...))
-	c.controllers.await(c.t, func(ctx context.Context) error {
-		lease, err := leases.Get(ctx, controllersLease, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
-			return errNotYet
-		}
-		return c.furnished(ctx, metav1.NamespaceDefault)
-	})
+	c.controllers.start(c.t, c.binaries.find(c.t, "kube-controller-manager"), slices.Concat(args, c.options.ControllerFlags, flags))
 }
 
 // StopControllers kills kube-controller-manager.

@@ -50,6 +50,9 @@ func (c *Cluster) AddCRD(d CRD) {
 			Names: apiextensionsv1.CustomResourceDefinitionNames{Plural: d.Plural, Singular: strings.ToLower(d.Kind), Kind: d.Kind},
 		},
 	}
+	if strings.HasSuffix(d.Group, ".k8s.io") {
+		definition.Annotations = map[string]string{apiextensionsv1.KubeAPIApprovedAnnotation: "unapproved, a test"}
+	}
 	if d.ClusterScoped {
 		definition.Spec.Scope = apiextensionsv1.ClusterScoped
 	}

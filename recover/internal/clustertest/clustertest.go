@@ -43,6 +43,14 @@ func Index(t testing.TB, text string) *cluster.Index {
 	return IndexWith(t, etcdstore.Status{}, text)
 }
 
+// Key puts a path under /registry/, unless it starts with a slash.
+func Key(path string) string {
+	if strings.HasPrefix(path, "/") {
+		return path
+	}
+	return "/registry/" + path
+}
+
 // IndexWith is [Index] for an etcd with a size or alarms.
 func IndexWith(t testing.TB, status etcdstore.Status, text string) *cluster.Index {
 	t.Helper()
@@ -53,7 +61,7 @@ func IndexWith(t testing.TB, status etcdstore.Status, text string) *cluster.Inde
 		if !found {
 			continue
 		}
-		key, revision := "/registry/"+path, int64(len(events)+2)
+		key, revision := Key(path), int64(len(events)+2)
 		if created[key] == 0 {
 			created[key] = revision
 		}

@@ -1,7 +1,10 @@
 // Package finalizer knows the well-known finalizers: who removes each, and what is left behind if it is skipped.
 package finalizer
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // The finalizers of Kubernetes and of the CSI sidecars whose behaviour the checks and the forecast follow.
 const (
@@ -16,6 +19,13 @@ const (
 	AttacherPrefix    = "external-attacher/"
 	JobTracking       = "batch.kubernetes.io/job-tracking"
 	DeviceProtection  = "resource.kubernetes.io/delete-protection"
+	AttributesClass   = "kubernetes.io/vac-protection"
+	ServiceRange      = "networking.k8s.io/service-cidr-finalizer"
+	CloneSource       = "provisioner.storage.kubernetes.io/cloning-protection"
+	SnapshotSource    = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
+	RestoreSource     = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection"
+	BoundSnapshot     = "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection"
+	BoundContent      = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
 	DefinitionCleanup = "customresourcecleanup.apiextensions.k8s.io"
 )
 
@@ -36,15 +46,17 @@ var known = []Finalizer{
 	{ClaimProtection, controllerManager + ", once no scheduled pod uses the claim", "the claim goes even if a pod still uses it"},
 	{VolumeProtection, controllerManager + ", once the volume is no longer bound", "its claim becomes Lost"},
 	{VolumeDeleter, controllerManager + ", once the disk is deleted", "the disk stays at the storage provider"},
-	{"kubernetes.io/vac-protection", controllerManager + ", once no volume uses the class", "volumes name a class that is gone"},
+	{AttributesClass, controllerManager + ", once no volume uses the class", "volumes name a class that is gone"},
 	{JobTracking, controllerManager + ", once the Job has counted the pod", "the Job may miscount, and run the work again"},
-	{"networking.k8s.io/service-cidr-finalizer", controllerManager + ", once no Service has an address in the range", "Services keep addresses outside any range"},
+	{ServiceRange, controllerManager + ", once no Service has an address in the range", "Services keep addresses outside any range"},
 	{DeviceProtection, controllerManager + ", once the devices are given back", "devices in use may be allocated twice"},
 	{DefinitionCleanup, "kube-apiserver, once every object of the CRD is gone", "its objects stay in etcd, and return with the CRD"},
 
 	{AttacherPrefix, "the CSI driver's external-attacher, once the disk is detached", "the disk stays attached to the machine"},
 	{Provisioner, "the CSI driver's external-provisioner, once the disk is deleted", "the disk stays at the storage provider"},
-	{"provisioner.storage.kubernetes.io/cloning-protection", "the CSI driver's external-provisioner, once the clone is made", "the clone may be incomplete"},
+	{CloneSource, "the CSI driver's external-provisioner, once the clone is made", "the clone may be incomplete"},
+	{SnapshotSource, "the snapshot controller, once no snapshot of the claim is still being taken", "a snapshot that is being taken loses its source"},
+	{RestoreSource, "the snapshot controller, once no claim is still being filled from the snapshot", "such a claim stays Pending, or is incomplete"},
 	{"snapshot.storage.kubernetes.io/", "the snapshot controller or the CSI driver's snapshotter", "a snapshot stays at the storage provider, or loses its source"},
 
 	{"service.kubernetes.io/load-balancer-cleanup", "the cloud controller manager, once the load balancer is deleted", "the cloud load balancer and its address stay, and are billed"},
@@ -74,6 +86,14 @@ var known = []Finalizer{
 	{"finalizer.keda.sh", "the KEDA operator", "the workload keeps its last replica count"},
 	{"strimzi.io/topic-operator", "Strimzi's topic operator", "the Kafka topic stays"},
 }
+
+// byControllerManager lists those that kube-controller-manager removes.
+var byControllerManager = []string{
+	Namespace, Foreground, Orphan, ClaimProtection, VolumeProtection, VolumeDeleter, AttributesClass, JobTracking, ServiceRange, DeviceProtection,
+}
+
+// OfControllerManager reports whether kube-controller-manager removes a finalizer.
+func OfControllerManager(name string) bool { return slices.Contains(byControllerManager, name) }
 
 // Matches reports whether a finalizer has the given name or, if that ends in a slash, that prefix.
 func Matches(pattern, name string) bool {

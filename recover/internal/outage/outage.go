@@ -1,40 +1,52 @@
-// Package outage finds what makes the API server fail requests: extensions that nothing serves, and values that it cannot list.
+// Package outage finds what makes the API server fail requests: extensions that nothing serves, admission that refuses,
+// and values that it cannot list.
 package outage
 
 import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// Outages are the objects that make the API server call something that is not there.
+// Outages are the objects that make the API server call something that is not there, and the hooks that may refuse requests.
 type Outages struct {
-	APIServices, Definitions, Configurations []*cluster.Object
+	APIServices, Definitions []*cluster.Object
+	// Hooks are all of them, healthy ones too.
+	Hooks []*Hook
 
-	index *cluster.Index
-	dead  map[*cluster.Object][]cluster.Webhook
+	index   *cluster.Index
+	failing []*Hook
 }
 
-// Find looks at every APIService, conversion webhook and admission webhook.
+// Find looks at every APIService, conversion webhook, admission webhook and admission policy.
 func Find(index *cluster.Index) *Outages {
-	x := &Outages{index: index, dead: map[*cluster.Object][]cluster.Webhook{}}
+	x := &Outages{index: index}
 	x.APIServices = cluster.Where(index.All(registry.APIServices), func(o *cluster.Object) bool { return len(x.APIServiceFaults(o)) > 0 })
 	x.Definitions = cluster.Where(index.All(registry.Definitions), func(o *cluster.Object) bool {
-		d := o.Definition()
-		return d != nil && d.ConversionService != nil && x.ServiceFault(*d.ConversionService) != ""
+		fault, _ := x.ConversionFault(o)
+		return fault != ""
 	})
-	for _, o := range slices.Concat(index.All(registry.MutatingWebhooks), index.All(registry.ValidatingWebhooks)) {
-		if x.dead[o] = x.Webhooks(o); len(x.dead[o]) > 0 {
-			x.Configurations = append(x.Configurations, o)
-		}
+	for _, o := range index.Admitters() {
+		x.Hooks = append(x.Hooks, x.hooksOf(o)...)
 	}
+	x.findFailing()
 	return x
+}
+
+// ConversionFault says why a CRD's conversion webhook cannot be called.
+func (x *Outages) ConversionFault(crd *cluster.Object) (fault string, badCA bool) {
+	d := crd.Definition()
+	switch {
+	case d == nil:
+		return "", false
+	case len(d.Versions) == 1:
+		// Charts often leave a placeholder in the caBundle of a CRD that has nothing to convert.
+		return x.serverFault(d.ConversionService, nil)
+	}
+	return x.serverFault(d.ConversionService, d.ConversionCA)
 }
 
 // APIServiceFaults says why an APIService does not answer.
@@ -45,6 +57,9 @@ func (x *Outages) APIServiceFaults(o *cluster.Object) (faults []string) {
 	}
 	if x.index.Find(*api.Service) == nil {
 		faults = append(faults, x.ServiceFault(*api.Service))
+	}
+	if fault := x.bundleFault([]byte(api.CABundle)); fault != "" {
+		faults = append(faults, fault)
 	}
 	if api.Unavailable != "" {
 		faults = append(faults, "the API server marks it unavailable, with "+api.Unavailable)
@@ -74,18 +89,6 @@ func (x *Outages) ServiceFault(ref registry.Ref) string {
 	return fmt.Sprintf("its Service %s has no ready endpoint", ref.Path())
 }
 
-// Webhooks lists the dead webhooks of a configuration.
-func (x *Outages) Webhooks(configuration *cluster.Object) (dead []cluster.Webhook) {
-	if admission := configuration.Admission(); admission != nil {
-		for _, hook := range admission.Webhooks {
-			if x.ServiceFault(hook.Service) != "" {
-				dead = append(dead, hook)
-			}
-		}
-	}
-	return dead
-}
-
 // ConversionOf is the CRD of a custom resource, if its conversion webhook is dead and has something to convert.
 func (x *Outages) ConversionOf(o *cluster.Object) *cluster.Object {
 	for _, crd := range x.Definitions {
@@ -96,53 +99,10 @@ func (x *Outages) ConversionOf(o *cluster.Object) *cluster.Object {
 	return nil
 }
 
-// WebhooksOver lists the configurations that are sure to fail an operation on an object.
-func (x *Outages) WebhooksOver(o *cluster.Object, operation admissionv1.OperationType) []*cluster.Object {
-	// The API server never calls webhooks about their own configurations.
-	if o.Resource == registry.MutatingWebhooks || o.Resource == registry.ValidatingWebhooks {
-		return nil
-	}
-	return cluster.Where(x.Configurations, func(configuration *cluster.Object) bool {
-		return slices.ContainsFunc(x.dead[configuration], func(hook cluster.Webhook) bool { return x.intercepts(hook, o, operation) })
-	})
-}
-
-func (x *Outages) intercepts(hook cluster.Webhook, o *cluster.Object, operation admissionv1.OperationType) bool {
-	scope, namespace := admissionv1.ClusterScope, o
-	if o.Namespace != "" {
-		scope, namespace = admissionv1.NamespacedScope, x.index.Find(cluster.NamespaceRef(o.Namespace))
-	}
-	if state := namespace.NamespaceState(); hook.Conditional || (state != nil && !hook.Namespaces.Matches(state.Labels)) {
-		return false
-	}
-	if namespace == nil && !hook.Namespaces.Empty() {
-		return false // a Namespace that is gone has no labels to select it by
-	}
-	return slices.ContainsFunc(hook.Rules, func(rule admissionv1.RuleWithOperations) bool {
-		return covers(rule.Operations, operation) && covers(rule.APIGroups, o.Resource.Group()) &&
-			(covers(rule.Resources, o.Resource.Plural()) || slices.Contains(rule.Resources, "*/*")) &&
-			(rule.Scope == nil || covers([]admissionv1.ScopeType{*rule.Scope}, scope))
-	})
-}
-
-func covers[T ~string](patterns []T, name T) bool {
-	return slices.Contains(patterns, name) || slices.Contains(patterns, "*")
-}
-
 // KeyIsLost reports whether a configuration was tried on an encrypted value, and is sure to lack its key.
 func KeyIsLost(o *cluster.Object) bool {
 	locked := o.Lock()
 	return locked != nil && locked.Cause != nil && locked.Provider != "kms" && !errors.Is(locked.Cause, registry.ErrNoRule)
-}
-
-// DroppedVersion is the version that an object is stored in, if its CRD lacks it.
-func (x *Outages) DroppedVersion(o *cluster.Object) string {
-	definition := x.index.Find(cluster.DefinitionRef(o.Resource)).Definition()
-	version := o.APIVersion[strings.LastIndex(o.APIVersion, "/")+1:]
-	if definition == nil || o.Fault != nil || slices.Contains(definition.Versions, version) {
-		return ""
-	}
-	return version
 }
 
 // BreaksLists reports whether the API server fails every list that includes the object.

@@ -1,0 +1,117 @@
+package diagnose
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+)
+
+var addressOutOfRange = Check{
+	Name:    "address-out-of-range",
+	Subject: "the Node or the Service",
+	When: "A Node's podCIDR lies outside the `--cluster-cidr` in kube-controller-manager's mirror pod, which makes that exit as it starts, and it has stopped. " +
+		"A Service whose address or node port lies outside the cluster's ranges is a note.",
+	Lookalike: "While kube-controller-manager still runs, such a Node is a note. A pod's own address is not judged, as many network plugins ignore podCIDR.",
+	run: func(p *pass) []Finding {
+		return append(each(p.nodesOutOfRange(), p.reportPodRange), p.checkServiceRanges()...)
+	},
+}
+
+// clusterRanges is the --cluster-cidr of each controller manager that gives nodes their ranges from it.
+func (p *pass) clusterRanges() (all []cluster.Ranges) {
+	for _, o := range p.MirrorPods(cluster.ControllerManager) {
+		var pod corev1.Pod
+		if value, kept := p.Value(o); !kept || value.Into(&pod) != nil || len(pod.Spec.Containers) == 0 {
+			continue
+		}
+		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+		flags.ParseErrorsAllowlist.UnknownFlags = true
+		flags.SetOutput(io.Discard)
+		allocates, cidrs := flags.Bool("allocate-node-cidrs", false, ""), flags.String("cluster-cidr", "", "")
+		allocator := flags.String("cidr-allocator-type", "RangeAllocator", "")
+		err := flags.Parse(slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args))
+		if ranges := cluster.ParseRanges(strings.Split(*cidrs, ",")); err == nil && *allocates && *allocator == "RangeAllocator" && len(ranges) > 0 {
+			all = append(all, ranges)
+		}
+	}
+	return all
+}
+
+// strayRange is a range of the node's that a controller manager would refuse, with that one's own ranges.
+func strayRange(node *cluster.Object, all []cluster.Ranges) (stray netip.Prefix, allowed cluster.Ranges) {
+	for _, ranges := range all {
+		for _, own := range node.Node().PodRanges {
+			if !slices.ContainsFunc(ranges, own.Overlaps) {
+				return own, ranges
+			}
+		}
+	}
+	return stray, nil
+}
+
+func (p *pass) nodesOutOfRange() []*cluster.Object {
+	all := p.clusterRanges()
+	return cluster.Where(p.All(registry.Nodes), func(o *cluster.Object) bool {
+		if o.Node() == nil {
+			return false
+		}
+		stray, _ := strayRange(o, all)
+		return stray.IsValid()
+	})
+}
+
+func (p *pass) reportPodRange(node *cluster.Object) *Finding {
+	stray, allowed := strayRange(node, p.clusterRanges())
+	f := &Finding{
+		Summary:  fmt.Sprintf("Its podCIDR %s lies outside --cluster-cidr, %s, so %s exits whenever it starts.", stray, allowed, controllerManager),
+		Evidence: []string{"the flag is that of " + p.Some(p.MirrorPods(cluster.ControllerManager))},
+		Fixes: []Fix{
+			p.kubectlDelete("If --cluster-cidr is what is wrong, correct that instead. Restart the kubelet afterwards, so that it registers again; its pods are deleted.", node.Key),
+			p.toolOn("clear the podCIDR of "+p.Name(node.Key),
+				"Keeps the Node, which gets a new range. Its pods keep their old addresses until they are deleted, and its network plugin may need a restart.",
+				"its podCIDR is out of range", "edit", node.Key, "--patch", `{"spec":{"podCIDR":null,"podCIDRs":null}}`),
+		},
+	}
+	if !p.controllersStopped() {
+		f.Severity = Note
+	}
+	return f
+}
+
+func (p *pass) checkServiceRanges() []Finding {
+	addresses, ports := p.ServicePools()
+	return each(p.All(registry.Services), func(o *cluster.Object) *Finding {
+		if o.Service() == nil {
+			return nil
+		}
+		var outside []string
+		for _, ip := range o.Service().IPs {
+			if len(addresses) > 0 && !addresses.Contain(ip) {
+				outside = append(outside, fmt.Sprintf("its address %s lies outside the service range, %s", ip, addresses))
+			}
+		}
+		for _, port := range o.Service().NodePorts {
+			if ports != nil && !ports.Contains(int(port)) {
+				outside = append(outside, fmt.Sprintf("its node port %d lies outside the range %s", port, ports))
+			}
+		}
+		if len(outside) == 0 {
+			return nil
+		}
+		return &Finding{
+			Severity: Note, Summary: "It has what the API server would not give out: " + outside[0] + ". Routes and firewalls may not cover that.", Evidence: outside,
+			Fixes: []Fix{
+				look(ViaAPI, "save "+p.Name(o.Key), "Prints its manifest.", p.kubectlOn("get", o.Key, "-o", "yaml")),
+				p.kubectlDelete("Save its manifest first, and create it again without that address or port: it is unreachable meanwhile.", o.Key),
+			},
+		}
+	})
+}

@@ -1,0 +1,171 @@
+package outage
+
+import (
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+)
+
+// Request is one that a deletion needs the API server to admit.
+type Request struct {
+	Object      *cluster.Object
+	Operation   admissionv1.OperationType
+	Subresource string
+}
+
+// RemovesFinalizer reports whether it is the update that lets a terminating object go.
+func (r Request) RemovesFinalizer() bool {
+	return r.Operation == admissionv1.Update && r.Subresource == "" && r.Object.Deletion != nil
+}
+
+// Requests lists what must be admitted next for an object to go.
+func (x *Outages) Requests(o *cluster.Object) (requests []Request) {
+	// The kubelet ends a pod's grace period by deleting it again.
+	if o.Deletion == nil || (o.Pod() != nil && o.Deletion.Grace > 0) {
+		requests = append(requests, Request{Object: o, Operation: admissionv1.Delete})
+	}
+	if o.Deletion == nil {
+		return requests
+	}
+	if len(o.Finalizers) > 0 {
+		requests = append(requests, Request{Object: o, Operation: admissionv1.Update})
+	}
+	if state := o.NamespaceState(); state != nil && len(state.Finalizers) > 0 {
+		requests = append(requests, Request{o, admissionv1.Update, "finalize"})
+	}
+	if job := x.index.JobOf(o); job != nil && o.HasFinalizer(finalizer.JobTracking) {
+		requests = append(requests, Request{job, admissionv1.Update, "status"})
+	}
+	if o.HasFinalizer(finalizer.Orphan) {
+		for _, dependent := range x.index.Dependents(o.UID) {
+			requests = append(requests, Request{Object: dependent, Operation: admissionv1.Update})
+		}
+	}
+	return requests
+}
+
+// Interception is a hook that sees a request, or may.
+type Interception struct {
+	Hook *Hook
+	Request
+	// Fault says why the hook is bound to fail the request. Quote is a condition or event that says it has.
+	Fault, Quote string
+	// Unsure is set if the hook also selects by what etcd does not show.
+	Unsure bool
+}
+
+// Refuses is false of a hook that is only a suspect.
+func (i Interception) Refuses() bool { return i.Quote != "" || (i.Fault != "" && !i.Unsure) }
+
+// Interceptions lists the hooks in the way of some requests.
+func (x *Outages) Interceptions(requests ...Request) []Interception {
+	return x.intercept(x.Hooks, requests)
+}
+
+// Refusers lists the configurations and bindings that fail any of some requests.
+func (x *Outages) Refusers(requests ...Request) (admitters []*cluster.Object) {
+	for _, i := range x.intercept(x.failing, requests) {
+		if i.Refuses() && !slices.Contains(admitters, i.Hook.Admitter) {
+			admitters = append(admitters, i.Hook.Admitter)
+		}
+	}
+	return admitters
+}
+
+// Fails reports whether a configuration or binding is known to fail some request.
+func (x *Outages) Fails(admitter *cluster.Object) bool {
+	return slices.ContainsFunc(x.failing, func(hook *Hook) bool { return hook.Admitter == admitter })
+}
+
+// AnyFails reports whether any configuration or binding does.
+func (x *Outages) AnyFails() bool { return len(x.failing) > 0 }
+
+func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Interception) {
+	if len(hooks) == 0 {
+		return nil
+	}
+	for _, r := range requests {
+		a := x.attempt(r)
+		for _, hook := range hooks {
+			i, verdict := Interception{Hook: hook, Request: r, Fault: hook.Fault}, x.selects(hook, a)
+			if verdict == passes {
+				continue
+			}
+			if binding := hook.Admitter.PolicyBinding(); binding != nil {
+				if i.Fault = x.parameterFault(hook, a.GetNamespace()); i.Fault == "" && !binding.Enforces {
+					continue
+				}
+			}
+			if i.Fault == "" || hook.Webhook != nil {
+				verdict = min(verdict, hook.meetsConditions(a))
+			}
+			if verdict != passes {
+				i.Unsure, i.Quote = verdict == mayMatch, x.quote(hook, r)
+				found = append(found, i)
+			}
+		}
+	}
+	return found
+}
+
+// quote finds the hook's name in what controllers have said of a request that failed.
+func (x *Outages) quote(hook *Hook, r Request) string {
+	var complaints []string
+	if r.Operation == admissionv1.Delete && r.Object.Deletion == nil {
+		for _, container := range []registry.Ref{cluster.NamespaceRef(r.Object.Namespace), cluster.DefinitionRef(r.Object.Resource)} {
+			complaints = append(complaints, x.complaintsOf(x.index.Find(container))...)
+		}
+	} else if r.Object.NamespaceState() == nil {
+		complaints = x.complaintsOf(r.Object)
+	}
+	if i := slices.IndexFunc(complaints, hook.isQuotedIn); i >= 0 {
+		return complaints[i]
+	}
+	return ""
+}
+
+// complaintsOf lists the failures that conditions and events report of an object's deletion.
+func (x *Outages) complaintsOf(o *cluster.Object) (complaints []string) {
+	if o == nil || o.Deletion == nil {
+		return nil
+	}
+	if state := o.NamespaceState(); state != nil {
+		return state.Errors
+	}
+	if definition := o.Definition(); definition != nil && definition.CleanupError != "" {
+		return []string{definition.CleanupError}
+	}
+	for _, warning := range x.index.Warnings(o) {
+		if !warning.Last.Before(o.Deletion.Requested()) {
+			complaints = append(complaints, warning.Message)
+		}
+	}
+	return complaints
+}
+
+// findFailing spares a forecast the hooks that are known to fail nothing, which on most clusters is all of them.
+func (x *Outages) findFailing() {
+	if len(x.Hooks) == 0 {
+		return
+	}
+	var complaints, emptied []string
+	for _, o := range x.index.Objects() {
+		complaints = append(complaints, x.complaintsOf(o)...)
+		if o.Deletion != nil && o.Resource == registry.Namespaces {
+			emptied = append(emptied, o.Name)
+		} else if o.Deletion != nil && o.Namespace != "" && (len(emptied) == 0 || emptied[len(emptied)-1] != o.Namespace) {
+			emptied = append(emptied, o.Namespace)
+		}
+	}
+	all := strings.Join(complaints, "\n")
+	for _, hook := range x.Hooks {
+		if hook.Fault != "" || hook.isQuotedIn(all) || slices.ContainsFunc(emptied, func(name string) bool { return x.parameterFault(hook, name) != "" }) {
+			x.failing = append(x.failing, hook)
+		}
+	}
+}
