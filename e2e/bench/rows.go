@@ -134,7 +134,8 @@ func (b *bench) diff(ctx context.Context, db database) ([]line, error) {
 	return []line{timing("diff of two files", cost, "", usage{}, 0)}, err
 }
 
-// search looks for what one app has, for what every pod has, and for a pattern that no value's bytes can rule out.
+// search looks for what one app has, for what every pod has, for a pattern, and for a number,
+// which no value's bytes can rule out.
 func (b *bench) search(ctx context.Context, db database) (lines []line, err error) {
 	one := appAt(db.pods / podsPerApp / 2).name
 	for _, query := range []struct {
@@ -145,9 +146,12 @@ func (b *bench) search(ctx context.Context, db database) (lines []line, err erro
 		{"search, one app's image", []string{"registry.example/" + one + "/proxy:"}, podsPerApp},
 		{"search, every pod's image", []string{"/proxy:1.42.0"}, db.pods},
 		{"search, ignoring case", []string{"--regexp", "(?i)" + strings.ToUpper(one) + "/proxy:"}, podsPerApp},
+		{"search, a number", []string{"^30080$", "--regexp"}, 0},
 	} {
 		search := b.look(db, countLines(query.pods, `"key":"/registry/pods/`, `"path":"spec.containers[name=proxy].image"`), append([]string{"search", "-o", "json"}, query.args...)...)
-		search.exit = exitFound
+		if query.pods > 0 {
+			search.exit = exitFound
+		}
 		cost, base, err := b.inTurn(ctx, search, b.scan(db))
 		if err != nil {
 			return nil, err

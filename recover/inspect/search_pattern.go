@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -15,8 +16,7 @@ import (
 type Pattern struct {
 	// expression is nil for plain text.
 	expression *regexp.Regexp
-	// required is in every match. It may be empty.
-	required string
+	required   literal
 	// mayBeEncoded is set if a number or a time could hold required. Protobuf stores neither as text.
 	mayBeEncoded bool
 }
@@ -26,7 +26,7 @@ func NewPattern(text string, isRegexp bool) (*Pattern, error) {
 	if text == "" {
 		return nil, errors.New("the text to search for is empty")
 	}
-	p := &Pattern{required: text}
+	p := &Pattern{required: literal{text: text}}
 	if isRegexp {
 		parsed, err := syntax.Parse(text, syntax.Perl)
 		if err == nil {
@@ -35,28 +35,64 @@ func NewPattern(text string, isRegexp bool) (*Pattern, error) {
 		if err != nil {
 			return nil, err
 		}
-		p.required = requiredText(parsed)
+		p.required = requiredLiteral(parsed)
 	}
-	p.mayBeEncoded = strings.Trim(p.required, "0123456789-:.TZ") == ""
+	p.mayBeEncoded = strings.Trim(p.required.text, "0123456789-:.TZtz") == ""
 	return p, nil
 }
 
-// requiredText is the longest literal that every match of an expression holds.
-func requiredText(expression *syntax.Regexp) (longest string) {
+// literal is a text that every match holds. It may be empty.
+type literal struct {
+	text string
+	// anyCase is set if its letters, which are then ASCII and in lower case, may be in either.
+	anyCase bool
+}
+
+// requiredLiteral finds the longest one in an expression.
+func requiredLiteral(expression *syntax.Regexp) (longest literal) {
+	consider := func(l literal) {
+		if len(l.text) > len(longest.text) {
+			longest = l
+		}
+	}
 	switch expression.Op {
 	case syntax.OpLiteral:
-		// In an expression, the replacement character also matches any byte that is not UTF-8.
-		if text := string(expression.Rune); expression.Flags&syntax.FoldCase == 0 && !strings.Contains(text, "\ufffd") {
-			return text
+		anyCase := expression.Flags&syntax.FoldCase != 0
+		// The replacement character also matches any byte that is not UTF-8, and K and S have a third form outside ASCII.
+		uncertain := func(r rune) bool {
+			return r == utf8.RuneError || (anyCase && (r >= utf8.RuneSelf || strings.ContainsRune("kKsS", r)))
+		}
+		for part := range strings.FieldsFuncSeq(string(expression.Rune), uncertain) {
+			if anyCase {
+				part = strings.ToLower(part)
+			}
+			consider(literal{part, anyCase})
 		}
 	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
 		for _, part := range expression.Sub {
-			if text := requiredText(part); len(text) > len(longest) {
-				longest = text
-			}
+			consider(requiredLiteral(part))
 		}
 	}
 	return longest
+}
+
+func (l literal) isIn(data []byte) bool {
+	text := []byte(l.text)
+	if !l.anyCase {
+		return bytes.Contains(data, text)
+	}
+	for _, first := range []byte{text[0], byte(unicode.ToUpper(rune(text[0])))} {
+		for rest := data; ; rest = rest[1:] {
+			at := bytes.IndexByte(rest, first)
+			if at < 0 || len(rest)-at < len(text) {
+				break
+			}
+			if rest = rest[at:]; bytes.EqualFold(rest[:len(text)], text) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // mayBeIn rules out most values without decoding them.
@@ -66,23 +102,22 @@ func (p *Pattern) mayBeIn(value registry.Value) bool {
 		return true
 	case value.Encoding == registry.Protobuf:
 		// JSON inside protobuf, as in a ControllerRevision, may have escapes. A kind with no type shows some fields in base64.
-		return bytes.Contains(value.Bytes(), []byte(p.required)) || !value.Known() || p.mayBeEscapedIn(value.Bytes())
+		return p.required.isIn(value.Bytes()) || !value.Known() || p.mayBeEscapedIn(value.Bytes())
 	}
 	// A built-in kind in JSON has base64 fields, and a CRD gains defaults.
-	return bytes.Contains(value.Body(), []byte(p.required)) || value.Known() || p.mayBeEscapedIn(value.Body())
+	return p.required.isIn(value.Body()) || value.Known() || p.mayBeEscapedIn(value.Body())
 }
 
 // mayBeEscapedIn goes by what Go's JSON encoder, and so the API server, writes as an escape.
 func (p *Pattern) mayBeEscapedIn(data []byte) bool {
 	escapable := func(r rune) bool { return r < ' ' || r >= utf8.RuneSelf || strings.ContainsRune(`"\<>&`, r) }
-	return strings.ContainsFunc(p.required, escapable) && bytes.IndexByte(data, '\\') >= 0
+	return strings.ContainsFunc(p.required.text, escapable) && bytes.IndexByte(data, '\\') >= 0
 }
 
 // index is where the first match in text starts, or -1.
 func (p *Pattern) index(text string) int {
-	at := strings.Index(text, p.required)
-	if at < 0 || p.expression == nil {
-		return at
+	if p.expression == nil {
+		return strings.Index(text, p.required.text)
 	}
 	if span := p.expression.FindStringIndex(text); span != nil {
 		return span[0]

@@ -60,7 +60,7 @@ func TestSearchAgreesWithTheJSON(t *testing.T) {
 	}
 	slices.Sort(samples)
 	samples = slices.Compact(samples)
-	expressions := []string{"(?i)GRÜSS|SHOP", `^80$`, `20\d\d-\d\d-`, "app:[0-9]+$", "(web)+|x", `^1Gi$`, `"`, "\n"}
+	expressions := []string{"(?i)GRÜSS|SHOP", "(?i)GRÜß", "(?i)Registry.EXAMPLE/App", "(?i)\u212Aube-SYSTEM", "(?i)-25t", `^80$`, `20\d\d-\d\d-`, "app:[0-9]+$", "(web)+|x", `^1Gi$`, `"`, "\n"}
 	for random := rand.New(rand.NewPCG(1, 2)); len(expressions) < 120; {
 		sample := []rune(samples[random.IntN(len(samples))])
 		start := random.IntN(len(sample))

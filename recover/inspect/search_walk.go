@@ -29,11 +29,18 @@ type fieldWalker struct {
 	matches []Match
 }
 
-// place is a field's name or, if list is valid, an item. Items get their labels only once something matches.
+// place is a field's name or, if list is set, an item.
 type place struct {
 	name     string
-	list     reflect.Value
+	list     *list
 	position int
+}
+
+// list is a list that is being walked.
+type list struct {
+	items reflect.Value
+	// labels is nil until something in it matches.
+	labels []string
 }
 
 func newFieldWalker(pattern *Pattern) *fieldWalker {
@@ -60,7 +67,9 @@ func (w *fieldWalker) walk(v reflect.Value) {
 	case reflect.String:
 		w.look(v.String())
 	case reflect.Int, reflect.Int32, reflect.Int64:
-		w.look(strconv.FormatInt(v.Int(), 10))
+		if w.pattern.mayBeEncoded {
+			w.look(strconv.FormatInt(v.Int(), 10))
+		}
 	case reflect.Float64:
 		w.look(strconv.FormatFloat(v.Float(), 'f', -1, 64))
 	case reflect.Slice:
@@ -68,8 +77,9 @@ func (w *fieldWalker) walk(v reflect.Value) {
 			w.look(string(v.Bytes()))
 			return
 		}
+		items := &list{items: v}
 		for i := range v.Len() {
-			w.walkAt(place{list: v, position: i}, v.Index(i))
+			w.walkAt(place{list: items, position: i}, v.Index(i))
 		}
 	case reflect.Map:
 		w.walkMap(v)
@@ -148,7 +158,10 @@ func (w *fieldWalker) look(text string) {
 
 func (w *fieldWalker) index(text string) int {
 	const longest, most = 256, 1 << 14
-	if w.pattern.expression == nil || len(text) > longest || !strings.Contains(text, w.pattern.required) {
+	switch required := w.pattern.required; {
+	case len(text) < len(required.text) || (!required.anyCase && !strings.Contains(text, required.text)):
+		return -1
+	case w.pattern.expression == nil || len(text) > longest:
 		return w.pattern.index(text)
 	}
 	at, known := w.verdicts[text]
@@ -165,31 +178,37 @@ func (w *fieldWalker) index(text string) int {
 func (w *fieldWalker) path() fieldpath.Path {
 	path := make(fieldpath.Path, len(w.trail))
 	for i, at := range w.trail {
-		if path[i].Name = at.name; at.list.IsValid() {
-			path[i].Item = w.label(at.list, at.position)
+		if path[i].Name = at.name; at.list == nil {
+			continue
 		}
+		if at.list.labels == nil {
+			at.list.labels = w.label(at.list.items)
+		}
+		path[i].Item = at.list.labels[at.position]
 	}
 	return path
 }
 
-// label names an item as diff would: by a field in which all the items differ, or else by its position.
-func (w *fieldWalker) label(list reflect.Value, position int) string {
-	// Telling that takes time that grows with the square of the length.
-	const mostLabelled = 200
+// label names a list's items as diff would: by a field in which they all differ, or else by position.
+func (w *fieldWalker) label(items reflect.Value) []string {
+	labels := make([]string, items.Len())
 	for _, name := range fieldpath.LabelFields {
-		var seen []string
-		for i := range min(list.Len(), mostLabelled) {
-			label := w.textField(list.Index(i), name)
-			if label == "" || slices.Contains(seen, label) {
+		seen := map[string]bool{}
+		for i := range labels {
+			text := w.textField(items.Index(i), name)
+			if text == "" {
 				break
 			}
-			seen = append(seen, label)
+			labels[i], seen[text] = name+"="+text, true
 		}
-		if len(seen) == list.Len() {
-			return name + "=" + seen[position]
+		if len(seen) == len(labels) {
+			return labels
 		}
 	}
-	return strconv.Itoa(position)
+	for i := range labels {
+		labels[i] = strconv.Itoa(i)
+	}
+	return labels
 }
 
 // textField is empty unless item has text in a field of that name.
