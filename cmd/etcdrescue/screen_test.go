@@ -18,8 +18,9 @@ import (
 //	fits COLUMNS             no line of the last output is wider, but for one word that nothing could break
 //	metrics                  the last output passes Prometheus' own linter
 //	many-held NAMESPACE N    write ConfigMaps that a finalizer has held for years
+//	put-quoted KEY FILE      put, with the key as a Go string
 var outputCommands = map[string]func(*testscript.TestScript, bool, []string){
-	"terminal": onTerminal, "fits": fitsColumns, "metrics": lintMetrics, "many-held": manyHeld,
+	"terminal": onTerminal, "fits": fitsColumns, "metrics": lintMetrics, "many-held": manyHeld, "put-quoted": putQuoted,
 }
 
 func onTerminal(ts *testscript.TestScript, _ bool, args []string) {
@@ -64,6 +65,12 @@ func lintMetrics(ts *testscript.TestScript, _ bool, _ []string) {
 	if ts.Check(err); len(problems) > 0 {
 		ts.Fatalf("%v", problems)
 	}
+}
+
+func putQuoted(ts *testscript.TestScript, _ bool, args []string) {
+	key, err := strconv.Unquote(args[0])
+	ts.Check(err)
+	stateOf(ts).etcd.Put(key, []byte(ts.ReadFile(args[1])))
 }
 
 func manyHeld(ts *testscript.TestScript, _ bool, args []string) {

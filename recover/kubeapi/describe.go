@@ -1,6 +1,7 @@
 package kubeapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -43,11 +44,12 @@ func (h *Handler) Describe(ctx context.Context, q served.Query, visit func(Descr
 		case o.Ref.Name == "":
 			d.Object.Err = errors.New("it is no API object")
 		default:
-			if hasOwn {
+			if client.typed = hasOwn; hasOwn {
 				d.Text, d.Object.Err = runDescriber(own, o)
 			}
 			// A kind's own describer knows only its newest version, and only well-formed objects.
 			if !hasOwn || apierrors.IsNotFound(d.Object.Err) || (errors.Is(d.Object.Err, errDescriberFailed) && !o.IsSecret()) {
+				client.typed = false
 				d.Text, d.Object.Err = runDescriber(generic, o)
 			}
 		}
@@ -68,20 +70,32 @@ func runDescriber(describer describe.ResourceDescriber, o served.Object) (text s
 			err = fmt.Errorf("%w: %v", errDescriberFailed, cause)
 		}
 	}()
-	return describer.Describe(o.Ref.Namespace, o.Ref.Name, describe.DescriberSettings{ShowEvents: true, ChunkSize: 500})
+	text, err = describer.Describe(toStandIns.Replace(o.Ref.Namespace), toStandIns.Replace(o.Ref.Name), describe.DescriberSettings{ShowEvents: true, ChunkSize: 500})
+	return spellOut.Replace(text), err
 }
 
 // inProcess carries a client's requests straight to the handler.
 type inProcess struct {
-	ctx      context.Context
-	handler  http.Handler
+	ctx     context.Context
+	handler http.Handler
+	// typed is set while a kind's own describer runs.
+	typed    bool
 	mutex    sync.Mutex
 	warnings []string
 }
 
 func (c *inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 	reply := httptest.NewRecorder()
-	c.handler.ServeHTTP(reply, r.WithContext(c.ctx))
+	r = r.WithContext(c.ctx)
+	r.URL = withoutStandIns(*r.URL)
+	c.handler.ServeHTTP(reply, r)
+	if reply.Code == http.StatusOK {
+		body, err := withStandIns(reply.Body.Bytes(), c.typed)
+		if err != nil {
+			return nil, err
+		}
+		reply.Body = bytes.NewBuffer(body)
+	}
 	// Describers drop the errors of their side requests, and would then print "Events: <none>".
 	if reply.Code != http.StatusOK && reply.Code != http.StatusNotFound {
 		c.HandleWarningHeader(0, "", fmt.Sprintf("%s could not be read: %s", r.URL.Path, http.StatusText(reply.Code)))

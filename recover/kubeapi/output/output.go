@@ -121,7 +121,11 @@ func (p *Printer) format(w io.Writer, queries []served.Query, now time.Time) for
 	case "yaml":
 		return newYAML(w, p.options.Form, single)
 	}
-	return &template{w: w, printer: p.template, form: p.options.Form, single: single}
+	f := &template{w: w, printer: p.template, form: p.options.Form, single: single}
+	if _, isTable := p.template.(*get.CustomColumnsPrinter); isTable {
+		f.escape = p.options.Escape
+	}
+	return f
 }
 
 // PrintObjects prints objects that come from no cluster, in YAML, JSON or a template. It returns those that it could not.

@@ -31,14 +31,43 @@ type template struct {
 	printer printers.ResourcePrinter
 	form    served.Form
 	single  bool
-	items   []unstructured.Unstructured
+	// escape is set for custom columns, which are a table. Other templates give the very text.
+	escape func(string) string
+	items  []unstructured.Unstructured
 }
 
 func (*template) begin(served.Query) error { return nil }
 
 func (f *template) render(o served.Object) (rendered, error) {
 	tree, err := o.Tree(f.form)
+	if f.escape != nil {
+		tree = escapeFields(tree, f.escape)
+	}
 	return rendered{tree: tree}, err
+}
+
+func escapeFields(fields map[string]any, escape func(string) string) map[string]any {
+	escaped := make(map[string]any, len(fields))
+	for name, value := range fields {
+		escaped[escape(name)] = escapeValue(value, escape)
+	}
+	return escaped
+}
+
+func escapeValue(value any, escape func(string) string) any {
+	switch value := value.(type) {
+	case string:
+		return escape(value)
+	case map[string]any:
+		return escapeFields(value, escape)
+	case []any:
+		items := make([]any, len(value))
+		for i, item := range value {
+			items[i] = escapeValue(item, escape)
+		}
+		return items
+	}
+	return value
 }
 
 func (f *template) write(r rendered) error {
