@@ -68,6 +68,15 @@ func summarize(o *audit.Operation) operationSummary {
 	return operationSummary{o.ID, o.Status, first.Time, first.User, first.Command, first.Reason, o.UndoneBy}
 }
 
+var operationHeader = []string{"OPERATION", "TIME (UTC)", "STATUS", "USER", "COMMAND", "REASON"}
+
+func describeStatus(o *audit.Operation) string {
+	if o.UndoneBy != "" {
+		return string(o.Status) + ", undone"
+	}
+	return string(o.Status)
+}
+
 // listedText bounds a command or a reason in the list, as the longest sets the width of every row.
 const listedText = 50
 
@@ -78,13 +87,10 @@ func listAudit(s *session) error {
 	}
 	summaries, rows, anyCut := []operationSummary{}, [][]string{}, false
 	for _, o := range log.Operations() {
-		summary, status := summarize(o), string(o.Status)
-		if o.UndoneBy != "" {
-			status += ", undone"
-		}
+		summary := summarize(o)
 		command, reason := shorten(shell.Join(summary.Command...), listedText), shorten(summary.Reason, listedText)
 		anyCut = anyCut || command != shell.Join(summary.Command...) || reason != summary.Reason
-		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, summary.Time.UTC().Format(time.DateTime), status, summary.User, command, reason})
+		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, summary.Time.UTC().Format(time.DateTime), describeStatus(o), summary.User, command, reason})
 	}
 	switch {
 	case s.wantsJSON():
@@ -95,7 +101,7 @@ func listAudit(s *session) error {
 		s.sayf("No operations are recorded in %s.", state.Dir)
 		return nil
 	}
-	err = s.printTable([]string{"OPERATION", "TIME (UTC)", "STATUS", "USER", "COMMAND", "REASON"}, rows)
+	err = s.printTable(operationHeader, rows)
 	if anyCut {
 		s.sayf("`etcdrescue audit show ID` has what is cut at a …")
 	}

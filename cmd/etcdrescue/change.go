@@ -34,7 +34,7 @@ func changeFlags(own ...cli.Flag) []cli.Flag {
 // guardedFlags are those of every command that changes keys.
 func guardedFlags(own ...cli.Flag) []cli.Flag {
 	return changeFlags(append(own,
-		&cli.StringSliceFlag{Name: "accept", Usage: "lift the objections of `GUARD[=KEY]`; repeat it for each"},
+		&cli.StringSliceFlag{Name: "accept", Usage: "lift the objections of `GUARD[=KEY]`, which for a conflict skips the object; repeat it for each"},
 		&cli.StringSliceFlag{Name: "fenced", Usage: "you have powered off `NODE`; repeat it for each"},
 		&cli.BoolFlag{Name: "retain-volumes", Usage: "first set Retain on each volume whose data would be destroyed"},
 		&cli.StringFlag{Name: planOutFlag, Usage: "make a dry run, and save its plan in a new `FILE` for apply"},

@@ -32,7 +32,7 @@ func (s *session) showPreview(preview recover.Preview) {
 		}()
 	}
 	index, p := preview.Index, preview.Plan
-	s.printWrapped("etcd:    ", "         ", cmp.Or(strings.Join(index.Status.Endpoints, ", "), s.String("snapshot"), "a file"))
+	s.printWrapped("etcd:    ", "         ", s.sourceName(index))
 	s.printWrapped("cluster: ", "         ", fmt.Sprintf("%s, with %s, at revision %d",
 		cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision()))
 	if approval := s.approval(); approval != nil {
@@ -66,12 +66,16 @@ func (s *session) showPreview(preview recover.Preview) {
 	s.printList("Consequences", cut(p.Consequences, shownRemarks))
 	s.printIrreversible(p)
 	s.printListAs(toneCaution, "Accepted", describeObjections(p.Accepted))
-	if p.Kubectl != "" {
+	if kubectlIsSafe(p) {
 		s.printf("")
 		s.printProse("If the API server works, this would do instead:")
 		s.printCommand("  ", p.Kubectl)
 	}
 	s.printf("")
+}
+
+func (s *session) sourceName(index *cluster.Index) string {
+	return cmp.Or(strings.Join(index.Status.Endpoints, ", "), s.String("snapshot"), "a file")
 }
 
 // optionWords spell a saved plan's options as the flags that gave them.
@@ -178,50 +182,6 @@ func describeSkips(index *cluster.Index, skips []plan.Skip) (lines []string) {
 		lines = append(lines, strings.Join(names, ", ")+": "+why)
 	}
 	return lines
-}
-
-// describeObjections gives the first few of each guard, so that many of one never hide another.
-func describeObjections(objections []plan.Objection) (lines []string) {
-	for _, guard := range plan.Guards() {
-		var own []string
-		for _, o := range objections {
-			if o.Guard == guard {
-				own = append(own, fmt.Sprintf("%s: %s.", guard, o.Summary))
-			}
-		}
-		lines = append(lines, cut(own, shownObjections)...)
-	}
-	return lines
-}
-
-func (s *session) printObjections(objections []plan.Objection) {
-	if len(objections) == 0 {
-		return
-	}
-	s.printf("Objections:")
-	for _, line := range describeObjections(objections) {
-		s.printWrapped("  - ", "    ", line)
-	}
-	keys := map[plan.Guard][]string{}
-	for _, o := range objections {
-		if !o.Firm {
-			keys[o.Guard] = append(keys[o.Guard], o.Key)
-		}
-	}
-	if s.approval() != nil {
-		clear(keys) // apply takes no --accept
-	}
-	if len(keys) > 0 {
-		s.printf("Only if you accept what a guard says, add:")
-	}
-	for _, guard := range slices.Sorted(maps.Keys(keys)) {
-		if n := len(keys[guard]); n > 1 {
-			s.printf("  --accept %s    (for all %d; --accept %[1]s=KEY is for one)", guard, n)
-		} else {
-			s.printf("  %s", shell.Join("--accept", string(guard)+"="+keys[guard][0]))
-		}
-	}
-	s.printf("")
 }
 
 func (s *session) undoLine(operation string) string {

@@ -9,6 +9,6 @@ func allCommands() []*cli.Command {
 		nodeCommand(), statsCommand(), serveCommand(), keysCommand(), decodeCommand(), encodeCommand(),
 		deleteCommand(), undeleteCommand(), restoreCommand(), undoCommand(), removeFinalizerCommand(), cancelDeleteCommand(),
 		editCommand(), applyCommand(), freeSpaceCommand(),
-		snapshotCommand(), exportCommand(), auditCommand(), sandboxCommand(),
+		snapshotCommand(), auditCommand(), reportCommand(), exportCommand(), sandboxCommand(),
 	}, shellCommands()...)
 }

@@ -52,13 +52,16 @@ func (s *session) diagnoseOptions() diagnose.Options {
 }
 
 // loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
-func (s *session) loadIndex() (*cluster.Index, error) {
+func (s *session) loadIndex() (*cluster.Index, error) { return s.loadIndexWith(source.Config{}) }
+
+func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
 	reports, err := s.nodeReports()
 	if err != nil {
 		return nil, err
 	}
 	verify := !s.Bool("skip-hash-check")
-	opened, err := s.openSource(source.Config{WillVerify: verify})
+	config.WillVerify = verify
+	opened, err := s.openSource(config)
 	if err != nil {
 		return nil, err
 	}

@@ -15,8 +15,7 @@ func (s *session) printDifferences(index *cluster.Index, differences []inspect.D
 	if len(differences) == 0 {
 		return
 	}
-	s.printf("")
-	s.printf("What differs, from the cluster now to what would be written:")
+	s.printHeading("What differs, from the cluster now to what would be written:")
 	// Controllers write status all the time, and it must not crowd out what someone changed.
 	isStatus := func(f inspect.Field) bool { return f.Under("status") }
 	var changed, statusOnly []inspect.Difference

@@ -44,9 +44,9 @@ func runStats(s *session) error {
 	if stats.Quota > 0 {
 		quota = " of a quota of " + size(stats.Quota)
 	}
-	s.printf("%s%s; %s at revision %d, with history from revision %d", size(stats.Size), quota, count(stats.Keys, "key"), stats.Revision, stats.Oldest)
+	s.printProse("%s%s; %s at revision %d, with history from revision %d", size(stats.Size), quota, count(stats.Keys, "key"), stats.Revision, stats.Oldest)
 	part := func(name string, bytes int64, mark string) []string {
-		return []string{name, size(bytes), fmt.Sprintf("%d%%", (bytes*100+stats.Size/2)/max(stats.Size, 1)), spaceBar(mark, bytes, stats.Size)}
+		return []string{name, size(bytes), fmt.Sprintf("%d%%", (bytes*100+stats.Size/2)/max(stats.Size, 1)), spaceBar(mark, bytes, stats.Size, barWidth)}
 	}
 	return errors.Join(
 		s.printStatsTable([]string{"SPACE", "SIZE", "SHARE", ""}, [][]string{
@@ -65,9 +65,11 @@ const (
 	historyMark = "░"
 )
 
-func spaceBar(mark string, part, whole int64) string {
-	const width = 30
-	return strings.Repeat(mark, int((max(part, 0)*width+whole/2)/max(whole, 1)))
+// barWidth is that of a whole bar, where the screen has room.
+const barWidth = 30
+
+func spaceBar(mark string, part, whole int64, width int) string {
+	return strings.Repeat(mark, int((max(part, 0)*int64(width)+whole/2)/max(whole, 1)))
 }
 
 func (s *session) printStatsGroups(title, unnamed string, groups []inspect.Group, top int) error {
@@ -78,14 +80,21 @@ func (s *session) printStatsGroups(title, unnamed string, groups []inspect.Group
 			rest = inspect.Usage{Keys: rest.Keys + g.Keys, Live: rest.Live + g.Live, History: rest.History + g.History}
 			continue
 		}
-		largest := groups[0].Live + groups[0].History
-		bar := spaceBar(liveMark, g.Live, largest) + spaceBar(historyMark, g.History, largest)
-		rows = append(rows, []string{cmp.Or(g.Name, unnamed), fmt.Sprint(g.Keys), size(g.Live), size(g.History), bar})
+		rows = append(rows, []string{cmp.Or(g.Name, unnamed), fmt.Sprint(g.Keys), size(g.Live), size(g.History), ""})
 	}
 	if len(groups) > top {
 		rows = append(rows, []string{fmt.Sprintf("(%d more)", len(groups)-top), fmt.Sprint(rest.Keys), size(rest.Live), size(rest.History), ""})
 	}
-	return s.printStatsTable([]string{title, "KEYS", "LIVE", "HISTORY", ""}, rows)
+	header, width := []string{title, "KEYS", "LIVE", "HISTORY", ""}, barWidth
+	if s.screen.fitted {
+		// A bar's two parts may each be rounded up.
+		width = max(0, min(width, s.screen.width-startOfLast(columnWidths(append(rows, header)))-1))
+	}
+	for i, g := range groups[:min(len(groups), top)] {
+		largest := groups[0].Live + groups[0].History
+		rows[i][len(header)-1] = spaceBar(liveMark, g.Live, largest, width) + spaceBar(historyMark, g.History, largest, width)
+	}
+	return s.printStatsTable(header, rows)
 }
 
 func (s *session) printStatsKeys(title string, keys []inspect.Key) error {
@@ -95,9 +104,9 @@ func (s *session) printStatsKeys(title string, keys []inspect.Key) error {
 		if k.Live == 0 {
 			live = "deleted"
 		}
-		rows = append(rows, []string{k.Key, live, size(k.History), fmt.Sprint(k.Writes)})
+		rows = append(rows, []string{live, size(k.History), fmt.Sprint(k.Writes), k.Key})
 	}
-	return s.printStatsTable([]string{title, "LIVE", "HISTORY", "WRITES"}, rows)
+	return s.printStatsTable([]string{"LIVE", "HISTORY", "WRITES", title}, rows)
 }
 
 func (s *session) printStatsTable(header []string, rows [][]string) error {

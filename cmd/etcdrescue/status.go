@@ -104,6 +104,15 @@ func memberStatuses(health *etcdstore.Health) (members []memberStatus) {
 	return members
 }
 
+var memberHeader = []string{"MEMBER", "ENDPOINT", "STATE", "VERSION", "REVISION", "SIZE (OF QUOTA)", "AGREES"}
+
+func memberRows(members []memberStatus, kine bool) (rows [][]string) {
+	for _, m := range members {
+		rows = append(rows, m.row(kine))
+	}
+	return rows
+}
+
 func (m memberStatus) row(kine bool) []string {
 	if !m.Reachable {
 		return []string{m.Name, m.Endpoint, string(m.State), "-", "-", "-", "-"}
@@ -127,11 +136,7 @@ func (m memberStatus) row(kine bool) []string {
 }
 
 func (s *session) printStatus(index *cluster.Index, report statusReport) error {
-	var rows [][]string
-	for _, m := range report.Members {
-		rows = append(rows, m.row(index.Status.Kine))
-	}
-	if err := s.printTable([]string{"MEMBER", "ENDPOINT", "STATE", "VERSION", "REVISION", "SIZE (OF QUOTA)", "AGREES"}, rows); err != nil {
+	if err := s.printTable(memberHeader, memberRows(report.Members, index.Status.Kine)); err != nil {
 		return err
 	}
 	var alarms, certificates, heartbeats []string

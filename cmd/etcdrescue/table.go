@@ -20,13 +20,7 @@ const (
 // last column wraps, or else the widest ones move to lines of their own under each row.
 func (s *session) printTable(header []string, rows [][]string) error {
 	rows = append([][]string{header}, rows...)
-	widths := make([]int, len(header))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], columnsOf(cell))
-		}
-	}
-	kept, lastStart := s.screen.fitColumns(widths)
+	kept, lastStart := s.screen.fitColumns(columnWidths(rows))
 	last := kept[len(kept)-1]
 	leads, err := alignColumns(rows, kept[:len(kept)-1])
 	if err != nil {
@@ -34,6 +28,10 @@ func (s *session) printTable(header []string, rows [][]string) error {
 	}
 	for n, row := range rows {
 		lines := s.screen.fit(leads[n]+strings.Repeat(" ", max(0, lastStart-columnsOf(leads[n]))), strings.Repeat(" ", lastStart), row[last])
+		if s.screen.fitted && lastStart > 0 && slices.ContainsFunc(lines, func(line string) bool { return columnsOf(line) > s.screen.width }) {
+			// A long name cannot wrap, but may fit under its row.
+			lines = append([]string{leads[n]}, s.screen.wrap("  ", "  ", row[last])...)
+		}
 		lines[0] = strings.TrimRight(lines[0], " ")
 		if n == 0 {
 			s.printLines(toneHeading, lines)
@@ -49,21 +47,35 @@ func (s *session) printTable(header []string, rows [][]string) error {
 	return nil
 }
 
+func columnWidths(rows [][]string) []int {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], columnsOf(cell))
+		}
+	}
+	return widths
+}
+
+func startOfLast(widths []int) (start int) {
+	for _, width := range widths[:len(widths)-1] {
+		start += width + len(columnGap)
+	}
+	return start
+}
+
 // fitColumns chooses the columns that stay in a row, and says where the last of them starts. The first always stays.
 func (sc screen) fitColumns(widths []int) (kept []int, lastStart int) {
 	for i := range widths {
 		kept = append(kept, i)
 	}
 	for {
-		lastStart = 0
-		for _, i := range kept[:len(kept)-1] {
-			lastStart += widths[i] + len(columnGap)
-		}
-		if !sc.fitted || len(kept) == 1 || lastStart+min(widths[kept[len(kept)-1]], minWrappedColumn) <= sc.width {
+		lastStart = startOfLast(widths)
+		if !sc.fitted || len(kept) == 1 || lastStart+min(widths[len(widths)-1], minWrappedColumn) <= sc.width {
 			return kept, lastStart
 		}
-		widest := slices.MaxFunc(kept[1:], func(a, b int) int { return widths[a] - widths[b] })
-		kept = slices.DeleteFunc(kept, func(i int) bool { return i == widest })
+		widest := 1 + slices.Index(widths[1:], slices.Max(widths[1:]))
+		kept, widths = slices.Delete(kept, widest, widest+1), slices.Delete(widths, widest, widest+1)
 	}
 }
 

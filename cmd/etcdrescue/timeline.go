@@ -23,9 +23,13 @@ func timelineCommand() *cli.Command {
 		Flags: windowFlags(namespaceFlag(), outputFlag(),
 			&cli.BoolFlag{Name: "deleted", Usage: "only deletions"},
 			&cli.BoolFlag{Name: "all", Usage: "include routine churn, and every line however many there are"},
-			&cli.StringSliceFlag{Name: "audit-log", Usage: "name who did it, from the API server's audit log `FILE`, plain or gzip; repeat it for each"}),
+			auditLogFlag()),
 		Action: action(runTimeline),
 	}
+}
+
+func auditLogFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "audit-log", Usage: "name who did it, from the API server's audit log `FILE`, plain or gzip; repeat it for each"}
 }
 
 func runTimeline(s *session) (err error) {

@@ -24,23 +24,15 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 	}
 	lines := timeline.Fold(found.Entries, room)
 	lines, left := fitScreen(lines, room)
-	var rows [][]string
-	inferred := false
-	for _, line := range lines {
-		head, action := line.Heads[0], string(line.Action)
-		if head.Inferred {
-			action, inferred = action+"?", true
-		}
-		rows = append(rows, []string{cmp.Or(describeTime(head.Moment, time.DateTime), "unknown"), fmt.Sprint(head.Revision), action, describeLine(catalog, line)})
-	}
+	rows, inferred := timelineRows(catalog, lines)
 	if len(rows) == 0 {
 		s.printf("Nothing is on record there.")
-	} else if err := s.printTable([]string{"TIME (UTC)", "REVISION", "ACTION", "WHAT"}, rows); err != nil {
+	} else if err := s.printTable(timelineHeader, rows); err != nil {
 		return err
 	}
 	s.printf("")
 	if inferred {
-		s.printProse("A ? marks what is inferred, as the record does not prove it.")
+		s.printProse(inferredRemark)
 	}
 	if left > 0 {
 		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", count(left, "more line")))
@@ -51,6 +43,21 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 	s.printCoverage(found.Gaps, options.Since)
 	s.suggestUndelete(catalog, lines)
 	return nil
+}
+
+var timelineHeader = []string{"TIME (UTC)", "REVISION", "ACTION", "WHAT"}
+
+const inferredRemark = "A ? marks what is inferred, as the record does not prove it."
+
+func timelineRows(catalog *registry.Catalog, lines []timeline.Line) (rows [][]string, inferred bool) {
+	for _, line := range lines {
+		head, action := line.Heads[0], string(line.Action)
+		if head.Inferred {
+			action, inferred = action+"?", true
+		}
+		rows = append(rows, []string{cmp.Or(describeTime(head.Moment, time.DateTime), "unknown"), fmt.Sprint(head.Revision), action, describeLine(catalog, line)})
+	}
+	return rows, inferred
 }
 
 // fitScreen drops the oldest lines, and deletions only when nothing else is left to drop.

@@ -1,0 +1,118 @@
+// Package handover writes one HTML page about a cluster, for a ticket or a vendor.
+//
+// The page loads nothing and has no script. A [Page] has no field that could hold an object, so no value of one can reach it
+// but through the sentences of a finding.
+package handover
+
+import (
+	_ "embed"
+	"html/template"
+	"io"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+// Page is all that is said.
+type Page struct {
+	// Verdict is a few words, such as "No problems".
+	Verdict string
+	// Source is the endpoints or the file that was read, and Cluster the UID of kube-system.
+	Source, Cluster string
+	Revision        int64
+	Keys            int
+	// Time is the moment that was judged. Written is when the page was made, and Tool by which version.
+	Time, Written time.Time
+	Tool          string
+
+	Report diagnose.Report
+	// Ignored counts the findings that the operator left out.
+	Ignored int
+	// Name gives a key as kubectl would name it.
+	Name func(key string) string
+
+	Past       Past
+	Datastore  Datastore
+	Operations Operations
+}
+
+// Table is rows of text. Left counts those that were left out.
+type Table struct {
+	Header []string
+	Rows   [][]string
+	Left   int
+}
+
+// Past is what happened. In this and the other parts, Failure says why there is nothing else.
+type Past struct {
+	Failure  string
+	Timeline timeline.Timeline
+	Lines    Table
+	Remarks  []string
+}
+
+// Datastore is etcd itself. A file has no members.
+type Datastore struct {
+	Failure string
+	Members Table
+	Alarms  []string
+	Stats   inspect.Stats
+}
+
+// Operations are the changes that this tool has made.
+type Operations struct {
+	Failure string
+	List    Table
+	// Head is the hash of the audit log's newest record, and Damage what is wrong with the log.
+	Head   string
+	Damage []string
+	// OtherClusters counts the operations that the same log has on other clusters.
+	OtherClusters int
+}
+
+var (
+	//go:embed page.html
+	pageText string
+	//go:embed page.css
+	styleText string
+)
+
+// Write renders the page.
+func Write(w io.Writer, page Page) error {
+	t, err := template.New("page").Funcs(template.FuncMap{
+		"name":  page.Name,
+		"style": func() template.CSS { return template.CSS(styleText) },
+		"utc":   func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
+		"size":  size,
+		"count": count,
+		"step":  func(label string, fix diagnose.Fix) step { return step{label, fix} },
+	}).Parse(pageText)
+	if err != nil {
+		return err
+	}
+	causes := page.Report.Causes()
+	return t.Execute(w, struct {
+		Page
+		Findings findings
+		Graph    graph
+		Chart    *chart
+		Space    space
+	}{page, arrangeFindings(page.Report, causes), drawGraph(page.Report, page.Name), drawChart(page.Past.Timeline), drawSpace(page.Datastore.Stats)})
+}
+
+// step is a fix, and the part that it plays.
+type step struct {
+	Label string
+	diagnose.Fix
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func count(n int, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, noun+"s")
+}
