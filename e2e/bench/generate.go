@@ -41,9 +41,13 @@ type database struct {
 	base int64
 }
 
-// database generates the file, unless an earlier run has left it.
 func (b *bench) database(ctx context.Context, pods int) (database, error) {
-	db := database{path: filepath.Join(b.dir, fmt.Sprintf("pods-%d.db", pods)), pods: pods}
+	return b.generate(ctx, "pods", pods, database.populate)
+}
+
+// generate adds to the base what populate writes, unless an earlier run has left that file.
+func (b *bench) generate(ctx context.Context, name string, pods int, populate func(database, *history, time.Time)) (database, error) {
+	db := database{path: filepath.Join(b.dir, fmt.Sprintf("%s-%d.db", name, pods)), pods: pods}
 	draft := db.path + ".draft"
 	defer func() { _ = os.Remove(draft) }()
 	if err := unpackBase(draft); err != nil {
@@ -62,7 +66,7 @@ func (b *bench) database(ctx context.Context, pods int) (database, error) {
 		return db, err
 	}
 	h := &history{ctx: ctx, db: grown, revision: db.base}
-	db.populate(h, heartbeat)
+	populate(db, h, heartbeat)
 	h.flush()
 	if err := errors.Join(h.err, grown.Close()); err != nil {
 		return db, err
@@ -155,7 +159,11 @@ type history struct {
 func (h *history) put(segment, apiVersion, kind string, o object) {
 	value, err := encode(apiVersion, kind, o)
 	h.err = errors.Join(h.err, err)
-	kv := &mvccpb.KeyValue{Key: []byte(keyOf(segment, o)), Value: value, CreateRevision: h.revision + 1, ModRevision: h.revision + 1, Version: 1}
+	h.putValue(keyOf(segment, o), value)
+}
+
+func (h *history) putValue(key string, value []byte) {
+	kv := &mvccpb.KeyValue{Key: []byte(key), Value: value, CreateRevision: h.revision + 1, ModRevision: h.revision + 1, Version: 1}
 	if string(h.last.GetKey()) == string(kv.Key) {
 		kv.CreateRevision, kv.Version = h.last.CreateRevision, h.last.Version+1
 	}

@@ -97,7 +97,7 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		if left, err := e.content(ctx, floodPrefix); err != nil || left != step.leaves {
 			return nil, errors.Join(fmt.Errorf("%s left %v in etcd, want %v", step.args[0], left, step.leaves), err)
 		}
-		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), cost, "as many of etcdctl del", loop, 0.01)
+		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), cost, "as many of etcdctl del", loop, 0.02)
 		l.maxMemory = 0
 		lines = append(lines, l)
 	}

@@ -20,8 +20,8 @@ import (
 )
 
 type bench struct {
-	product, auger, tools, dir string
-	rounds                     int
+	product, released, auger, tools, dir string
+	rounds                               int
 }
 
 func main() {
@@ -35,6 +35,7 @@ func run() (err error) {
 	cache := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(os.Getenv("HOME"), ".cache"))
 	b := bench{tools: cmp.Or(os.Getenv("ETCDRESCUE_E2E_TOOLS"), filepath.Join(cache, "etcdrescue", "e2e"))}
 	flag.StringVar(&b.product, "etcdrescue", "bin/etcdrescue", "the `binary` to measure")
+	flag.StringVar(&b.released, "released", "", "the last release's `binary`, the baseline of the custom row")
 	flag.StringVar(&b.auger, "auger", "", "auger's `binary`, the baseline of the JSON row; it needs 19 GB at 150,000 pods")
 	flag.StringVar(&b.dir, "dir", "", "keep the databases in this `folder`, and reuse those that are there")
 	sizes := []int{fullSize / 10, fullSize}

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -135,4 +136,20 @@ func ownMemory(pid int) int64 {
 	var kibibytes int64
 	_, _ = fmt.Sscan(rest, &kibibytes)
 	return kibibytes << 10
+}
+
+// hashFiles uses Go's SHA-256, which is several times as fast as sha256sum where the processor has instructions for it.
+func hashFiles(paths ...string) (usage, error) {
+	started, sum := time.Now(), sha256.New()
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return usage{}, err
+		}
+		_, err = io.Copy(sum, file)
+		if err = errors.Join(err, file.Close()); err != nil {
+			return usage{}, err
+		}
+	}
+	return usage{wall: time.Since(started)}, nil
 }

@@ -4,16 +4,13 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
 
 // pastPods is the one size at which the past is measured. A WAL is as large at any other.
@@ -52,18 +49,12 @@ func (b *bench) timeline(ctx context.Context, db database) ([]line, error) {
 	return []line{l}, nil
 }
 
-// hashWAL uses Go's SHA-256, which is several times as fast as sha256sum where the processor has instructions for it.
 func (d day) hashWAL() (usage, error) {
 	files, err := d.walFiles()
-	started, sum := time.Now(), sha256.New()
-	for i := 0; err == nil && i < fullWALFiles; i++ {
-		var file *os.File
-		if file, err = os.Open(files[i]); err == nil {
-			_, err = io.Copy(sum, file)
-			err = errors.Join(err, file.Close())
-		}
+	if err != nil {
+		return usage{}, err
 	}
-	return usage{wall: time.Since(started)}, err
+	return hashFiles(files[:fullWALFiles]...)
 }
 
 // undelete has the same member running, and all the backups.

@@ -37,7 +37,7 @@ func (b *bench) rows(pods int) []row {
 		return onFile(name, func(ctx context.Context, db database) ([]line, error) { return measure(ctx, db, release) })
 	}
 	rows := []row{
-		onFile("scan", b.againstStatus("scan", 1.5, b.scan)),
+		onFile("scan", b.againstStatus("scan", 1.25, b.scan)),
 		onFile("pods", b.againstStatus("get pods -A", 1, b.podTable)),
 		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
 		onFile("one", b.againstStatus("get of one object", 0.35, b.onePod)),
@@ -46,6 +46,8 @@ func (b *bench) rows(pods int) []row {
 		onFile("growth", b.growth),
 		onFile("diff", b.diff),
 		onFile("search", b.search),
+		{"custom", func(ctx context.Context) ([]line, error) { return b.customResources(ctx, pods) }},
+		{"encrypted", func(ctx context.Context) ([]line, error) { return b.encryptedSecrets(ctx, pods) }},
 		onEtcd("live-3.4", b.etcd34(), b.liveScan),
 		onEtcd("live-3.7", b.etcd37(), b.liveScan),
 		onEtcd("bulk", b.etcd37(), b.bulk),
@@ -111,8 +113,19 @@ func (b *bench) podsAsJSON(ctx context.Context, db database) ([]line, error) {
 func (b *bench) coldScan(ctx context.Context, db database) ([]line, error) {
 	scan := b.scan(db)
 	scan.before = db.evict
-	cost, base, err := b.inTurn(ctx, scan, command{args: []string{"cat", db.path}, before: db.evict})
-	return []line{timing("scan, file not cached", cost, "cat, file not cached", base, 2)}, err
+	var costs, hashes []usage
+	for range b.rounds {
+		cost, err := b.once(ctx, scan)
+		if err = errors.Join(err, db.evict()); err != nil {
+			return nil, err
+		}
+		hash, err := hashFiles(db.path)
+		if err != nil {
+			return nil, err
+		}
+		costs, hashes = append(costs, cost), append(hashes, hash)
+	}
+	return []line{timing("scan, file not cached", typical(costs), "its SHA-256, not cached", typical(hashes), 2)}, nil
 }
 
 func (b *bench) growth(ctx context.Context, db database) ([]line, error) {

@@ -55,11 +55,7 @@ func (db database) populate(h *history, heartbeat time.Time) {
 	for i := 0; i < db.pods && h.err == nil; i++ {
 		a := appAt(i / podsPerApp)
 		if i%podsPerNamespace == 0 {
-			h.put("namespaces", "v1", "Namespace", &corev1.Namespace{
-				ObjectMeta: metadata("Namespace", "", a.namespace, 2),
-				Spec:       corev1.NamespaceSpec{Finalizers: []corev1.FinalizerName{corev1.FinalizerKubernetes}},
-				Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
-			})
+			h.putNamespace(a.namespace)
 		}
 		if i%podsPerApp == 0 {
 			a.install(h)
@@ -79,6 +75,14 @@ func (db database) populate(h *history, heartbeat time.Time) {
 			h.remove(keyOf("pods", pod))
 		}
 	}
+}
+
+func (h *history) putNamespace(name string) {
+	h.put("namespaces", "v1", "Namespace", &corev1.Namespace{
+		ObjectMeta: metadata("Namespace", "", name, 2),
+		Spec:       corev1.NamespaceSpec{Finalizers: []corev1.FinalizerName{corev1.FinalizerKubernetes}},
+		Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
+	})
 }
 
 func node(name string, heartbeat time.Time) *corev1.Node {
