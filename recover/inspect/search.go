@@ -45,13 +45,9 @@ func Search(ctx context.Context, reader *served.Reader, pattern *Pattern, option
 		if !pattern.mayBeIn(o.Value) {
 			return nil, nil
 		}
-		object, err := decodeToSearch(o)
-		if err != nil {
-			return nil, err
-		}
 		w, _ := walkers.Get().(*fieldWalker)
 		defer walkers.Put(w)
-		return w.search(o.Stored.Key, object, o.IsSecret() && !options.ShowSecrets), nil
+		return w.search(o, options.ShowSecrets)
 	}
 	count := func(o served.Object, matches []Match) error {
 		switch summary.Searched++; {
@@ -62,7 +58,7 @@ func Search(ctx context.Context, reader *served.Reader, pattern *Pattern, option
 		case o.IsSecret() && !options.ShowSecrets:
 			summary.Secrets++
 		}
-		if o.Err != nil && pattern.index(o.Ref.Name) >= 0 {
+		if o.Err != nil && pattern.index([]byte(o.Ref.Name)) >= 0 {
 			matches = []Match{{Key: o.Stored.Key, Path: "metadata.name", Value: o.Ref.Name}}
 		}
 		if len(matches) == 0 {
@@ -96,13 +92,4 @@ func searchQueries(reader *served.Reader, namespace string) (queries []served.Qu
 		}
 	}
 	return queries
-}
-
-// decodeToSearch gives a built-in kind as its Go type, which takes a fraction of the time that maps would.
-func decodeToSearch(o served.Object) (any, error) {
-	if !o.Value.Known() {
-		tree, _, err := treeOf(o)
-		return tree, err
-	}
-	return o.Typed()
 }

@@ -19,6 +19,8 @@ type Pattern struct {
 	required   literal
 	// mayBeEncoded is set if a number or a time could hold required. Protobuf stores neither as text.
 	mayBeEncoded bool
+	// mayBeEscaped is set if JSON, as Go writes it, could spell required with an escape.
+	mayBeEscaped bool
 }
 
 // NewPattern takes plain text or, with isRegexp, a regular expression in Go's syntax.
@@ -26,7 +28,7 @@ func NewPattern(text string, isRegexp bool) (*Pattern, error) {
 	if text == "" {
 		return nil, errors.New("the text to search for is empty")
 	}
-	p := &Pattern{required: literal{text: text}}
+	p := &Pattern{required: literal{text: []byte(text)}}
 	if isRegexp {
 		parsed, err := syntax.Parse(text, syntax.Perl)
 		if err == nil {
@@ -37,13 +39,14 @@ func NewPattern(text string, isRegexp bool) (*Pattern, error) {
 		}
 		p.required = requiredLiteral(parsed)
 	}
-	p.mayBeEncoded = strings.Trim(p.required.text, "0123456789-:.TZtz") == ""
+	p.mayBeEncoded = len(bytes.Trim(p.required.text, "0123456789-:.TZtz")) == 0
+	p.mayBeEscaped = bytes.ContainsFunc(p.required.text, func(r rune) bool { return r < ' ' || r >= utf8.RuneSelf || strings.ContainsRune(`"\<>&`, r) })
 	return p, nil
 }
 
 // literal is a text that every match holds. It may be empty.
 type literal struct {
-	text string
+	text []byte
 	// anyCase is set if its letters, which are then ASCII and in lower case, may be in either.
 	anyCase bool
 }
@@ -66,7 +69,7 @@ func requiredLiteral(expression *syntax.Regexp) (longest literal) {
 			if anyCase {
 				part = strings.ToLower(part)
 			}
-			consider(literal{part, anyCase})
+			consider(literal{[]byte(part), anyCase})
 		}
 	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
 		for _, part := range expression.Sub {
@@ -77,7 +80,7 @@ func requiredLiteral(expression *syntax.Regexp) (longest literal) {
 }
 
 func (l literal) isIn(data []byte) bool {
-	text := []byte(l.text)
+	text := l.text
 	if !l.anyCase {
 		return bytes.Contains(data, text)
 	}
@@ -95,45 +98,41 @@ func (l literal) isIn(data []byte) bool {
 	return false
 }
 
-// mayBeIn rules out most values without decoding them.
+// mayBeIn rules out most values without reading their fields.
 func (p *Pattern) mayBeIn(value registry.Value) bool {
-	switch {
-	case p.mayBeEncoded:
-		return true
-	case value.Encoding == registry.Protobuf:
-		// JSON inside protobuf, as in a ControllerRevision, may have escapes. A kind with no type shows some fields in base64.
-		return p.required.isIn(value.Bytes()) || !value.Known() || p.mayBeEscapedIn(value.Bytes())
+	if value.Encoding == registry.Protobuf {
+		// A kind with no type shows some fields in base64.
+		return p.mayBeInWire(value.Bytes()) || !value.Known()
 	}
 	// A built-in kind in JSON has base64 fields, and a CRD gains defaults.
-	return p.required.isIn(value.Body()) || value.Known() || p.mayBeEscapedIn(value.Body())
+	return p.mayBeInWire(value.Body()) || value.Known()
 }
 
-// mayBeEscapedIn goes by what Go's JSON encoder, and so the API server, writes as an escape.
-func (p *Pattern) mayBeEscapedIn(data []byte) bool {
-	escapable := func(r rune) bool { return r < ' ' || r >= utf8.RuneSelf || strings.ContainsRune(`"\<>&`, r) }
-	return strings.ContainsFunc(p.required.text, escapable) && bytes.IndexByte(data, '\\') >= 0
+// mayBeInWire looks at protobuf or JSON. Protobuf may have JSON inside, as a ControllerRevision does.
+func (p *Pattern) mayBeInWire(data []byte) bool {
+	return p.mayBeEncoded || p.required.isIn(data) || (p.mayBeEscaped && bytes.IndexByte(data, '\\') >= 0)
 }
 
 // index is where the first match in text starts, or -1.
-func (p *Pattern) index(text string) int {
+func (p *Pattern) index(text []byte) int {
 	if p.expression == nil {
-		return strings.Index(text, p.required.text)
+		return bytes.Index(text, p.required.text)
 	}
-	if span := p.expression.FindStringIndex(text); span != nil {
+	if span := p.expression.FindIndex(text); span != nil {
 		return span[0]
 	}
 	return -1
 }
 
 // excerpt cuts a long text to the part around the position at.
-func excerpt(text string, at int) string {
+func excerpt(text []byte, at int) string {
 	const most, before = 160, 40
 	if len(text) <= most {
-		return strings.ToValidUTF8(text, "\ufffd")
+		return strings.ToValidUTF8(string(text), "\ufffd")
 	}
 	start := max(0, at-before)
 	end := min(len(text), start+most)
-	part := strings.ToValidUTF8(text[start:end], "")
+	part := strings.ToValidUTF8(string(text[start:end]), "")
 	if start > 0 {
 		part = "..." + part
 	}

@@ -3,6 +3,9 @@ package inspect
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,12 +18,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
-// leaves lists the texts and numbers in an object's JSON.
+// leaves lists the texts and numbers in an object's JSON, outside managedFields.
 func leaves(node any) (found []string) {
 	switch node := node.(type) {
 	case map[string]any:
-		for _, field := range node {
-			found = append(found, leaves(field)...)
+		for name, field := range node {
+			if name != "managedFields" {
+				found = append(found, leaves(field)...)
+			}
 		}
 	case []any:
 		for _, item := range node {
@@ -34,7 +39,7 @@ func leaves(node any) (found []string) {
 	return found
 }
 
-// Search reads typed objects, and skips values by their bytes. Its answers must be those that each object's JSON gives.
+// Search reads protobuf on the wire, and skips values by their bytes. Its answers must be those that each object's JSON gives.
 func TestSearchAgreesWithTheJSON(t *testing.T) {
 	store, err := registry.Open(t.Context(), etcdtest.Open(t, etcdtest.Gunzip(t, "../../e2e/testdata/demo.db.gz")), registry.Options{})
 	if err != nil {
@@ -85,7 +90,7 @@ func TestSearchAgreesWithTheJSON(t *testing.T) {
 				field, err := path.Get(trees[match.Key])
 				if values := leaves(field); len(values) == 1 && fmt.Sprint(field) == values[0] && expression.MatchString(values[0]) {
 					found[match.Key]++
-				} else if err != nil || field == nil || !(expression.MatchString(path[len(path)-1].Name) || fmt.Sprint(field) == "0" || field == "") {
+				} else if err != nil || field == nil || (!expression.MatchString(path[len(path)-1].Name) && len(values) > 0) {
 					t.Errorf("%q is not at %s of %s, which is %v (%v)", text, match.Path, match.Key, field, err)
 				}
 			}
@@ -98,6 +103,50 @@ func TestSearchAgreesWithTheJSON(t *testing.T) {
 			if want := len(slices.DeleteFunc(slices.Clone(values), func(v string) bool { return !expression.MatchString(v) })); found[key] != want {
 				t.Errorf("%q is found %d times in %s, want %d", text, found[key], key, want)
 			}
+		}
+	}
+}
+
+// k8s.io/api keeps an object of each kind with every field set.
+func TestSearchReachesEveryFieldOfEveryKind(t *testing.T) {
+	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "k8s.io/api").Output()
+	files, _ := filepath.Glob(filepath.Join(strings.TrimSpace(string(dir)), "testdata", "HEAD", "*.pb"))
+	if err != nil || len(files) < 100 {
+		t.Fatalf("%d files, %v", len(files), err)
+	}
+	anything, _ := NewPattern("(?s).", true)
+	walker := newFieldWalker(anything)
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var o served.Object
+		if o.Value, err = registry.ParseValue(data); err != nil {
+			t.Fatal(err)
+		}
+		// Options and the like are never stored.
+		tree, _, err := treeOf(o)
+		if metadata, _ := tree["metadata"].(map[string]any); err != nil || !o.Value.Known() || metadata["name"] == nil {
+			continue
+		}
+		matches, _ := walker.search(o, true)
+		var found []string
+		for _, match := range matches {
+			if match.Path == "metadata.resourceVersion" {
+				continue // which etcd never holds
+			}
+			path, _ := fieldpath.Parse(match.Path)
+			field, err := path.Get(tree)
+			// One map holds a time that is null.
+			if err != nil || (field == nil && match.Value != "") {
+				t.Errorf("%s has no %s: %v", filepath.Base(file), match.Path, err)
+			}
+			found = append(found, leaves(field)...)
+		}
+		want := leaves(tree)
+		if slices.Sort(found); !slices.Equal(found, slices.Sorted(slices.Values(want))) {
+			t.Errorf("%s: %d of its %d values are found", filepath.Base(file), len(found), len(want))
 		}
 	}
 }

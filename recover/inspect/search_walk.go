@@ -1,25 +1,17 @@
 package inspect
 
 import (
-	stdjson "encoding/json"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/etcdrescue/etcdrescue/recover/internal/fieldpath"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
-// fieldWalker goes through an object's Go value, typed or not, as if through its JSON. It is for one goroutine.
+// fieldWalker finds a pattern in the fields of one object after another. It is for one goroutine.
 type fieldWalker struct {
 	pattern *Pattern
-	layouts map[reflect.Type]*structLayout
 	// verdicts spares the regular expression the texts that every pod repeats.
 	verdicts map[string]int
 
@@ -36,141 +28,129 @@ type place struct {
 	position int
 }
 
-// list is a list that is being walked.
+// list is a list that is being walked. Its items get their labels only once something in it matches.
 type list struct {
-	items reflect.Value
-	// labels is nil until something in it matches.
+	// texts gives what each item has in a field of that name, or "".
+	texts  func(name string) []string
 	labels []string
 }
 
-func newFieldWalker(pattern *Pattern) *fieldWalker {
-	return &fieldWalker{pattern: pattern, layouts: map[reflect.Type]*structLayout{}, verdicts: map[string]int{}}
-}
-
-func (w *fieldWalker) search(key string, object any, secret bool) []Match {
-	w.key, w.secret, w.matches = key, secret, nil
-	w.walk(reflect.ValueOf(object))
-	slices.SortFunc(w.matches, func(a, b Match) int { return strings.Compare(a.Path, b.Path) })
-	return w.matches
-}
-
-func (w *fieldWalker) walkAt(at place, v reflect.Value) {
-	w.trail = append(w.trail, at)
-	w.walk(v)
-	w.trail = w.trail[:len(w.trail)-1]
-}
-
-func (w *fieldWalker) walk(v reflect.Value) {
-	switch v.Kind() {
-	case reflect.Pointer, reflect.Interface:
-		w.walk(v.Elem())
-	case reflect.String:
-		w.look(v.String())
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		if w.pattern.mayBeEncoded {
-			w.look(strconv.FormatInt(v.Int(), 10))
-		}
-	case reflect.Float64:
-		w.look(strconv.FormatFloat(v.Float(), 'f', -1, 64))
-	case reflect.Slice:
-		if v.Type().Elem().Kind() == reflect.Uint8 {
-			w.look(string(v.Bytes()))
-			return
-		}
-		items := &list{items: v}
-		for i := range v.Len() {
-			w.walkAt(place{list: items, position: i}, v.Index(i))
-		}
-	case reflect.Map:
-		w.walkMap(v)
-	case reflect.Struct:
-		w.walkStruct(v)
-	}
-}
-
-// walkMap searches the names too, as they are someone's own: labels, or the keys of a ConfigMap.
-func (w *fieldWalker) walkMap(v reflect.Value) {
-	for entry := v.MapRange(); entry.Next(); {
-		name, value, found := entry.Key().String(), entry.Value(), len(w.matches)
-		w.trail = append(w.trail, place{name: name})
-		if w.walk(value); len(w.matches) == found && w.index(name) >= 0 {
-			match := Match{Key: w.key, Path: w.path().String()}
-			if text, isText := value.Interface().(string); w.hidden() {
-				match.Value = served.Hidden
-			} else if isText {
-				match.Value = excerpt(text, 0)
+// label names an item as diff would: by a field in which all the items differ, or else by its position.
+func (l *list) label(position int) string {
+	for i := 0; l.labels == nil && i < len(fieldpath.LabelFields); i++ {
+		name := fieldpath.LabelFields[i]
+		texts := l.texts(name)
+		if !slices.Contains(texts, "") && len(slices.Compact(slices.Sorted(slices.Values(texts)))) == len(texts) {
+			for _, text := range texts {
+				l.labels = append(l.labels, name+"="+text)
 			}
-			w.matches = append(w.matches, match)
 		}
-		w.trail = w.trail[:len(w.trail)-1]
+	}
+	if len(l.labels) == 0 {
+		l.labels = []string{}
+		return strconv.Itoa(position)
+	}
+	return l.labels[position]
+}
+
+func newFieldWalker(pattern *Pattern) *fieldWalker {
+	return &fieldWalker{pattern: pattern, verdicts: map[string]int{}}
+}
+
+func (w *fieldWalker) search(o served.Object, showSecrets bool) ([]Match, error) {
+	w.key, w.secret, w.matches = o.Stored.Key, o.IsSecret() && !showSecrets, nil
+	if schema := schemaOfKind(o.Value); schema != nil {
+		w.walkTree(map[string]any{"apiVersion": o.Value.APIVersion, "kind": o.Value.Kind}, false)
+		w.walkMessage(o.Value.Body(), schema)
+	} else if tree, _, err := treeOf(o); err == nil {
+		w.walkTree(tree, true)
+	} else {
+		return nil, err
+	}
+	slices.SortFunc(w.matches, func(a, b Match) int { return strings.Compare(a.Path, b.Path) })
+	return w.matches, nil
+}
+
+func (w *fieldWalker) enter(at place) { w.trail = append(w.trail, at) }
+func (w *fieldWalker) leave()         { w.trail = w.trail[:len(w.trail)-1] }
+
+// walkTree goes through decoded JSON. withNames searches the names of its fields too.
+func (w *fieldWalker) walkTree(node any, withNames bool) {
+	switch node := node.(type) {
+	case string:
+		w.look([]byte(node))
+	case int64:
+		w.lookAtNumber(node)
+	case float64:
+		w.look(strconv.AppendFloat(nil, node, 'f', -1, 64))
+	case []any:
+		items := &list{texts: func(name string) []string {
+			texts := make([]string, len(node))
+			for i, item := range node {
+				fields, _ := item.(map[string]any)
+				texts[i], _ = fields[name].(string)
+			}
+			return texts
+		}}
+		for i, item := range node {
+			w.enter(place{list: items, position: i})
+			w.walkTree(item, withNames)
+			w.leave()
+		}
+	case map[string]any:
+		for name, field := range node {
+			found := len(w.matches)
+			w.enter(place{name: name})
+			if w.walkTree(field, withNames); withNames && len(w.matches) == found {
+				text, _ := field.(string)
+				w.lookAtName([]byte(name), []byte(text))
+			}
+			w.leave()
+		}
 	}
 }
 
-func (w *fieldWalker) walkStruct(v reflect.Value) {
-	layout := w.layoutOf(v.Type())
-	if layout.marshals {
-		w.walkMarshaler(v)
+func (w *fieldWalker) look(text []byte) {
+	if at := w.index(text); at >= 0 {
+		if path := w.path(); !w.secret || !isSecretValue(path) {
+			w.matches = append(w.matches, Match{Key: w.key, Path: path.String(), Value: excerpt(text, at)})
+		}
+	}
+}
+
+func (w *fieldWalker) lookAtNumber(number int64) {
+	if w.pattern.mayBeEncoded {
+		w.look(strconv.AppendInt(nil, number, 10))
+	}
+}
+
+// lookAtName is for a name that someone chose, such as a label or the key of a ConfigMap.
+func (w *fieldWalker) lookAtName(name, value []byte) {
+	if w.index(name) < 0 {
 		return
 	}
-	for _, field := range layout.fields {
-		switch value := v.Field(field.index); {
-		case value.Kind() != reflect.Struct && value.IsZero():
-		case field.name == "":
-			w.walk(value)
-		default:
-			w.walkAt(place{name: field.name}, value)
-		}
+	path := w.path()
+	if w.secret && isSecretValue(path) {
+		value = []byte(served.Hidden)
 	}
+	w.matches = append(w.matches, Match{Key: w.key, Path: path.String(), Value: excerpt(value, 0)})
 }
 
-// walkMarshaler is for a type that writes its own JSON. The commonest two are spared the detour.
-func (w *fieldWalker) walkMarshaler(v reflect.Value) {
-	if !v.CanAddr() {
-		addressable := reflect.New(v.Type()).Elem()
-		addressable.Set(v)
-		v = addressable
-	}
-	switch value := v.Addr().Interface().(type) {
-	case *metav1.Time:
-		if w.pattern.mayBeEncoded && !value.IsZero() {
-			w.look(value.UTC().Format(time.RFC3339))
-		}
-	case *resource.Quantity:
-		w.look(value.String())
-	case stdjson.Marshaler:
-		data, err := value.MarshalJSON()
-		var decoded any
-		if err == nil && json.Unmarshal(data, &decoded) == nil {
-			w.walk(reflect.ValueOf(decoded))
-		} else {
-			w.look(string(data))
-		}
-	}
-}
-
-func (w *fieldWalker) hidden() bool { return w.secret && isSecretValue(w.path()) }
-
-func (w *fieldWalker) look(text string) {
-	if at := w.index(text); at >= 0 && !w.hidden() {
-		w.matches = append(w.matches, Match{Key: w.key, Path: w.path().String(), Value: excerpt(text, at)})
-	}
-}
-
-func (w *fieldWalker) index(text string) int {
+func (w *fieldWalker) index(text []byte) int {
 	const longest, most = 256, 1 << 14
-	switch required := w.pattern.required; {
-	case len(text) < len(required.text) || (!required.anyCase && !strings.Contains(text, required.text)):
+	switch {
+	case !w.pattern.required.isIn(text):
 		return -1
 	case w.pattern.expression == nil || len(text) > longest:
 		return w.pattern.index(text)
 	}
-	at, known := w.verdicts[text]
+	at, known := w.verdicts[string(text)]
 	if !known {
 		if len(w.verdicts) == most {
 			clear(w.verdicts)
 		}
 		at = w.pattern.index(text)
-		w.verdicts[text] = at
+		w.verdicts[string(text)] = at
 	}
 	return at
 }
@@ -178,91 +158,9 @@ func (w *fieldWalker) index(text string) int {
 func (w *fieldWalker) path() fieldpath.Path {
 	path := make(fieldpath.Path, len(w.trail))
 	for i, at := range w.trail {
-		if path[i].Name = at.name; at.list == nil {
-			continue
+		if path[i].Name = at.name; at.list != nil {
+			path[i].Item = at.list.label(at.position)
 		}
-		if at.list.labels == nil {
-			at.list.labels = w.label(at.list.items)
-		}
-		path[i].Item = at.list.labels[at.position]
 	}
 	return path
-}
-
-// label names a list's items as diff would: by a field in which they all differ, or else by position.
-func (w *fieldWalker) label(items reflect.Value) []string {
-	labels := make([]string, items.Len())
-	for _, name := range fieldpath.LabelFields {
-		seen := map[string]bool{}
-		for i := range labels {
-			text := w.textField(items.Index(i), name)
-			if text == "" {
-				break
-			}
-			labels[i], seen[text] = name+"="+text, true
-		}
-		if len(seen) == len(labels) {
-			return labels
-		}
-	}
-	for i := range labels {
-		labels[i] = strconv.Itoa(i)
-	}
-	return labels
-}
-
-// textField is empty unless item has text in a field of that name.
-func (w *fieldWalker) textField(item reflect.Value, name string) string {
-	for item.Kind() == reflect.Pointer || item.Kind() == reflect.Interface {
-		item = item.Elem()
-	}
-	switch item.Kind() {
-	case reflect.Map:
-		fields, _ := item.Interface().(map[string]any)
-		text, _ := fields[name].(string)
-		return text
-	case reflect.Struct:
-		for _, field := range w.layoutOf(item.Type()).fields {
-			if field.name == name {
-				if value := reflect.Indirect(item.Field(field.index)); value.Kind() == reflect.String {
-					return value.String()
-				}
-			} else if field.name == "" {
-				if text := w.textField(item.Field(field.index), name); text != "" {
-					return text
-				}
-			}
-		}
-	}
-	return ""
-}
-
-// structLayout is a Go type's fields by their names in JSON.
-type structLayout struct {
-	marshals bool
-	fields   []structField
-}
-
-// structField has no name if its own fields are inline.
-type structField struct {
-	name  string
-	index int
-}
-
-func (w *fieldWalker) layoutOf(t reflect.Type) *structLayout {
-	if layout := w.layouts[t]; layout != nil {
-		return layout
-	}
-	layout := &structLayout{marshals: reflect.PointerTo(t).Implements(reflect.TypeFor[stdjson.Marshaler]())}
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" && !field.Anonymous {
-			name = field.Name
-		}
-		if field.IsExported() && name != "-" && field.Type != reflect.TypeFor[[]metav1.ManagedFieldsEntry]() {
-			layout.fields = append(layout.fields, structField{name, field.Index[0]})
-		}
-	}
-	w.layouts[t] = layout
-	return layout
 }
