@@ -53,8 +53,9 @@ func (b *bench) customResources(ctx context.Context, pods int) ([]line, error) {
 func (b *bench) encryptedSecrets(ctx context.Context, pods int) ([]line, error) {
 	db, err := b.generate(ctx, "encrypted", pods, database.addEncryptedSecrets)
 	config := filepath.Join(b.dir, "encryption.yaml")
-	if err = errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, `{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration,
-		resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: key1, secret: %q}]}}, {identity: {}}]}]}`,
+	if err = errors.Join(err, os.WriteFile(config, fmt.Appendf(nil, `apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: key1, secret: %q}]}}, {identity: {}}]}]`,
 		base64.StdEncoding.EncodeToString(throwawayKey)), 0o600)); err != nil {
 		return nil, err
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 // Definition is what a CRD says, apart from its schemas.
@@ -77,7 +75,7 @@ func (v Value) Definition() (*Definition, error) {
 		return nil, err
 	}
 	var stored storedDefinition
-	if err := json.Unmarshal(data, &stored); err != nil {
+	if err := decodeJSON(data, &stored); err != nil {
 		return nil, err
 	}
 	spec, names := stored.Spec, stored.Spec.Names

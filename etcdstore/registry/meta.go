@@ -1,13 +1,12 @@
 package registry
 
 import (
-	stdjson "encoding/json"
+	"encoding/json"
 	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 // Meta is the metadata that decides whether an object lives or dies.
@@ -114,7 +113,7 @@ func parseJSON(v Value) (Value, error) {
 		} `json:"metadata"`
 	}
 	// The API server drops a custom resource's malformed metadata fields and serves the rest, so only bad syntax fails here.
-	if err := json.Unmarshal(v.body, &head); err != nil && !stdjson.Valid(v.body) {
+	if err := decodeJSON(v.body, &head); err != nil && !json.Valid(v.body) {
 		return Value{}, fmt.Errorf("bad JSON: %w", err)
 	}
 	m := head.Metadata

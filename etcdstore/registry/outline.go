@@ -27,8 +27,7 @@ func (v Value) Outline() (Outline, error) {
 	}
 	o := outliners.Get().(*outliner)
 	defer outliners.Put(o)
-	// The API server accepts both of these.
-	o.decoder.Reset(bytes.NewBuffer(v.body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	o.decoder.Reset(bytes.NewBuffer(v.body), asAPIServer)
 	o.out = o.out[:0]
 	if err := o.value(); err != nil {
 		return "", fmt.Errorf("bad JSON: %w", err)

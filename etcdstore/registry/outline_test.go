@@ -31,3 +31,28 @@ func FuzzOutline(f *testing.F) {
 		}
 	})
 }
+
+// FuzzDefinitions holds the quick validation of a CRD to the verdict of the API server's decoder.
+func FuzzDefinitions(f *testing.F) {
+	const head = `{"apiVersion": "apiextensions.k8s.io/v1beta1", "kind": "CustomResourceDefinition", `
+	for _, schema := range []string{
+		`{"type": "object", "properties": {"a": {"items": {"maximum": 1.5, "default": [1]}, "additionalProperties": false}}}`,
+		`{"items": {"type": 3}}`, `{"items": [{"type": "string"}]}`, `{"items": [{"type": 3}]}`, `{"additionalProperties": {"required": "a"}}`,
+		`{"additionalProperties": "yes"}`, `{"additionalProperties": null}`, `{"maxLength": 1.5}`, `{"maxLength": "1"}`, `{"maximum": 1e999}`,
+	} {
+		f.Add(`"spec": {"validation": {"openAPIV3Schema": ` + schema + `}}}`)
+	}
+	f.Add(`"metadata": {"creationTimestamp": "yesterday"}}`)
+	f.Add(`"spec": {"conversion": {"webhookClientConfig": {"caBundle": "not base64"}}}}`)
+	f.Fuzz(func(t *testing.T, rest string) {
+		value, err := registry.ParseValue([]byte(head + rest))
+		if err != nil || !value.Known() || value.Kind != "CustomResourceDefinition" {
+			return
+		}
+		_, want := value.Typed()
+		if got := value.Validate(registry.Definitions); (got == nil) != (want == nil) {
+			t.Fatalf("%s: Validate gives %v, and the decoder %v", rest, got, want)
+		}
+		_, _ = value.Schemas()
+	})
+}

@@ -25,7 +25,7 @@ func (s *optionalSchema) UnmarshalJSON(data []byte) error {
 	if !bytes.HasPrefix(data, []byte("{")) {
 		return nil
 	}
-	return json.Unmarshal(data, &s.Schema)
+	return decodeJSON(data, &s.Schema)
 }
 
 // Schemas reads the value as a CRD, and gives each version's schema. That is nil for a version without one.
@@ -45,7 +45,7 @@ func (v Value) Schemas() (map[string]*Schema, error) {
 	}
 	data, err := v.JSON()
 	if err == nil {
-		err = json.Unmarshal(data, &stored)
+		err = decodeJSON(data, &stored)
 	}
 	schemas := map[string]*Schema{}
 	for _, version := range stored.Spec.Versions {

@@ -22,7 +22,7 @@ func (v Value) Validate(resource Resource) error {
 		return err
 	case kind == nil:
 		return nil
-	case v.Encoding == Protobuf && kind.shape().accepts(v.body, 0):
+	case v.Encoding == Protobuf && kind.shape().accepts(v.body, 0), v.Encoding != Protobuf && v.acceptsDefinition():
 		return nil
 	}
 	_, err := v.Typed()

@@ -39,7 +39,7 @@ type Index struct {
 	served    map[string]bool
 	lastSeen  map[string]int64
 	reports   *Reports
-	values    map[*Object]registry.Value
+	values    map[*Object]kept
 	bootstrap []string
 }
 

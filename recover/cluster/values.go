@@ -1,11 +1,14 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -15,34 +18,67 @@ import (
 // maxValues bounds each list of objects whose values are read again, as each costs a request.
 const maxValues = 500
 
-// Value is the whole of an object, which the index keeps only of the few that checks must look into: CRDs that have objects,
-// the control plane's settings, and the objects and parameters that admission selects by label or content.
-func (x *Index) Value(o *Object) (registry.Value, bool) {
-	value, kept := x.values[o]
-	return value, kept
+// kept is what the index has of the few objects that checks must look into: a CRD's schemas, or any other object's whole value.
+type kept struct {
+	value   registry.Value
+	schemas map[string]*registry.Schema
 }
 
+// Value is the whole of an object. The index has it only for the control plane's settings, and for the objects and parameters
+// that admission selects by label or content.
+func (x *Index) Value(o *Object) (registry.Value, bool) {
+	k, found := x.values[o]
+	return k.value, found && k.schemas == nil
+}
+
+// Schemas gives the schema of each version of a CRD that has objects.
+func (x *Index) Schemas(crd *Object) map[string]*registry.Schema { return x.values[crd].schemas }
+
 // keepValues reads those values, unless an earlier index has them.
-func (x *Index) keepValues(ctx context.Context, earlier map[*Object]registry.Value) error {
-	x.values = map[*Object]registry.Value{}
-	for _, o := range x.worthKeeping() {
+func (x *Index) keepValues(ctx context.Context, earlier map[*Object]kept) error {
+	wanted := Where(x.worthKeeping(), func(o *Object) bool { return o != nil && o.Fault == nil })
+	values := make([]*kept, len(wanted))
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, o := range wanted {
 		if value, known := earlier[o]; known {
-			x.values[o] = value
-		}
-		if _, known := x.values[o]; known || o == nil || o.Fault != nil {
+			values[i] = &value
 			continue
 		}
-		kv, err := x.reread(ctx, o)
-		if kv == nil && (err == nil || errors.Is(err, etcdstore.ErrCompacted)) {
-			continue // it has changed meanwhile, so checks do without it
-		} else if err != nil {
-			return err
-		}
-		if x.values[o], err = x.Store.Read(ctx, *kv); err != nil {
-			return err
+		readers.Go(func() error {
+			return etcdstore.CatchFault(func() (err error) {
+				values[i], err = x.readValue(ctx, o)
+				return err
+			})
+		})
+	}
+	err := readers.Wait()
+	x.values = map[*Object]kept{}
+	for i, value := range values {
+		if value != nil {
+			x.values[wanted[i]] = *value
 		}
 	}
-	return nil
+	return err
+}
+
+// readValue is nil for an object that has changed since a revision that is now compacted. Checks then do without it.
+func (x *Index) readValue(ctx context.Context, o *Object) (*kept, error) {
+	kv, err := x.reread(ctx, o)
+	if kv == nil {
+		if errors.Is(err, etcdstore.ErrCompacted) {
+			return nil, nil
+		}
+		return nil, err
+	}
+	// The bytes of a file are only mapped, and may vanish with it.
+	value, err := x.Store.Read(ctx, etcdstore.KeyValue{Key: kv.Key, Value: bytes.Clone(kv.Value)})
+	if err != nil || o.Definition() == nil {
+		return &kept{value: value}, err
+	}
+	// A schema that lists one schema for each item fails here. Only old CRDs have those, and the rest of it is still read.
+	schemas, _ := value.Schemas()
+	return &kept{schemas: schemas}, nil
 }
 
 func (x *Index) worthKeeping() []*Object {

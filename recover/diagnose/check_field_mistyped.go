@@ -22,12 +22,7 @@ var fieldMistyped = Check{
 }
 
 func (p *pass) checkTypes(crd *cluster.Object) []Finding {
-	value, kept := p.Value(crd)
-	if !kept {
-		return nil
-	}
-	// The API server stores no schema that fails here, and an outline is JSON.
-	schemas, _ := value.Schemas()
+	schemas := p.Schemas(crd)
 	type shape struct {
 		version string
 		outline registry.Outline
@@ -37,6 +32,7 @@ func (p *pass) checkTypes(crd *cluster.Object) []Finding {
 		s := shape{o.Version(), o.Outline()}
 		mismatches, known := verdicts[s]
 		if !known {
+			// Only an empty outline fails, and that is of a value that could not be read.
 			mismatches, _ = schemas[s.version].Mismatches(s.outline)
 			verdicts[s] = mismatches
 		}

@@ -93,10 +93,12 @@ func (p *pass) removeFix(risk, reason, key string, flags ...string) Fix {
 // removeAllFix is this tool's bulk delete of the objects of a resource that selects accepts.
 func (p *pass) removeAllFix(risk, reason string, resource registry.Resource, selects func(*cluster.Object) bool, flags ...string) Fix {
 	fix := p.tool("remove "+string(resource)+" from etcd", risk, reason, append([]string{"delete", string(resource)}, flags...)...)
-	fix.change = func() forecast.Change {
-		return forecast.Change{Sweep: true, Removed: cluster.Where(p.All(resource), selects)}
+	removed := cluster.Where(p.All(resource), selects)
+	// Nothing follows from the end of an Event, so those beyond what a fix lists are only counted.
+	if resource == registry.Events && len(removed) > listedEffects {
+		removed, fix.MoreEffects = removed[:listedEffects], len(removed)-listedEffects
 	}
-	return fix
+	return fix.causing(forecast.Change{Sweep: true, Removed: removed})
 }
 
 // cancelFixes offer to keep an object that is being deleted, by cancelling the deletion that began it all.

@@ -51,6 +51,7 @@ func (p *pass) completeFixes(findings []Finding) {
 func (p *pass) foresee(fix Fix) Fix {
 	if p.outcomes[fix.Command] == nil {
 		p.outcomes[fix.Command] = p.outcome(fix.change)
+		p.outcomes[fix.Command].MoreEffects += fix.MoreEffects
 	}
 	fix.Outcome = p.outcomes[fix.Command]
 	fix.Risk += fix.dangers
