@@ -9,10 +9,11 @@ import (
 )
 
 var fieldMistyped = Check{
-	Name:      "field-mistyped",
-	Subject:   "the custom resource",
-	When:      "A field has another type than the schema of its stored version says. A controller that decodes the kind into that schema's types cannot list any of it.",
-	Lookalike: "A null, an integer where a number belongs, and a field that the schema lacks. Patterns, ranges and rules are not checked.",
+	Name:    "field-mistyped",
+	Subject: "the custom resource",
+	When:    "A field has another type than the schema of its stored version says. A controller that decodes the kind into that schema's types cannot list any of it.",
+	Lookalike: "A null, an integer where a number belongs, and a field that the schema lacks. An object that fits another served version is a note. " +
+		"Patterns, ranges and rules are not checked.",
 	run: func(p *pass) (findings []Finding) {
 		for _, crd := range p.All(registry.Definitions) {
 			findings = append(findings, p.checkTypes(crd)...)
@@ -28,18 +29,30 @@ func (p *pass) checkTypes(crd *cluster.Object) []Finding {
 		outline registry.Outline
 	}
 	verdicts := map[shape][]registry.Mismatch{}
-	return each(p.Inside(crd.Ref), func(o *cluster.Object) *Finding {
-		s := shape{o.Version(), o.Outline()}
-		mismatches, known := verdicts[s]
+	mismatches := func(version string, o *cluster.Object) []registry.Mismatch {
+		s := shape{version, o.Outline()}
+		found, known := verdicts[s]
 		if !known {
 			// Only an empty outline fails, and that is of a value that could not be read.
-			mismatches, _ = schemas[s.version].Mismatches(s.outline)
-			verdicts[s] = mismatches
+			found, _ = schemas[version].Mismatches(s.outline)
+			verdicts[s] = found
 		}
-		if len(mismatches) == 0 || o.Fault != nil {
+		return found
+	}
+	return each(p.Inside(crd.Ref), func(o *cluster.Object) *Finding {
+		found := mismatches(o.Version(), o)
+		if len(found) == 0 || o.Fault != nil {
 			return nil
 		}
-		return p.reportTypes(o, mismatches)
+		f := p.reportTypes(o, found)
+		// Without a conversion webhook, what is written in one version is stored unchanged under the name of another.
+		for _, version := range crd.Definition().Served {
+			if schemas[version] != nil && len(mismatches(version, o)) == 0 {
+				f.Severity, f.Summary = Note, f.Summary+" It does fit the schema of "+version+"."
+				break
+			}
+		}
+		return f
 	})
 }
 

@@ -197,7 +197,10 @@ var cases = map[diagnose.CheckName]struct {
 			{"example.com/dbs/shop/main", "spec.ports[] is of the type boolean", typed + dbWith("ports: [1, http, true]")},
 			{"example.com/dbs/shop/main", "spec.weights.a is of the type array", typed + dbWith("weights: {a: [1]}")},
 		},
-		[]string{typed + dbWith("size: 3, ports: [1, http], weights: {a: 1, b: 0.5}, other: x"), typed + dbWith("size: null")},
+		[]string{
+			typed + dbWith("size: 3, ports: [1, http], weights: {a: 1, b: 0.5}, other: x"), typed + dbWith("size: null"),
+			strings.Replace(typed, "{name: v2}", "{name: v2, served: true, schema: {openAPIV3Schema: {type: object}}}", 1) + dbWith("size: three"),
+		},
 	},
 	"address-out-of-range": {
 		[]incident{{"minions/stray", "10.99.1.0/24 lies outside", stopped + fmt.Sprintf(allocates, "true") + "minions/stray {spec: {podCIDR: 10.99.1.0/24}}"}},
