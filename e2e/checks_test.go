@@ -251,6 +251,6 @@ func TestHealthyClusterHasNoProblem(t *testing.T) {
 
 	c.StopControllers()
 	c.StopAPI()
-	c.Until("the control plane's heartbeat to run out", func() bool { return strings.Contains(u.says(0, "scan"), "last sign of life") })
+	c.Until("the control plane's heartbeat to run out", func() bool { return strings.Contains(u.paste("etcdrescue scan", 0, 3), "last sign of life") })
 	u.refuses("node-alive", "delete node/node-a --accept not-stuck")
 }
