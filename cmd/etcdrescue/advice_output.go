@@ -31,7 +31,7 @@ func (p fixPrinter) printSteps(advice diagnose.Advice) {
 		}
 		p.print(toneHeading, label, fix)
 		if label = "Then also"; fix.Role == diagnose.Harmless {
-			label = "If that does not help"
+			label = "Then, if need be"
 		}
 	}
 }

@@ -144,8 +144,13 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	}
 	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, count(result.Keys, "key"), result.Revision, utc(result.Time)))
 	if problems > 0 {
-		s.printf("For the evidence, and with --all every fix:")
-		s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(s.explainWords(index, groups[0].Cause.Key)...)))
+		words := s.explainWords(index, groups[0].Cause.Key)
+		if words[0] == "explain" {
+			s.printProse("For the evidence, and with --all every fix:")
+		} else {
+			s.printf("For the evidence and every fix:")
+		}
+		s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(words...)))
 	}
 }
 

@@ -34,6 +34,9 @@ func screenOf(file *os.File) screen {
 	}
 	if columns > 0 {
 		sc.width, sc.fitted = max(columns, minWidth), true
+	} else if columns, _, _ = term.GetSize(int(os.Stderr.Fd())); columns > 0 && !isFile(file) {
+		// The pipe may lead to a pager on this terminal.
+		sc.width = min(pipeWidth, max(columns, minWidth))
 	}
 	return sc
 }

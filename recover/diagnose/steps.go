@@ -57,8 +57,8 @@ func (f Finding) nextSteps(fixes []Fix) []Fix {
 	case best.Role == Harmless && hasRemedy && remedy.Via == ViaNode:
 		// A node report has shown what to do there.
 		return []Fix{remedy}
-	case best.Role == Harmless && hasRemedy && f.Check == nodeUnreachable.Name:
-		// The look decides between healing the node and giving it up. For a pod it leads to other fixes.
+	case best.Role == Harmless && hasRemedy && (best.Via == ViaEtcd || f.Check == nodeUnreachable.Name):
+		// The look saves what the remedy removes, or decides between healing a node and giving it up. For a pod it leads to other fixes.
 		return []Fix{best, remedy}
 	case best.deletesLiveObject():
 		if keeping, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy && !fix.deletes() }); found {
