@@ -161,15 +161,15 @@ var cases = map[diagnose.CheckName]struct {
 	},
 	"admission-refuses": {
 		[]incident{
-			{"validatingwebhookconfigurations/policy", "refuses the DELETE of configmap/c", liveHook("DELETE", "") + refusedShop + "configmaps/shop/c {}"},
-			{"validatingwebhookconfigurations/policy", "refuses the UPDATE", liveHook("UPDATE", "") + `configmaps/shop/c {metadata: {$stuck, finalizers: [x/y]}}
+			{"validatingwebhookconfigurations/policy", "refuses the DELETE of configmap/c", liveHook("DELETE") + refusedShop + "configmaps/shop/c {}"},
+			{"validatingwebhookconfigurations/policy", "refuses the UPDATE", liveHook("UPDATE") + `configmaps/shop/c {metadata: {$stuck, finalizers: [x/y]}}
 				events/shop/e {type: Warning, lastTimestamp: "2030-01-01T11:30:00Z", message: 'admission webhook "p" denied the request', involvedObject: {uid: c}}`},
 			{"validatingadmissionpolicybindings/b", "configmap/limits -n shop, are gone", fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits, namespace: shop")},
 			{"validatingadmissionpolicybindings/b", "no ConfigMap matches", fmt.Sprintf(policy, "v1, kind: ConfigMap", "selector: {matchLabels: {a: b}}, namespace: shop") + "configmaps/shop/c {}"},
 			{"validatingadmissionpolicybindings/b", "DB in example.com/v1, is not served", fmt.Sprintf(policy, "example.com/v1, kind: DB", "name: main")},
 		},
 		[]string{
-			liveHook("DELETE", "") + "configmaps/shop/c {}",
+			liveHook("DELETE") + "configmaps/shop/c {}",
 			fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits"),
 			fmt.Sprintf(policy, "v1, kind: ConfigMap", "name: limits, namespace: shop, parameterNotFoundAction: Allow"),
 			fmt.Sprintf(policy, "v1, kind: ConfigMap", "selector: {matchLabels: {a: b}}, namespace: shop") + "configmaps/shop/c {metadata: {labels: {a: b}}}",

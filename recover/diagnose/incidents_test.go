@@ -48,8 +48,8 @@ func hookOn(operation, resource, more string) string {
 	return fmt.Sprintf(admission, fmt.Sprintf(`%s, rules: [{operations: [%s], apiGroups: ["*"], apiVersions: [v1], resources: ["%s"]}], %s`, hookClient, operation, resource, more))
 }
 
-func liveHook(operation, more string) string {
-	return hookReady + hookOn(operation, "configmaps", more)
+func liveHook(operation string) string {
+	return hookReady + hookOn(operation, "configmaps", "")
 }
 
 func dbWith(spec string) string {
@@ -153,7 +153,7 @@ func TestOnlyAHookThatMatchesTheRequestHoldsAnObject(t *testing.T) {
 		hookOn("UPDATE", "*", `matchConditions: [{expression: "!has(object.metadata.deletionTimestamp)"}]`): {},
 		hookOn("UPDATE", "*", `matchConditions: [{expression: "request.userInfo.username != 'x'"}]`):        {suspect: true},
 		hookOn("UPDATE", "*", "failurePolicy: Ignore"):                                                      {suspect: true},
-		liveHook("UPDATE", ""):                                                                              {suspect: true},
+		liveHook("UPDATE"): {suspect: true},
 	} {
 		f := findingOn(scan(clustertest.Index(t, held+hook)), "configmaps/shop/c")
 		if got := (verdict{len(f.BlockedBy) > 0, strings.Contains(fmt.Sprint(f.Evidence), "suspect")}); got != want {
