@@ -143,7 +143,7 @@ func TestPrintedFixesWork(t *testing.T) {
 	})
 
 	scenario(t, cluster, "value-unreadable", func(_ *testing.T, c *rig.Cluster, u tool) {
-		c.TornValue("edge", "front")
+		c.UnreadableValue("edge", "front")
 		u.fixes("value-unreadable", c.Key("ingress/edge/front"), "--revision")
 		c.Until("lists to work", func() bool {
 			names, _ := c.TryKubectl("get", "ingress", "-A", "-o", "name")

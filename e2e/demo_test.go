@@ -106,7 +106,7 @@ func stageDemoIncidents(c *rig.Cluster) rig.Findings {
 	maps.Copy(findings, c.BusyMount("logs", "node-b"))
 	maps.Copy(findings, c.BareKeyDelete("old-team", "node-a"))
 	maps.Copy(findings, c.VolumeDeletedByMistake("photos", "node-b"))
-	maps.Copy(findings, c.TornValue("edge", "front"))
+	maps.Copy(findings, c.UnreadableValue("edge", "front"))
 	return findings
 }
 

@@ -110,7 +110,7 @@ func TestRunbooks(t *testing.T) {
 	})
 
 	scenario(t, cluster, "unreadable-value", func(t *testing.T, c *rig.Cluster, u tool) {
-		c.TornValue("edge", "front")
+		c.UnreadableValue("edge", "front")
 		f := u.finds("value-unreadable", c.Key("ingress/edge/front"))
 		revision := regexp.MustCompile(`--revision (\d+)`).FindStringSubmatch(f.Fixes[0].Command)[1]
 		u.write(c.Key("secrets/edge/lost"), []byte("k8s:enc:aescbc:v1:key1:"+strings.Repeat("?", 48)))

@@ -99,7 +99,7 @@ func (p *planner) changeOf(ctx context.Context, entry backup.Entry) plan.Change 
 		change.Value = entry.After.Value
 	}
 	if entry.Action == backup.Update && cluster.Read(ctx, p.index.Store, *entry.Before).Is(cluster.Unreadable) {
-		change.Edit = plan.ReplaceTorn
+		change.Edit = plan.ReplaceUnreadable
 	}
 	return change
 }

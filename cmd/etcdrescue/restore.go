@@ -26,7 +26,7 @@ func restoreCommand() *cli.Command {
 			"it needs. UIDs are kept and deletion states cleared. `undelete` finds the right moment by itself.\n" +
 			"--field brings back part of an object, and --to-namespace makes a copy to look at beside the original.\n\nExamples:\n" +
 			"  etcdrescue restore ns/shop --from last-night.db --dry-run\n" +
-			"  etcdrescue restore cm/front -n edge --revision 8121 --reason 'torn value'\n" +
+			"  etcdrescue restore cm/front -n edge --revision 8121 --reason 'unreadable value'\n" +
 			"  etcdrescue restore deploy/web -n shop --at 02:10 --overwrite --reason 'a bad edit'\n" +
 			"  etcdrescue restore cm/settings -n shop --at 02:10 --field data.timeout --reason 'a bad edit'\n" +
 			"  etcdrescue restore ns/shop --from last-night.db --to-namespace shop-then --reason 'to compare'\n" +

@@ -17,7 +17,7 @@ const (
 	maxMissingKeys = 100
 )
 
-// readWithHistory falls back on a torn value's last good revision.
+// readWithHistory falls back on an unreadable value's last good revision.
 func (o *Object) readWithHistory(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) error {
 	if o.read(ctx, store, kv); !o.Is(Unreadable) {
 		return nil

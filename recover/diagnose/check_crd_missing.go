@@ -20,7 +20,7 @@ func (p *pass) checkMissingDefinitions() (findings []Finding) {
 		findings = append(findings, Finding{
 			Key:      key,
 			Summary:  fmt.Sprintf("The CRD is gone, but etcd still holds %s of it. Installing the CRD again brings them back.", count(len(objects), "object")),
-			Evidence: append([]string{"there is no key " + key}, p.listed("remains", objects)...),
+			Evidence: append([]string{"there is no key " + key}, p.remains(cluster.DefinitionRef(resource))...),
 			Fixes: append(p.restoreFixes(key),
 				p.removeFix("Removes the objects and their dependents, skipping every finalizer's clean-up.", "left over from a deleted CRD", key)),
 			covers: func(o *cluster.Object) bool { return o.Resource == resource },

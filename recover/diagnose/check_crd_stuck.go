@@ -18,7 +18,7 @@ func (p *pass) checkStuckDefinition(crd *cluster.Object) *Finding {
 		return nil
 	}
 	f, _ := p.stuckFinding(crd)
-	f.Evidence = append(f.Evidence, p.listed("remains", p.Inside(crd.Ref))...)
+	f.Evidence = append(f.Evidence, p.remains(crd.Ref)...)
 	if failure := crd.Definition().CleanupError; failure != "" {
 		f.Evidence = append(f.Evidence, "the API server reports: "+failure)
 	}

@@ -21,7 +21,7 @@ func (p *pass) checkOrphanedNamespaces() (findings []Finding) {
 		findings = append(findings, Finding{
 			Key:      key,
 			Summary:  fmt.Sprintf("The Namespace is gone, but its content lives on and cannot be updated: %s.", cluster.Tally(content)),
-			Evidence: append([]string{"there is no key " + key}, p.listed("remains", content)...),
+			Evidence: append([]string{"there is no key " + key}, p.remains(cluster.NamespaceRef(name))...),
 			Fixes: slices.Concat(
 				[]Fix{createNamespaceFix("Makes the content usable again under a new Namespace without the old labels. To be rid of it, delete the namespace as usual afterwards.", name)},
 				p.restoreFixes(key),

@@ -26,7 +26,7 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 	}
 	state, content := ns.NamespaceState(), p.Content(ns.Name)
 	f, holders := p.stuckFinding(ns)
-	f.Evidence = slices.Concat(f.Evidence, describeFinalizers(state.Finalizers, nil), p.listed("remains", content))
+	f.Evidence = slices.Concat(f.Evidence, describeFinalizers(state.Finalizers, nil), p.remains(ns.Ref))
 	for _, failure := range state.Failures {
 		f.Evidence = append(f.Evidence, "the namespace controller reports "+failure)
 	}

@@ -73,8 +73,11 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 	}
 	e.Summary = p.verdict(o, own)
 	sections := p.sections(o, subject)
+	// A section lists the content in full.
+	ref, _ := p.Store.Layout.Parse(key)
+	remains := p.remains(ref)
 	for _, section := range sections {
-		evidence = slices.DeleteFunc(evidence, func(line string) bool { return slices.Contains(section.Lines, line) || isRemainsLine(line) })
+		evidence = slices.DeleteFunc(evidence, func(line string) bool { return slices.Contains(section.Lines, line) || slices.Contains(remains, line) })
 	}
 	for _, section := range append([]Section{{"Evidence", evidence}}, sections...) {
 		if len(section.Lines) > 0 {
@@ -187,7 +190,7 @@ func (p *pass) sections(o *cluster.Object, subject cluster.CloseUp) []Section {
 	}
 	managers := subject.Managers
 	if o.Deletion != nil {
-		managers = o.Deletion.Managers // a torn value has them from its last good revision
+		managers = o.Deletion.Managers // an unreadable value has them from its last good revision
 	}
 	finalizers := Section{"Finalizers", describeFinalizers(o.Finalizers, managers)}
 	if state := o.NamespaceState(); state != nil {

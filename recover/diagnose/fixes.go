@@ -180,7 +180,7 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 		if p.waitsForObjects(o, name) {
 			continue
 		}
-		risk, path := fmt.Sprintf("Removes the finalizer %s without its clean-up: %s.", name, FinalizerLeak(name)), fmt.Sprintf("/metadata/finalizers/%d", i)
+		risk := fmt.Sprintf("Removes the finalizer %s without its clean-up: %s.", name, FinalizerLeak(name))
 		action := "remove the finalizer " + name + " from " + p.Name(o.Key)
 		byPatch := forecast.Change{Requests: []forecast.Request{{Verb: forecast.RemoveFinalizer, Object: o, Finalizer: name}}}
 		inEtcd := byPatch
@@ -188,7 +188,7 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 			inEtcd = forecast.Change{Sweep: true, Removed: []*cluster.Object{o}}
 		}
 		fixes = append(fixes,
-			p.jsonPatch(action, risk, o.Key, patchOp{"test", path, jsonString(name)}, patchOp{Op: "remove", Path: path}).causing(byPatch),
+			remedy(ViaAPI, action, risk, p.kubectlOn("patch", o.Key, "--type=json", "-p", finalizer.RemovalPatch(i, name))).causing(byPatch),
 			p.toolOn(action, "For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, shell.Flag("--finalizer", name)...).causing(inEtcd))
 	}
 	return fixes

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -91,7 +92,10 @@ func keys(objects []*cluster.Object) []string {
 	return all
 }
 
-// isRemainsLine finds the evidence that an explanation gives in full elsewhere.
-func isRemainsLine(line string) bool {
-	return strings.HasPrefix(line, "remains: ") || strings.HasPrefix(line, "remains, not listed: ")
+// remains is the evidence of what a Namespace or CRD still holds.
+func (p *pass) remains(container registry.Ref) []string {
+	if container.Resource == registry.Namespaces {
+		return p.listed("remains", p.Content(container.Name))
+	}
+	return p.listed("remains", p.Inside(container))
 }

@@ -142,7 +142,7 @@ func TestRules(t *testing.T) {
 			dying + bound("Delete", "") + "pods/shop/p {metadata: {$stuck, finalizers: [x/y]}}\npods/shop/q {metadata: {$stuck, finalizers: [x/y]}}",
 			"strip pods/shop/p x/y", "cleanup-skipped p; data-at-risk disk; deleted p",
 		},
-		"a purge waits for a torn value": {dying + bound("Delete", "") + "persistentvolumeclaims/shop/torn raw torn", "write persistentvolumeclaims/shop/torn {}", "data-destroyed disk; deleted data disk shop torn"},
+		"a purge waits for an unreadable value": {dying + bound("Delete", "") + "persistentvolumeclaims/shop/torn raw torn", "write persistentvolumeclaims/shop/torn {}", "data-destroyed disk; deleted data disk shop torn"},
 		"a namespace's key alone":        {owner(""), "remove namespaces/shop", "deleted shop"},
 		"a namespace, swept":             {owner(""), "sweep namespaces/shop", "deleted a shop"},
 		"a dead webhook holds a claim":   {dead + bound("Delete", ""), "delete namespaces/shop", "data-at-risk disk; deleted-later data disk shop"},

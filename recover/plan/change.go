@@ -50,8 +50,8 @@ const (
 	editRemoveOwners    EditName = "remove-owners"
 	editRetain          EditName = "retain"
 	editPatch           EditName = "patch"
-	// ReplaceTorn puts a whole value in place of one that cannot be read.
-	ReplaceTorn EditName = "replace-torn"
+	// ReplaceUnreadable puts a whole value in place of one that cannot be read.
+	ReplaceUnreadable EditName = "replace-unreadable"
 )
 
 // partialEdit is a change to part of an object, which can be made again on a newer version of it.

@@ -26,7 +26,7 @@ func (b *builder) guardTargets(targets []*cluster.Object, findings func() []diag
 		// Once the operation has begun, it may itself have cleared the finding that allowed it.
 		case o.Deletion != nil || !o.IsAPIObject() || o.Fault != nil || b.progress.Started():
 		case !concerned()(o):
-			b.addObjection(NotStuck, o.Key, "%s is not being deleted, and no finding concerns it: use kubectl", b.Name(o.Key))
+			b.addObjection(NotStuck, o.Key, "%s is not being deleted, and no finding concerns it, so kubectl can delete it. No guard checks that, but `explain --if-deleted` forecasts it", b.Name(o.Key))
 		}
 	}
 }

@@ -2,12 +2,12 @@ package plan
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -63,9 +63,7 @@ func (f RemoveFinalizer) removeFrom(ctx context.Context, r *repair, o *cluster.O
 		err = r.replace(ctx, o, r.summarize(ctx, o, value), edit)
 	}
 	if i := slices.Index(o.Finalizers, f.Finalizer); i >= 0 && len(r.plan.Targets) == 1 && (r.stays(o) || !hasOwnDeletion(o.Resource)) {
-		name, _ := json.Marshal(f.Finalizer)
-		r.plan.Kubectl = r.kubectl("patch", o.Key, "--type=json", "-p",
-			fmt.Sprintf(`[{"op":"test","path":"/metadata/finalizers/%d","value":%s},{"op":"remove","path":"/metadata/finalizers/%[1]d"}]`, i, name))
+		r.plan.Kubectl = r.kubectl("patch", o.Key, "--type=json", "-p", finalizer.RemovalPatch(i, f.Finalizer))
 	}
 	return err
 }

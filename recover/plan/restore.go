@@ -185,7 +185,7 @@ func (s *restoring) gather(ctx context.Context) error {
 			return fmt.Errorf("at revision %d, %w", s.From.Store.Revision(), s.notFound(s.From, s.From.Key(ref)))
 		case old.Is(cluster.Unreadable):
 			return fmt.Errorf("%s is unreadable at revision %d too: %w", s.Name(key), s.From.Store.Revision(), old.Fault.Err)
-		case s.replacesTorn(key):
+		case s.replacesUnreadable(key):
 			s.wanted[old], s.order = named, append(s.order, old)
 		default:
 			s.want(old, named)
@@ -198,10 +198,10 @@ func (s *restoring) gather(ctx context.Context) error {
 	return nil
 }
 
-// replacesTorn reports whether a key is merely torn, or was until this operation: all that belongs to it is then still there.
-func (s *restoring) replacesTorn(key string) bool {
+// replacesUnreadable reports whether a key is merely unreadable, or was until this operation: all that belongs to it is then still there.
+func (s *restoring) replacesUnreadable(key string) bool {
 	current := s.Get(key)
-	return (current != nil && current.Is(cluster.Unreadable)) || s.progress.Planned[key].Edit == ReplaceTorn
+	return (current != nil && current.Is(cluster.Unreadable)) || s.progress.Planned[key].Edit == ReplaceUnreadable
 }
 
 // allowReturns adds the sweeps for what the garbage collector or a purge has yet to take from a target.
@@ -320,8 +320,8 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 func (s *restoring) guardDyingContainers() {
 	for _, r := range s.sorted() {
 		for _, ref := range []registry.Ref{cluster.NamespaceRef(r.Namespace), cluster.DefinitionRef(r.Resource)} {
-			// Replacing a torn value is how a purge gets moving again.
-			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.replacesTorn(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
+			// Replacing an unreadable value is how a purge gets moving again.
+			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.replacesUnreadable(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
 				s.addFirmObjection(Conflict, o.Key, "%s is being deleted, and would purge what returns. Run cancel-delete on it first", s.Name(o.Key))
 			}
 		}

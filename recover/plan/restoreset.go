@@ -245,7 +245,7 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, err
 	if r.current != nil {
 		change.Action, change.UID, change.ModRevision, change.overwrites = backup.Update, Identity(r.current), r.current.ModRevision, c.Overwrite
 		if r.current.Is(cluster.Unreadable) {
-			change.Edit = ReplaceTorn
+			change.Edit = ReplaceUnreadable
 		}
 	}
 	volumes := []*cluster.Object{c.volumeOf(r)}

@@ -220,9 +220,9 @@ spec:
 	}
 }
 
-// TornValue creates an Ingress and overwrites it in etcd with its first half.
+// UnreadableValue creates an Ingress and overwrites it in etcd with its first half.
 // From then on every list of Ingresses that includes it fails.
-func (c *Cluster) TornValue(namespace, name string) Findings {
+func (c *Cluster) UnreadableValue(namespace, name string) Findings {
 	c.t.Helper()
 	c.AddNamespace(namespace)
 	create(c, c.Kube.NetworkingV1().Ingresses(namespace), &networkingv1.Ingress{

@@ -2,6 +2,8 @@
 package finalizer
 
 import (
+	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -108,4 +110,10 @@ func LookUp(name string) (Finalizer, bool) {
 		}
 	}
 	return Finalizer{Leak: "anything that its controller made outside the cluster stays"}, false
+}
+
+// RemovalPatch is a JSON patch that removes the finalizer at a position, and fails if another has taken its place.
+func RemovalPatch(position int, name string) string {
+	quoted, _ := json.Marshal(name)
+	return fmt.Sprintf(`[{"op":"test","path":"/metadata/finalizers/%d","value":%s},{"op":"remove","path":"/metadata/finalizers/%[1]d"}]`, position, quoted)
 }
