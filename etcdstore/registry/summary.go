@@ -19,6 +19,8 @@ type PodSummary struct {
 	// Collected is set if the phase is Failed without the kubelet's word that the containers have stopped.
 	// The pod garbage collector does that to the pods of a missing node, which may still run.
 	Collected bool
+	// IP is empty for a pod that has none, or that has its node's.
+	IP string
 }
 
 // Finished reports whether the pod's phase is final, so that controllers take it to have stopped.
@@ -33,6 +35,7 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 		return nil, err
 	}
 	var pod PodSummary
+	var hostNetwork bool
 	var r wireReader
 	for top := range r.fields(body) {
 		if top.number != 2 && top.number != 3 {
@@ -44,6 +47,10 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 				pod.Claims = r.appendClaim(pod.Claims, name, f.bytes)
 			case top.number == 2 && f.number == 10:
 				pod.Node = intern(f.bytes)
+			case top.number == 2 && f.number == 11:
+				hostNetwork = f.integer != 0
+			case top.number == 3 && f.number == 6:
+				pod.IP = string(f.bytes)
 			case top.number == 2 && f.number == 22:
 				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.bytes)
 			case top.number == 3 && f.number == 1:
@@ -55,6 +62,9 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 				pod.Collected = pod.Collected || running
 			}
 		}
+	}
+	if hostNetwork {
+		pod.IP = ""
 	}
 	return &pod, r.err
 }

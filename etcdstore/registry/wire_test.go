@@ -200,6 +200,9 @@ func metaOf(object metav1.Object) registry.Meta {
 
 func summaryOf(pod *corev1.Pod) *registry.PodSummary {
 	summary := &registry.PodSummary{Node: pod.Spec.NodeName, Phase: pod.Status.Phase}
+	if !pod.Spec.HostNetwork {
+		summary.IP = pod.Status.PodIP
+	}
 	for _, volume := range pod.Spec.Volumes {
 		if claim := volume.PersistentVolumeClaim; claim != nil {
 			summary.Claims = append(summary.Claims, claim.ClaimName)

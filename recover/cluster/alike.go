@@ -35,6 +35,7 @@ func (o *Object) steady() Object {
 		steady.detail = set
 	case *registry.PodSummary:
 		pod := *detail
+		pod.IP = ""
 		if !pod.Finished() {
 			pod.Phase = corev1.PodRunning
 		}

@@ -16,12 +16,12 @@ import (
 
 var addressOutOfRange = Check{
 	Name:    "address-out-of-range",
-	Subject: "the Node or the Service",
+	Subject: "the Node, the pod or the Service",
 	When: "A Node's podCIDR lies outside the `--cluster-cidr` in kube-controller-manager's mirror pod, which makes that exit as it starts, and it has stopped. " +
-		"A Service whose address or node port lies outside the cluster's ranges is a note.",
-	Lookalike: "While kube-controller-manager still runs, such a Node is a note. A pod's own address is not judged, as many network plugins ignore podCIDR.",
+		"A Service whose address or node port lies outside the cluster's ranges is a note, and so is a pod whose address lies outside its node's podCIDR.",
+	Lookalike: "While kube-controller-manager still runs, such a Node is a note. Pods are not judged where most lie outside, as many network plugins ignore podCIDR.",
 	run: func(p *pass) []Finding {
-		return append(each(p.nodesOutOfRange(), p.reportPodRange), p.checkServiceRanges()...)
+		return slices.Concat(each(p.nodesOutOfRange(), p.reportPodRange), p.checkPodAddresses(), p.checkServiceRanges())
 	},
 }
 
@@ -84,6 +84,38 @@ func (p *pass) reportPodRange(node *cluster.Object) *Finding {
 		f.Severity = Note
 	}
 	return f
+}
+
+func (p *pass) checkPodAddresses() []Finding {
+	var strays []*cluster.Object
+	inside := 0
+	for _, node := range p.All(registry.Nodes) {
+		if node.Node() == nil || len(node.Node().PodRanges) == 0 {
+			continue
+		}
+		for _, o := range p.PodsOn(node.Name) {
+			switch pod := o.Pod(); {
+			case pod.IP == "" || pod.Finished():
+			case node.Node().PodRanges.Contain(pod.IP):
+				inside++
+			default:
+				strays = append(strays, o)
+			}
+		}
+	}
+	if len(strays) > inside {
+		return nil
+	}
+	return each(strays, func(o *cluster.Object) *Finding {
+		pod := o.Pod()
+		return &Finding{
+			Severity: Note,
+			Summary: fmt.Sprintf("Its address %s lies outside the podCIDR of %s, %s, so other nodes may have no route to it.",
+				pod.IP, pod.Node, p.Find(cluster.NodeRef(pod.Node)).Node().PodRanges),
+			Evidence: []string{fmt.Sprintf("pods whose address lies inside their node's podCIDR: %d, and outside: %d", inside, len(strays))},
+			Fixes:    []Fix{p.kubectlDelete("Stops it. Its replacement gets a new address; a pod without a controller is not replaced.", o.Key)},
+		}
+	})
 }
 
 func (p *pass) checkServiceRanges() []Finding {

@@ -14,9 +14,9 @@ import (
 var objectTooLarge = Check{
 	Name:    "object-too-large",
 	Subject: "the object",
-	When: "It has a finalizer, so deleting it first writes a deletionTimestamp, and its namespace or CRD reports that the request is too large. " +
+	When: "It has a finalizer or is a running pod, so deleting it first writes a deletionTimestamp, and its namespace or CRD reports that the request is too large. " +
 		"Of several, those near etcd's default limit of 1.5 MiB are named, or else the largest.",
-	Lookalike: "One within a kilobyte of that limit that no purge has failed on is a note. An object without a finalizer is deleted without a write.",
+	Lookalike: "One within a kilobyte of that limit that no purge has failed on is a note. Any other object is deleted without a write.",
 	run:       (*pass).checkSizes,
 }
 
@@ -27,7 +27,8 @@ const (
 )
 
 func needsMarking(o *cluster.Object) bool {
-	return o.Deletion == nil && len(o.Finalizers) > 0 && o.Fault == nil
+	graceful := o.Pod() != nil && o.Pod().Node != "" && !o.Pod().Finished()
+	return o.Deletion == nil && o.Fault == nil && (len(o.Finalizers) > 0 || graceful)
 }
 
 // nearLimit is false of a larger object, which shows that the limit has been raised.

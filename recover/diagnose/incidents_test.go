@@ -218,3 +218,27 @@ func TestWaitingIsOfferedOnlyWhereSomethingMoves(t *testing.T) {
 		}
 	}
 }
+
+func TestAddressesOutsideTheirRangesAreNotes(t *testing.T) {
+	const (
+		ranged = `minions/alive {spec: {podCIDR: 10.40.1.0/24}, status: {conditions: [{type: Ready, status: "True"}]}}` + "\n"
+		inside = "pods/shop/a {spec: {nodeName: alive}, status: {podIP: 10.40.1.5}}\n"
+		stray  = "pods/shop/b {spec: {nodeName: alive}, status: {podIP: 10.40.2.5}}\n"
+	)
+	for text, want := range map[string]string{
+		ranged + inside + stray: "pods/shop/b",
+		ranged + stray:          "",
+		ranged + inside + strings.Replace(stray, "alive", "alive, hostNetwork: true", 1):                                   "",
+		"servicecidrs/kubernetes {spec: {cidrs: [10.96.0.0/16]}}\nservices/specs/shop/s {spec: {clusterIP: 10.1.0.1}}":     "services/specs/shop/s",
+		fmt.Sprintf(bitmap, "servicenodeports", "30000-32767") + "services/specs/shop/s {spec: {ports: [{nodePort: 80}]}}": "services/specs/shop/s",
+	} {
+		var got string
+		report := scan(clustertest.Index(t, text))
+		for _, f := range report.Only("address-out-of-range").Findings {
+			got += strings.TrimPrefix(f.Key, "/registry/")
+		}
+		if got != want || report.HasProblems() {
+			t.Errorf("%s\nhas a note on %q, want %q and no problem: %v", text, got, want, report.Findings)
+		}
+	}
+}
