@@ -54,16 +54,17 @@ func appendFields(found []Field, steps fieldpath.Path, old, current any) []Field
 // appendItems pairs items by the field that names them, so that an insertion does not change all that follow.
 func appendItems(found []Field, steps fieldpath.Path, old, current []any) []Field {
 	for _, key := range fieldpath.LabelFields {
-		oldLabels, newLabels := labelItems(old, key), labelItems(current, key)
+		oldLabels, oldItems := labelItems(old, key)
+		newLabels, newItems := labelItems(current, key)
 		if oldLabels == nil || newLabels == nil {
 			continue
 		}
 		before := len(found)
 		for i, label := range oldLabels {
-			found = appendFields(found, append(steps, fieldpath.Step{Item: label}), old[i], itemAt(current, slices.Index(newLabels, label)))
+			found = appendFields(found, append(steps, fieldpath.Step{Item: label}), old[i], newItems[label])
 		}
 		for i, label := range newLabels {
-			if !slices.Contains(oldLabels, label) {
+			if oldItems[label] == nil {
 				found = appendFields(found, append(steps, fieldpath.Step{Item: label}), nil, current[i])
 			}
 		}
@@ -78,21 +79,23 @@ func appendItems(found []Field, steps fieldpath.Path, old, current []any) []Fiel
 	return found
 }
 
-// labelItems gives nil unless every item has its own value for key.
-func labelItems(items []any, key string) []string {
-	labels := make([]string, len(items))
-	for i, item := range items {
+// labelItems gives the labels in order, and the item of each. They are nil unless every item has its own value for key.
+func labelItems(items []any, key string) (labels []string, byLabel map[string]any) {
+	byLabel = map[string]any{}
+	for _, item := range items {
 		fields, _ := item.(map[string]any)
 		value, ok := fields[key].(string)
-		if labels[i] = key + "=" + value; !ok || slices.Contains(labels[:i], labels[i]) {
-			return nil
+		label := key + "=" + value
+		if !ok || byLabel[label] != nil {
+			return nil, nil
 		}
+		labels, byLabel[label] = append(labels, label), item
 	}
-	return labels
+	return labels, byLabel
 }
 
 func itemAt(items []any, i int) any {
-	if i < 0 || i >= len(items) {
+	if i >= len(items) {
 		return nil
 	}
 	return items[i]

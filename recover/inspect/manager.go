@@ -47,23 +47,71 @@ type fieldSet map[string]fieldSet
 
 func ownsAny(fieldsV1 []byte, changed []Field) bool {
 	var set fieldSet
-	return json.Unmarshal(fieldsV1, &set) == nil && len(set) > 0 &&
-		slices.ContainsFunc(changed, func(f Field) bool { return f.New != nil && set.owns(f.steps) })
+	if json.Unmarshal(fieldsV1, &set) != nil || len(set) == 0 {
+		return false
+	}
+	owned := &ownedFields{sets: []fieldSet{set}}
+	return slices.ContainsFunc(changed, func(f Field) bool { return f.New != nil && owned.has(f.steps) })
 }
 
-func (s fieldSet) owns(steps fieldpath.Path) bool {
-	if len(steps) == 0 || len(s) == 0 {
-		return true
-	}
-	_, value, _ := strings.Cut(steps[0].Item, "=")
-	for key, inner := range s {
-		matches := key == "f:"+steps[0].Name
-		if steps[0].Item != "" {
-			matches = strings.HasPrefix(key, "k:") && strings.Contains(key, `"`+value)
-		}
-		if matches && inner.owns(steps[1:]) {
+// ownedFields is the parts of a fieldSet that one path leads to.
+type ownedFields struct {
+	sets []fieldSet
+	// below is filled on first use, so that a long list is gone through once. whole is then set if all below is owned.
+	below map[fieldpath.Step]*ownedFields
+	whole bool
+}
+
+// anyPosition leads to every item of a list, as FieldsV1 does not tell their positions.
+var anyPosition = fieldpath.Step{Item: "*"}
+
+func (o *ownedFields) has(path fieldpath.Path) bool {
+	for _, step := range path {
+		if o.expand(); o.whole {
 			return true
 		}
+		if step.Item != "" && !strings.Contains(step.Item, "=") {
+			step = anyPosition
+		}
+		if o = o.below[step]; o == nil {
+			return false
+		}
 	}
-	return false
+	return true
+}
+
+func (o *ownedFields) expand() {
+	if o.below != nil {
+		return
+	}
+	o.below = map[fieldpath.Step]*ownedFields{}
+	for _, set := range o.sets {
+		o.whole = o.whole || len(set) == 0
+		for key, inner := range set {
+			for _, step := range stepsTo(key) {
+				if o.below[step] == nil {
+					o.below[step] = &ownedFields{}
+				}
+				o.below[step].sets = append(o.below[step].sets, inner)
+			}
+		}
+	}
+}
+
+// stepsTo lists the ways in which a path can name one key of a fieldSet.
+func stepsTo(key string) []fieldpath.Step {
+	if name, isField := strings.CutPrefix(key, "f:"); isField {
+		return []fieldpath.Step{{Name: name}}
+	}
+	var fields map[string]any
+	if item, isItem := strings.CutPrefix(key, "k:"); !isItem || json.Unmarshal([]byte(item), &fields) != nil {
+		return nil
+	}
+	steps := []fieldpath.Step{anyPosition}
+	for _, field := range fieldpath.LabelFields {
+		if value, ok := fields[field].(string); ok {
+			steps = append(steps, fieldpath.Step{Item: field + "=" + value})
+		}
+	}
+	return steps
 }
