@@ -194,6 +194,7 @@ func (o *operation) commit(ctx context.Context, batch []plan.Change) error {
 			Delete: change.Action == backup.Delete, Value: change.Value, Lease: change.Lease,
 		})
 		txn.Guards = append(txn.Guards, change.Relies...)
+		o.written[change.Key] = len(change.Value)
 	}
 	// An interrupt waits for the answer, so that it never makes an outcome unknown.
 	revision, err := o.server.Commit(context.WithoutCancel(ctx), txn)

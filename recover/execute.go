@@ -121,11 +121,12 @@ func (o *operation) writeStage(ctx context.Context) error {
 func (o *operation) replan(ctx context.Context) error {
 	o.step("reading etcd again")
 	err := etcdstore.RetryCompacted(func() error {
-		index, err := o.index.Refresh(ctx)
+		index, err := o.index.RefreshAfter(ctx, o.written)
 		if err != nil {
 			return err
 		}
 		o.index = index
+		clear(o.written)
 		if err := o.resolveUnanswered(ctx); err != nil {
 			return err
 		}

@@ -40,6 +40,8 @@ type operation struct {
 	saved map[string]plan.Change
 	// collateral holds the revision at which each key that controllers may delete was backed up.
 	collateral map[string]int64
+	// written holds, by key, the size of each value that was sent after the index was read.
+	written map[string]int
 	ledger
 	pace
 	// maintained is set once free-space has begun, which changes etcd without changing a key.
@@ -51,7 +53,7 @@ func (r Rescuer) newOperation(request plan.Request) *operation {
 	r.DryRun = r.DryRun || r.PlanOut != ""
 	o := &operation{
 		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
-		saved: map[string]plan.Change{}, collateral: map[string]int64{}, recorded: map[audit.Objection]bool{},
+		saved: map[string]plan.Change{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
 		result: Result{Changes: []audit.Change{}, Objections: []plan.Objection{}},
 	}
 	if r.Approval != nil {

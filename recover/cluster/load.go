@@ -19,17 +19,21 @@ import (
 // ErrNoKeys means that there is no cluster to judge. It is an error so that a wrong prefix never reads as good health.
 var ErrNoKeys = errors.New("no Kubernetes keys")
 
-const batchKeys = 512
+// A batch of values is decoded once it has reached either of these.
+const (
+	batchKeys  = 512
+	batchBytes = 8 << 20
+)
 
 // Load reads and validates every key of a cluster. If live etcd compacts the store's
 // revision meanwhile, it starts again at the newest: the index says which revision it holds.
 func Load(ctx context.Context, store *registry.Store) (*Index, error) {
-	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store) })
+	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store, spans(store.Layout)) })
 }
 
-func load(ctx context.Context, store *registry.Store) (*Index, error) {
+func load(ctx context.Context, store *registry.Store, parts []etcdstore.Span) (*Index, error) {
 	started := time.Now()
-	objects, err := readAll(ctx, store)
+	objects, err := readAll(ctx, store, parts)
 	if err != nil {
 		return nil, err
 	}
@@ -50,14 +54,15 @@ func load(ctx context.Context, store *registry.Store) (*Index, error) {
 }
 
 // readAll decodes on every core while the walk goes on, and keeps the key order.
-func readAll(ctx context.Context, store *registry.Store) ([]*Object, error) {
+func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span) ([]*Object, error) {
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(runtime.GOMAXPROCS(0) + 1)
 	var objects []*Object
 	var batch []etcdstore.KeyValue
+	var size int
 	flush := func() {
 		values, slots := batch, make([]Object, len(batch))
-		batch = make([]etcdstore.KeyValue, 0, batchKeys)
+		batch, size = make([]etcdstore.KeyValue, 0, batchKeys), 0
 		for i := range slots {
 			objects = append(objects, &slots[i])
 		}
@@ -73,9 +78,9 @@ func readAll(ctx context.Context, store *registry.Store) ([]*Object, error) {
 		})
 	}
 	var err error
-	for _, span := range spans(store.Layout) {
+	for _, span := range parts {
 		if err = store.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
-			if batch = append(batch, kv); len(batch) == batchKeys {
+			if batch, size = append(batch, kv), size+len(kv.Value); len(batch) == batchKeys || size >= batchBytes {
 				flush()
 			}
 			return nil

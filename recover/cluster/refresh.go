@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,6 +25,46 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 		}
 	}
 	return Load(ctx, store)
+}
+
+// maxWatchBytes is the most that is worth reading as history. etcd sends a thousand revisions in one message, however large they are.
+const maxWatchBytes = 128 << 20
+
+// RefreshAfter is [Index.Refresh] for a caller that has put values since the index was read. written gives their sizes by key.
+// Where they are very many bytes, it reads every key again, and never many of those bytes at once.
+func (x *Index) RefreshAfter(ctx context.Context, written map[string]int) (*Index, error) {
+	total := 0
+	for _, size := range written {
+		total += size
+	}
+	if total <= maxWatchBytes {
+		return x.Refresh(ctx)
+	}
+	store, err := x.Store.At(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	parts := splitBySize(spans(store.Layout), written)
+	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store, parts) })
+}
+
+// splitBySize cuts spans so that each holds about a batch of the values whose sizes are known. etcd limits a page only by its keys.
+func splitBySize(whole []etcdstore.Span, sizes map[string]int) (parts []etcdstore.Span) {
+	keys := slices.Sorted(maps.Keys(sizes))
+	for _, rest := range whole {
+		size := 0
+		for _, key := range keys {
+			if !rest.Contains(key) {
+				continue
+			}
+			if size >= batchBytes {
+				parts, rest.From, size = append(parts, etcdstore.Span{From: rest.From, To: key}), key, 0
+			}
+			size += sizes[key]
+		}
+		parts = append(parts, rest)
+	}
+	return parts
 }
 
 // changesSince gives the last change of each of the cluster's keys.

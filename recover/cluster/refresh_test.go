@@ -118,3 +118,38 @@ func TestRefreshReadsOnlyWhatItMust(t *testing.T) {
 		}
 	}
 }
+
+func TestRefreshAfterLargeWritesReadsInParts(t *testing.T) {
+	etcd := etcdtest.Start(t, embedded.Options{})
+	etcd.Put("/registry/namespaces/shop", []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop"}}`))
+	source := &countingSource{Source: etcd.Live}
+	store, err := registry.Open(t.Context(), source, registry.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	index, err := cluster.Load(t.Context(), store)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Every other key is said to be large, and so is one outside the cluster. The rest are other writers'.
+	var want []string
+	written := map[string]int{"/foreign": 20 << 20}
+	for i := range 20 {
+		key := fmt.Sprintf("/registry/configmaps/shop/c%02d", i)
+		etcd.Put(key, fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"shop","name":"c%02d"}}`, i))
+		if want = append(want, key); i%2 == 1 {
+			written[key] = 20 << 20
+		}
+	}
+	source.walks, source.watches = 0, 0
+	if index, err = index.RefreshAfter(t.Context(), written); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, o := range index.Objects() {
+		got = append(got, o.Key)
+	}
+	if want = append(want, "/registry/namespaces/shop"); !slices.Equal(got, want) || source.walks != 10 || source.watches != 0 {
+		t.Errorf("%d walks and %d watches gave %q", source.walks, source.watches, got)
+	}
+}
