@@ -156,6 +156,9 @@ func (s *session) printLink(index *cluster.Index, link diagnose.Link, lead, inde
 		text += " " + strings.ReplaceAll(fmt.Sprint(link.Checks), " ", ", ")
 	}
 	s.printWrapped(lead, indent+branchOf(len(link.BlockedBy)), text)
+	if link.Cut {
+		s.printf("%s└─ and more: explain the object above", indent)
+	}
 	for i, holder := range link.BlockedBy {
 		switch {
 		case i == s.shownOf(len(link.BlockedBy), shownHolders):

@@ -98,11 +98,13 @@ func (x *Index) JobOf(pod *Object) *Object {
 // OwnerChain follows controllers, or else first owners, from o upwards. The last may be one that etcd does not hold.
 func (x *Index) OwnerChain(o *Object) []registry.Owner {
 	var chain []registry.Owner
+	seen := map[registry.Owner]bool{}
 	for o != nil && len(o.Owners) > 0 {
 		owner := *cmp.Or(o.Controller(), &o.Owners[0])
-		if slices.Contains(chain, owner) {
+		if seen[owner] {
 			break
 		}
+		seen[owner] = true
 		var gone bool
 		if o, gone = x.Owner(o, owner); !gone {
 			chain = append(chain, owner)

@@ -173,20 +173,26 @@ type pass struct {
 	// controllers is nil if kube-controller-manager keeps no Lease.
 	controllers *cluster.Heartbeat
 
-	onlyWaitsCache, mayMoveCache map[*cluster.Object]bool
-	holdersCache                 map[*cluster.Object][]*cluster.Object
-	interceptionsCache           map[*cluster.Object][]outage.Interception
+	chains
+	holdersCache       map[*cluster.Object][]*cluster.Object
+	interceptionsCache map[*cluster.Object][]outage.Interception
 	// outcomes holds the forecast of each command so far, as many findings share some.
 	outcomes map[string]*Outcome
+	// budget is how many more objects the forecasts may touch. subject is the key that is being explained, which has no such limit.
+	budget  int
+	subject string
 }
 
 func newPass(index *cluster.Index, options Options) *pass {
 	options.Tool = cmp.Or(options.Tool, "etcdrescue")
-	return &pass{
+	p := &pass{
 		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index), controllers: controllersHeartbeat(index),
-		onlyWaitsCache: map[*cluster.Object]bool{}, mayMoveCache: map[*cluster.Object]bool{}, holdersCache: map[*cluster.Object][]*cluster.Object{},
+		holdersCache:       map[*cluster.Object][]*cluster.Object{},
 		interceptionsCache: map[*cluster.Object][]outage.Interception{}, outcomes: map[string]*Outcome{},
+		budget: baseBudget + budgetPerObject*len(index.Objects()),
 	}
+	p.chains = p.newChains()
+	return p
 }
 
 // Scan runs every check.

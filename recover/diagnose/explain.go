@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -31,7 +32,9 @@ type Link struct {
 	State  string      `json:"state"`
 	Checks []CheckName `json:"checks,omitempty"`
 	// Repeated is set where a key comes up again, as it does in a cycle. What holds it is given once.
-	Repeated  bool   `json:"repeated,omitempty"`
+	Repeated bool `json:"repeated,omitempty"`
+	// Cut is set where the tree is too deep to go on, and so leaves out what holds the key. The findings still cover that.
+	Cut       bool   `json:"cut,omitempty"`
 	BlockedBy []Link `json:"blockedBy,omitempty"`
 }
 
@@ -51,6 +54,7 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 		index = index.With([]*cluster.Object{subject.Outside}, nil)
 	}
 	p, key := newPass(index, options), subject.Key
+	p.subject = key
 	report := p.scan()
 	// The chain gives the state of each object on it.
 	report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Check == terminating.Name })
@@ -59,8 +63,9 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 		return Explanation{}, false
 	}
 	c := &chain{pass: p, findings: report.Findings, positions: positions, seen: map[string]bool{}}
-	e := Explanation{Key: key, Chain: c.link(key), Sections: []Section{}, Caveats: report.Caveats}
-	e.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f Finding) bool { return !c.seen[f.Key] })
+	e := Explanation{Key: key, Chain: c.link(key, 0), Sections: []Section{}, Caveats: report.Caveats}
+	onChain := graph.Reach([]string{key}, c.blockers)
+	e.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f Finding) bool { return !onChain[f.Key] })
 
 	p.completeFixes(e.Findings)
 
@@ -102,25 +107,43 @@ type chain struct {
 	seen      map[string]bool
 }
 
-func (c *chain) link(key string) Link {
-	link, o := Link{Key: key, State: "missing", Repeated: c.seen[key]}, c.Get(key)
-	var next []string
-	if strings.HasPrefix(key, DatastoreKey) && o == nil {
+// maxLinkDepth bounds the tree, whose every line is indented by its depth.
+const maxLinkDepth = 20
+
+func (c *chain) link(key string, depth int) Link {
+	link := Link{Key: key, State: "missing", Repeated: c.seen[key]}
+	if o := c.Get(key); o != nil {
+		link.State = c.state(o)
+	} else if strings.HasPrefix(key, DatastoreKey) {
 		link.State = "the datastore"
-	} else if o != nil {
-		link.State, next = c.state(o), slices.Concat(keys(c.holders(o)), keys(c.attachmentsInTheWay(o)), c.missingContainers(o))
 	}
 	for _, i := range c.positions[key] {
-		link.Checks, next = append(link.Checks, c.findings[i].Check), append(next, c.findings[i].BlockedBy...)
+		link.Checks = append(link.Checks, c.findings[i].Check)
 	}
 	if link.Repeated {
 		return link
 	}
+	blockers := c.blockers(key)
+	if link.Cut = depth == maxLinkDepth && len(blockers) > 0; link.Cut {
+		return link
+	}
 	c.seen[key] = true
-	for _, holder := range slices.Compact(slices.Sorted(slices.Values(next))) {
-		link.BlockedBy = append(link.BlockedBy, c.link(holder))
+	for _, blocker := range blockers {
+		link.BlockedBy = append(link.BlockedBy, c.link(blocker, depth+1))
 	}
 	return link
+}
+
+// blockers lists the keys that hold one, in order.
+func (c *chain) blockers(key string) (next []string) {
+	if o := c.Get(key); o != nil {
+		next = slices.Concat(keys(c.holders(o)), keys(c.attachmentsInTheWay(o)), c.missingContainers(o))
+	}
+	for _, i := range c.positions[key] {
+		next = append(next, c.findings[i].BlockedBy...)
+	}
+	slices.Sort(next)
+	return slices.Compact(next)
 }
 
 func (p *pass) verdict(o *cluster.Object, own []Finding) string {

@@ -45,7 +45,7 @@ func (p *pass) describeFix(shows string, o *cluster.Object) Fix {
 }
 
 func (p *pass) waitFix(o *cluster.Object, why string) Fix {
-	minutes := 10 + int(p.graceLeft(o, map[*cluster.Object]bool{}).Round(time.Minute).Minutes())
+	minutes := 10 + int(p.graceLeft(o).Round(time.Minute).Minutes())
 	return look(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", fmt.Sprintf("--timeout=%dm", minutes)))
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 )
 
 // byKey gives the positions of each key's findings.
@@ -39,22 +40,11 @@ func causesOf(findings []Finding) [][]int {
 
 // depths counts the steps from each finding to its furthest root cause. A cycle is cut where it is entered.
 func depths(causes [][]int) []int {
-	const unvisited, visiting = -2, -1
-	depth := slices.Repeat([]int{unvisited}, len(causes))
-	var visit func(int) int
-	visit = func(i int) int {
-		if depth[i] == unvisited {
-			depth[i] = visiting
-			deepest := -1
-			for _, cause := range causes[i] {
-				deepest = max(deepest, visit(cause))
-			}
-			depth[i] = deepest + 1
-		}
-		return depth[i]
-	}
+	// Lengths count findings, so that the cause at which a cycle is cut adds none.
+	length := graph.Fold(func(i int) (int, []int) { return 1, causes[i] }, func(own, cause int) int { return max(own, cause+1) })
+	depth := make([]int, len(causes))
 	for i := range causes {
-		visit(i)
+		depth[i] = length(i) - 1
 	}
 	return depth
 }

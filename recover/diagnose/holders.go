@@ -4,13 +4,37 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
+
+// chains answers the questions that lead from an object to all that holds it, each once for any object.
+type chains struct {
+	// onlyWaits reports whether all that holds an object is, in the end, pods that are shutting down in good time.
+	onlyWaits func(*cluster.Object) bool
+	// mayMove reports whether waiting could be of use. It is false where something is known to hold an object for good: a cycle,
+	// a stopped controller manager, or a holder that is neither being deleted nor due to be.
+	mayMove func(*cluster.Object) bool
+	// graceLeft is the longest that an object may still have to wait for a pod's grace period.
+	graceLeft   func(*cluster.Object) time.Duration
+	ownerCycles func() map[*cluster.Object]bool
+}
+
+func (p *pass) newChains() chains {
+	// A cycle counts as false, as it waits for ever.
+	both := func(a, b bool) bool { return a && b }
+	return chains{
+		onlyWaits: graph.Fold(p.judgeWaiting, both), mayMove: graph.Fold(p.judgeMoving, both),
+		graceLeft:   graph.Fold(p.ownGrace, func(a, b time.Duration) time.Duration { return max(a, b) }),
+		ownerCycles: sync.OnceValue(p.findOwnerCycles),
+	}
+}
 
 func (p *pass) stuck(o *cluster.Object) bool {
 	return o.Deletion != nil && p.Clock.Now.Sub(o.Deletion.Deadline) > p.StuckAfter
@@ -20,18 +44,12 @@ func (p *pass) inGrace(o *cluster.Object) bool {
 	return o.Resource == registry.Pods && o.Deletion != nil && o.Deletion.Grace > 0 && o.Deletion.Deadline.After(p.Clock.Now)
 }
 
-// graceLeft is the longest that an object may still have to wait for a pod's grace period.
-func (p *pass) graceLeft(o *cluster.Object, seen map[*cluster.Object]bool) (left time.Duration) {
-	if seen[o] {
-		return 0
-	}
-	if seen[o] = true; p.inGrace(o) {
+// ownGrace is one object's part in graceLeft.
+func (p *pass) ownGrace(o *cluster.Object) (left time.Duration, holders []*cluster.Object) {
+	if p.inGrace(o) {
 		left = o.Deletion.Deadline.Sub(p.Clock.Now)
 	}
-	for _, holder := range p.holders(o) {
-		left = max(left, p.graceLeft(holder, seen))
-	}
-	return left
+	return left, p.holders(o)
 }
 
 // holders lists what keeps an object from going, or would if it were deleted.
@@ -135,76 +153,49 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 
 // waitsForObjects reports whether a finalizer is doing its job: the fix then lies with what it waits for.
 func (p *pass) waitsForObjects(o *cluster.Object, name string) bool {
-	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.ownsItself(o))
+	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.ownerCycles()[o])
 }
 
-// ownsItself finds a cycle of owners, in which each would wait for the next for ever.
-func (p *pass) ownsItself(o *cluster.Object) bool {
-	seen := map[*cluster.Object]bool{}
-	for queue := []*cluster.Object{o}; len(queue) > 0; queue = queue[1:] {
-		for _, dependent := range p.Dependents(queue[0].UID) {
-			if !seen[dependent] {
-				queue, seen[dependent] = append(queue, dependent), true
-			}
-		}
-	}
-	return seen[o]
+// findOwnerCycles gives the objects on a cycle of owners that a foreground deletion has reached. Each would wait for the next for ever.
+func (p *pass) findOwnerCycles() map[*cluster.Object]bool {
+	waiting := cluster.Where(p.Objects(), func(o *cluster.Object) bool { return o.HasFinalizer(finalizer.Foreground) })
+	return graph.Cycles(waiting, func(o *cluster.Object) []*cluster.Object { return p.Dependents(o.UID) })
 }
 
-// onlyWaits reports whether all that holds an object is, in the end, pods that are shutting down in good time.
-func (p *pass) onlyWaits(o *cluster.Object) bool {
-	if verdict, known := p.onlyWaitsCache[o]; known {
-		return verdict
-	}
-	p.onlyWaitsCache[o] = false // a cycle waits for ever
-	p.onlyWaitsCache[o] = p.judgeWaiting(o)
-	return p.onlyWaitsCache[o]
-}
-
-func (p *pass) judgeWaiting(o *cluster.Object) bool {
+// judgeWaiting is one object's part in onlyWaits, which must then be true of some others too.
+func (p *pass) judgeWaiting(o *cluster.Object) (waits bool, provided []*cluster.Object) {
 	if o.Attachment() != nil && o.Deletion == nil {
 		// It is detached only after the pods that use its volume have gone.
-		pv := p.Find(cluster.VolumeRef(o.Attachment().Volume))
-		return pv.Volume() != nil && p.ClaimOf(pv) != nil && p.onlyWaits(p.ClaimOf(pv))
+		if pv := p.Find(cluster.VolumeRef(o.Attachment().Volume)); pv.Volume() != nil && p.ClaimOf(pv) != nil {
+			return true, []*cluster.Object{p.ClaimOf(pv)}
+		}
 	}
 	if o.Deletion == nil || o.Fault != nil {
-		return false
+		return false, nil
 	}
 	if p.inGrace(o) {
-		return true
+		return true, nil
 	}
 	holders := p.holders(o)
 	if o.Resource == registry.Pods && len(o.Finalizers) == 0 {
-		return !p.stuck(o) && len(holders) == 0
+		return !p.stuck(o) && len(holders) == 0, nil
 	}
-	return len(holders) > 0 &&
-		!slices.ContainsFunc(o.Finalizers, func(name string) bool { return !p.waitsForObjects(o, name) }) &&
-		!slices.ContainsFunc(holders, func(holder *cluster.Object) bool { return !p.onlyWaits(holder) })
+	return len(holders) > 0 && len(p.ownFinalizers(o)) == 0, holders
 }
 
-// mayMove reports whether waiting could be of use. It is false where something is known to hold an object for good: a cycle,
-// a stopped controller manager, or a holder that is neither being deleted nor due to be.
-func (p *pass) mayMove(o *cluster.Object) bool {
-	if verdict, known := p.mayMoveCache[o]; known {
-		return verdict
-	}
-	p.mayMoveCache[o] = false // a cycle waits for ever
-	p.mayMoveCache[o] = p.judgeMoving(o)
-	return p.mayMoveCache[o]
-}
-
-func (p *pass) judgeMoving(o *cluster.Object) bool {
+// judgeMoving is one object's part in mayMove, which must then be true of some others too.
+func (p *pass) judgeMoving(o *cluster.Object) (moves bool, provided []*cluster.Object) {
 	switch {
 	case o.Attachment() != nil && o.Deletion == nil:
-		return p.onlyWaits(o)
+		return p.onlyWaits(o), nil
 	case p.outages.BreaksLists(o), p.controllersStopped() && (o.Deletion == nil || needsControllers(o)):
-		return false
+		return false, nil
 	case o.Deletion == nil:
-		return p.model.Doomed(o) && p.model.UnservedOwner(o) == nil && len(p.outages.Refusers(p.outages.Requests(o)...)) == 0
+		return p.model.Doomed(o) && p.model.UnservedOwner(o) == nil && len(p.outages.Refusers(p.outages.Requests(o)...)) == 0, nil
 	case p.stuck(o):
-		return p.onlyWaits(o)
+		return p.onlyWaits(o), nil
 	}
-	return !slices.ContainsFunc(p.holders(o), func(holder *cluster.Object) bool { return !p.mayMove(holder) })
+	return true, p.holders(o)
 }
 
 // stuckFinding starts the finding on a stuck object with what all of them share.

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // listedEffects bounds each kind in a fix's effects. A dry run, or explain --if-deleted, has them all.
@@ -14,6 +15,14 @@ const listedEffects = 500
 
 // offeredCancels bounds the deletions that one finding offers to cancel.
 const offeredCancels = 3
+
+// Along a chain of owners each object's fixes touch all the others, so forecasting them all would be quadratic. Forecasts
+// share a budget of objects that grows with the cluster. Once that is spent, only small ones are still made.
+const (
+	baseBudget      = 100_000
+	budgetPerObject = 20
+	smallForecast   = 50
+)
 
 // harm is the worst that a fix does to data.
 type harm int
@@ -31,6 +40,10 @@ func (p *pass) completeFixes(findings []Finding) {
 			f.Fixes = []Fix{}
 			continue
 		}
+		// A finding on anything but an object is no link of a chain, and may be no target for explain.
+		if f.Key != p.subject && p.Get(f.Key) != nil && !p.foreseeWithinBudget(f.Fixes) {
+			f.Fixes = append(slices.DeleteFunc(f.Fixes, func(fix Fix) bool { return fix.Role == Remedy || fix.Role == Cancel }), p.explainFix(f.Key))
+		}
 		endangered, mistakes := f.endangered, []*cluster.Object(nil)
 		for j, fix := range f.Fixes {
 			f.Fixes[j] = p.foresee(fix)
@@ -47,6 +60,33 @@ func (p *pass) completeFixes(findings []Finding) {
 	}
 }
 
+// foreseeWithinBudget makes the forecasts that some fixes lack, and reports false if one of them is too large.
+func (p *pass) foreseeWithinBudget(fixes []Fix) bool {
+	for _, fix := range fixes {
+		if fix.change == nil || p.outcomes[fix.Command] != nil {
+			continue
+		}
+		f := p.model.RunWithin(fix.change(), max(p.budget, smallForecast))
+		if f == nil {
+			p.budget = 0
+			return false
+		}
+		p.budget -= f.Touched
+		p.outcomes[fix.Command] = p.summarise(fix.change, f)
+	}
+	return true
+}
+
+// explainFix stands in for fixes that have no forecast. None is offered without one, as it might need a required step.
+func (p *pass) explainFix(key string) Fix {
+	words := append([]string{"explain"}, p.Words(key)...)
+	if p.StuckAfter != DefaultStuckAfter {
+		words = append(words, "--stuck-after", p.StuckAfter.String())
+	}
+	return look(ViaEtcd, "explain "+p.Name(key), "Shows its fixes. They are left out here, as too many fixes reach too far to forecast them all at once.",
+		p.Tool+" "+shell.Join(words...))
+}
+
 // foresee gives a fix its effects, and has its risk name what it would destroy.
 func (p *pass) foresee(fix Fix) Fix {
 	if p.outcomes[fix.Command] == nil {
@@ -59,11 +99,14 @@ func (p *pass) foresee(fix Fix) Fix {
 }
 
 func (p *pass) outcome(change func() forecast.Change) *Outcome {
-	out := &Outcome{Effects: []forecast.Effect{}, change: change}
 	if change == nil {
-		return out
+		return &Outcome{Effects: []forecast.Effect{}}
 	}
-	f := p.model.Run(change())
+	return p.summarise(change, p.model.Run(change()))
+}
+
+func (p *pass) summarise(change func() forecast.Change, f *forecast.Forecast) *Outcome {
+	out := &Outcome{change: change}
 	out.Effects, out.MoreEffects = f.SomeEffects(listedEffects)
 	p.addLosses(out, f)
 	var now, later []*cluster.Object

@@ -10,6 +10,8 @@
 package forecast
 
 import (
+	"math"
+
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
@@ -75,6 +77,8 @@ type Forecast struct {
 	Releases []Release
 	// Orphans are the dependents that a sweep leaves in place, and which must lose their references to the owners that go.
 	Orphans []*cluster.Object
+	// Touched counts the objects that the forecast had to follow, which is what it cost.
+	Touched int
 
 	index   *cluster.Index
 	remarks []*remark
@@ -128,12 +132,16 @@ func (m *Model) WaitsFor(o *cluster.Object, finalizer string) []*cluster.Object 
 }
 
 // Run forecasts a change. If it writes values, that costs a pass over the index.
-func (m *Model) Run(change Change) *Forecast {
+func (m *Model) Run(change Change) *Forecast { return m.RunWithin(change, math.MaxInt) }
+
+// RunWithin is [Model.Run] for a change that touches no more than limit objects. For any other it gives up there, and returns nil.
+func (m *Model) RunWithin(change Change, limit int) *Forecast {
 	after := m
 	if len(change.Written) > 0 {
 		after = New(m.index.With(change.Written, nil))
 	}
 	r := newRun(rules, m.lookups, after.lookups, change)
+	r.limit = limit
 	r.start()
 	return r.conclude()
 }

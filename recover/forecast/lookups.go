@@ -17,6 +17,7 @@ type lookups struct {
 	reserved, deviceUsers memo[types.UID]
 	blocked, opaque       memo[string]
 	attached              memo[[2]string]
+	mounted               memo[mount]
 
 	containers   map[*cluster.Object]*container
 	surplus      map[*cluster.Object][]*cluster.Object

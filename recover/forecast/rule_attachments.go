@@ -49,13 +49,32 @@ func (l *lookups) attachmentsAt(pv *cluster.Object, node string) []*cluster.Obje
 	})
 }
 
+// mount is a claim on one node.
+type mount struct {
+	claim registry.Ref
+	node  string
+}
+
+// mountedBy lists the pods there that have not finished.
+func (l *lookups) mountedBy(at mount) []*cluster.Object {
+	return l.mounted.get(at, func(add func(mount, *cluster.Object)) {
+		for _, claim := range l.index.All(registry.Claims) {
+			for _, o := range l.index.PodsUsing(claim.Ref) {
+				if !o.Pod().Finished() {
+					add(mount{claim.Ref, o.Pod().Node}, o)
+				}
+			}
+		}
+	})
+}
+
 func (r *run) detach(attachment, claim, pod *cluster.Object) {
 	if r.peek(attachment).detaching {
 		return
 	}
 	r.fate(attachment).detaching = true
 	node := pod.Pod().Node
-	users := hold{by: r.index.PodsUsing(claim.Ref), while: func(other *cluster.Object) bool { return other.Pod().Node == node && !other.Pod().Finished() }}
+	users := hold{by: r.mountedBy(mount{claim.Ref, node})}
 	r.await(attachment, []hold{users}, func() {
 		if r.later {
 			return // another pod keeps it, which is no doing of the change

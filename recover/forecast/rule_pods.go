@@ -1,8 +1,6 @@
 package forecast
 
 import (
-	"slices"
-
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
@@ -57,7 +55,7 @@ var podCollection = rule{
 
 func (r *run) fenced(node string) bool {
 	state := r.index.NodeState(node)
-	return state == cluster.NodeFenced || (!state.MayBeAlive() && slices.Contains(r.Fenced, node))
+	return state == cluster.NodeFenced || (!state.MayBeAlive() && r.fencedNodes.Has(node))
 }
 
 // force deletes a pod with no grace period. Its finalizers still hold it.

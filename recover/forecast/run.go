@@ -1,10 +1,12 @@
 package forecast
 
 import (
+	"math"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
@@ -17,6 +19,10 @@ type run struct {
 	before *lookups
 	rules  []rule
 	result *Forecast
+	// fencedNodes is Fenced as a set.
+	fencedNodes sets.Set[string]
+	// limit is the most objects that the run may touch before it gives up.
+	limit int
 
 	fates map[*cluster.Object]*fate
 	// queue holds the reactions that are due. Rules never call one another, so a long chain of owners needs no deep stack.
@@ -59,6 +65,7 @@ func newRun(rules []rule, before, after *lookups, change Change) *run {
 	return &run{
 		lookups: after, Change: change, before: before, rules: rules, result: &Forecast{index: after.index, Departures: make([]Departure, 0, len(change.Removed))},
 		fates: make(map[*cluster.Object]*fate, len(change.Removed)), remarks: map[remarkID]*remark{},
+		fencedNodes: sets.New(change.Fenced...), limit: math.MaxInt,
 	}
 }
 
@@ -324,15 +331,22 @@ func (r *run) drain() {
 		due := r.queue
 		r.queue = nil
 		for _, react := range due {
+			if len(r.fates) > r.limit {
+				return
+			}
 			react()
 		}
 	}
 }
 
+// conclude gives nil if the run has gone past its limit.
 func (r *run) conclude() *Forecast {
 	r.drain()
 	r.later = true
-	r.endWaits()
+	if r.endWaits(); len(r.fates) > r.limit {
+		return nil
+	}
+	r.result.Touched = len(r.fates)
 	for _, d := range r.result.Departures {
 		for _, rule := range r.rules {
 			if rule.ended != nil && !d.Later {

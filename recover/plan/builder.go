@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -30,6 +32,8 @@ type builder struct {
 	retained map[string]bool
 	// retainsAll is the operator's own --retain-volumes, which a kind of plan cannot turn on.
 	retainsAll bool
+	// fenced is Fenced as a set.
+	fenced sets.Set[string]
 	// model is made on first use.
 	model func() *forecast.Model
 }
@@ -38,7 +42,7 @@ func newBuilder(index *cluster.Index, options Options, progress Progress) *build
 	return &builder{
 		Index: index, Options: options, progress: progress, plan: &Plan{Targets: progress.Targets},
 		objected: map[Acceptance]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
-		retainsAll: options.RetainVolumes, model: sync.OnceValue(func() *forecast.Model { return forecast.New(index) }),
+		retainsAll: options.RetainVolumes, fenced: sets.New(options.Fenced...), model: sync.OnceValue(func() *forecast.Model { return forecast.New(index) }),
 	}
 }
 
@@ -83,13 +87,14 @@ func (b *builder) appendOnce(lines []string, line string) []string {
 // resolve fixes the targets' keys against a catalog, unless an earlier plan has: by now their CRD may be gone.
 func (b *builder) resolve(targets []registry.Target, catalog *registry.Catalog) error {
 	if !b.progress.Fixed {
+		seen := map[string]bool{}
 		for _, target := range targets {
 			key, err := target.Resolve(b.Store.Layout, catalog)
 			if err != nil {
 				return err
 			}
-			if !slices.Contains(b.plan.Targets, key) {
-				b.plan.Targets = append(b.plan.Targets, key)
+			if !seen[key] {
+				b.plan.Targets, seen[key] = append(b.plan.Targets, key), true
 			}
 		}
 	}

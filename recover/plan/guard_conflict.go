@@ -14,33 +14,46 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
-// guardConflicts drops what cannot return. Dropping an owner can strand its dependents, so it repeats until nothing changes.
+// guardConflicts drops what cannot return. Dropping an owner can strand its dependents, which are then dropped too.
 func (c *restoreSet) guardConflicts() {
 	taken := c.takenAddresses()
 	// yielded holds the keys that gave way to what controllers made while the operation ran.
 	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
-	for again := true; again; {
-		again = false
-		for _, r := range c.sorted() {
-			why := c.conflict(r, taken)
-			if why == "" && !c.remade(r) {
-				continue
-			}
-			again = true
-			delete(c.returning, r.Key)
-			switch {
-			case c.remade(r) && r.current.UID == r.UID:
-				c.skip(r.Key, "its owner's controller has already adopted it")
-			case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
-				yielded[r.UID] = true
-				c.skip(r.Key, "its controller has already made a new one")
-			case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
-				// The rest still returns. The verification reports the owner.
-				stranded[r.UID] = true
-				c.skip(r.Key, "its owner returned and was deleted again, or could not return")
-			case c.addSkipObjection(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
-				c.skip(r.Key, "it "+why)
-			}
+	queue := c.sorted()
+	// What counts on an object is looked at again when that is dropped: its dependents, and the claims that name a volume.
+	dependents, claims := map[types.UID][]*restoredObject{}, map[registry.Ref][]*restoredObject{}
+	for _, r := range queue {
+		for _, owner := range r.Owners {
+			dependents[owner.UID] = append(dependents[owner.UID], r)
+		}
+		if claim := r.Claim(); claim != nil {
+			volume := cluster.VolumeRef(claim.Volume)
+			claims[volume] = append(claims[volume], r)
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		r := queue[0]
+		if !c.returns(r.Key) {
+			continue
+		}
+		why := c.conflict(r, taken)
+		if why == "" && !c.remade(r) {
+			continue
+		}
+		delete(c.returning, r.Key)
+		queue = append(append(queue, dependents[r.UID]...), claims[r.Ref]...)
+		switch {
+		case c.remade(r) && r.current.UID == r.UID:
+			c.skip(r.Key, "its owner's controller has already adopted it")
+		case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
+			yielded[r.UID] = true
+			c.skip(r.Key, "its controller has already made a new one")
+		case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
+			// The rest still returns. The verification reports the owner.
+			stranded[r.UID] = true
+			c.skip(r.Key, "its owner returned and was deleted again, or could not return")
+		case c.addSkipObjection(Conflict, r.Key, "%s %s", c.Name(r.Key), why):
+			c.skip(r.Key, "it "+why)
 		}
 	}
 }
@@ -118,13 +131,28 @@ func (c *restoreSet) volumeConflict(r *restoredObject) string {
 		return ""
 	}
 	// Two volumes may share a disk on purpose, but not one that a single node mounts for writing.
-	exclusive := !slices.Contains(volume.AccessModes, corev1.ReadWriteMany) && !slices.Contains(volume.AccessModes, corev1.ReadOnlyMany)
-	for _, other := range c.All(registry.Volumes) {
-		if v := other.Volume(); exclusive && v != nil && v.UniqueName != "" && v.UniqueName == volume.UniqueName && other.Key != r.Key {
+	if slices.Contains(volume.AccessModes, corev1.ReadWriteMany) || slices.Contains(volume.AccessModes, corev1.ReadOnlyMany) {
+		return ""
+	}
+	for _, other := range c.volumesOn(volume.UniqueName) {
+		if other.Key != r.Key {
 			return "had a disk that now belongs to " + c.Name(other.Key)
 		}
 	}
 	return ""
+}
+
+// volumesOn lists the existing volumes that stand for a disk.
+func (c *restoreSet) volumesOn(disk string) []*cluster.Object {
+	if c.byDisk == nil {
+		c.byDisk = map[string][]*cluster.Object{}
+		for _, pv := range c.All(registry.Volumes) {
+			if volume := pv.Volume(); volume != nil && volume.UniqueName != "" {
+				c.byDisk[volume.UniqueName] = append(c.byDisk[volume.UniqueName], pv)
+			}
+		}
+	}
+	return c.byDisk[disk]
 }
 
 // takenAddresses maps each IP and node port in use to its Service. The API server would let two keep the same one.

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 // nodeState is the index's verdict with the operator's word added.
 func (b *builder) nodeState(name string) cluster.NodeState {
 	state := b.NodeState(name)
-	if !state.MayBeAlive() && slices.Contains(b.Fenced, name) {
+	if !state.MayBeAlive() && b.fenced.Has(name) {
 		return cluster.NodeFenced
 	}
 	return state
@@ -22,7 +23,7 @@ func (b *builder) nodeState(name string) cluster.NodeState {
 
 // guardFenced refuses a claim that the heartbeats contradict: the operator may have powered off the wrong machine.
 func (b *builder) guardFenced() {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(b.Fenced))) {
+	for _, name := range slices.Sorted(maps.Keys(b.fenced)) {
 		if state := b.NodeState(name); state.MayBeAlive() {
 			b.addFirmObjection(NodeAlive, b.Key(cluster.NodeRef(name)), "--fenced says that %s is off, but it is %s", name, describeAlive(state))
 		}

@@ -173,6 +173,9 @@ func TestWhatControllersWillDeleteIsCollateral(t *testing.T) {
 
 func TestRestores(t *testing.T) {
 	const gone = "namespaces/shop deleted\n"
+	disk := func(name, handle, mode string) string {
+		return fmt.Sprintf("persistentvolumes/%s {spec: {accessModes: [%s], csi: {driver: d, volumeHandle: %s}}}", name, mode, handle)
+	}
 	web := "deployments/shop/web {}\nreplicasets/shop/web-1 {metadata: {" + owned + "}}\n"
 	for name, test := range map[string]struct {
 		past, now, target string
@@ -190,9 +193,17 @@ func TestRestores(t *testing.T) {
 		"the same, overwritten":                   {"secrets/shop/s {}", "secrets/shop/s {metadata: {uid: new}}", "secrets/shop/s", plan.Options{Overwrite: true}, "update secrets/shop/s"},
 		"an unreadable object":                    {"secrets/shop/s {}", "secrets/shop/s raw torn", "secrets/shop/s", plan.Options{}, "update secrets/shop/s"},
 		"a missing owner":                         {web, "", "replicasets/shop/web-1", plan.Options{}, "conflict"},
-		"a taken node port":                       {"services/specs/shop/a {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/b {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/a", plan.Options{}, "conflict"},
-		"a dying namespace":                       {"secrets/shop/s {}", "namespaces/shop {metadata: {$stuck}}", "secrets/shop/s", accepting(plan.Conflict, ""), "conflict"},
-		"another cluster":                         {"secrets/shop/s {}", "namespaces/kube-system {metadata: {uid: other}}", "secrets/shop/s", plan.Options{}, "other-cluster"},
+		"a conflict reaches dependents whose keys come first": {
+			"secrets/shop/c {}\nsecrets/shop/b {metadata: {ownerReferences: [{apiVersion: v1, kind: Secret, name: c, uid: c}]}}\n" +
+				"secrets/shop/a {metadata: {ownerReferences: [{apiVersion: v1, kind: Secret, name: b, uid: b}]}}\nsecrets/shop/d {}",
+			"secrets/shop/c {metadata: {uid: new}}", "namespaces/shop", accepting(plan.Conflict, ""), "create secrets/shop/d",
+		},
+		"a taken disk":      {disk("old", "one", "ReadWriteOnce"), disk("new", "one", "ReadWriteOnce"), "persistentvolumes/old", plan.Options{}, "conflict"},
+		"a shared disk":     {disk("old", "one", "ReadWriteMany"), disk("new", "one", "ReadWriteMany"), "persistentvolumes/old", plan.Options{}, "create persistentvolumes/old"},
+		"another disk":      {disk("old", "one", "ReadWriteOnce"), disk("new", "two", "ReadWriteOnce"), "persistentvolumes/old", plan.Options{}, "create persistentvolumes/old"},
+		"a taken node port": {"services/specs/shop/a {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/b {spec: {ports: [{nodePort: 30001}]}}", "services/specs/shop/a", plan.Options{}, "conflict"},
+		"a dying namespace": {"secrets/shop/s {}", "namespaces/shop {metadata: {$stuck}}", "secrets/shop/s", accepting(plan.Conflict, ""), "conflict"},
+		"another cluster":   {"secrets/shop/s {}", "namespaces/kube-system {metadata: {uid: other}}", "secrets/shop/s", plan.Options{}, "other-cluster"},
 		"an owned claim disarms its volume": {
 			"deployments/shop/web {}\npersistentvolumeclaims/shop/data {metadata: {" + owned + "}, spec: {volumeName: disk}}\n" + fmt.Sprintf(volume, "Delete"),
 			"deployments/shop/web {}\n" + fmt.Sprintf(volume, "Delete"), "persistentvolumeclaims/shop/data", plan.Options{},

@@ -3,6 +3,7 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -223,32 +224,48 @@ func (s *restoring) allowReturns(old *cluster.Object) {
 
 func (s *restoring) keyOf(old *cluster.Object) string { return s.Key(old.Ref) }
 
-// want adds an object, what it needs and, unless it is only needed itself, what belongs to it.
+// wish is an object, or nil, and how strongly it is wanted.
+type wish struct {
+	old   *cluster.Object
+	level want
+}
+
+// want adds an object and, depth first, all that comes with it.
 func (s *restoring) want(old *cluster.Object, level want) {
-	if old == nil || s.wanted[old] >= level {
-		return
+	for stack := []wish{{old, level}}; len(stack) > 0; {
+		w := stack[len(stack)-1]
+		if stack = stack[:len(stack)-1]; w.old == nil || s.wanted[w.old] >= w.level {
+			continue
+		}
+		if s.wanted[w.old] == 0 {
+			s.order = append(s.order, w.old)
+		}
+		s.wanted[w.old] = w.level
+		for _, next := range slices.Backward(s.comesWith(w.old)) {
+			stack = append(stack, next)
+		}
 	}
-	if s.wanted[old] == 0 {
-		s.order = append(s.order, old)
-	}
-	s.wanted[old] = level
+}
+
+// comesWith lists what a wanted object needs and, unless it is a container that is only needed itself, what belongs to it.
+func (s *restoring) comesWith(old *cluster.Object) []wish {
 	if s.skipsAsGenerated(old) != "" {
-		return
+		return nil
 	}
-	s.want(s.From.Find(cluster.NamespaceRef(old.Namespace)), needed)
-	s.want(s.From.Find(cluster.DefinitionRef(old.Resource)), needed)
+	wishes := []wish{{s.From.Find(cluster.NamespaceRef(old.Namespace)), needed}, {s.From.Find(cluster.DefinitionRef(old.Resource)), needed}}
 	if old.Resource == registry.Claims {
-		s.want(s.From.VolumeOf(old), needed)
+		wishes = append(wishes, wish{s.From.VolumeOf(old), needed})
 	}
-	if level == needed && isContainer(old) {
-		return
+	if s.wanted[old] == needed && isContainer(old) {
+		return wishes
 	}
 	for _, inner := range s.From.Inside(old.Ref) {
-		s.want(inner, contained)
+		wishes = append(wishes, wish{inner, contained})
 	}
 	for _, dependent := range s.From.Dependents(old.UID) {
-		s.want(dependent, needed)
+		wishes = append(wishes, wish{dependent, needed})
 	}
+	return wishes
 }
 
 func (s *restoring) skipsAsGenerated(old *cluster.Object) string {

@@ -34,9 +34,12 @@ type restoredObject struct {
 type restoreSet struct {
 	*builder
 	returning map[string]*restoredObject
-	// offered is all that were ever returning. They mostly come in key order, and so sort at once.
-	offered []*restoredObject
-	byUID   map[types.UID]*restoredObject
+	// offered lists what returns, as sorted left it and with any later offers. unsorted is set by those.
+	offered  []*restoredObject
+	unsorted bool
+	byUID    map[types.UID]*restoredObject
+	// byDisk holds the volumes that exist, by their unique names. It is nil until it is needed.
+	byDisk map[string][]*cluster.Object
 	// returningKinds are those that the returning CRDs define. It is nil until it is needed.
 	returningKinds map[schema.GroupKind]bool
 	// removal holds what the returning objects displace.
@@ -50,9 +53,15 @@ func (b *builder) newRestoreSet() *restoreSet {
 func (c *restoreSet) returns(key string) bool { return c.returning[key] != nil }
 
 func (c *restoreSet) sorted() []*restoredObject {
-	all := slices.DeleteFunc(slices.Clone(c.offered), func(r *restoredObject) bool { return c.returning[r.Key] != r })
-	slices.SortFunc(all, func(a, b *restoredObject) int { return strings.Compare(a.Key, b.Key) })
-	return all
+	// What returns was offered, so the counts differ only if some have been dropped or offered again.
+	if len(c.offered) != len(c.returning) {
+		c.offered = slices.DeleteFunc(c.offered, func(r *restoredObject) bool { return c.returning[r.Key] != r })
+	}
+	if c.unsorted {
+		slices.SortFunc(c.offered, func(a, b *restoredObject) int { return strings.Compare(a.Key, b.Key) })
+		c.unsorted = false
+	}
+	return slices.Clone(c.offered)
 }
 
 // offer adds a stored value. A volume is set to Retain on the way, unless it only reverses an update of one that can be reclaimed anyway.
@@ -79,7 +88,7 @@ func (c *restoreSet) offer(ctx context.Context, kv etcdstore.KeyValue, current *
 	if r.Resource == registry.Volumes && r.Is(cluster.Locked) {
 		c.addObjection(Unverifiable, r.Key, "%s cannot be set to Retain, and may be reclaimed when it returns: it is %v", c.Name(r.Key), r.Fault.Err)
 	}
-	c.returning[r.Key], c.offered = r, append(c.offered, r)
+	c.returning[r.Key], c.offered, c.unsorted = r, append(c.offered, r), true
 	return r, nil
 }
 

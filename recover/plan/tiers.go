@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 )
 
 // tiers orders what returns so that controllers leave it alone.
@@ -14,30 +15,18 @@ import (
 // create duplicates in it.
 func (c *restoreSet) tiers() [][]*restoredObject {
 	all := c.sorted()
-	content := map[string][]*restoredObject{}
+	content, afterNamespace := map[string][]*restoredObject{}, c.ownedByNamespaces(all)
 	for _, r := range all {
-		if r.Namespace != "" && !c.ownedByNamespace(r, map[*restoredObject]bool{}) {
+		if r.Namespace != "" && !afterNamespace[r] {
 			content[r.Namespace] = append(content[r.Namespace], r)
 		}
 	}
-	depth := map[*restoredObject]int{}
-	var place func(*restoredObject) int
-	place = func(r *restoredObject) int {
-		if known, ok := depth[r]; ok {
-			return known
-		}
-		depth[r] = 0 // cuts a cycle of owners
-		before := c.prerequisites(r)
-		if r.Resource == registry.Namespaces {
+	place := graph.Fold(func(r *restoredObject) (tier int, before []*restoredObject) {
+		if before = c.prerequisites(r); r.Resource == registry.Namespaces {
 			before = append(before, content[r.Name]...)
 		}
-		tier := 0
-		for _, earlier := range before {
-			tier = max(tier, place(earlier)+1)
-		}
-		depth[r] = tier
-		return tier
-	}
+		return 0, before
+	}, func(tier, earlier int) int { return max(tier, earlier+1) })
 	var tiers [][]*restoredObject
 	put := func(r *restoredObject, tier int) {
 		for len(tiers) <= tier {
@@ -85,12 +74,17 @@ func (c *restoreSet) returningOwners(r *restoredObject) (owners []*restoredObjec
 	return owners
 }
 
-func (c *restoreSet) ownedByNamespace(r *restoredObject, seen map[*restoredObject]bool) bool {
-	seen[r] = true
-	for _, owner := range c.returningOwners(r) {
-		if owner.Resource == registry.Namespaces || (!seen[owner] && c.ownedByNamespace(owner, seen)) {
-			return true
+// ownedByNamespaces gives the returning Namespaces, and all that they own, directly or not.
+func (c *restoreSet) ownedByNamespaces(all []*restoredObject) map[*restoredObject]bool {
+	var namespaces []*restoredObject
+	dependents := map[*restoredObject][]*restoredObject{}
+	for _, r := range all {
+		if r.Resource == registry.Namespaces {
+			namespaces = append(namespaces, r)
+		}
+		for _, owner := range c.returningOwners(r) {
+			dependents[owner] = append(dependents[owner], r)
 		}
 	}
-	return false
+	return graph.Reach(namespaces, func(r *restoredObject) []*restoredObject { return dependents[r] })
 }
