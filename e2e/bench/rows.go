@@ -55,7 +55,7 @@ func (b *bench) rows(pods int) []row {
 	if pods == pastPods {
 		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete))
 	}
-	return rows
+	return append(rows, b.shapeRows(pods)...)
 }
 
 func (b *bench) etcd37() etcdRelease {

@@ -1,0 +1,169 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// maxGrowth is how much more processor time ten times the size may take.
+const maxGrowth = 12
+
+// shape is a cluster that is extreme in one way. Its objects are in shapeNamespace.
+type shape struct {
+	name string
+	// size is the one at which the limits hold.
+	size     int
+	populate func(h *history, size int, heartbeat time.Time)
+	trials   func(db database, size int) []trial
+}
+
+// trial is one command on a shape, and what it must answer.
+type trial struct {
+	work string
+	command
+	// leaves makes the trial a change to live etcd. It is the number of keys that must then be under each prefix.
+	leaves map[string]int
+}
+
+// shapeRows have their full sizes along with the full number of pods, and are smaller in proportion.
+func (b *bench) shapeRows(pods int) (rows []row) {
+	for _, s := range []shape{chainShape(false), chainShape(true), foregroundShape(false), foregroundShape(true), listShape, claimShape, volumesShape} {
+		rows = append(rows, row{s.name, func(ctx context.Context) ([]line, error) { return b.growthOf(ctx, s, s.size*pods/fullSize) }})
+	}
+	return append(rows, row{"large", func(ctx context.Context) ([]line, error) { return b.undoLarge(ctx, largeValues*pods/fullSize) }})
+}
+
+func (b *bench) generateShape(ctx context.Context, s shape, size int) (database, error) {
+	return b.generate(ctx, s.name, size, func(_ database, h *history, heartbeat time.Time) {
+		h.putNamespace(shapeNamespace)
+		s.populate(h, size, heartbeat)
+	})
+}
+
+// growthOf runs each trial at a size and at a tenth of it. It goes by processor time, which other work on the machine hardly moves.
+func (b *bench) growthOf(ctx context.Context, s shape, size int) (lines []line, err error) {
+	var costs [2][]processorUsage
+	var trials []trial
+	for i, size := range []int{size / 10, size} {
+		db, err := b.generateShape(ctx, s, size)
+		if err != nil {
+			return nil, err
+		}
+		trials = s.trials(db, size)
+		for _, t := range trials {
+			var runs []processorUsage
+			for range b.rounds {
+				cost, err := b.try(ctx, db, t)
+				if err != nil {
+					return nil, fmt.Errorf("%s at %d: %w", t.work, size, err)
+				}
+				runs = append(runs, cost)
+			}
+			slices.SortFunc(runs, func(a, b processorUsage) int { return int(a.processor - b.processor) })
+			costs[i] = append(costs[i], runs[len(runs)/2])
+		}
+	}
+	for i, t := range trials {
+		lines = append(lines, line{
+			work: fmt.Sprintf("%s, %d", t.work, size), baseline: fmt.Sprintf("processor time at %d", size/10), unit: "s",
+			own: costs[1][i].processor.Seconds(), base: costs[0][i].processor.Seconds(), maxRatio: maxGrowth, memory: costs[1][i].memory,
+		})
+	}
+	return lines, nil
+}
+
+func (b *bench) try(ctx context.Context, db database, t trial) (_ processorUsage, err error) {
+	if t.leaves == nil {
+		t.args = slices.Concat([]string{b.product, "--snapshot", db.path, "--state-dir", filepath.Join(b.dir, "no-state")}, t.args)
+		return b.onProcessor(ctx, t.command)
+	}
+	e, err := b.restoreEtcd(ctx, db, b.etcd37())
+	if err != nil {
+		return processorUsage{}, err
+	}
+	defer func() { err = errors.Join(err, e.close()) }()
+	if err := e.restart(ctx); err != nil {
+		return processorUsage{}, err
+	}
+	return b.change(ctx, e, t)
+}
+
+func (b *bench) change(ctx context.Context, e *etcd, t trial) (processorUsage, error) {
+	t.args = slices.Concat([]string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")},
+		t.args, []string{"--no-snapshot", "--settle", "0s", "--reason", "benchmark", "--yes", "-o", "json"})
+	cost, err := b.onProcessor(ctx, t.command)
+	if err != nil {
+		return cost, err
+	}
+	for prefix, want := range t.leaves {
+		reply, err := e.client.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+		if err != nil {
+			return cost, err
+		}
+		if int(reply.Count) != want {
+			return cost, fmt.Errorf("it left %d keys under %s, want %d", reply.Count, prefix, want)
+		}
+	}
+	return cost, nil
+}
+
+type processorUsage struct {
+	usage
+	processor time.Duration
+}
+
+// onProcessor leaves out a running etcd, as a child's time counts only once it has ended.
+func (b *bench) onProcessor(ctx context.Context, c command) (processorUsage, error) {
+	var before, after syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_CHILDREN, &before); err != nil {
+		return processorUsage{}, err
+	}
+	cost, err := b.once(ctx, c)
+	err = errors.Join(err, syscall.Getrusage(syscall.RUSAGE_CHILDREN, &after))
+	return processorUsage{cost, time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())}, err
+}
+
+// undoLarge deletes the large values and takes that back. It has one round.
+func (b *bench) undoLarge(ctx context.Context, values int) (_ []line, err error) {
+	db, err := b.generateShape(ctx, shape{name: "large", populate: putLargeValues}, values)
+	if err != nil {
+		return nil, err
+	}
+	e, err := b.restoreEtcd(ctx, db, b.etcd37())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, e.close()) }()
+	if err := e.restart(ctx); err != nil {
+		return nil, err
+	}
+	var cost processorUsage
+	for _, t := range []trial{
+		{command: command{args: []string{"delete", "configmaps", "--all", "-n", shapeNamespace, "--accept", "not-stuck"}}, leaves: map[string]int{shapeConfigMaps: 0}},
+		{command: command{args: []string{"undo", "last"}}, leaves: map[string]int{shapeConfigMaps: values}},
+	} {
+		t.check = checkChanges(values)
+		if cost, err = b.change(ctx, e, t); err != nil {
+			return nil, err
+		}
+	}
+	for i := range values {
+		if err := e.checkHolds(ctx, largeValue(i)); err != nil {
+			return nil, err
+		}
+	}
+	return []line{{
+		work: "memory of undo, " + strconv.Itoa(values), baseline: "its data", unit: "MB",
+		own: float64(cost.memory / megabyte), base: float64(values * largeValueBytes / megabyte), maxRatio: 2,
+	}}, nil
+}

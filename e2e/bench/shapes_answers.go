@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// checkOwnersFirst wants one change for each link, after that of its owner. A cycle may start at any link.
+func checkOwnersFirst(action, namespace string, length int, cycle bool) func(io.Reader) error {
+	return func(output io.Reader) error {
+		type change struct{ Action, Key string }
+		var result struct{ Changes []change }
+		if err := json.NewDecoder(output).Decode(&result); err != nil {
+			return err
+		}
+		want := make([]change, length)
+		for i := range want {
+			want[i] = change{action, "/registry/configmaps/" + namespace + "/" + linkName(i)}
+		}
+		if cycle && len(result.Changes) > 0 {
+			first := max(0, slices.Index(want, result.Changes[0]))
+			want = slices.Concat(want[first:], want[:first])
+		}
+		if !slices.Equal(result.Changes, want) {
+			return fmt.Errorf("its %d changes are not the %d links, owners first", len(result.Changes), length)
+		}
+		return nil
+	}
+}
+
+// checkStuckChain wants a problem on each link that names the next, and the root cause first, with a remedy.
+func checkStuckChain(length int, cycle bool) func(io.Reader) error {
+	return func(output io.Reader) error {
+		type fix struct{ Role string }
+		type finding struct {
+			Check, Severity, Key string
+			BlockedBy            []string
+			Fixes                []fix
+		}
+		var report struct{ Findings []finding }
+		if err := json.NewDecoder(output).Decode(&report); err != nil {
+			return err
+		}
+		found := slices.DeleteFunc(report.Findings, func(f finding) bool { return !strings.HasPrefix(f.Key, shapeConfigMaps) })
+		byKey := map[string]finding{}
+		for _, f := range found {
+			byKey[f.Key] = f
+		}
+		for i := range length {
+			next := []string{shapeConfigMaps + linkName((i+1)%length)}
+			if i == length-1 && !cycle {
+				next = nil
+			}
+			if f := byKey[shapeConfigMaps+linkName(i)]; f.Check != "finalizer-stuck" || f.Severity != "problem" || !slices.Equal(f.BlockedBy, next) {
+				return fmt.Errorf("on %s it reports %+v", linkName(i), f)
+			}
+		}
+		if root := found[0]; len(found) != length || (!cycle && len(root.BlockedBy) > 0) || !slices.Contains(root.Fixes, fix{"remedy"}) {
+			return fmt.Errorf("it has %d findings on %d links, and the first is %+v", len(found), length, root)
+		}
+		return nil
+	}
+}
+
+// checkListHistory wants each update of listShape to show the item that went, the one that came, and those that changed.
+func checkListHistory(items int) func(io.Reader) error {
+	return func(output io.Reader) error {
+		var history struct {
+			Revisions []struct{ Fields []struct{ Path string } }
+		}
+		if err := json.NewDecoder(output).Decode(&history); err != nil {
+			return err
+		}
+		if len(history.Revisions) != listRevisions {
+			return fmt.Errorf("it has %d revisions, want %d", len(history.Revisions), listRevisions)
+		}
+		const item = "spec.template.spec.containers[name=app].env[name=V%d]"
+		for revision := 1; revision < listRevisions; revision++ {
+			want := []string{fmt.Sprintf(item, revision-1)}
+			for i := 9; i < revision+items-1; i += 10 {
+				want = append(want, fmt.Sprintf(item+".value", i))
+			}
+			want = append(want, fmt.Sprintf(item, revision+items-1))
+			if got := history.Revisions[revision].Fields; !slices.EqualFunc(got, want, func(f struct{ Path string }, path string) bool { return f.Path == path }) {
+				return fmt.Errorf("update %d shows %d fields, which are not the %d that changed", revision, len(got), len(want))
+			}
+		}
+		return nil
+	}
+}
+
+func (e *etcd) checkHolds(ctx context.Context, o *corev1.ConfigMap) error {
+	want, err := encode("v1", "ConfigMap", o)
+	if err != nil {
+		return err
+	}
+	reply, err := e.client.Get(ctx, keyOf("configmaps", o))
+	if err == nil && (len(reply.Kvs) != 1 || !bytes.Equal(reply.Kvs[0].Value, want)) {
+		return fmt.Errorf("%s has not returned as it was", o.Name)
+	}
+	return err
+}
