@@ -50,36 +50,40 @@ func (b *bench) generateShape(ctx context.Context, s shape, size int) (database,
 	})
 }
 
-// growthOf runs each trial at a size and at a tenth of it. It goes by processor time, which other work on the machine hardly moves.
+// growthOf runs each trial at a tenth of a size and at all of it, in turn, so that both meet the same noise.
 func (b *bench) growthOf(ctx context.Context, s shape, size int) (lines []line, err error) {
-	var costs [2][]processorUsage
-	var trials []trial
-	for i, size := range []int{size / 10, size} {
-		db, err := b.generateShape(ctx, s, size)
-		if err != nil {
+	sizes := [2]int{size / 10, size}
+	var dbs [2]database
+	var trials [2][]trial
+	for i, size := range sizes {
+		if dbs[i], err = b.generateShape(ctx, s, size); err != nil {
 			return nil, err
 		}
-		trials = s.trials(db, size)
-		for _, t := range trials {
-			var runs []processorUsage
-			for range b.rounds {
-				cost, err := b.try(ctx, db, t)
-				if err != nil {
-					return nil, fmt.Errorf("%s at %d: %w", t.work, size, err)
-				}
-				runs = append(runs, cost)
-			}
-			slices.SortFunc(runs, func(a, b processorUsage) int { return int(a.processor - b.processor) })
-			costs[i] = append(costs[i], runs[len(runs)/2])
-		}
+		trials[i] = s.trials(dbs[i], size)
 	}
-	for i, t := range trials {
+	for n, t := range trials[1] {
+		var runs [2][]processorUsage
+		for range b.rounds {
+			for i := range sizes {
+				cost, err := b.try(ctx, dbs[i], trials[i][n])
+				if err != nil {
+					return nil, fmt.Errorf("%s at %d: %w", t.work, sizes[i], err)
+				}
+				runs[i] = append(runs[i], cost)
+			}
+		}
+		small, large := median(runs[0]), median(runs[1])
 		lines = append(lines, line{
-			work: fmt.Sprintf("%s, %d", t.work, size), baseline: fmt.Sprintf("processor time at %d", size/10), unit: "s",
-			own: costs[1][i].processor.Seconds(), base: costs[0][i].processor.Seconds(), maxRatio: maxGrowth, memory: costs[1][i].memory,
+			work: fmt.Sprintf("%s, %d", t.work, size), baseline: fmt.Sprintf("processor time at %d", sizes[0]), unit: "s",
+			own: large.processor.Seconds(), base: small.processor.Seconds(), maxRatio: maxGrowth, memory: large.memory,
 		})
 	}
 	return lines, nil
+}
+
+func median(runs []processorUsage) processorUsage {
+	slices.SortFunc(runs, func(a, b processorUsage) int { return int(a.processor - b.processor) })
+	return runs[len(runs)/2]
 }
 
 func (b *bench) try(ctx context.Context, db database, t trial) (_ processorUsage, err error) {

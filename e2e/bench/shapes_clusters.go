@@ -94,6 +94,10 @@ func foregroundShape(cycle bool) shape {
 			return []trial{
 				{work: "scan", command: command{args: []string{"scan", "-o", "json"}, exit: exitFound, check: check}},
 				{work: "explain", command: command{args: []string{"explain", "configmap/" + linkName(0), "-n", shapeNamespace, "-o", "json"}, exit: exitFound, check: check}},
+				// The Namespace is not being deleted, so the guard scans for a finding on it.
+				{work: "delete", leaves: map[string]int{shapeConfigMaps: 0}, command: command{
+					args: []string{"delete", "ns/" + shapeNamespace, "--accept", "not-stuck"}, check: checkChanges(length + 1),
+				}},
 			}
 		},
 	}
@@ -140,7 +144,7 @@ func putBoundVolume(h *history, namespace, name string, mode corev1.PersistentVo
 	return keyOf("persistentvolumes", pv), keyOf("persistentvolumeclaims", claim)
 }
 
-// claimShape is stuck pods that share one claim, on nodes that are all lost.
+// claimShape is pods that share one claim, on nodes that are all lost. Half of them have been evicted, so a delete must look for findings on the rest.
 var claimShape = shape{
 	name: "claim", size: 20_000,
 	populate: func(h *history, pods int, heartbeat time.Time) {
@@ -162,7 +166,9 @@ var claimShape = shape{
 			pod := &corev1.Pod{ObjectMeta: metadata("Pod", shapeNamespace, fmt.Sprintf("reader-%05d", i), 5), Spec: corev1.PodSpec{NodeName: name, Volumes: []corev1.Volume{{
 				Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "shared"}},
 			}}}}
-			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Status.Phase = new(metav1.NewTime(lostAt)), new(int64(30)), corev1.PodRunning
+			if pod.Status.Phase = corev1.PodRunning; i%2 == 0 {
+				pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(lostAt)), new(int64(30))
+			}
 			h.put("pods", "v1", "Pod", pod)
 		}
 	},
@@ -173,7 +179,7 @@ var claimShape = shape{
 		}
 		return []trial{{
 			work:    "fenced delete",
-			command: command{args: []string{"delete", "pods", "--all", "-n", shapeNamespace, "--fenced", strings.Join(nodes, ",")}, check: checkChanges(pods + len(nodes))},
+			command: command{args: []string{"delete", "pods", "--all", "-n", shapeNamespace, "--accept", "not-stuck", "--fenced", strings.Join(nodes, ",")}, check: checkChanges(pods + len(nodes))},
 			leaves:  map[string]int{"/registry/pods/shape/": 0, "/registry/volumeattachments/" + nodePrefix: 0, "/registry/persistentvolumeclaims/shape/": 1},
 		}}
 	},
@@ -183,11 +189,11 @@ var claimShape = shape{
 var volumesShape = shape{
 	name: "volumes", size: 10_000,
 	populate: func(h *history, volumes int, _ time.Time) {
-		h.putNamespace("kept")
+		h.putNamespace("other")
 		var lost []string
 		for i := range volumes {
 			name := fmt.Sprintf("data-%05d", i)
-			putBoundVolume(h, "kept", name, corev1.ReadWriteOnce)
+			putBoundVolume(h, "other", name, corev1.ReadWriteOnce)
 			pv, claim := putBoundVolume(h, shapeNamespace, name, corev1.ReadWriteOnce)
 			lost = append(lost, claim, pv)
 		}
@@ -201,7 +207,7 @@ var volumesShape = shape{
 			work:    "restore",
 			command: command{args: []string{"restore", "pvc", "--all", "-n", shapeNamespace, "--from", db.path, "--revision", whole}, check: checkChanges(2 * volumes)},
 			leaves: map[string]int{
-				"/registry/persistentvolumes/shape-": volumes, "/registry/persistentvolumeclaims/shape/": volumes, "/registry/persistentvolumes/kept-": volumes,
+				"/registry/persistentvolumes/shape-": volumes, "/registry/persistentvolumeclaims/shape/": volumes, "/registry/persistentvolumes/other-": volumes,
 			},
 		}}
 	},
