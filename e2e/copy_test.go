@@ -93,7 +93,7 @@ func TestParts(t *testing.T) {
 		u.refuses("conflict", "undo last")
 	})
 
-	scenario(t, cluster, "one image returns, and is rolled out", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "one image returns, and is rolled out", func(_ *testing.T, c *rig.Cluster, u tool) {
 		c.Kubectl("set", "image", "deploy/web", "-n", "shop", "app=registry.example/app:bad")
 		c.Kubectl("set", "env", "deploy/web", "-n", "shop", "LATER=stays")
 		u.change("restore deploy/web -n shop --field 'spec.template.spec.containers[name=app].image' --from " + backup)

@@ -49,7 +49,7 @@ type Doubt string
 
 // The doubts, gravest first.
 const (
-	DoubtZeroed    Doubt = "its value runs through a page of zeros, and is probably damaged"
+	DoubtZeroed    Doubt = "its value runs through a page of zeros, and is probably torn"
 	DoubtFreed     Doubt = "it was found only on a freed page, so it may have been changed or deleted since"
 	DoubtUnindexed Doubt = "it was found by searching bytes that no page indexes"
 	DoubtCompacted Doubt = "it is older than the compaction point, and was found on a page that may have been free"
