@@ -1,4 +1,4 @@
-.PHONY: build demo test race e2e kine soak fuzz bench lint apidiff docs dist
+.PHONY: build demo test race e2e e2e-etcd e2e-kubernetes kine soak fuzz bench lint apidiff docs dist
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -16,6 +16,8 @@ soak:
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
 	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
+	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run TestForecastMatches" E2E_PACKAGES="./e2e -soak"
+	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -skip '$(ONCE)|TestRegenerate'" E2E_PACKAGES=./e2e
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 	$(MAKE) e2e ETCDRESCUE_E2E_SQL=postgres E2E_FLAGS="-v -run TestOnceOnKine" E2E_PACKAGES=./e2e
 
@@ -29,6 +31,23 @@ E2E_PACKAGES = ./e2e/...
 e2e:
 	e2e/install-tools
 	go test -tags e2e -p 1 -count 1 -timeout 60m $(E2E_FLAGS) $(E2E_PACKAGES)
+
+# The newest and the oldest versions that are supported. ONCE tests choose their own versions, or no version bears on them.
+NEWEST = ETCDRESCUE_E2E_K8S=1.34.3 ETCDRESCUE_E2E_ETCD=3.7
+OLDEST = ETCDRESCUE_E2E_K8S=1.20.3 ETCDRESCUE_E2E_ETCD=3.4
+ONCE = TestOnce|TestKilledMidway|TestMembersFailMidway|TestRestoreWithJq|Nohup
+
+# These start no control plane, so CI runs them beside those that do.
+ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser
+e2e-etcd:
+	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)'" E2E_PACKAGES=./e2e
+	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)' -skip '$(ONCE)'" E2E_PACKAGES=./e2e
+
+# On the oldest version CI runs the tests in which versions differ most, and make soak runs all.
+ON_OLDEST = Forecast|TestWhat|TestForensics|TestOlderVersions|TestEncryptionAtRest|TestDelete|TestRestoreNamespace|TestUndelete|NoSpace
+e2e-kubernetes:
+	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -skip '$(ETCD_ONLY)'"
+	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ON_OLDEST)'" E2E_PACKAGES=./e2e
 
 # Linux only. BENCH_FLAGS=-help lists the options; see docs/performance.md.
 bench: build
