@@ -40,7 +40,7 @@ ONCE = TestOnce|TestKilledMidway|TestMembersFailMidway|TestRestoreWithJq|Nohup
 # These start no control plane, so CI runs them beside those that do.
 ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser
 e2e-etcd:
-	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)'" E2E_PACKAGES=./e2e
+	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)'"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)' -skip '$(ONCE)'" E2E_PACKAGES=./e2e
 
 # On the oldest version CI runs the tests in which versions differ most, and make soak runs all.
