@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdserver"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
@@ -104,6 +107,8 @@ func TestOnceMembersDisagree(t *testing.T) {
 			}
 			u.says(0, "delete cm/settings -n shop --accept not-stuck --dry-run")
 
+			// etcd refuses to remove a member until it has been connected to the others for this long.
+			time.Sleep(etcdserver.HealthInterval)
 			dir := t.TempDir()
 			u.follow("members-disagree", dir, "https://10.0.0.1:2379", members[0].URL, "https://10.0.0.3:2379", members[2].URL,
 				"8e9e05c52164694d", memberID(t, members[2]))
