@@ -22,9 +22,9 @@ type MemberState string
 const (
 	// MemberReachable answers from here.
 	MemberReachable MemberState = "reachable"
-	// MemberUnreachable does not, but a member that does is connected to it.
+	// MemberUnreachable does not, but every member that does is connected to it.
 	MemberUnreachable MemberState = "unreachable"
-	// MemberDown does not answer, and no member that does is connected to it.
+	// MemberDown does not answer, and a member that does is not connected to it.
 	MemberDown MemberState = "down"
 	// MemberUnknown does not answer, and the others do not tell whether they are connected to it.
 	MemberUnknown MemberState = "unknown"
@@ -211,27 +211,34 @@ func (m *Member) ownStatus(ctx context.Context, options ...grpc.CallOption) (*et
 }
 
 // judgeAbsent asks the members that answer whether they hear from those that do not. Only their metrics tell.
+// It takes the word of all of them: one that joined a running cluster can go on counting a dead peer as active.
 func judgeAbsent(ctx context.Context, members []Member) {
-	told, active := false, ""
+	// activePeers has, for each member that told, the names of its series for the peers that it is connected to.
+	var activePeers []string
 	for _, m := range members {
 		if m.link == nil {
 			continue
 		}
 		series, err := m.link.metrics(ctx)
-		told = told || err == nil
+		if err != nil {
+			continue
+		}
+		active := ""
 		for name, value := range series {
 			if value > 0 && strings.HasPrefix(name, "etcd_network_active_peers{") {
 				active += name
 			}
 		}
+		activePeers = append(activePeers, active)
 	}
 	for i, m := range members {
+		lostBy := func(active string) bool { return !strings.Contains(active, fmt.Sprintf(`"%x"`, m.ID)) }
 		switch {
-		case m.State == MemberReachable || !told:
-		case strings.Contains(active, fmt.Sprintf(`"%x"`, m.ID)):
-			members[i].State = MemberUnreachable
-		default:
+		case m.State == MemberReachable || len(activePeers) == 0:
+		case slices.ContainsFunc(activePeers, lostBy):
 			members[i].State = MemberDown
+		default:
+			members[i].State = MemberUnreachable
 		}
 	}
 }

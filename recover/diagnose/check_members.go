@@ -100,7 +100,7 @@ func (p *pass) checkMembersUp() (findings []Finding) {
 		}
 		f := Finding{
 			Key: memberKey(m.Name), Summary: "The member is down, or cut off from the others.",
-			Evidence: []string{m.Failure, "no member that answers is connected to it"},
+			Evidence: []string{m.Failure, "a member that answers is not connected to it"},
 			Fixes:    []Fix{p.serviceLog("etcd", "the machine of "+m.Name)},
 		}
 		switch spare := voters - down - (voters/2 + 1); {
