@@ -33,6 +33,18 @@ const (
 	anyPod = "pods/kube-system/proxy {}\n"
 )
 
+// blaming is a terminating namespace whose condition quotes the webhook p.
+func blaming(words string) string { return failingWith(words + ` "p"`) }
+
+func failingWith(message string) string {
+	return fmt.Sprintf("namespaces/shop {metadata: {$stuck}, spec: {finalizers: [kubernetes]}, "+
+		"status: {conditions: [{type: NamespaceDeletionContentFailure, status: \"True\", message: %q}]}}\n", message)
+}
+
+var blamingPolicy = failingWith("ValidatingAdmissionPolicy 'keep' with binding 'b' denied request") +
+	`validatingadmissionpolicies/keep {spec: {matchConstraints: {resourceRules: [{operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: ["*"]}]}}}
+	validatingadmissionpolicybindings/b {spec: {policyName: keep, validationActions: [Deny]}}` + "\n"
+
 func ownedBy(owners ...string) string {
 	var refs []string
 	for _, owner := range owners {
@@ -151,6 +163,18 @@ func TestRules(t *testing.T) {
 		"it is lifted":                          {dying + dead + bound("Delete", ""), "lift " + hook, "data-destroyed disk; deleted data disk shop"},
 		"it is removed":                         {dying + dead + bound("Delete", ""), "remove " + hook, "data-destroyed disk; deleted data disk policy shop"},
 		"it is edited away":                     {dying + dead + bound("Delete", ""), "write " + hook + " {}", "data-destroyed disk; deleted data disk shop"},
+		"it fails open, and is still quoted": {
+			blaming("failed calling webhook") + dead + bound("Delete", ""), "write " + strings.Replace(dead, "name: p,", "name: p, failurePolicy: Ignore,", 1),
+			"data-destroyed disk; deleted data disk shop",
+		},
+		"it is pointed elsewhere, and is still quoted": {
+			blaming("failed calling webhook") + dead + bound("Delete", ""), "write " + strings.Replace(dead, "service: {namespace: shop, name: gone}", `url: "https://new"`, 1),
+			"data-destroyed disk; deleted data disk shop",
+		},
+		"it is edited, and stays dead": {blaming("failed calling webhook") + dead + bound("Delete", ""), "write " + dead, ""},
+		"a policy that is quoted goes": {
+			blamingPolicy + bound("Delete", ""), "remove validatingadmissionpolicies/keep", "data-destroyed disk; deleted data disk keep shop",
+		},
 		"it selects other namespaces": {
 			strings.Replace(dead, "name: p,", "name: p, namespaceSelector: {matchLabels: {a: b}},", 1) + bound("Delete", ownedBy("ConfigMap/gone")) + "namespaces/shop deleted", "lift " + hook, "",
 		},

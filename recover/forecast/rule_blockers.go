@@ -22,6 +22,9 @@ var blockers = rule{
 		for _, blocker := range r.before.allBlockers() {
 			if now := r.index.Get(blocker.Key); !r.isBlocker(now) {
 				r.retry(blocker, now)
+			} else if r.outdatesQuote(blocker, now) {
+				r.fate(now).lifted = true
+				r.retry(blocker, now)
 			}
 		}
 	},
@@ -29,7 +32,30 @@ var blockers = rule{
 		if r.isBlocker(o) {
 			r.retry(o, o)
 		}
+		if o.Policy() == nil {
+			return
+		}
+		for _, binding := range r.index.Admitters() {
+			if binding.PolicyBinding() != nil && binding.PolicyBinding().Policy == o.Ref && r.isBlocker(binding) {
+				r.lift(binding)
+			}
+		}
 	},
+}
+
+// outdatesQuote reports whether a write may have mended a configuration or binding that a condition still blames, as
+// conditions tell of the time before it.
+func (r *run) outdatesQuote(before, now *cluster.Object) bool {
+	if !r.outages.Fails(now) || r.outages.IsBroken(now) {
+		return false
+	}
+	if r.before.outages.IsBroken(before) || before != now {
+		return true
+	}
+	binding := now.PolicyBinding()
+	return binding != nil && slices.ContainsFunc(r.Written, func(o *cluster.Object) bool {
+		return o.Ref == binding.Policy || slices.Contains(r.index.ParametersOf(binding), o)
+	})
 }
 
 func (l *lookups) isBlocker(o *cluster.Object) bool {

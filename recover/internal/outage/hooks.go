@@ -59,7 +59,8 @@ func (h *Hook) Service() *registry.Ref {
 // isQuotedIn looks for the API server's own ways of naming what refused a request.
 func (h *Hook) isQuotedIn(message string) bool {
 	if h.Webhook != nil {
-		return strings.Contains(message, `webhook "`+h.Name+`"`)
+		// A failed call that is quoted of a webhook that fails open dates from before it did.
+		return strings.Contains(message, `admission webhook "`+h.Name+`"`) || (!h.failsOpen && strings.Contains(message, `webhook "`+h.Name+`"`))
 	}
 	return strings.Contains(message, "olicy '"+h.Name+"' with binding '"+h.Admitter.Name+"'") || strings.Contains(message, "olicy '"+h.Name+"' denied")
 }

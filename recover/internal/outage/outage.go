@@ -19,11 +19,12 @@ type Outages struct {
 
 	index   *cluster.Index
 	failing []*Hook
+	broken  map[*cluster.Object]bool
 }
 
 // Find looks at every APIService, conversion webhook, admission webhook and admission policy.
 func Find(index *cluster.Index) *Outages {
-	x := &Outages{index: index}
+	x := &Outages{index: index, broken: map[*cluster.Object]bool{}}
 	x.APIServices = cluster.Where(index.All(registry.APIServices), func(o *cluster.Object) bool { return len(x.APIServiceFaults(o)) > 0 })
 	x.Definitions = cluster.Where(index.All(registry.Definitions), func(o *cluster.Object) bool {
 		fault, _ := x.ConversionFault(o)

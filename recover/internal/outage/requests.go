@@ -82,8 +82,8 @@ func (x *Outages) Fails(admitter *cluster.Object) bool {
 	return slices.ContainsFunc(x.failing, func(hook *Hook) bool { return hook.Admitter == admitter })
 }
 
-// AnyFails reports whether any configuration or binding does.
-func (x *Outages) AnyFails() bool { return len(x.failing) > 0 }
+// IsBroken is [Outages.Fails] for a fault that etcd shows, and not one that is only known from a quote.
+func (x *Outages) IsBroken(admitter *cluster.Object) bool { return x.broken[admitter] }
 
 func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Interception) {
 	if len(hooks) == 0 {
@@ -164,8 +164,9 @@ func (x *Outages) findFailing() {
 	}
 	all := strings.Join(complaints, "\n")
 	for _, hook := range x.Hooks {
-		if hook.Fault != "" || hook.isQuotedIn(all) || slices.ContainsFunc(emptied, func(name string) bool { return x.parameterFault(hook, name) != "" }) {
-			x.failing = append(x.failing, hook)
+		broken := hook.Fault != "" || slices.ContainsFunc(emptied, func(name string) bool { return x.parameterFault(hook, name) != "" })
+		if broken || hook.isQuotedIn(all) {
+			x.failing, x.broken[hook.Admitter] = append(x.failing, hook), x.broken[hook.Admitter] || broken
 		}
 	}
 }
