@@ -7,10 +7,9 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 // ErrNoRoom means that a snapshot would leave the disk, which may be etcd's own, too full.
@@ -71,7 +70,7 @@ func needRoom(disk durable.FS, path string, size, times int64) error {
 	free, err := disk.Free(filepath.Dir(path))
 	if err == nil && free < times*size {
 		err = fmt.Errorf("%w: %s has %s free, and a database of %s needs %d times that", ErrNoRoom,
-			filepath.Dir(path), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(size)), times)
+			filepath.Dir(path), amount.Size(free), amount.Size(size), times)
 	}
 	return err
 }

@@ -93,7 +93,7 @@ func TestOnceReportInABrowser(t *testing.T) {
 	if !regexp.MustCompile(`^\d{4} problems from`).MatchString(seen.Text) {
 		t.Errorf("the verdict is not first: %.100q", seen.Text)
 	}
-	wantOutput(t, seen.Text, markup, "3,002 objects", "What this page holds")
+	wantOutput(t, seen.Text, markup, "3002 objects", "What this page holds")
 	if seen.Text = ""; seen.Overflow+seen.Foreign+seen.Spills+seen.DeadLinks > 0 ||
 		seen.Rows < held || seen.Boxes < 5 || seen.Boxes > 30 || seen.Bars == 0 || seen.Height > 15000 {
 		t.Errorf("the browser saw %+v", seen)

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -74,7 +73,7 @@ func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintain
 		default:
 			defragmented = append(defragmented, m)
 			p.Consequences = append(p.Consequences, fmt.Sprintf("The member %s at %s (%s, %s in use) answers nothing while it is defragmented.",
-				m.Name, m.Endpoint, humanize.IBytes(uint64(m.Size)), humanize.IBytes(uint64(m.SizeInUse))))
+				m.Name, m.Endpoint, amount.Size(m.Size), amount.Size(m.SizeInUse)))
 		}
 	}
 	if o.index.Status.Kine {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -233,11 +234,11 @@ func (s *session) printVerification(dir string, v backup.Verification) {
 	}
 	switch {
 	case len(v.Problems) > 0:
-		s.printProse("Found %s in %s.", count(len(v.Problems), "problem"), dir)
+		s.printProse("Found %s in %s.", amount.Count(len(v.Problems), "problem"), dir)
 	case v.Records == 0:
 		s.printProse("No operations are recorded in %s.", dir)
 	default:
-		s.printProse("The chain of %s is whole, and the backups of %s match it.", count(v.Records, "record"), count(v.Operations, "operation"))
+		s.printProse("The chain of %s is whole, and the backups of %s match it.", amount.Count(v.Records, "record"), amount.Count(v.Operations, "operation"))
 		s.printf("Audit head: %s", v.Head)
 		s.printProse("Keep the head elsewhere: whoever can write the state folder can rewrite the whole chain.")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
@@ -34,7 +35,7 @@ func (s *session) showPreview(preview recover.Preview) {
 	index, p := preview.Index, preview.Plan
 	s.printWrapped("etcd:    ", "         ", s.sourceName(index))
 	s.printWrapped("cluster: ", "         ", fmt.Sprintf("%s, with %s, at revision %d",
-		cmp.Or(string(index.Identity()), "no identity"), count(len(index.All("nodes")), "node"), index.Store.Revision()))
+		cmp.Or(string(index.Identity()), "no identity"), amount.Count(len(index.All("nodes")), "node"), index.Store.Revision()))
 	if approval := s.approval(); approval != nil {
 		s.printf("plan:    %s", approval.Plan.Digest)
 		s.printLines(tonePlain, s.screen.fitCommand("for:    ", shell.Join(slices.Concat(approval.Plan.Command, optionWords(approval.Plan.Options))...)))
@@ -105,7 +106,7 @@ func keysOf(changes []plan.Change) (keys []string) {
 func (s *session) printStages(index *cluster.Index, p *plan.Plan) {
 	room := shownKeys / max(1, len(p.Stages))
 	for i, stage := range p.Stages {
-		s.printHeading(fmt.Sprintf("Stage %d of %d, %s:", i+1, len(p.Stages), count(len(stage), "key")))
+		s.printHeading(fmt.Sprintf("Stage %d of %d, %s:", i+1, len(p.Stages), amount.Count(len(stage), "key")))
 		for _, change := range stage[:min(len(stage), room)] {
 			s.printChange(change.Action, change.Key)
 		}
@@ -263,7 +264,7 @@ func describeChanges(changes []audit.Change) string {
 	var parts []string
 	for _, action := range []backup.Action{backup.Delete, backup.Create, backup.Update} {
 		if counts[action] > 0 {
-			parts = append(parts, fmt.Sprintf("%sd %s", action, count(counts[action], "key")))
+			parts = append(parts, fmt.Sprintf("%sd %s", action, amount.Count(counts[action], "key")))
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "this run changed no key")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -209,12 +210,12 @@ func (s *session) printDiffSummary(sides [2]diffSide, summary inspect.DiffSummar
 	case exact && summary.Differs():
 		s.printf("%s and %s DISAGREE at revision %d: %s.", sides[0].Source, sides[1].Source, sides[0].Revision, counts)
 	case exact:
-		s.printf("%s and %s agree on all %s at revision %d.", sides[0].Source, sides[1].Source, count(summary.Same, "key"), sides[0].Revision)
+		s.printf("%s and %s agree on all %s at revision %d.", sides[0].Source, sides[1].Source, amount.Count(summary.Same, "key"), sides[0].Revision)
 	default:
 		s.printf("From %s to %s: %s.", sides[0], sides[1], counts)
 	}
 	if summary.Hidden > 0 {
-		s.printf("Routine churn in %s is hidden; --all shows it.", count(summary.Hidden, "key"))
+		s.printf("Routine churn in %s is hidden; --all shows it.", amount.Count(summary.Hidden, "key"))
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
@@ -35,12 +36,12 @@ func (s *session) printDifferences(index *cluster.Index, differences []inspect.D
 		s.printFieldChanges(fields[:min(len(fields), shownFields)], d.Note)
 		switch {
 		case len(fields) > shownFields:
-			s.printf("    and %s, which -o json lists", count(len(d.Fields)-shownFields, "more field"))
+			s.printf("    and %s, which -o json lists", amount.Count(len(d.Fields)-shownFields, "more field"))
 		case len(fields) < len(d.Fields):
-			s.printf("    and %s of its status", count(len(d.Fields)-len(fields), "field"))
+			s.printf("    and %s of its status", amount.Count(len(d.Fields)-len(fields), "field"))
 		}
 	}
 	if rest := len(differences) - shownDifferences; rest > 0 {
-		s.printf("  and %s, which -o json lists", count(rest, "more object"))
+		s.printf("  and %s, which -o json lists", amount.Count(rest, "more object"))
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/export"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
@@ -59,7 +60,7 @@ func runExport(s *session) error {
 	case len(exported.Files) == 0:
 		return errors.New("nothing was exported")
 	case len(exported.Failed) > 0:
-		return &exitError{exitFound, withHint(fmt.Errorf("%s could not be exported", count(len(exported.Failed), "object")),
+		return &exitError{exitFound, withHint(fmt.Errorf("%s could not be exported", amount.Count(len(exported.Failed), "object")),
 			"give --encryption-config for one that is encrypted; `etcdrescue scan` says what to do about damage")}
 	}
 	return nil
@@ -101,7 +102,7 @@ func (s *session) printExport(index *cluster.Index, exported *export.Export, dir
 		objects = append(objects, index.Get(file.Key))
 	}
 	if len(objects) > 0 {
-		s.printProse("Wrote %s under %s, as of revision %d: %s.", count(len(objects), "file"), dir, exported.Revision, cluster.Tally(objects))
+		s.printProse("Wrote %s under %s, as of revision %d: %s.", amount.Count(len(objects), "file"), dir, exported.Revision, cluster.Tally(objects))
 	}
 	s.printList("Left out", describe(exported.Skipped))
 	s.printListAs(toneDanger, "Could not be read", describe(exported.Failed))

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 // commaList reads a flag that repeats, or takes commas. A value with "=" in it is kept whole, as a key may hold a comma.
@@ -21,7 +23,7 @@ func (s *session) commaList(flag string) (values []string) {
 // wantArgs checks the number of arguments against the command's usage line.
 func (s *session) wantArgs(least, most int) error {
 	if n := s.NArg(); n < least || n > most {
-		return withHint(usagef("%s was given %s", s.Command.Name, count(n, "argument")), "usage: %s %s", s.Command.HelpName, s.Command.ArgsUsage)
+		return withHint(usagef("%s was given %s", s.Command.Name, amount.Count(n, "argument")), "usage: %s %s", s.Command.HelpName, s.Command.ArgsUsage)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover"
 )
 
@@ -32,7 +33,7 @@ func (s *session) printMembers(members []recover.MemberSpace) error {
 	}
 	var rows [][]string
 	for _, m := range members {
-		rows = append(rows, []string{m.Name, m.Endpoint, size(m.Before), size(m.After)})
+		rows = append(rows, []string{m.Name, m.Endpoint, amount.Size(m.Before), amount.Size(m.After)})
 	}
 	return s.printTable([]string{"MEMBER", "ENDPOINT", "BEFORE", "AFTER"}, rows)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
@@ -108,7 +109,7 @@ func (s *session) printHistory(history inspect.History) {
 	}
 	if history.Hidden > 0 {
 		s.printf("")
-		s.printf("Left out: %s of status alone.", count(history.Hidden, "write"))
+		s.printf("Left out: %s of status alone.", amount.Count(history.Hidden, "write"))
 	}
 }
 
@@ -129,7 +130,7 @@ func revisionHeading(r inspect.Revision) string {
 		heading += " in fields managed by " + r.Owner
 	}
 	if r.Action == inspect.Kept && r.Version > 1 {
-		heading += fmt.Sprintf(", after %s that history no longer has", count(int(r.Version-1), "write"))
+		heading += fmt.Sprintf(", after %s that history no longer has", amount.Count(int(r.Version-1), "write"))
 	}
 	if r.UID != "" && r.Action != inspect.Updated {
 		heading += fmt.Sprintf(" (uid %s)", r.UID)

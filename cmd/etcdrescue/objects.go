@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
@@ -122,7 +123,7 @@ func (w *doubtWarning) Close() error {
 // reportUnprinted says what a result lacks, and decides the exit code: 3 for damage among other objects, and 1 if something else is missing.
 func (s *session) reportUnprinted(store *registry.Store, result output.Result, queries []served.Query) error {
 	if len(result.Opaque) > 0 {
-		s.sayf("note: %s listed by key alone: %v", count(len(result.Opaque), "opaque object"), result.Opaque[0].Err)
+		s.sayf("note: %s listed by key alone: %v", amount.Count(len(result.Opaque), "opaque object"), result.Opaque[0].Err)
 	}
 	var locked []output.Problem
 	var failures []error

@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -69,7 +70,7 @@ func runReport(s *session) (err error) {
 	}
 	verdict, problems, notes := result.verdict()
 	if page.Verdict = verdict; notes > 0 {
-		page.Verdict += ", and " + count(notes, "note")
+		page.Verdict += ", and " + amount.Count(notes, "note")
 	}
 	// An interrupt is no failure of one part, for the page to mention.
 	if err := s.ctx.Err(); err != nil {
@@ -146,10 +147,10 @@ func (s *session) reportPast(options timeline.Options) (p handover.Past) {
 		p.Remarks = append(p.Remarks, inferredRemark)
 	}
 	if left > 0 {
-		p.Remarks = append(p.Remarks, fmt.Sprintf("Not listed: %s, the oldest and least grave.", count(left, "more line")))
+		p.Remarks = append(p.Remarks, fmt.Sprintf("Not listed: %s, the oldest and least grave.", amount.Count(left, "more line")))
 	}
 	if p.Timeline.Hidden > 0 {
-		p.Remarks = append(p.Remarks, fmt.Sprintf("Routine churn is left out: %s.", count(p.Timeline.Hidden, "change")))
+		p.Remarks = append(p.Remarks, fmt.Sprintf("Routine churn is left out: %s.", amount.Count(p.Timeline.Hidden, "change")))
 	}
 	if !options.Until.IsZero() {
 		p.Remarks = append(p.Remarks, "What came after "+utc(options.Until)+" was not asked for.")

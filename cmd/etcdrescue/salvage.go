@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
@@ -64,7 +65,7 @@ func runSalvage(s *session) error {
 }
 
 func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
-	s.printProse("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, count(report.Keys, "key"), count(report.Records, "record"), report.Strays)
+	s.printProse("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, amount.Count(report.Keys, "key"), amount.Count(report.Records, "record"), report.Strays)
 	if len(report.Damage)+len(report.Doubtful) == 0 {
 		s.printf("No damage was found.")
 		return

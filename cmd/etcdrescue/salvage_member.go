@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
@@ -77,7 +78,7 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 		notes = append(notes, note.String())
 	}
 	s.printf("")
-	s.printProse("Wrote %s: revision %d, %s.", path, report.Revision, count(report.Keys, "key"))
+	s.printProse("Wrote %s: revision %d, %s.", path, report.Revision, amount.Count(report.Keys, "key"))
 	if report.Exact {
 		s.printf("It is exactly the state at that revision.")
 	} else {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -110,7 +111,7 @@ func (r scanResult) verdict() (text string, problems, notes int) {
 	if problems == 0 {
 		return "No problems", 0, notes
 	}
-	return count(problems, "problem") + " from " + count(causes, "root cause"), problems, notes
+	return amount.Count(problems, "problem") + " from " + amount.Count(causes, "root cause"), problems, notes
 }
 
 func (s *session) printScan(index *cluster.Index, result scanResult) {
@@ -132,17 +133,17 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	}
 	s.printCaveats(result.Caveats)
 	if result.Ignored > 0 {
-		s.printProse("Left out by --ignore: %s.", count(result.Ignored, "finding"))
+		s.printProse("Left out by --ignore: %s.", amount.Count(result.Ignored, "finding"))
 	}
 	verdict, problems, notes := result.verdict()
 	if notes > 0 {
-		verdict += ", and " + count(notes, "note") + ","
+		verdict += ", and " + amount.Count(notes, "note") + ","
 	}
 	t := toneSafe
 	if problems > 0 {
 		t = toneHeading
 	}
-	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, count(result.Keys, "key"), result.Revision, utc(result.Time)))
+	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, amount.Count(result.Keys, "key"), result.Revision, utc(result.Time)))
 	if problems > 0 {
 		words := s.explainWords(index, groups[0].Cause.Key)
 		if words[0] == "explain" {

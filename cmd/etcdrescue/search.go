@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
@@ -51,7 +52,7 @@ func runSearch(s *session) error {
 		if summary.Matched > 0 {
 			s.printf("")
 		}
-		s.printProse("It is in %d of %s at revision %d.", summary.Matched, count(summary.Searched, "object"), revision)
+		s.printProse("It is in %d of %s at revision %d.", summary.Matched, amount.Count(summary.Searched, "object"), revision)
 	}
 	if s.wantsJSON() {
 		show, finish = s.streamMatchesJSON(revision)
@@ -76,13 +77,13 @@ func runSearch(s *session) error {
 
 func (s *session) sayUnsearched(summary inspect.SearchSummary) {
 	if summary.Secrets > 0 {
-		s.sayf("note: the values of %s were not searched; --show-secrets does that", count(summary.Secrets, "Secret"))
+		s.sayf("note: the values of %s were not searched; --show-secrets does that", amount.Count(summary.Secrets, "Secret"))
 	}
 	if summary.Locked > 0 {
-		s.sayf("warning: %s could be searched only by name; give the API server's file with --encryption-config", count(summary.Locked, "encrypted object"))
+		s.sayf("warning: %s could be searched only by name; give the API server's file with --encryption-config", amount.Count(summary.Locked, "encrypted object"))
 	}
 	if summary.Unreadable > 0 {
-		s.sayf("warning: %s could be searched only by name; `etcdrescue scan` lists the damage", count(summary.Unreadable, "unreadable object"))
+		s.sayf("warning: %s could be searched only by name; `etcdrescue scan` lists the damage", amount.Count(summary.Unreadable, "unreadable object"))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 func snapshotCommand() *cli.Command {
@@ -34,5 +35,5 @@ func describeSnapshot(info backup.SnapshotInfo) string {
 	if !info.Checksum {
 		checksum = "no checksum, so only its structure was checked"
 	}
-	return fmt.Sprintf("revision %d, %s, %s, %s", info.Revision, count(info.Keys, "key"), size(info.Size), checksum)
+	return fmt.Sprintf("revision %d, %s, %s, %s", info.Revision, amount.Count(info.Keys, "key"), amount.Size(info.Size), checksum)
 }

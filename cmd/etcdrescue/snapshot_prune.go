@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 func snapshotPruneCommand() *cli.Command {
@@ -46,9 +47,9 @@ func pruneSnapshots(s *session) error {
 		verb = "Would remove"
 	}
 	for _, file := range pruned {
-		s.printf("%s (%s)", file.Path, size(file.Size))
+		s.printf("%s (%s)", file.Path, amount.Size(file.Size))
 		total += file.Size
 	}
-	s.printf("%s %s, %s.", verb, count(len(pruned), "file"), size(total))
+	s.printf("%s %s, %s.", verb, amount.Count(len(pruned), "file"), amount.Size(total))
 	return err
 }

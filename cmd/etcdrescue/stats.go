@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -42,11 +43,11 @@ func runStats(s *session) error {
 	}
 	quota := ""
 	if stats.Quota > 0 {
-		quota = " of a quota of " + size(stats.Quota)
+		quota = " of a quota of " + amount.Size(stats.Quota)
 	}
-	s.printProse("%s%s; %s at revision %d, with history from revision %d", size(stats.Size), quota, count(stats.Keys, "key"), stats.Revision, stats.Oldest)
+	s.printProse("%s%s; %s at revision %d, with history from revision %d", amount.Size(stats.Size), quota, amount.Count(stats.Keys, "key"), stats.Revision, stats.Oldest)
 	part := func(name string, bytes int64, mark string) []string {
-		return []string{name, size(bytes), fmt.Sprintf("%d%%", (bytes*100+stats.Size/2)/max(stats.Size, 1)), spaceBar(mark, bytes, stats.Size, barWidth)}
+		return []string{name, amount.Size(bytes), fmt.Sprintf("%d%%", (bytes*100+stats.Size/2)/max(stats.Size, 1)), spaceBar(mark, bytes, stats.Size, barWidth)}
 	}
 	return errors.Join(
 		s.printStatsTable([]string{"SPACE", "SIZE", "SHARE", ""}, [][]string{
@@ -80,10 +81,10 @@ func (s *session) printStatsGroups(title, unnamed string, groups []inspect.Group
 			rest = inspect.Usage{Keys: rest.Keys + g.Keys, Live: rest.Live + g.Live, History: rest.History + g.History}
 			continue
 		}
-		rows = append(rows, []string{cmp.Or(g.Name, unnamed), fmt.Sprint(g.Keys), size(g.Live), size(g.History), ""})
+		rows = append(rows, []string{cmp.Or(g.Name, unnamed), fmt.Sprint(g.Keys), amount.Size(g.Live), amount.Size(g.History), ""})
 	}
 	if len(groups) > top {
-		rows = append(rows, []string{fmt.Sprintf("(%d more)", len(groups)-top), fmt.Sprint(rest.Keys), size(rest.Live), size(rest.History), ""})
+		rows = append(rows, []string{fmt.Sprintf("(%d more)", len(groups)-top), fmt.Sprint(rest.Keys), amount.Size(rest.Live), amount.Size(rest.History), ""})
 	}
 	header, width := []string{title, "KEYS", "LIVE", "HISTORY", ""}, barWidth
 	if s.screen.fitted {
@@ -100,11 +101,11 @@ func (s *session) printStatsGroups(title, unnamed string, groups []inspect.Group
 func (s *session) printStatsKeys(title string, keys []inspect.Key) error {
 	var rows [][]string
 	for _, k := range keys {
-		live := size(k.Live)
+		live := amount.Size(k.Live)
 		if k.Live == 0 {
 			live = "deleted"
 		}
-		rows = append(rows, []string{live, size(k.History), fmt.Sprint(k.Writes), k.Key})
+		rows = append(rows, []string{live, amount.Size(k.History), fmt.Sprint(k.Writes), k.Key})
 	}
 	return s.printStatsTable([]string{"LIVE", "HISTORY", "WRITES", title}, rows)
 }

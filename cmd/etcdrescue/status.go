@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
@@ -117,7 +118,7 @@ func (m memberStatus) row(kine bool) []string {
 	if !m.Reachable {
 		return []string{m.Name, m.Endpoint, string(m.State), "-", "-", "-", "-"}
 	}
-	role, used, agrees := "voter", size(m.Size), "-"
+	role, used, agrees := "voter", amount.Size(m.Size), "-"
 	switch {
 	case kine:
 		role = "running"

@@ -8,8 +8,6 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/dustin/go-humanize"
 )
 
 // escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
@@ -60,14 +58,3 @@ func escapeJSON(data []byte) []byte {
 		data = data[i+size:]
 	}
 }
-
-// count gives "1 key" or "2 keys".
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
-// size gives "512 B" or "1.7 GiB".
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

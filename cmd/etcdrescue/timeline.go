@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
@@ -72,7 +73,7 @@ func (s *session) readRequests(since time.Time) (*timeline.Requests, error) {
 	// A change just before the window may be listed, as the clock cannot place it exactly.
 	requests, err := timeline.ReadRequests(s.ctx, s.StringSlice("audit-log"), since.Add(-time.Hour))
 	if err == nil && requests.Unreadable > 0 {
-		s.sayf("warning: %s of the audit log could not be read", count(requests.Unreadable, "line"))
+		s.sayf("warning: %s of the audit log could not be read", amount.Count(requests.Unreadable, "line"))
 	}
 	return requests, err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
@@ -35,10 +36,10 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 		s.printProse(inferredRemark)
 	}
 	if left > 0 {
-		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", count(left, "more line")))
+		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", amount.Count(left, "more line")))
 	}
 	if found.Hidden > 0 {
-		s.printProse("Routine churn is hidden: %s. --all shows it.", count(found.Hidden, "change"))
+		s.printProse("Routine churn is hidden: %s. --all shows it.", amount.Count(found.Hidden, "change"))
 	}
 	s.printCoverage(found.Gaps, options.Since)
 	s.suggestUndelete(catalog, lines)
@@ -99,7 +100,7 @@ func describeLine(catalog *registry.Catalog, line timeline.Line) string {
 		others[e.Key] = true
 	}
 	if delete(others, head.Key); len(others) > 0 {
-		what += " and " + count(len(others), "other")
+		what += " and " + amount.Count(len(others), "other")
 	} else if len(line.Heads) > 1 {
 		what += fmt.Sprintf(", %d times", len(line.Heads))
 	}

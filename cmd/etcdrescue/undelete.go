@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -122,7 +123,7 @@ func (s *session) keepEvidence(state backup.State, record *past.Past) {
 		return
 	}
 	if kept.Size > 0 {
-		s.sayCommand("A private copy of the evidence, "+size(kept.Size)+", is kept. To read it again, add", shell.Join("--from", kept.Dir))
+		s.sayCommand("A private copy of the evidence, "+amount.Size(kept.Size)+", is kept. To read it again, add", shell.Join("--from", kept.Dir))
 	}
 	for _, skipped := range kept.Skipped {
 		s.sayf("warning: no copy was kept of %s", skipped)

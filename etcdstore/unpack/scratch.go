@@ -8,8 +8,9 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 const (
@@ -97,13 +98,13 @@ func (s *scratch) checkRoom(more int64) error {
 		return err
 	}
 	if needed := more + min(s.written+more, maxReserve); free < needed {
-		return fmt.Errorf("%w: %s has %s free, and needs %s", ErrNoRoom, os.TempDir(), humanize.IBytes(uint64(free)), humanize.IBytes(uint64(needed)))
+		return fmt.Errorf("%w: %s has %s free, and needs %s", ErrNoRoom, os.TempDir(), amount.Size(free), amount.Size(needed))
 	}
 	return nil
 }
 
 func tooLarge(limit int64) error {
-	return fmt.Errorf("%w of %s", ErrTooLarge, humanize.IBytes(uint64(limit)))
+	return fmt.Errorf("%w of %s", ErrTooLarge, amount.Size(limit))
 }
 
 func freeSpace(dir string) (int64, error) {

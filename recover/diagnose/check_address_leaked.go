@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -58,7 +59,7 @@ func (p *pass) checkAllocation(bitmap *cluster.Object) *Finding {
 	}
 	what := english.Plural(len(leaked), "address", "addresses")
 	if bitmap.Allocation().Ports != nil {
-		what = count(len(leaked), "node port")
+		what = amount.Count(len(leaked), "node port")
 	}
 	return &Finding{
 		Severity: Note,

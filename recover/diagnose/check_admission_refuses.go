@@ -7,6 +7,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
@@ -99,7 +100,7 @@ func (p *pass) suspectRemark(o *cluster.Object) string {
 	}
 	remark := fmt.Sprintf(" The %s may be refusing the %s that this needs", suspects[0].Hook, suspects[0].Operation)
 	if others := len(suspects) - 1; others > 0 {
-		remark += ", and so may " + count(others, "other")
+		remark += ", and so may " + amount.Count(others, "other")
 	}
 	return remark + "."
 }

@@ -1,6 +1,10 @@
 package diagnose
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/internal/amount"
+)
 
 var compactionStalled = Check{
 	Name:    "compaction-stalled",
@@ -38,7 +42,7 @@ func (p *pass) checkCompaction() []Finding {
 		Summary: fmt.Sprintf("kine is not compacting: it keeps %d revisions of history, so its database grows and every list slows down.", history),
 		Evidence: []string{
 			fmt.Sprintf("its history begins at revision %d, and the newest is %d", p.Status.Compacted, p.Store.Revision()),
-			fmt.Sprintf("the database takes %s, and the keys as they are now %s", size(p.Status.Size), size(current)),
+			fmt.Sprintf("the database takes %s, and the keys as they are now %s", amount.Size(p.Status.Size), amount.Size(current)),
 		},
 		Fixes: []Fix{
 			p.serviceLog("kine", "a server node"),

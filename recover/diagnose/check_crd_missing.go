@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -19,7 +20,7 @@ func (p *pass) checkMissingDefinitions() (findings []Finding) {
 		key, objects := p.Key(cluster.DefinitionRef(resource)), p.All(resource)
 		findings = append(findings, Finding{
 			Key:      key,
-			Summary:  fmt.Sprintf("The CRD is gone, but etcd still holds %s of it. Installing the CRD again brings them back.", count(len(objects), "object")),
+			Summary:  fmt.Sprintf("The CRD is gone, but etcd still holds %s of it. Installing the CRD again brings them back.", amount.Count(len(objects), "object")),
 			Evidence: append([]string{"there is no key " + key}, p.remains(cluster.DefinitionRef(resource))...),
 			Fixes: append(p.restoreFixes(key),
 				p.removeFix("Removes the objects and their dependents, skipping every finalizer's clean-up.", "left over from a deleted CRD", key)),

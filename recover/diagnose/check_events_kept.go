@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -42,7 +43,7 @@ func (p *pass) checkEvents() []Finding {
 	}
 	return []Finding{{
 		Severity: Note, Key: registry.Dir(oldest.Key, oldest.Ref), covers: p.outlivesItsTime,
-		Summary: fmt.Sprintf("%s did not expire, as they normally do after an hour. The oldest last happened %s ago.", count(len(kept), "Event"), p.since(oldest.LastHappened())),
+		Summary: fmt.Sprintf("%s did not expire, as they normally do after an hour. The oldest last happened %s ago.", amount.Count(len(kept), "Event"), p.since(oldest.LastHappened())),
 		Evidence: []string{
 			fmt.Sprintf("%d have no etcd lease, and will never expire", leaseless),
 			fmt.Sprintf("%d have one: either --event-ttl is that long, or it began again at a restore or at each change of etcd's leader", len(kept)-leaseless),

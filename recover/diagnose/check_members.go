@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
@@ -158,7 +159,7 @@ func (p *pass) reportDisagreement(c etcdstore.Comparison, key string, odd []stri
 	}
 	switch sameRevision := slices.Min(c.Revisions) == slices.Max(c.Revisions); {
 	case len(keys) > 0:
-		f.Summary += fmt.Sprintf(" It concerns %s, such as %s.", count(len(keys), "key"), keys[0].Key)
+		f.Summary += fmt.Sprintf(" It concerns %s, such as %s.", amount.Count(len(keys), "key"), keys[0].Key)
 	case sameRevision:
 		f.Severity, f.Summary = Note, "The members' hashes differ, but every key is alike: only their history differs, until it is compacted."
 	default:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
@@ -44,7 +45,7 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 	}
 	f.Fixes = append(f.Fixes, p.removeFix(
 		fmt.Sprintf("Removes the namespace and the %s in it, skipping every finalizer's clean-up. Guards refuse while a pod may be running or a volume's data would be lost.",
-			count(len(content), "object")), "stuck terminating", ns.Key))
+			amount.Count(len(content), "object")), "stuck terminating", ns.Key))
 	return f
 }
 

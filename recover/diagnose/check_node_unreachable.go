@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -25,7 +26,7 @@ func (p *pass) checkNode(node *cluster.Object) *Finding {
 		return nil
 	}
 	pods, attachments := p.PodsOn(node.Name), p.AttachmentsOn(node.Name)
-	load := fmt.Sprintf("It holds %s and %s.", count(len(pods), "pod"), count(len(attachments), "attached volume"))
+	load := fmt.Sprintf("It holds %s and %s.", amount.Count(len(pods), "pod"), amount.Count(len(attachments), "attached volume"))
 	flags, warning := p.fencedFlags(node.Name)
 	f := &Finding{
 		Summary:  "It does not answer, which does not mean that it is off. " + load,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
@@ -36,7 +37,7 @@ func (p *pass) checkPodFolder(m *cluster.Machine, pod *node.Pod) *Finding {
 		}
 		return f
 	}
-	f.Summary += ", with " + count(len(pod.Mounts), "volume") + " mounted in it. Removing the folder would erase their data."
+	f.Summary += ", with " + amount.Count(len(pod.Mounts), "volume") + " mounted in it. Removing the folder would erase their data."
 	if unmount := []string{"umount"}; certain {
 		for _, mount := range pod.Mounts {
 			unmount = append(unmount, mount.Path)

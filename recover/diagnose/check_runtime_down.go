@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -25,7 +26,7 @@ func (p *pass) checkRuntime(o *cluster.Object) *Finding {
 	pods := p.PodsOn(o.Name)
 	return &Finding{
 		onMachine: true,
-		Summary:   fmt.Sprintf("Its container runtime is down, so no pod there can start or stop, while running containers run on. It holds %s.", count(len(pods), "pod")),
+		Summary:   fmt.Sprintf("Its container runtime is down, so no pod there can start or stop, while running containers run on. It holds %s.", amount.Count(len(pods), "pod")),
 		Evidence:  slices.Concat([]string{fault, p.nodeEvidence(o.Name)}, p.listed("pod", pods)),
 		Fixes:     p.runtimeFixes(o.Name, o.Key),
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -48,7 +49,7 @@ func (p *pass) checkSpace() []Finding {
 	case slices.Contains(status.Alarms, etcdstore.AlarmNoSpace):
 		return []Finding{p.reportSpace(Problem, "etcd has a NOSPACE alarm, and refuses every write.", usages[0], usages)}
 	case nearQuota(status):
-		summary := fmt.Sprintf("etcd has used %d%% of its quota of %s.", status.Size*100/status.Quota, size(status.Quota))
+		summary := fmt.Sprintf("etcd has used %d%% of its quota of %s.", status.Size*100/status.Quota, amount.Size(status.Quota))
 		return []Finding{p.reportSpace(Problem, summary, usages[0], usages)}
 	}
 	for _, u := range usages {
@@ -86,12 +87,12 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	sample := culprit.objects[0]
 	f := Finding{
 		Severity: severity, Key: registry.Dir(sample.Key, sample.Ref),
-		Summary:  fmt.Sprintf("%s There are %d %s, of %s.", summary, len(culprit.objects), sample.Resource, size(culprit.bytes)),
-		Evidence: []string{fmt.Sprintf("the database takes %s, of which %s are not free pages", size(p.Status.Size), size(p.Status.SizeInUse))},
+		Summary:  fmt.Sprintf("%s There are %d %s, of %s.", summary, len(culprit.objects), sample.Resource, amount.Size(culprit.bytes)),
+		Evidence: []string{fmt.Sprintf("the database takes %s, of which %s are not free pages", amount.Size(p.Status.Size), amount.Size(p.Status.SizeInUse))},
 		covers:   func(o *cluster.Object) bool { return o.Resource == sample.Resource },
 	}
 	for _, u := range usages[:min(len(usages), 3)] {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("%s: %s, %s", u.objects[0].Resource, count(len(u.objects), "object"), size(u.bytes)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("%s: %s, %s", u.objects[0].Resource, amount.Count(len(u.objects), "object"), amount.Size(u.bytes)))
 	}
 	// Deleting comes first: free-space can only give back the room of what has gone. Only a flood is offered wholesale, as
 	// the largest resource may simply be the cluster's Secrets.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -44,7 +45,7 @@ func (p *pass) checkStoredVersions(crd *cluster.Object) *Finding {
 	return &Finding{
 		Severity: Note,
 		Summary:  fmt.Sprintf("Its status.storedVersions lists %s, which no object is stored in. That blocks an upgrade that drops it, and can safely be trimmed.", strings.Join(unused, " and ")),
-		Evidence: []string{fmt.Sprintf("it has %s, and new ones are stored as %s", count(len(objects), "object"), definition.StorageVersion)},
+		Evidence: []string{fmt.Sprintf("it has %s, and new ones are stored as %s", amount.Count(len(objects), "object"), definition.StorageVersion)},
 		Fixes:    []Fix{remedy(ViaAPI, "trim storedVersions", risk, p.kubectlOn("patch", crd.Key, "--subresource=status", "--type=json", "-p", string(patch)))},
 	}
 }

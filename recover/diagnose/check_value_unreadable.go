@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
@@ -21,11 +22,11 @@ func (p *pass) checkReadable(o *cluster.Object) *Finding {
 	}
 	f := &Finding{
 		Summary:  fmt.Sprintf("The value cannot be decoded, so every list of %s that includes it fails.", o.Resource),
-		Evidence: []string{fmt.Sprintf("%s written at revision %d: %v", count(o.Size-len(o.Key), "byte"), o.ModRevision, o.Fault.Err)},
+		Evidence: []string{fmt.Sprintf("%s written at revision %d: %v", amount.Count(o.Size-len(o.Key), "byte"), o.ModRevision, o.Fault.Err)},
 	}
 	risk := "Removes the key, and any dependents. Its bytes stay in the backup, and the object can then be created again or restored from a snapshot."
 	if content := p.Inside(o.Ref); len(content) > 0 {
-		risk = fmt.Sprintf("Removes it with the %s in it. To keep those, restore it from a snapshot instead.", count(len(content), "object"))
+		risk = fmt.Sprintf("Removes it with the %s in it. To keep those, restore it from a snapshot instead.", amount.Count(len(content), "object"))
 	}
 	if good := o.Fault.LastGood; good != 0 {
 		f.Summary += fmt.Sprintf(" It was last good at revision %d.", good)

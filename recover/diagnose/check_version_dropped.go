@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -78,7 +79,7 @@ func (p *pass) checkBuiltinVersions(resource registry.Resource) []Finding {
 	return append(findings, Finding{
 		Severity: Note, Key: registry.Dir(doubtful[0].Key, doubtful[0].Ref),
 		Summary: fmt.Sprintf("%s stored as %s, which is not served and which current Kubernetes no longer reads. Lists fail once this cluster's version does not either.",
-			count(len(doubtful), "object"), doubtful[0].APIVersion),
+			amount.Count(len(doubtful), "object"), doubtful[0].APIVersion),
 		Evidence: p.listed("stored so", doubtful),
 		Fixes:    []Fix{look(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", kubectl("get", string(resource), "-A"))},
 	})

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
@@ -58,7 +59,7 @@ func (p *pass) reportConversion(crd *cluster.Object) *Finding {
 		Summary: fmt.Sprintf("Its objects cannot be converted between versions, so lists and deletions fail: %s.", fault),
 		Evidence: []string{
 			"it has a conversion webhook, and " + fault,
-			fmt.Sprintf("it has the versions %v, and %s", crd.Definition().Versions, count(len(p.Inside(crd.Ref)), "object")),
+			fmt.Sprintf("it has the versions %v, and %s", crd.Definition().Versions, amount.Count(len(p.Inside(crd.Ref)), "object")),
 		},
 		Fixes: []Fix{
 			p.healWebhookFix(crd, crd.Definition().ConversionService, badCA),

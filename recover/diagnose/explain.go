@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -262,7 +263,7 @@ func (p *pass) inventory(ref registry.Ref) (lines []string) {
 		}
 	}
 	if events > 0 {
-		lines = append(lines, count(events, "Event")+", which expire by themselves")
+		lines = append(lines, amount.Count(events, "Event")+", which expire by themselves")
 	}
 	return lines
 }

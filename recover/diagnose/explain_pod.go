@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -89,7 +90,7 @@ func (p *pass) containerState(status corev1.ContainerStatus) string {
 	default:
 		state = "in an unknown state"
 	}
-	state += ", " + count(int(status.RestartCount), "restart")
+	state += ", " + amount.Count(int(status.RestartCount), "restart")
 	if last := status.LastTerminationState.Terminated; last != nil {
 		state += ", last exited with " + exit(last)
 	}

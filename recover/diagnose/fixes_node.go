@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/node"
@@ -137,5 +138,5 @@ func (p *pass) upEvidence(name string) []string {
 		kubelet = "its kubelet runs as " + m.Kubelet.String() + ", so look at its log and at the network"
 	}
 	running := slices.DeleteFunc(slices.Clone(m.Pods), func(pod node.Pod) bool { return len(pod.Running) == 0 })
-	return reportEvidence(m, fmt.Sprintf("the machine is up, and runs %s; %s", count(len(running), "pod"), kubelet))
+	return reportEvidence(m, fmt.Sprintf("the machine is up, and runs %s; %s", amount.Count(len(running), "pod"), kubelet))
 }

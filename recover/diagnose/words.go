@@ -6,20 +6,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
 // listedInEvidence bounds a finding's size. Explain lists everything.
 const listedInEvidence = 50
-
-func count(n int, noun string) string { return english.Plural(n, noun, noun+"s") }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
 
@@ -81,7 +76,7 @@ func (p *pass) deletionEvidence(o *cluster.Object) string {
 }
 
 func (p *pass) quote(w *cluster.Warning) string {
-	return fmt.Sprintf("event %s (%s, last %s ago): %s", w.Reason, count(int(w.Count), "time"), p.since(w.Last), w.Message)
+	return fmt.Sprintf("event %s (%s, last %s ago): %s", w.Reason, amount.Count(int(w.Count), "time"), p.since(w.Last), w.Message)
 }
 
 func keys(objects []*cluster.Object) []string {

@@ -7,11 +7,10 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 // Salvage writes what is intact in a damaged database to a new snapshot, and verifies that. On failure it leaves no file.
@@ -31,7 +30,7 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 	}
 	// The database is built, then copied with its checksum; and the disk may be etcd's own.
 	if needed := 3 * remains.Size(); free < needed {
-		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, humanize.IBytes(uint64(free)), humanize.IBytes(uint64(needed)))
+		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
 	}
 	return remains.Report, durable.Create(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
 		file, err := etcdstore.OpenFile(ctx, temporary)

@@ -4,10 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 const (
@@ -16,8 +15,6 @@ const (
 	// pageSize is the unit in which etcd's database grows.
 	pageSize = 4096
 )
-
-func formatSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 // canPut reports whether etcd would take a value of that size at a key. A file has no limit to ask for.
 func (b *builder) canPut(ctx context.Context, key string, size int) (bool, error) {
@@ -36,7 +33,7 @@ func (b *builder) guardSizes(ctx context.Context) error {
 		if err != nil {
 			return err
 		} else if !fits {
-			b.addFirmObjection(TooLarge, change.Key, "the new value of %s has %s, which is %s", change.Key, formatSize(int64(len(change.Value))), limit)
+			b.addFirmObjection(TooLarge, change.Key, "the new value of %s has %s, which is %s", change.Key, amount.Size(int64(len(change.Value))), limit)
 		}
 		old := b.Get(change.Key)
 		if old == nil {
@@ -44,7 +41,7 @@ func (b *builder) guardSizes(ctx context.Context) error {
 		}
 		if fits, err = b.canPut(ctx, change.Key, old.Size-len(old.Key)); err != nil {
 			return err
-		} else if !fits && b.addObjection(TooLarge, change.Key, "undo could not put %s back: it has %s, which is %s", change.Key, formatSize(int64(old.Size)), limit) {
+		} else if !fits && b.addObjection(TooLarge, change.Key, "undo could not put %s back: it has %s, which is %s", change.Key, amount.Size(int64(old.Size)), limit) {
 			b.addIrreversible(effectTooLarge, change.Key, "%s is backed up, but is too large to return until etcd's --max-request-bytes is raised.", b.Name(change.Key))
 		}
 	}
@@ -63,7 +60,7 @@ func (c *restoreSet) dropTooLarge(ctx context.Context) error {
 		}
 		delete(c.returning, r.Key)
 		if c.addObjection(TooLarge, r.Key, "%s has %s, which is more than etcd takes in one request. Raise its --max-request-bytes; accepting skips the key",
-			r.Key, formatSize(int64(len(r.value)))) {
+			r.Key, amount.Size(int64(len(r.value)))) {
 			c.skip(r.Key, "it is too large for this etcd")
 		}
 	}
@@ -94,11 +91,11 @@ func (b *builder) guardQuota(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil && b.Status.Size <= defaultQuota && peak > defaultQuota:
-		b.say("If etcd has its default quota of %s, this plan overruns it and raises NOSPACE. The quota could not be read: %v.", formatSize(defaultQuota), err)
+		b.say("If etcd has its default quota of %s, this plan overruns it and raises NOSPACE. The quota could not be read: %v.", amount.Size(defaultQuota), err)
 	case err == nil && quota > 0 && peak > quota:
 		b.addObjection(Quota, largest.Key, "the plan needs about %s, and etcd has used %s of its quota of %s: NOSPACE would stop every write in the cluster. "+
 			"The largest key is %s, with %s. First run free-space, or raise --quota-backend-bytes",
-			formatSize(needed), formatSize(b.Status.Size), formatSize(quota), largest.Key, formatSize(int64(len(largest.Value))))
+			amount.Size(needed), amount.Size(b.Status.Size), amount.Size(quota), largest.Key, amount.Size(int64(len(largest.Value))))
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
@@ -88,17 +89,17 @@ func (a axis) label(position int64) string {
 
 func (a axis) unit() string {
 	if !a.byTime {
-		return count(int(a.step), "revision")
+		return amount.Count(int(a.step), "revision")
 	}
 	for _, unit := range []struct {
 		seconds int64
 		name    string
 	}{{24 * 3600, "day"}, {3600, "hour"}, {60, "minute"}} {
 		if a.step%unit.seconds == 0 {
-			return count(int(a.step/unit.seconds), unit.name)
+			return amount.Count(int(a.step/unit.seconds), unit.name)
 		}
 	}
-	return count(int(a.step), "second")
+	return amount.Count(int(a.step), "second")
 }
 
 func round(x float64) float64 { return math.Round(x*10) / 10 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
@@ -185,7 +186,7 @@ func (b *box) label(name func(string) string) {
 		b.Place = "in " + namespace
 	}
 	if len(b.keys) > 1 {
-		b.Name, b.Place, b.Title = count(len(b.keys), "object"), "such as "+object, b.Title+" and "+count(len(b.keys)-1, "other")
+		b.Name, b.Place, b.Title = amount.Count(len(b.keys), "object"), "such as "+object, b.Title+" and "+amount.Count(len(b.keys)-1, "other")
 	}
 	room := int(float64(b.Width-2*boxPadding) / letterWidth)
 	b.Name, b.Place = elide(b.Name, room), elide(b.Place, room)

@@ -10,9 +10,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
-
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
@@ -88,8 +86,8 @@ func Write(w io.Writer, page Page) error {
 		"name":  page.Name,
 		"style": func() template.CSS { return template.CSS(styleText) },
 		"utc":   func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
-		"size":  size,
-		"count": count,
+		"size":  amount.Size[int64],
+		"count": amount.Count,
 		"step":  func(label string, fix diagnose.Fix) step { return step{label, fix} },
 	}).Parse(pageText)
 	if err != nil {
@@ -109,10 +107,4 @@ func Write(w io.Writer, page Page) error {
 type step struct {
 	Label string
 	diagnose.Fix
-}
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
-func count(n int, noun string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, noun+"s")
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
@@ -30,7 +31,7 @@ func drawSpace(stats inspect.Stats) space {
 		bytes       int64
 	}{{"live", "live data", stats.Live}, {"history", "history", stats.History}, {"overhead", "page overhead", stats.Overhead}, {"free", "free pages", stats.Free}} {
 		width := round(drawingWidth * float64(part.bytes) / float64(max(stats.Size, 1)))
-		s.Parts = append(s.Parts, rectangle{X: round(x), Width: width, Class: part.class, Title: size(part.bytes) + " " + part.name})
+		s.Parts = append(s.Parts, rectangle{X: round(x), Width: width, Class: part.class, Title: amount.Size(part.bytes) + " " + part.name})
 		x += width
 	}
 	return s
@@ -39,7 +40,7 @@ func drawSpace(stats inspect.Stats) space {
 func listGroups(title, unnamed string, groups []inspect.Group) Table {
 	table := Table{Header: []string{title, "Keys", "Live", "History"}, Left: max(0, len(groups)-listedGroups)}
 	for _, g := range groups[:len(groups)-table.Left] {
-		table.Rows = append(table.Rows, []string{cmp.Or(g.Name, unnamed), humanize.Comma(int64(g.Keys)), size(g.Live), size(g.History)})
+		table.Rows = append(table.Rows, []string{cmp.Or(g.Name, unnamed), humanize.Comma(int64(g.Keys)), amount.Size(g.Live), amount.Size(g.History)})
 	}
 	return table
 }
