@@ -1,4 +1,4 @@
-.PHONY: build demo test race e2e e2e-etcd e2e-kubernetes kine soak fuzz bench lint apidiff docs dist
+.PHONY: build demo test race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint apidiff docs dist
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -12,19 +12,27 @@ test:
 race:
 	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
 
-soak:
+# Only the second half starts control planes, so `make -j2 soak` runs the two side by side.
+soak: soak-etcd soak-kubernetes
+
+soak-servers:
+	e2e/install-tools 1.34.3 1.20.3
+
+soak-etcd: soak-servers
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
+	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
+
+soak-kubernetes: soak-servers
 	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run TestForecastMatches" E2E_PACKAGES="./e2e -soak"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -skip '$(ONCE)|TestRegenerate'" E2E_PACKAGES=./e2e
-	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 	$(MAKE) e2e ETCDRESCUE_E2E_SQL=postgres E2E_FLAGS="-v -run TestOnceOnKine" E2E_PACKAGES=./e2e
 
 # The contract and the fault tests on a real kine.
 kine:
 	e2e/install-tools
-	go test -tags e2e -count 1 -timeout 60m -run TestOnKine ./etcdstore ./recover
+	go test -tags e2e -count 1 -timeout 60m -v -run TestOnKine ./etcdstore ./recover
 
 # One control plane at a time. See docs/development.md for the versions.
 E2E_PACKAGES = ./e2e/...

@@ -36,6 +36,13 @@ var everyKindOfPlan = map[string]func(w *world) command{
 	"delete orphan": func(w *world) command {
 		return applying(plan.Delete{Targets: targets(w.t, "deploy/web shop"), Orphan: true})
 	},
+	"delete on a fenced node": func(w *world) command {
+		request := plan.Delete{Targets: targets(w.t, "pod/db-0 ledger")}
+		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) {
+			r.Guards.Fenced = []string{"node-d"}
+			return r.Apply(ctx, request)
+		}
+	},
 	"delete bulk": func(*world) command {
 		return applying(plan.Delete{Selection: &plan.Selection{Type: "events", AllNamespaces: true}})
 	},
@@ -54,6 +61,14 @@ var everyKindOfPlan = map[string]func(w *world) command{
 	"restore field": func(w *world) command {
 		w.apply(w.patch("cm/settings shop", `{"data": {"greeting": "changed", "added": "stays"}}`))
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "cm/settings shop"), Fields: []string{"data.greeting"}})
+	},
+	"restore overwrite": func(w *world) command {
+		w.apply(w.patch("cm/settings shop", `{"data": {"greeting": "changed"}}`))
+		request := plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "cm/settings shop")}
+		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) {
+			r.Guards.Overwrite = true
+			return r.Apply(ctx, request)
+		}
 	},
 	"restore copy": func(w *world) command {
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Targets: targets(w.t, "ns/shop"), ToNamespace: "shop-then"})
