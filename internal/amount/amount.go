@@ -15,4 +15,4 @@ func Count(n int, noun string) string {
 }
 
 // Size gives "512 B" or "1.7 GiB". A negative size is "0 B".
-func Size[N int64 | uint64](bytes N) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+func Size[N int | int64 | uint64](bytes N) string { return humanize.IBytes(uint64(max(bytes, 0))) }
