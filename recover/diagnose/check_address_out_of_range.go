@@ -21,7 +21,7 @@ var addressOutOfRange = Check{
 		"A Service whose address or node port lies outside the cluster's ranges is a note, and so is a pod whose address lies outside its node's podCIDR.",
 	Lookalike: "While kube-controller-manager still runs, such a Node is a note. Pods are not judged where most lie outside, as many network plugins ignore podCIDR.",
 	run: func(p *pass) []Finding {
-		return slices.Concat(each(p.nodesOutOfRange(), p.reportPodRange), p.checkPodAddresses(), p.checkServiceRanges())
+		return slices.Concat(p.checkNodeRanges(), p.checkPodAddresses(), p.checkServiceRanges())
 	},
 }
 
@@ -68,11 +68,16 @@ func (p *pass) nodesOutOfRange() []*cluster.Object {
 	})
 }
 
-func (p *pass) reportPodRange(node *cluster.Object) *Finding {
-	stray, allowed := strayRange(node, p.clusterRanges())
+func (p *pass) checkNodeRanges() []Finding {
+	all, evidence := p.clusterRanges(), "the flag is that of "+p.Some(p.MirrorPods(cluster.ControllerManager))
+	return each(p.nodesOutOfRange(), func(node *cluster.Object) *Finding { return p.reportPodRange(node, all, evidence) })
+}
+
+func (p *pass) reportPodRange(node *cluster.Object, all []cluster.Ranges, evidence string) *Finding {
+	stray, allowed := strayRange(node, all)
 	f := &Finding{
 		Summary:  fmt.Sprintf("Its podCIDR %s lies outside --cluster-cidr, %s, so %s exits whenever it starts.", stray, allowed, controllerManager),
-		Evidence: []string{"the flag is that of " + p.Some(p.MirrorPods(cluster.ControllerManager))},
+		Evidence: []string{evidence},
 		Fixes: []Fix{
 			p.kubectlDelete("If --cluster-cidr is what is wrong, correct that instead. Restart the kubelet afterwards, so that it registers again; its pods are deleted.", node.Key),
 			p.toolOn("clear the podCIDR of "+p.Name(node.Key),

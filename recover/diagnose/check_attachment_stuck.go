@@ -68,13 +68,17 @@ func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Findi
 		return nil
 	}
 	if slices.ContainsFunc(p.usersOn(a.Node, pv), func(pod *cluster.Object) bool { return !pod.HasStopped() || pod.Deletion != nil }) ||
-		slices.ContainsFunc(p.InNamespace(volume.Claim.Namespace), func(o *cluster.Object) bool { return o.Resource == registry.Pods && o.Opaque() }) {
+		p.namespacesWithOpaquePods()[volume.Claim.Namespace] {
 		return nil
 	}
 	f.Summary = fmt.Sprintf("It holds %s on %s, where no pod uses it, as the kubelet has not unmounted it.", volumeName(a), a.Node)
 	f.Evidence = append(f.Evidence, "the Node's status lists the volume as in use")
 	f.Fixes, f.onMachine = []Fix{p.reportFix(a.Node, o.Key)}, true
-	waiting := cluster.Where(p.PodsUsing(volume.Claim), func(pod *cluster.Object) bool { return slices.Contains(p.attachmentsInTheWay(pod), o) })
+	var waiting []*cluster.Object
+	// No pod waits for the attachment of a shared volume, which may have thousands of both.
+	if volume.ForOneNode() {
+		waiting = cluster.Where(p.PodsUsing(volume.Claim), func(pod *cluster.Object) bool { return slices.Contains(p.attachmentsInTheWay(pod), o) })
+	}
 	if len(waiting) > 0 {
 		f.Summary += " That keeps " + p.Some(waiting) + " from starting."
 		f.Evidence = append(f.Evidence, p.startFailures(waiting[0])...)
@@ -89,6 +93,14 @@ func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Findi
 		f.Severity, f.Summary = Note, f.Summary+" For some seconds after a pod has gone, that is normal."
 	}
 	return f
+}
+
+func (p *pass) findNamespacesWithOpaquePods() map[string]bool {
+	namespaces := map[string]bool{}
+	for _, pod := range cluster.Where(p.All(registry.Pods), (*cluster.Object).Opaque) {
+		namespaces[pod.Namespace] = true
+	}
+	return namespaces
 }
 
 // keysHolding lists the keys of the findings on what, in a node report, keeps a volume mounted.

@@ -56,7 +56,16 @@ func busyFinding(m *cluster.Machine, key, subject string, mounts []node.Mount) *
 	}
 }
 
-// usersOn lists the pods on a node that use a volume, finished ones too.
+// usersOn lists the pods on a node that use a volume, finished ones too. A shared volume is asked about once for
+// each node that it is attached to, so its pods are grouped by node only once.
 func (p *pass) usersOn(name string, pv *cluster.Object) []*cluster.Object {
-	return cluster.Where(p.PodsUsing(pv.Volume().Claim), func(o *cluster.Object) bool { return o.Pod().Node == name })
+	byNode, known := p.usersCache[pv]
+	if !known {
+		byNode = map[string][]*cluster.Object{}
+		for _, pod := range p.PodsUsing(pv.Volume().Claim) {
+			byNode[pod.Pod().Node] = append(byNode[pod.Pod().Node], pod)
+		}
+		p.usersCache[pv] = byNode
+	}
+	return byNode[name]
 }

@@ -22,7 +22,7 @@ var valueLocked = Check{
 
 func (p *pass) checkLocked() (findings []Finding) {
 	for _, resource := range p.Resources() {
-		findings = append(findings, each(cluster.Where(p.All(resource), outage.KeyIsLost), p.reportLostKey)...)
+		findings = append(findings, p.checkLostKeys(resource)...)
 		untried := func(o *cluster.Object) bool {
 			return o.Resource == resource && o.Is(cluster.Locked) && !outage.KeyIsLost(o)
 		}
@@ -61,18 +61,29 @@ func (p *pass) findConfigurationFix(resource registry.Resource) Fix {
 		"ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'")
 }
 
-func (p *pass) reportLostKey(o *cluster.Object) *Finding {
+const lostKeyRisk = "Its content is lost unless the key is found: the backup holds it encrypted."
+
+func (p *pass) checkLostKeys(resource registry.Resource) []Finding {
+	lost := cluster.Where(p.All(resource), outage.KeyIsLost)
+	if len(lost) == 0 {
+		return nil
+	}
+	// The bulk fix holds a list of all the objects, so their findings share one.
+	removeAll := p.removeAllFix("Removes every such object of this resource. "+lostKeyRisk, "their encryption key is lost",
+		resource, func(o *cluster.Object) bool { return o.Is(cluster.Locked) }, "-A", "--finding", "value-locked", "--accept", "unverifiable")
+	return each(lost, func(o *cluster.Object) *Finding { return p.reportLostKey(o, removeAll) })
+}
+
+func (p *pass) reportLostKey(o *cluster.Object, removeAll Fix) *Finding {
 	locked := o.Lock()
-	const risk = "Its content is lost unless the key is found: the backup holds it encrypted."
 	return &Finding{
 		Summary:  fmt.Sprintf("It is encrypted with the %s key %q, and the encryption configuration cannot open it.", locked.Provider, locked.KeyName),
 		Evidence: []string{locked.Error()},
 		Fixes: []Fix{
 			look(ViaNode, "look for the key", "Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing.",
 				shell.Join("grep", "-rlF", "-e", locked.KeyName, "/etc/kubernetes")),
-			p.removeFix("Removes this object. "+risk, "its encryption key is lost", o.Key, "--accept", "unverifiable"),
-			p.removeAllFix("Removes every such object of this resource. "+risk, "their encryption key is lost",
-				o.Resource, func(other *cluster.Object) bool { return other.Is(cluster.Locked) }, "-A", "--finding", "value-locked", "--accept", "unverifiable"),
+			p.removeFix("Removes this object. "+lostKeyRisk, "its encryption key is lost", o.Key, "--accept", "unverifiable"),
+			removeAll,
 		},
 	}
 }

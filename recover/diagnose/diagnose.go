@@ -7,6 +7,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -99,6 +100,10 @@ type Outcome struct {
 
 	// change is what the command does. It is nil if controllers have nothing to react to.
 	change func() forecast.Change
+	// The next three are read from change once, when it is forecast: thousands of findings may share one bulk fix.
+	// A live object is one that is not being deleted yet.
+	deletes, deletesLiveObject bool
+	removedFinalizers          []string
 	// endangered are the volumes and snapshots whose data it costs, and mistakes the deletions that lead to that.
 	endangered, mistakes []*cluster.Object
 	harm                 harm
@@ -176,6 +181,10 @@ type pass struct {
 	chains
 	holdersCache       map[*cluster.Object][]*cluster.Object
 	interceptionsCache map[*cluster.Object][]outage.Interception
+	// usersCache holds the pods that use each PV, by node.
+	usersCache map[*cluster.Object]map[string][]*cluster.Object
+	// namespacesWithOpaquePods are those in which a pod cannot be read, and so may use any claim.
+	namespacesWithOpaquePods func() map[string]bool
 	// outcomes holds the forecast of each command so far, as many findings share some.
 	outcomes map[string]*Outcome
 	// budget is how many more objects the forecasts may touch. subject is the key that is being explained, which has no such limit.
@@ -188,10 +197,12 @@ func newPass(index *cluster.Index, options Options) *pass {
 	p := &pass{
 		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index), controllers: controllersHeartbeat(index),
 		holdersCache:       map[*cluster.Object][]*cluster.Object{},
-		interceptionsCache: map[*cluster.Object][]outage.Interception{}, outcomes: map[string]*Outcome{},
-		budget: baseBudget + budgetPerObject*len(index.Objects()),
+		interceptionsCache: map[*cluster.Object][]outage.Interception{},
+		usersCache:         map[*cluster.Object]map[string][]*cluster.Object{},
+		outcomes:           map[string]*Outcome{},
+		budget:             baseBudget + budgetPerObject*len(index.Objects()),
 	}
-	p.chains = p.newChains()
+	p.chains, p.namespacesWithOpaquePods = p.newChains(), sync.OnceValue(p.findNamespacesWithOpaquePods)
 	return p
 }
 

@@ -66,13 +66,15 @@ func (p *pass) foreseeWithinBudget(fixes []Fix) bool {
 		if fix.change == nil || p.outcomes[fix.Command] != nil {
 			continue
 		}
-		f := p.model.RunWithin(fix.change(), max(p.budget, smallForecast))
+		change := fix.change()
+		f := p.model.RunWithin(change, max(p.budget, smallForecast))
 		if f == nil {
 			p.budget = 0
 			return false
 		}
 		p.budget -= f.Touched
-		p.outcomes[fix.Command] = p.summarise(fix.change, f)
+		p.outcomes[fix.Command] = p.summarise(change, f)
+		p.outcomes[fix.Command].MoreEffects += fix.MoreEffects
 	}
 	return true
 }
@@ -98,15 +100,29 @@ func (p *pass) foresee(fix Fix) Fix {
 	return fix
 }
 
-func (p *pass) outcome(change func() forecast.Change) *Outcome {
-	if change == nil {
+func (p *pass) outcome(describe func() forecast.Change) *Outcome {
+	if describe == nil {
 		return &Outcome{Effects: []forecast.Effect{}}
 	}
-	return p.summarise(change, p.model.Run(change()))
+	change := describe()
+	return p.summarise(change, p.model.Run(change))
 }
 
-func (p *pass) summarise(change func() forecast.Change, f *forecast.Forecast) *Outcome {
-	out := &Outcome{change: change}
+// outcomeOf notes what a change does by itself, before any controller reacts.
+func outcomeOf(change forecast.Change) *Outcome {
+	out := &Outcome{deletes: change.Sweep}
+	for _, r := range change.Requests {
+		out.deletes = out.deletes || r.Verb == forecast.Delete || r.Verb == forecast.Force
+		out.deletesLiveObject = out.deletesLiveObject || (r.Verb == forecast.Delete && r.Object != nil && r.Object.Deletion == nil)
+		if r.Verb == forecast.RemoveFinalizer {
+			out.removedFinalizers = append(out.removedFinalizers, r.Finalizer)
+		}
+	}
+	return out
+}
+
+func (p *pass) summarise(change forecast.Change, f *forecast.Forecast) *Outcome {
+	out := outcomeOf(change)
 	out.Effects, out.MoreEffects = f.SomeEffects(listedEffects)
 	p.addLosses(out, f)
 	var now, later []*cluster.Object

@@ -1,9 +1,9 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
@@ -39,7 +39,7 @@ func (f Finding) advise(next []Fix) Advice {
 			a.Others = append(a.Others, fix)
 		}
 	}
-	a.InDoubt = len(a.Cancel) > 0 && slices.ContainsFunc(next, func(fix Fix) bool { return fix.CostsData() || fix.deletesLiveObject() })
+	a.InDoubt = len(a.Cancel) > 0 && slices.ContainsFunc(next, func(fix Fix) bool { return fix.CostsData() || fix.outcome().deletesLiveObject })
 	return a
 }
 
@@ -60,11 +60,11 @@ func (f Finding) nextSteps(fixes []Fix) []Fix {
 	case best.Role == Harmless && hasRemedy && (best.Via == ViaEtcd || f.Check == nodeUnreachable.Name):
 		// The look saves what the remedy removes, or decides between healing a node and giving it up. For a pod it leads to other fixes.
 		return []Fix{best, remedy}
-	case best.deletesLiveObject():
-		if keeping, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy && !fix.deletes() }); found {
+	case best.outcome().deletesLiveObject:
+		if keeping, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy && !fix.outcome().deletes }); found {
 			return []Fix{keeping}
 		}
-	case len(best.removedFinalizers()) > 0:
+	case len(best.outcome().removedFinalizers) > 0:
 		return finalizerSteps(fixes, best.Via)
 	}
 	return []Fix{best}
@@ -79,43 +79,19 @@ func firstFix(fixes []Fix, accept func(Fix) bool) (Fix, bool) {
 
 // finalizerSteps are all needed, as each removes another finalizer. They keep the order of their positions in the object.
 func finalizerSteps(fixes []Fix, via Via) []Fix {
-	return slices.DeleteFunc(slices.Clone(fixes), func(fix Fix) bool { return fix.Via != via || len(fix.removedFinalizers()) == 0 })
+	return slices.DeleteFunc(slices.Clone(fixes), func(fix Fix) bool { return fix.Via != via || len(fix.outcome().removedFinalizers) == 0 })
 }
 
 // CostsData reports whether the fix, run without the required step, destroys data or puts it at risk.
-func (fix Fix) CostsData() bool { return fix.Outcome != nil && fix.harm > 0 }
+func (fix Fix) CostsData() bool { return fix.outcome().harm > 0 }
 
-func (fix Fix) does() forecast.Change {
-	if fix.Outcome == nil || fix.change == nil {
-		return forecast.Change{}
-	}
-	return fix.change()
-}
-
-func (fix Fix) deletes() bool {
-	change := fix.does()
-	return change.Sweep || slices.ContainsFunc(change.Requests, func(r forecast.Request) bool { return r.Verb == forecast.Delete || r.Verb == forecast.Force })
-}
-
-func (fix Fix) deletesLiveObject() bool {
-	return slices.ContainsFunc(fix.does().Requests, func(r forecast.Request) bool {
-		return r.Verb == forecast.Delete && r.Object != nil && r.Object.Deletion == nil
-	})
-}
-
-func (fix Fix) removedFinalizers() (names []string) {
-	for _, r := range fix.does().Requests {
-		if r.Verb == forecast.RemoveFinalizer {
-			names = append(names, r.Finalizer)
-		}
-	}
-	return names
-}
+// outcome is empty for a fix that was read from JSON, or made outside this package, without one.
+func (fix Fix) outcome() *Outcome { return cmp.Or(fix.Outcome, &Outcome{}) }
 
 // OwnFinalizers are those that will still hold the object when all that blocks it has gone, unless their controller runs.
 func (f Finding) OwnFinalizers() (names []string) {
 	for _, fix := range finalizerSteps(f.Fixes, ViaAPI) {
-		names = append(names, fix.removedFinalizers()...)
+		names = append(names, fix.outcome().removedFinalizers...)
 	}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
@@ -143,7 +119,7 @@ func (r Report) Causes() (causes []Cause) {
 		}
 		if own := f.OwnFinalizers(); len(own) > 0 {
 			steps := slices.DeleteFunc(finalizerSteps(f.Fixes, ViaAPI), func(fix Fix) bool {
-				return !slices.ContainsFunc(fix.removedFinalizers(), func(name string) bool { return slices.Contains(own, name) })
+				return !slices.ContainsFunc(fix.outcome().removedFinalizers, func(name string) bool { return slices.Contains(own, name) })
 			})
 			causes = append(causes, Cause{Group: Group{Cause: f}, Advice: f.advise(steps), Behind: true})
 		}

@@ -54,7 +54,7 @@ func (p *pass) state(o *cluster.Object) string {
 	case o.Claim() != nil:
 		parts = append(parts, string(cmp.Or(o.Claim().Phase, "Pending")))
 	case o.Attachment() != nil:
-		parts = append(parts, fmt.Sprintf("pv/%s on %s", o.Attachment().Volume, o.Attachment().Node))
+		parts = append(parts, volumeName(o.Attachment())+" on "+o.Attachment().Node)
 	}
 	switch {
 	case o.Deletion == nil && len(parts) == 0:
