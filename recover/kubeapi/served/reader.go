@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 // Reader is a cluster with its resources. Only [Reader.AddPastTypes] is not safe for concurrent use.
@@ -175,45 +175,15 @@ func (r *Reader) ResolvePast(ctx context.Context, target registry.Target) (strin
 	return target.Resolve(r.Store.Layout, r.Catalog)
 }
 
-// deleted visits, in key order, the last value of each wanted key that history deletes and the view lacks.
+// deleted visits, in key order, the last state of each wanted key that was deleted and does not exist at the store's revision.
 func (r *Reader) deleted(ctx context.Context, span etcdstore.Span, wanted func(key string) bool, visit func(Object) error) error {
+	visitLast := func(last etcdstore.KeyValue, deletedAt int64) error {
+		return visit(Object{Stored: last, DeletedAt: deletedAt})
+	}
 	if r.Past != nil {
-		return r.Past.Deleted(ctx, span, r.Store.Revision(), wanted, func(last etcdstore.KeyValue, deletedAt int64) error {
-			return visit(Object{Stored: last, DeletedAt: deletedAt})
-		})
+		return r.Past.Deleted(ctx, span, r.Store.Revision(), wanted, visitLast)
 	}
-	oldest, err := r.Store.Source.Oldest(ctx)
-	if err != nil {
-		return err
-	}
-	deletedAt := map[string]int64{}
-	err = r.Store.History(ctx, span, oldest, func(e etcdstore.Event) error {
-		if delete(deletedAt, e.Key); e.Deleted && wanted(e.Key) {
-			deletedAt[e.Key] = e.ModRevision
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(deletedAt)) {
-		before, err := r.Store.Source.View(ctx, deletedAt[key]-1)
-		if err != nil {
-			return err
-		}
-		kv, err := before.Get(ctx, key)
-		if err != nil {
-			return err
-		}
-		// A salvaged file can hold a deletion without the value that it removed.
-		if kv == nil {
-			continue
-		}
-		if err := visit(Object{Stored: *kv, DeletedAt: deletedAt[key]}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return timeline.DeletedInHistory(ctx, r.Store, span, wanted, visitLast)
 }
 
 // Now is the time that ages count from: the cluster's own [cluster.Clock], or the wall clock if nothing in a file tells a time.
