@@ -13,7 +13,7 @@ import (
 // Caveats say what cannot be read or judged in a cluster.
 func Caveats(index *cluster.Index) []string { return newPass(index, Options{}).caveats() }
 
-// caveats keep a check from passing in silence for lack of input. No filter removes them.
+// caveats say where a check had nothing to go on, so that its silence is not taken for health. No filter removes them.
 func (p *pass) caveats() []string {
 	caveats := []string{}
 	say := func(format string, args ...any) { caveats = append(caveats, fmt.Sprintf(format, args...)) }

@@ -17,7 +17,7 @@ var addressLeaked = Check{
 	Name:      "address-leaked",
 	Subject:   "the IPAddress, or the bitmap under `ranges/`, as a note",
 	When:      "An address or node port is allocated, and no Service has it.",
-	Lookalike: "An IPAddress that is younger than `--stuck-after`, as it is made just before its Service, or that another allocator keeps.",
+	Lookalike: "An IPAddress that is younger than `--stuck-after`, as it is created just before its Service. One that another allocator manages.",
 	run: func(p *pass) []Finding {
 		return append(each(p.All(registry.IPAddresses), p.checkAddress), each(p.Allocations(), p.checkAllocation)...)
 	},
@@ -44,7 +44,7 @@ func (p *pass) checkAllocation(bitmap *cluster.Object) *Finding {
 	used := map[string]bool{}
 	for _, o := range p.All(registry.Services) {
 		if o.Service() == nil {
-			return nil // it may have any of them
+			return nil // a Service that cannot be read may hold any of the addresses or ports
 		}
 		for _, ip := range o.Service().IPs {
 			used[ip] = true
@@ -65,7 +65,7 @@ func (p *pass) checkAllocation(bitmap *cluster.Object) *Finding {
 		Severity: Note,
 		Summary:  fmt.Sprintf("It keeps %s that no Service has, such as %s. The API server frees those after three rounds of its repair loop, about ten minutes.", what, leaked[0]),
 		Evidence: []string{"allocated and unused: " + strings.Join(leaked[:min(len(leaked), listedInEvidence)], " ")},
-		Fixes: []Fix{look(ViaAPI, "list the Services", "If the leak outlasts that, the repair loop is failing: it needs this list to work, and the API server's log says why it does not.",
+		Fixes: []Fix{harmlessFix(ViaAPI, "list the Services", "If the leak lasts longer than ten minutes, the repair loop is failing. The loop needs this list to work, and the API server's log says why it fails.",
 			kubectl("get", "services", "-A"))},
 	}
 }

@@ -17,9 +17,9 @@ import (
 var addressOutOfRange = Check{
 	Name:    "address-out-of-range",
 	Subject: "the Node, the pod or the Service",
-	When: "A Node's podCIDR lies outside the `--cluster-cidr` in kube-controller-manager's mirror pod, which makes that exit as it starts, and it has stopped. " +
+	When: "A Node's podCIDR lies outside the `--cluster-cidr` in kube-controller-manager's mirror pod, and kube-controller-manager has stopped: such a Node makes it exit at startup. " +
 		"A Service whose address or node port lies outside the cluster's ranges is a note, and so is a pod whose address lies outside its node's podCIDR.",
-	Lookalike: "While kube-controller-manager still runs, such a Node is a note. Pods are not judged where most lie outside, as many network plugins ignore podCIDR.",
+	Lookalike: "While kube-controller-manager still runs, such a Node is a note. Pods are not judged if most of their addresses lie outside, as many network plugins ignore podCIDR.",
 	run: func(p *pass) []Finding {
 		return slices.Concat(p.checkNodeRanges(), p.checkPodAddresses(), p.checkServiceRanges())
 	},
@@ -45,7 +45,7 @@ func (p *pass) clusterRanges() (all []cluster.Ranges) {
 	return all
 }
 
-// strayRange is a range of the node's that a controller manager would refuse, with that one's own ranges.
+// strayRange finds a podCIDR of the node that some controller manager would refuse, and gives that controller manager's --cluster-cidr too.
 func strayRange(node *cluster.Object, all []cluster.Ranges) (stray netip.Prefix, allowed cluster.Ranges) {
 	for _, ranges := range all {
 		for _, own := range node.Node().PodRanges {
@@ -69,7 +69,7 @@ func (p *pass) nodesOutOfRange() []*cluster.Object {
 }
 
 func (p *pass) checkNodeRanges() []Finding {
-	all, evidence := p.clusterRanges(), "the flag is that of "+p.Some(p.MirrorPods(cluster.ControllerManager))
+	all, evidence := p.clusterRanges(), "--cluster-cidr was read from "+p.Some(p.MirrorPods(cluster.ControllerManager))
 	return each(p.nodesOutOfRange(), func(node *cluster.Object) *Finding { return p.reportPodRange(node, all, evidence) })
 }
 
@@ -144,9 +144,9 @@ func (p *pass) checkServiceRanges() []Finding {
 			return nil
 		}
 		return &Finding{
-			Severity: Note, Summary: "It has what the API server would not give out: " + outside[0] + ". Routes and firewalls may not cover that.", Evidence: outside,
+			Severity: Note, Summary: "The API server would not allocate this today: " + outside[0] + ". Routes and firewalls may not cover it.", Evidence: outside,
 			Fixes: []Fix{
-				look(ViaAPI, "save "+p.Name(o.Key), "Prints its manifest.", p.kubectlOn("get", o.Key, "-o", "yaml")),
+				harmlessFix(ViaAPI, "save "+p.Name(o.Key), "Prints its manifest.", p.kubectlOn("get", o.Key, "-o", "yaml")),
 				p.kubectlDelete("Save its manifest first, and create it again without that address or port: it is unreachable meanwhile.", o.Key),
 			},
 		}

@@ -32,7 +32,7 @@ func (p *pass) checkAdministrators() (findings []Finding) {
 	for _, o := range p.All(cluster.ClusterRoleBindings) {
 		grant := o.Grant()
 		if grant == nil {
-			return nil // it may be the one
+			return nil // a binding that cannot be read may be the one that gives administrators their rights
 		}
 		bound = bound || slices.Contains(grant.Groups, kubeadmAdmins)
 		people := slices.DeleteFunc(slices.Concat(grant.Users, grant.Groups), func(name string) bool { return name == user.SystemPrivilegedGroup })

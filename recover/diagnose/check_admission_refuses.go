@@ -19,12 +19,13 @@ var admissionRefuses = Check{
 	Subject: "the webhook configuration or the policy's binding",
 	When: "A webhook or admission policy matches a request that a stuck deletion needs, and a condition or event quotes it. " +
 		"Or a policy that fails closed has lost its parameters.",
-	Lookalike: "One that matches and is not quoted is a suspect: a note if nothing else explains the wait, and otherwise a line of evidence. " +
+	Lookalike: "A webhook or policy that matches and is not quoted is a suspect: a note if nothing else explains the wait, and otherwise a line of evidence. " +
 		"A binding that only warns or audits.",
 	run: (*pass).checkAdmission,
 }
 
-// interceptions lists the hooks in the way of a deletion, each with the first request of every operation that it sees.
+// interceptions lists the webhooks and policies that see a request which a deletion needs. It keeps one request for
+// each hook and operation: the first that is refused, or else the first.
 func (p *pass) interceptions(o *cluster.Object) []outage.Interception {
 	found, known := p.interceptionsCache[o]
 	if known {
@@ -42,7 +43,7 @@ func (p *pass) interceptions(o *cluster.Object) []outage.Interception {
 	return found
 }
 
-// suspects are the hooks that see a request which Kubernetes' own controllers should have made long ago, with nothing else in their way.
+// suspects are the hooks that see an overdue request. There are none if something else already explains the wait.
 func (p *pass) suspects(o *cluster.Object) []outage.Interception {
 	if p.controllersStopped() || slices.ContainsFunc(p.interceptions(o), outage.Interception.Refuses) {
 		return nil
@@ -50,6 +51,7 @@ func (p *pass) suspects(o *cluster.Object) []outage.Interception {
 	return slices.DeleteFunc(slices.Clone(p.interceptions(o)), func(i outage.Interception) bool { return !p.overdue(o, i.Request) })
 }
 
+// overdue reports whether Kubernetes' own controllers should long since have made a request that the deletion of o needs.
 func (p *pass) overdue(o *cluster.Object, r outage.Request) bool {
 	switch state := o.NamespaceState(); {
 	case r.Object.Deletion == nil && state != nil:
@@ -65,7 +67,7 @@ func (p *pass) overdue(o *cluster.Object, r outage.Request) bool {
 	return false
 }
 
-// describeRequest is such as "the UPDATE that removes a finalizer from pod/web -n shop".
+// describeRequest gives a phrase such as "the UPDATE that removes a finalizer from pod/web -n shop".
 func (p *pass) describeRequest(r outage.Request) string {
 	switch name := p.Name(r.Object.Key); {
 	case r.RemovesFinalizer():
@@ -112,13 +114,13 @@ func (p *pass) suspectFixes(o *cluster.Object) []Fix {
 	case 0:
 		return nil
 	case 1:
-		return append(p.tryFixes(suspects[0].Request), p.exemptFix(suspects[0]))
+		return append(p.dryRunFixes(suspects[0].Request), p.exemptFix(suspects[0]))
 	}
-	return p.tryFixes(suspects[0].Request)
+	return p.dryRunFixes(suspects[0].Request)
 }
 
-// tryFixes make the same request as a dry run, whose error names what refuses it.
-func (p *pass) tryFixes(r outage.Request) []Fix {
+// dryRunFixes repeat a request as a dry run. If it is refused, the error names the webhook or policy.
+func (p *pass) dryRunFixes(r outage.Request) []Fix {
 	command := p.kubectlOn("delete", r.Object.Key, "--dry-run=server")
 	switch {
 	case r.RemovesFinalizer():
@@ -126,10 +128,10 @@ func (p *pass) tryFixes(r outage.Request) []Fix {
 	case r.Operation != admissionv1.Delete:
 		return nil
 	}
-	return []Fix{look(ViaAPI, "try the request", "A dry run changes nothing. If the request is refused, the error says why.", command)}
+	return []Fix{harmlessFix(ViaAPI, "try the request", "A dry run changes nothing. If the request is refused, the error says why.", command)}
 }
 
-// exemptFix keeps a hook from seeing one operation, and leaves it the rest.
+// exemptFix takes one operation out of what a hook matches. The hook still sees all other operations.
 func (p *pass) exemptFix(i outage.Interception) Fix {
 	hook, key := i.Hook, i.Hook.Admitter.Key
 	if hook.Webhook == nil {
@@ -167,7 +169,7 @@ func (p *pass) checkAdmission() []Finding {
 	refusals, suspicions := map[*cluster.Object][]outage.Interception{}, map[*cluster.Object][]outage.Interception{}
 	for _, o := range cluster.Where(p.Objects(), p.stuck) {
 		for _, i := range p.interceptions(o) {
-			// A webhook that cannot be called is webhook-dead's.
+			// The check webhook-dead reports a webhook that cannot be called.
 			if i.Refuses() && (i.Fault == "" || i.Hook.Webhook == nil) {
 				refusals[i.Hook.Admitter] = append(refusals[i.Hook.Admitter], i)
 			}
@@ -196,7 +198,7 @@ func (p *pass) checkAdmission() []Finding {
 
 func (p *pass) reportInterceptions(severity Severity, summary string, all []outage.Interception) *Finding {
 	first := all[0]
-	f := &Finding{Severity: severity, Summary: fmt.Sprintf(summary, first.Hook, p.describeRequest(first.Request)), Fixes: p.tryFixes(first.Request)}
+	f := &Finding{Severity: severity, Summary: fmt.Sprintf(summary, first.Hook, p.describeRequest(first.Request)), Fixes: p.dryRunFixes(first.Request)}
 	if first.Hook.Mutates() && first.Operation == admissionv1.Update {
 		f.Summary += " If it changes a field that is immutable, no update can succeed."
 	}

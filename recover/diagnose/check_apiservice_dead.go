@@ -9,7 +9,7 @@ import (
 var apiServiceDead = Check{
 	Name:      "apiservice-dead",
 	Subject:   "the APIService",
-	When:      "It is served by a Service, and is unavailable, that Service is gone, or its caBundle has expired. One is enough to block the deletion of every namespace.",
+	When:      "An APIService that is backed by a Service is unavailable, or that Service is gone, or its caBundle has expired. One such APIService blocks the deletion of every namespace.",
 	Lookalike: "An APIService that the API server serves itself.",
 	run:       func(p *pass) []Finding { return each(p.outages.APIServices, p.reportAPIService) },
 }
@@ -21,7 +21,7 @@ func (p *pass) reportAPIService(o *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("No namespace can finish deleting while this API is down: %s.", faults[0]),
 		Evidence: faults,
 		Fixes: []Fix{
-			healServiceFix(*o.APIService().Service),
+			findServerFix(*o.APIService().Service),
 			p.kubectlDelete(risk, o.Key),
 			p.removeFix(risk, "its server is gone", o.Key),
 		},

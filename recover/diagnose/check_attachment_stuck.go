@@ -59,8 +59,8 @@ func (p *pass) checkAttachment(o *cluster.Object) *Finding {
 	return f
 }
 
-// checkOutlivedAttachment finishes f if the kubelet has not unmounted a volume whose pods have gone. It offers no
-// deletion, which would detach a disk that is mounted.
+// checkOutlivedAttachment completes f if the kubelet has not unmounted a volume whose pods have gone, and otherwise
+// returns nil. It does not offer to delete the attachment, which would detach a disk that is mounted.
 func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Finding {
 	a, volume := o.Attachment(), pv.Volume()
 	node := p.Find(cluster.NodeRef(a.Node)).Node()
@@ -103,7 +103,8 @@ func (p *pass) findNamespacesWithOpaquePods() map[string]bool {
 	return namespaces
 }
 
-// keysHolding lists the keys of the findings on what, in a node report, keeps a volume mounted.
+// keysHolding finds in a node report what keeps a volume mounted, and gives the keys under which that is reported:
+// the Node's for a busy staged mount, and the pod's for a pod that has no record.
 func (p *pass) keysHolding(m *cluster.Machine, volume string) (holding []string) {
 	if m == nil {
 		return nil
@@ -120,7 +121,7 @@ func (p *pass) keysHolding(m *cluster.Machine, volume string) (holding []string)
 	return holding
 }
 
-// attachmentsInTheWay lists the attachments to other nodes for which a pod that has not started must wait.
+// attachmentsInTheWay lists, for a Pending pod, the attachments that hold its single-node volumes on other nodes.
 func (p *pass) attachmentsInTheWay(o *cluster.Object) (attachments []*cluster.Object) {
 	pod := o.Pod()
 	if pod == nil || pod.Node == "" || o.Deletion != nil || cmp.Or(pod.Phase, corev1.PodPending) != corev1.PodPending {

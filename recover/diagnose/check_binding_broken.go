@@ -33,7 +33,7 @@ func (p *pass) checkBinding(o *cluster.Object) *Finding {
 		f.Evidence, f.Fixes = append(f.Evidence, "there is no key "+key), p.restoreFixes(key)
 	case volume.Claim == o.Ref:
 		f.Summary = fmt.Sprintf("Its volume %s is held for an earlier claim of the same name.", claim.Volume)
-		f.Fixes = []Fix{p.mergePatch("free "+p.Name(key)+" for this claim", "Lets this claim bind the volume, and so read the earlier claim's data. The policy is set to Retain to keep that safe.", key,
+		f.Fixes = []Fix{p.mergePatch("free "+p.Name(key)+" for this claim", "Lets this claim bind the volume, and so read the earlier claim's data. It also sets the reclaim policy to Retain, so that the data is kept.", key,
 			`{"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null,"resourceVersion":null}}}`)}
 	default:
 		f.Summary = fmt.Sprintf("Its volume %s is held for another claim, %s.", claim.Volume, volume.Claim.Path())

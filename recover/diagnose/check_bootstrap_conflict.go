@@ -22,7 +22,7 @@ var bootstrapConflict = Check{
 			Summary: fmt.Sprintf("There are %d bootstrap keys, so servers have been started with different tokens. Find the cluster's first token, and give every server that. "+
 				"Each key holds certificate authorities that exist nowhere else in etcd: delete none on a guess.", len(keys)),
 			Evidence: []string{"the keys are " + strings.Join(keys, " and ")},
-			Fixes: []Fix{look(ViaNode, "find which key a server's token opens", "Run it on each server. It prints the name of that server's key, and not the token.",
+			Fixes: []Fix{harmlessFix(ViaNode, "find which key a server's token opens", "Run it on each server. It prints the name of that server's key, and not the token.",
 				`sed 's/.*://' /var/lib/rancher/*/server/token | tr -d '\n' | sha256sum | cut -c1-12`)},
 		}}
 	},

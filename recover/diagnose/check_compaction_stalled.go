@@ -21,7 +21,7 @@ const (
 	largeKine    = 256 << 20
 )
 
-// mayBeStalled needs no key to be read.
+// mayBeStalled goes by the status alone, so that it can be asked before the keys are loaded.
 func (p *pass) mayBeStalled() bool {
 	return p.Status.Kine && p.Store.Revision()-p.Status.Compacted > heavyHistory
 }

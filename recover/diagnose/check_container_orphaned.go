@@ -15,11 +15,11 @@ var containerOrphaned = Check{
 	Name:      "container-orphaned",
 	Subject:   "the Pod that is gone, or its replacement",
 	When:      "A node report shows a running container whose pod has no record. The finding names any second writer.",
-	Lookalike: "A static pod, a stopped sandbox that lingers, and a pod that has ended in good order since the report was taken.",
+	Lookalike: "A static pod, a stopped sandbox that lingers, and a pod that has shut down normally since the report was taken.",
 	run:       func(p *pass) []Finding { return p.eachStray(p.checkOrphanedContainers) },
 }
 
-// eachStray runs a check on the pods that a node has and etcd does not.
+// eachStray runs a check on the strays: the pods that a node report lists and etcd has no record of.
 func (p *pass) eachStray(check func(*cluster.Machine, *node.Pod) *Finding) (findings []Finding) {
 	for _, m := range p.Machines() {
 		for _, pod := range m.Strays {
@@ -51,13 +51,13 @@ func (p *pass) checkOrphanedContainers(m *cluster.Machine, pod *node.Pod) *Findi
 	if len(p.All(registry.Pods)) == 0 {
 		f.Summary += " This etcd holds no pods at all: if they are kept in another, it is no orphan."
 	}
-	rivals := p.rivalsOf(pod)
-	if slices.ContainsFunc(rivals, p.runs) {
-		f.Summary += " It is a second writer, beside " + p.Some(cluster.Where(rivals, p.runs)) + "."
-	} else if len(rivals) > 0 {
-		f.Summary += " It becomes a second writer as soon as this starts: " + p.Some(rivals) + "."
+	writers := p.secondWriters(pod)
+	if slices.ContainsFunc(writers, p.runs) {
+		f.Summary += " It is a second writer, beside " + p.Some(cluster.Where(writers, p.runs)) + "."
+	} else if len(writers) > 0 {
+		f.Summary += " It becomes a second writer as soon as this starts: " + p.Some(writers) + "."
 	}
-	f.Evidence = append(f.Evidence, p.listed("has the same volume or identity", rivals)...)
+	f.Evidence = append(f.Evidence, p.listed("has the same volume or identity", writers)...)
 	switch grace := pod.Running[0].GraceSeconds; {
 	case !p.NodeState(m.Name).MayBeAlive() || m.Kubelet == nil:
 		f.Summary += " No working kubelet is there to stop it."
@@ -70,18 +70,18 @@ func (p *pass) checkOrphanedContainers(m *cluster.Machine, pod *node.Pod) *Findi
 	return f
 }
 
-// rivalsOf lists the pods that have taken a stray's place in its StatefulSet, or that use one of its volumes which is for one node only.
-func (p *pass) rivalsOf(stray *node.Pod) (rivals []*cluster.Object) {
-	heir := p.Find(cluster.PodRef(stray))
-	if heir != nil && heir.InStatefulSet() {
-		rivals = append(rivals, heir)
+// secondWriters lists the pods that may write beside a stray: its replacement in a StatefulSet, and the users of its single-node volumes.
+func (p *pass) secondWriters(stray *node.Pod) (writers []*cluster.Object) {
+	replacement := p.Find(cluster.PodRef(stray))
+	if replacement != nil && replacement.InStatefulSet() {
+		writers = append(writers, replacement)
 	}
 	for _, mount := range stray.Mounts {
 		if pv := p.VolumeAt(mount); pv != nil && pv.Volume().ForOneNode() {
-			rivals = append(rivals, p.PodsUsing(pv.Volume().Claim)...)
+			writers = append(writers, p.PodsUsing(pv.Volume().Claim)...)
 		}
 	}
-	return distinct(slices.DeleteFunc(rivals, (*cluster.Object).HasStopped))
+	return distinct(slices.DeleteFunc(writers, (*cluster.Object).HasStopped))
 }
 
 func (p *pass) runs(pod *cluster.Object) bool {

@@ -54,7 +54,7 @@ func (p *pass) checkControlPlane() (findings []Finding) {
 	return findings
 }
 
-// reportAPIServerDown is one finding, as the other components renew their Leases through the API server.
+// reportAPIServerDown gives one finding for the whole control plane, as the other components renew their Leases through the API server.
 func (p *pass) reportAPIServerDown(beats []cluster.Heartbeat) Finding {
 	f := Finding{
 		Key:     beats[0].Key,
@@ -72,7 +72,7 @@ func (p *pass) reportAPIServerDown(beats []cluster.Heartbeat) Finding {
 	if i := slices.IndexFunc(beats, func(b cluster.Heartbeat) bool { return b.Component == cluster.APIServer }); i >= 0 {
 		f.Key = beats[i].Key
 	} else {
-		f.Summary = fmt.Sprintf("The control plane has shown no sign of life for %s. Either the API server has stopped, or all that renews a Lease has.", p.since(p.Clock.Heartbeat))
+		f.Summary = fmt.Sprintf("The control plane has shown no sign of life for %s. Either the API server has stopped, or every component that renews a Lease has.", p.since(p.Clock.Heartbeat))
 		f.Fixes = append(f.Fixes, p.serviceLog(string(beats[0].Component), "a control-plane node"))
 	}
 	switch {
@@ -93,9 +93,9 @@ func (p *pass) heartbeatEvidence(beat cluster.Heartbeat) string {
 // restartControllersFix stops the container of a static pod, which the kubelet then starts again.
 func (p *pass) restartControllersFix() Fix {
 	command := fmt.Sprintf(`crictl stop "$(crictl ps --all --quiet --latest --name '^%s$')"`, controllerManager)
-	risk := "Run it on each control-plane node, once the cause in its log is mended. The kubelet starts it again, unless its manifest is gone."
+	risk := "Run it on each control-plane node, once the cause in its log is fixed. The kubelet starts it again, unless its manifest is gone."
 	if service := p.BundleService(); service != "" {
-		command, risk = shell.Join("systemctl", "restart", service), "Run it on each server in turn, once the cause in its log is mended. That server's API is away meanwhile."
+		command, risk = shell.Join("systemctl", "restart", service), "Run it on each server in turn, once the cause in its log is fixed. That server's API is down meanwhile."
 	}
 	fix := remedy(ViaNode, "restart "+controllerManager, risk+" Every deletion that has been waiting then goes on.", command)
 	fix.change = func() (change forecast.Change) {
@@ -125,7 +125,7 @@ func controllersHeartbeat(index *cluster.Index) *cluster.Heartbeat {
 
 // waitsForControllers reports whether kube-controller-manager would clear a finding, or has a part in that.
 func (p *pass) waitsForControllers(f Finding) bool {
-	if slices.Contains([]CheckName{"namespace-stuck", "owner-missing", "pod-orphaned", "quota-stale"}, f.Check) {
+	if slices.Contains([]CheckName{namespaceStuck.Name, ownerMissing.Name, podOrphaned.Name, quotaStale.Name}, f.Check) {
 		return true
 	}
 	o := p.Get(f.Key)

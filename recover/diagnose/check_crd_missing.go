@@ -10,7 +10,7 @@ import (
 var crdMissing = Check{
 	Name:      "crd-missing",
 	Subject:   "the missing CRD",
-	When:      "Custom resources outlive it. The API cannot see them, and they return when the CRD does.",
+	When:      "Custom resources remain after their CRD has gone. The API cannot see them, and they return when the CRD does.",
 	Lookalike: "Objects that an aggregated API keeps in this etcd.",
 	run:       (*pass).checkMissingDefinitions,
 }

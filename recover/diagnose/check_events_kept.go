@@ -18,7 +18,7 @@ var eventsKept = Check{
 	run:              (*pass).checkEvents,
 }
 
-func (p *pass) outlivesItsTime(o *cluster.Object) bool {
+func (p *pass) failedToExpire(o *cluster.Object) bool {
 	if o.Resource != registry.Events || o.Fault != nil || o.LastHappened().Unix() <= 0 {
 		return false
 	}
@@ -28,7 +28,7 @@ func (p *pass) outlivesItsTime(o *cluster.Object) bool {
 }
 
 func (p *pass) checkEvents() []Finding {
-	kept := cluster.Where(p.All(registry.Events), p.outlivesItsTime)
+	kept := cluster.Where(p.All(registry.Events), p.failedToExpire)
 	if len(kept) == 0 {
 		return nil
 	}
@@ -42,12 +42,12 @@ func (p *pass) checkEvents() []Finding {
 		}
 	}
 	return []Finding{{
-		Severity: Note, Key: registry.Dir(oldest.Key, oldest.Ref), covers: p.outlivesItsTime,
+		Severity: Note, Key: registry.Dir(oldest.Key, oldest.Ref), covers: p.failedToExpire,
 		Summary: fmt.Sprintf("%s did not expire, as they normally do after an hour. The oldest last happened %s ago.", amount.Count(len(kept), "Event"), p.since(oldest.LastHappened())),
 		Evidence: []string{
 			fmt.Sprintf("%d have no etcd lease, and will never expire", leaseless),
-			fmt.Sprintf("%d have one: either --event-ttl is that long, or it began again at a restore or at each change of etcd's leader", len(kept)-leaseless),
+			fmt.Sprintf("%d have one: either --event-ttl is that long, or the lease's TTL restarted at a restore or at each change of etcd's leader", len(kept)-leaseless),
 		},
-		Fixes: []Fix{p.removeAllFix("Removes those Events, and no others.", "they do not expire", registry.Events, p.outlivesItsTime, "--finding", "events-kept", "-A")},
+		Fixes: []Fix{p.removeAllFix("Removes those Events, and no others.", "they do not expire", registry.Events, p.failedToExpire, "--finding", "events-kept", "-A")},
 	}}
 }

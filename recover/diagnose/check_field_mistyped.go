@@ -33,7 +33,7 @@ func (p *pass) checkTypes(crd *cluster.Object) []Finding {
 		s := shape{version, o.Outline()}
 		found, known := verdicts[s]
 		if !known {
-			// Only an empty outline fails, and that is of a value that could not be read.
+			// The only error is for an empty outline, which belongs to a value that could not be read.
 			found, _ = schemas[version].Mismatches(s.outline)
 			verdicts[s] = found
 		}

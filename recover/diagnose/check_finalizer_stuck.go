@@ -31,15 +31,15 @@ func (p *pass) checkFinalizers(o *cluster.Object) *Finding {
 			f.Summary += " When it goes, so does " + p.Some(claims) + "."
 		}
 	}
-	f.BlockedBy = append(f.BlockedBy, p.missingContainers(o)...)
+	f.BlockedBy = append(f.BlockedBy, p.missingNamespaceOrCRD(o)...)
 	if f.Severity != Note {
 		f.Fixes = append(f.Fixes, p.removeFix("Removes it and its dependents from etcd, skipping every finalizer's clean-up.", "stuck terminating", o.Key))
 	}
 	return f
 }
 
-// missingContainers are the keys of an object's Namespace and CRD, if gone: without them the API cannot update it.
-func (p *pass) missingContainers(o *cluster.Object) (missing []string) {
+// missingNamespaceOrCRD gives the key of an object's Namespace, and of its CRD, if that is gone. The API cannot update the object without them.
+func (p *pass) missingNamespaceOrCRD(o *cluster.Object) (missing []string) {
 	if ref := cluster.NamespaceRef(o.Namespace); o.Namespace != "" && p.Find(ref) == nil {
 		missing = append(missing, p.Key(ref))
 	}

@@ -16,7 +16,7 @@ var keyMismatch = Check{
 }
 
 func (p *pass) checkKey(o *cluster.Object) *Finding {
-	// How the keys of any other resource are made is a guess.
+	// For a resource that is neither built in nor custom, the layout of the keys is only a guess.
 	if o.Misfiled == nil || (!o.Resource.Builtin() && !p.IsCustom(o.Resource)) {
 		return nil
 	}
@@ -31,7 +31,7 @@ func (p *pass) checkKey(o *cluster.Object) *Finding {
 	return f
 }
 
-// removeKeyFix names the key, as the object's own name leads elsewhere.
+// removeKeyFix gives delete the etcd key, as the name inside the value would select another key.
 func (p *pass) removeKeyFix(risk, reason string, o *cluster.Object) Fix {
 	return p.tool("remove the key "+o.Key, risk, reason, "delete", o.Key).causing(forecast.Change{Sweep: true, Removed: []*cluster.Object{o}})
 }

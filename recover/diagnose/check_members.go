@@ -10,7 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// DatastoreKey stands for etcd as a whole in a finding, and with "/NAME" added for one member. No Kubernetes key lacks a leading slash.
+// DatastoreKey stands for etcd as a whole in a finding, and with "/NAME" added for one member. It cannot be mistaken for a Kubernetes key, which starts with a slash.
 const DatastoreKey = "etcd"
 
 var quorumLost = Check{
@@ -32,7 +32,7 @@ var memberDown = Check{
 
 var membersDisagree = Check{
 	Name:    "members-disagree",
-	Subject: "`etcd/NAME` of the odd member, or `etcd` if no majority tells which that is",
+	Subject: "`etcd/NAME` of the member that differs, or `etcd` if there is no majority to tell which one does",
 	When: "Members hold different keys at one revision, or number their writes differently, or etcd has a CORRUPT alarm. " +
 		"See [the runbook](runbooks/members-disagree.md).",
 	Lookalike: "A member that lags is compared at a revision that it has reached. Hashes that differ while every key is alike are a note.",
@@ -51,18 +51,6 @@ func (p *pass) members() []etcdstore.Member {
 	return p.Health.Members
 }
 
-// serviceLog reads, on a control-plane node, the log of a component or of the service that has it built in.
-func (p *pass) serviceLog(component, where string) Fix {
-	command := fmt.Sprintf(`crictl logs --tail 50 "$(crictl ps --all --quiet --latest --name '^%s$')"`, component)
-	// RKE2 runs the control plane as static pods, and reports on them in its own log too.
-	if service := p.BundleService(); service != "" {
-		command = shell.Join("journalctl", "-u", service, "-n", "100")
-	} else if component == "kine" {
-		command = shell.Join("journalctl", "-u", "k3s*", "-u", "rke2-*", "-u", "k0s*", "-u", "kine*", "-n", "100")
-	}
-	return look(ViaNode, "read the log of "+component, "Run it on "+where+". It shows what "+component+" last did, and why it failed.", command)
-}
-
 func (p *pass) checkQuorum() []Finding {
 	if !p.Status.NoQuorum {
 		return nil
@@ -72,7 +60,7 @@ func (p *pass) checkQuorum() []Finding {
 		Evidence: []string{"no member that was reached has a leader"},
 		Fixes: []Fix{
 			p.serviceLog("etcd", "each member that is down"),
-			look(ViaEtcd, "save what this member has", "If the others are lost for good, a new cluster is restored from this, or from a survivor that is further ahead.",
+			harmlessFix(ViaEtcd, "save what this member has", "If the others are lost for good, a new cluster is restored from this, or from a survivor that is further ahead.",
 				p.Tool+" snapshot save survivor.db"),
 		},
 	}
@@ -125,7 +113,7 @@ func (p *pass) checkAgreement() (findings []Finding) {
 	case len(odd) == 0 && slices.Contains(p.Status.Alarms, etcdstore.AlarmCorrupt):
 		return []Finding{{
 			Key: DatastoreKey, Summary: "etcd has a CORRUPT alarm, and refuses every write.", Evidence: []string{"etcd found that its members' hashes differ"},
-			Fixes: []Fix{look(ViaEtcd, "list the alarms", "Names the member that etcd blames.", "etcdctl alarm list")},
+			Fixes: []Fix{harmlessFix(ViaEtcd, "list the alarms", "Names the member that etcd blames.", "etcdctl alarm list")},
 		}}
 	case len(odd) > 0 && len(odd) == len(c.Compared):
 		return []Finding{p.reportDisagreement(c, DatastoreKey, odd, "The members "+strings.Join(odd, ", ")+" hold different data, and no majority tells which is right.")}
@@ -167,7 +155,7 @@ func (p *pass) reportDisagreement(c etcdstore.Comparison, key string, odd []stri
 	}
 	for _, m := range p.members() {
 		if slices.Contains(odd, m.Name) {
-			f.Fixes = append(f.Fixes, look(ViaEtcd, "save what "+m.Name+" holds", "`diff` compares it with another member's snapshot, and `restore --from` takes objects out of it.",
+			f.Fixes = append(f.Fixes, harmlessFix(ViaEtcd, "save what "+m.Name+" holds", "`diff` compares it with another member's snapshot, and `restore --from` takes objects out of it.",
 				fmt.Sprintf("ETCDCTL_ENDPOINTS=%s etcdctl snapshot save member-%x.db", shell.Quote(m.Endpoint), m.ID)))
 		}
 	}

@@ -16,7 +16,7 @@ import (
 var namespaceStuck = Check{
 	Name:      "namespace-stuck",
 	Subject:   "the Namespace",
-	When:      "It is stuck. The finding lists what remains in it, and what blocks it. Failing that, it quotes the error in its conditions.",
+	When:      "It is stuck. The finding lists what remains in it, and what blocks it. If nothing is known to block it, the finding quotes the error in its conditions.",
 	Lookalike: "A namespace that only waits for a pod inside its grace period is a note.",
 	run:       func(p *pass) []Finding { return each(p.All(registry.Namespaces), p.checkNamespace) },
 }
@@ -51,7 +51,7 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 
 func (p *pass) unexplainedNamespace(ns *cluster.Object, content []*cluster.Object) string {
 	summary := "Terminating for " + p.since(ns.Deletion.Deadline)
-	foreign := slices.DeleteFunc(slices.Concat(ns.NamespaceState().Finalizers, ns.Finalizers), func(name string) bool { return name == "kubernetes" })
+	foreign := slices.DeleteFunc(slices.Concat(ns.NamespaceState().Finalizers, ns.Finalizers), func(name string) bool { return name == finalizer.Namespace })
 	switch errors := ns.NamespaceState().Errors; {
 	case len(errors) > 0:
 		return fmt.Sprintf("%s. The namespace controller fails with: %s.", summary, strings.TrimSuffix(errors[0], "."))
@@ -73,7 +73,7 @@ func (p *pass) unexplainedNamespace(ns *cluster.Object, content []*cluster.Objec
 	return summary + " Nothing here tells whether " + controllerManager + " runs."
 }
 
-// finalizeFix is offered only for an empty namespace: on any other it strands the content.
+// finalizeFix is offered only for an empty namespace. For any other it would leave the content in etcd without its Namespace.
 func (p *pass) finalizeFix(ns *cluster.Object) Fix {
 	body := fmt.Sprintf(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%s,"uid":%s}}`, jsonString(ns.Name), jsonString(string(ns.UID)))
 	var change forecast.Change

@@ -14,9 +14,9 @@ import (
 var objectTooLarge = Check{
 	Name:    "object-too-large",
 	Subject: "the object",
-	When: "It has a finalizer or is a running pod, so deleting it first writes a deletionTimestamp, and its namespace or CRD reports that the request is too large. " +
-		"Of several, those near etcd's default limit of 1.5 MiB are named, or else the largest.",
-	Lookalike: "One within a kilobyte of that limit that no purge has failed on is a note. Any other object is deleted without a write.",
+	When: "The purge of its namespace or CRD fails because a request is too large. Deleting an object that has a finalizer, or a running pod, first writes a deletionTimestamp to it. " +
+		"Of such objects, those near etcd's default limit of 1.5 MiB are named, or else the largest.",
+	Lookalike: "An object within a kilobyte of that limit is a note until a purge fails on it. Any other object is deleted without a write.",
 	run:       (*pass).checkSizes,
 }
 
@@ -26,18 +26,19 @@ const (
 	deletionMargin = 1 << 10
 )
 
+// needsMarking reports whether deleting an object would first write it again, with a deletionTimestamp.
 func needsMarking(o *cluster.Object) bool {
 	graceful := o.Pod() != nil && o.Pod().Node != "" && !o.Pod().Finished()
 	return o.Deletion == nil && o.Fault == nil && (len(o.Finalizers) > 0 || graceful)
 }
 
-// nearLimit is false of a larger object, which shows that the limit has been raised.
+// nearLimit is false for an object above the default limit: that it was stored shows that the limit has been raised.
 func nearLimit(o *cluster.Object) bool {
 	return o.Size > defaultRequestLimit-deletionMargin && o.Size <= defaultRequestLimit && needsMarking(o)
 }
 
-// sizeComplaint is a purge's report that etcd, or gRPC on the way there, refused a write for its size.
-func sizeComplaint(container *cluster.Object) string {
+// sizeError is the error in a Namespace's or CRD's status which says that etcd, or gRPC on the way there, refused a write for its size.
+func sizeError(container *cluster.Object) string {
 	var complaints []string
 	if state := container.NamespaceState(); state != nil {
 		complaints = state.Errors
@@ -53,7 +54,7 @@ func sizeComplaint(container *cluster.Object) string {
 }
 
 func (p *pass) tooLargeToDelete(container *cluster.Object) []*cluster.Object {
-	if container.Deletion == nil || sizeComplaint(container) == "" {
+	if container.Deletion == nil || sizeError(container) == "" {
 		return nil
 	}
 	candidates := cluster.Where(p.Inside(container.Ref), needsMarking)
@@ -70,7 +71,7 @@ func (p *pass) checkSizes() []Finding {
 	complaints := map[*cluster.Object]string{}
 	for _, container := range slices.Concat(p.All(registry.Namespaces), p.All(registry.Definitions)) {
 		for _, o := range p.tooLargeToDelete(container) {
-			complaints[o] = sizeComplaint(container)
+			complaints[o] = sizeError(container)
 		}
 	}
 	return each(p.Objects(), func(o *cluster.Object) *Finding {

@@ -34,7 +34,7 @@ func (p *pass) checkOwners(o *cluster.Object) *Finding {
 		summary += fmt.Sprintf(" The garbage collector cannot look up %s in %s, which is not served, and so leaves it alone.", owner.Kind, owner.APIVersion)
 	}
 	return &Finding{
-		Summary: summary, Evidence: evidence, BlockedBy: p.missingContainers(o),
+		Summary: summary, Evidence: evidence, BlockedBy: p.missingNamespaceOrCRD(o),
 		Fixes: append(p.ownerlessFixes(o), p.removeFix("Removes it and its dependents from etcd.", "its owner is gone", o.Key)),
 	}
 }

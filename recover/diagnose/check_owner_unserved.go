@@ -15,7 +15,7 @@ var ownerUnserved = Check{
 	Subject: "the dependent",
 	When: "It names its owner in a version that is not served, so the garbage collector never deletes it, and that owner is stuck waiting for it. " +
 		"If the owner is gone, `owner-missing` says so.",
-	Lookalike: "While the owner does not wait for it, it is a note.",
+	Lookalike: "Such a dependent is a note as long as its owner does not wait for it.",
 	run:       func(p *pass) []Finding { return each(p.Objects(), p.checkOwnerVersions) },
 }
 

@@ -14,7 +14,7 @@ var podDirOrphaned = Check{
 	Subject: "the Pod that is gone, or the Node if the folder has no name left",
 	When:    "A node report shows the folder of a pod that has stopped and has no record. It is a note unless a volume is still mounted in it.",
 	Lookalike: "A static pod's folder, and one whose pod may be among those that cannot be read. " +
-		"One whose mount has a known holder is `mount-busy`.",
+		"If a mount in the folder has a known holder, `mount-busy` reports it.",
 	run: func(p *pass) []Finding { return p.eachStray(p.checkPodFolder) },
 }
 
@@ -27,7 +27,7 @@ func (p *pass) checkPodFolder(m *cluster.Machine, pod *node.Pod) *Finding {
 		Evidence: reportEvidence(m, append([]string{"the folder is " + pod.Folder}, describeMounts(pod.Mounts)...)...),
 		Fixes:    []Fix{p.kubeletLogFix(m.Name, string(pod.UID))},
 	}
-	// What an incomplete report lacks may still run, or be mounted.
+	// A report with gaps may have missed a container or a mount, so no change is offered on its word.
 	certain := len(m.Gaps) == 0
 	if len(pod.Mounts) == 0 {
 		f.Severity, f.Summary = Note, f.Summary+". The kubelet removes such a folder within seconds, unless files are left where a volume was mounted."

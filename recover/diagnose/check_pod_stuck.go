@@ -33,13 +33,13 @@ func (p *pass) checkStuckPod(pod *cluster.Object) *Finding {
 		f.Summary = "Terminating for " + p.since(pod.Deletion.Deadline) + ". " + negativeGrace(pod)
 		f.Fixes = append(p.finalizerFixes(pod), p.forceFix(pod))
 	case awaitsKubelet(pod) && node != "" && len(p.outages.Refusers(outage.Request{Object: pod, Operation: admissionv1.Delete})) == 0:
-		gate := p.kubeletGate(pod)
-		f.Summary = fmt.Sprintf("%s past its grace period: %s.", p.since(pod.Deletion.Deadline), gate.cause)
+		wait := p.whyKubeletWaits(pod)
+		f.Summary = fmt.Sprintf("%s past its grace period: %s.", p.since(pod.Deletion.Deadline), wait.cause)
 		if len(pod.Finalizers) > 0 {
 			f.Summary += " It also has the finalizer " + strings.Join(pod.Finalizers, " and ") + "."
 		}
-		f.Evidence = append(f.Evidence, gate.evidence...)
-		f.Fixes = slices.Concat(gate.fixes, p.finalizerFixes(pod), []Fix{p.forceFix(pod)})
+		f.Evidence = append(f.Evidence, wait.evidence...)
+		f.Fixes = slices.Concat(wait.fixes, p.finalizerFixes(pod), []Fix{p.forceFix(pod)})
 	default:
 		f.Evidence = append(f.Evidence, p.listed("waits for", holders)...)
 	}
@@ -75,7 +75,7 @@ func (p *pass) staysMounted(pod *cluster.Object) bool {
 	return !m.Clears(pod) && (pod.AwaitsUnmount() || m.ShowsStopped(pod))
 }
 
-// removePodFixes is empty for a pod that a node report shows running, which no flag would let this tool remove.
+// removePodFixes is empty for a pod that a node report shows running, as delete refuses such a pod whatever flags it is given.
 func (p *pass) removePodFixes(pod *cluster.Object, reason string) []Fix {
 	const removes = "Removes the pod from etcd, finalizers and all."
 	name := pod.Pod().Node

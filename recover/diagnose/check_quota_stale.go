@@ -16,7 +16,7 @@ var quotaStale = Check{
 	Name:      "quota-stale",
 	Subject:   "the ResourceQuota",
 	When:      "kube-controller-manager has stopped, and the quota is full only because it still counts objects that are gone.",
-	Lookalike: "While kube-controller-manager runs it counts again within minutes. Amounts, such as of memory, are not added up.",
+	Lookalike: "While kube-controller-manager runs it counts again within minutes. Only counts of objects are checked, and not amounts such as memory.",
 	run: func(p *pass) []Finding {
 		if !p.controllersStopped() {
 			return nil

@@ -20,8 +20,8 @@ var releasePending = Check{
 	run:       (*pass).checkReleases,
 }
 
-// helmPatience is longer than the timeouts that Helm is usually given.
-const helmPatience = time.Hour
+// longestHelmRun is longer than the timeouts that Helm is usually given.
+const longestHelmRun = time.Hour
 
 func (p *pass) checkReleases() []Finding {
 	type release struct{ namespace, name string }
@@ -42,7 +42,7 @@ func (p *pass) checkReleases() []Finding {
 			Summary:  fmt.Sprintf("The Helm release %s has been %s for %s, which blocks every upgrade of it.", r.Name, r.Status, p.since(o.Created())),
 			Evidence: []string{fmt.Sprintf("it records revision %d, the newest", r.Revision)},
 		}
-		if age <= helmPatience {
+		if age <= longestHelmRun {
 			f.Severity, f.Summary = Note, f.Summary+" Helm may still be at work."
 		}
 		const unlessRunning = "Only if no helm is still working on it. "

@@ -59,10 +59,10 @@ func (p *pass) runtimeFixes(name, key string) []Fix {
 		case runtime != nil && strings.HasPrefix(runtime.Runtime, "docker"):
 			service = "docker"
 		default:
-			service, risk = "containerd", "Running containers outlast it. The kubelet then stops the pods that have been deleted meanwhile."
+			service, risk = "containerd", "Running containers survive the restart. The kubelet then stops the pods that have been deleted meanwhile."
 		}
 	}
 	return append(p.askForReport(name, key),
-		onNode("read the runtime's log", "Shows why it has stopped.", name, "journalctl", "-u", service, "-n", "50"),
+		lookOnNode("read the runtime's log", "Shows why it has stopped.", name, "journalctl", "-u", service, "-n", "50"),
 		changeOnNode("restart the runtime", risk, name, "systemctl", "restart", service))
 }

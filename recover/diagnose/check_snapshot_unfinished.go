@@ -10,7 +10,7 @@ import (
 var snapshotUnfinished = Check{
 	Name:      "snapshot-unfinished",
 	Subject:   "the VolumeSnapshot",
-	When:      "It has failed, and keeps its source claim, which is stuck.",
+	When:      "The VolumeSnapshot has failed, and its source claim is stuck waiting for it.",
 	Lookalike: "A snapshot of such a claim that is not ready and has no error is a note, as some take hours. A failed one that holds nothing up.",
 	run:       func(p *pass) []Finding { return each(p.All(cluster.Snapshots), p.checkSnapshot) },
 }

@@ -60,7 +60,7 @@ func (p *pass) checkSpace() []Finding {
 	return nil
 }
 
-// flood is the objects of a resource in the namespace that has most of them, if there are far more than a cluster normally has.
+// flood is nil unless a resource has far more objects than is normal. It then lists those of the namespace that has the most.
 func (p *pass) flood(u usage) (most []*cluster.Object) {
 	if len(u.objects) < floodObjects {
 		return nil
@@ -94,10 +94,10 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	for _, u := range usages[:min(len(usages), 3)] {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s: %s, %s", u.objects[0].Resource, amount.Count(len(u.objects), "object"), amount.Size(u.bytes)))
 	}
-	// Deleting comes first: free-space can only give back the room of what has gone. Only a flood is offered wholesale, as
+	// Deleting comes first: free-space can only give back the room of what has gone. A bulk delete is offered only for a flood, as
 	// the largest resource may simply be the cluster's Secrets.
 	const then = " Stop what produces them first, and run free-space afterwards."
-	stats := look(ViaEtcd, "see what takes the space", "Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space.", p.Tool+" stats")
+	stats := harmlessFix(ViaEtcd, "see what takes the space", "Shows which namespaces and objects take the space. Remove what can go with a bulk delete, then run free-space.", p.Tool+" stats")
 	switch flood := p.flood(culprit); {
 	case sample.Resource == registry.Events:
 		f.Fixes = []Fix{p.removeAllFix("Removes every Event."+then, "event flood", registry.Events, func(*cluster.Object) bool { return true }, "--all", "-A")}
@@ -106,7 +106,7 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 		if namespace != "" {
 			flags = append(flags, "-n", namespace)
 		}
-		f.Fixes = []Fix{stats, p.removeAllFix(fmt.Sprintf("Only if none is needed: removes all %d, which -l in place of --all narrows.%s", len(flood), then),
+		f.Fixes = []Fix{stats, p.removeAllFix(fmt.Sprintf("Only if none is needed: removes all %d. To remove fewer, give -l in place of --all.%s", len(flood), then),
 			"a flood", sample.Resource, func(o *cluster.Object) bool { return o.Namespace == namespace }, flags...)}
 	default:
 		f.Fixes = []Fix{stats}

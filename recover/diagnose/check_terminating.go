@@ -13,18 +13,22 @@ var terminating = Check{
 	Name:      "terminating",
 	Subject:   "any object, as a note",
 	When:      "It is being deleted, and is not yet stuck. The note says what holds it, and is no reason for `delete` to remove it.",
-	Lookalike: "What is inside a terminating namespace, or belongs to a terminating CRD, is left to the finding on that.",
+	Lookalike: "What is inside a terminating namespace, or belongs to a terminating CRD, is covered by the finding on that Namespace or CRD.",
 	run:       func(p *pass) []Finding { return each(p.Objects(), p.noteTerminating) },
+}
+
+// terminatingNamespaceOrCRD lists an object's Namespace and its CRD, each only if it is being deleted.
+func (p *pass) terminatingNamespaceOrCRD(o *cluster.Object) []*cluster.Object {
+	both := []*cluster.Object{p.Find(cluster.NamespaceRef(o.Namespace)), p.Find(cluster.DefinitionRef(o.Resource))}
+	return cluster.Where(both, func(container *cluster.Object) bool { return container != nil && container.Deletion != nil })
 }
 
 func (p *pass) noteTerminating(o *cluster.Object) *Finding {
 	if o.Deletion == nil || o.Fault != nil || p.stuck(o) {
 		return nil
 	}
-	for _, container := range []*cluster.Object{p.Find(cluster.NamespaceRef(o.Namespace)), p.Find(cluster.DefinitionRef(o.Resource))} {
-		if container != nil && container.Deletion != nil {
-			return nil
-		}
+	if len(p.terminatingNamespaceOrCRD(o)) > 0 {
+		return nil
 	}
 	holders := p.holders(o)
 	f := &Finding{

@@ -13,9 +13,9 @@ import (
 var valueLocked = Check{
 	Name:    "value-locked",
 	Subject: "the key",
-	When:    "It is encrypted, and the given configuration cannot open it. If that is the API server's own, the API server cannot become ready.",
-	Lookalike: "With no configuration, with none that has a rule for the resource, or under KMS, where the plugin may merely be out of reach, " +
-		"there is one note per resource, on the prefix of its keys.",
+	When:    "It is encrypted, and the given configuration cannot open it. If that configuration is the API server's own, the API server cannot become ready.",
+	Lookalike: "There is only a note for each resource, on the prefix of its keys, if no configuration is given, if none has a rule for the resource, " +
+		"or if the provider is KMS, whose plugin may merely be out of reach.",
 	NotesAllowDelete: true,
 	run:              (*pass).checkLocked,
 }
@@ -53,10 +53,10 @@ func (p *pass) checkLocked() (findings []Finding) {
 func (p *pass) findConfigurationFix(resource registry.Resource) Fix {
 	const action = "find the encryption configuration"
 	if p.Catalog.Builtin(resource) && !resource.OfKubernetes() {
-		return look(ViaAPI, action, "OpenShift's own API servers each keep theirs in one of these Secrets. Give it as another --encryption-config.",
+		return harmlessFix(ViaAPI, action, "OpenShift's own API servers each keep theirs in one of these Secrets. Give it as another --encryption-config.",
 			"kubectl get secrets -A --field-selector metadata.name=encryption-config")
 	}
-	return look(ViaNode, action,
+	return harmlessFix(ViaNode, action,
 		"On a control-plane node, shows the file to give as --encryption-config. Under KMS the plugin must be running too.",
 		"ps -C kube-apiserver -o args= | grep -o -e '--encryption-provider-config=[^ ]*'")
 }
@@ -80,7 +80,7 @@ func (p *pass) reportLostKey(o *cluster.Object, removeAll Fix) *Finding {
 		Summary:  fmt.Sprintf("It is encrypted with the %s key %q, and the encryption configuration cannot open it.", locked.Provider, locked.KeyName),
 		Evidence: []string{locked.Error()},
 		Fixes: []Fix{
-			look(ViaNode, "look for the key", "Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing.",
+			harmlessFix(ViaNode, "look for the key", "Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing.",
 				shell.Join("grep", "-rlF", "-e", locked.KeyName, "/etc/kubernetes")),
 			p.removeFix("Removes this object. "+lostKeyRisk, "its encryption key is lost", o.Key, "--accept", "unverifiable"),
 			removeAll,

@@ -16,7 +16,7 @@ var versionDropped = Check{
 	Subject: "the object",
 	When:    "It is stored in a version that its CRD no longer has or, if it is built in, that this API server does not read. That fails every list of the resource.",
 	Lookalike: "A version that the CRD lists but does not serve, and an old built-in version that is still read. " +
-		"Where etcd does not show which it is, there is one note per resource.",
+		"Where etcd does not show whether an old version is still read, there is one note per resource.",
 	run: func(p *pass) (findings []Finding) {
 		for _, resource := range p.Resources() {
 			if p.IsCustom(resource) {
@@ -78,10 +78,10 @@ func (p *pass) checkBuiltinVersions(resource registry.Resource) []Finding {
 	}
 	return append(findings, Finding{
 		Severity: Note, Key: registry.Dir(doubtful[0].Key, doubtful[0].Ref),
-		Summary: fmt.Sprintf("%s stored as %s, which is not served and which current Kubernetes no longer reads. Lists fail once this cluster's version does not either.",
+		Summary: fmt.Sprintf("%s stored as %s, which is not served and which current Kubernetes no longer reads. Lists fail as soon as this cluster runs a release that does not read it.",
 			amount.Count(len(doubtful), "object"), doubtful[0].APIVersion),
 		Evidence: p.listed("stored so", doubtful),
-		Fixes:    []Fix{look(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", kubectl("get", string(resource), "-A"))},
+		Fixes:    []Fix{harmlessFix(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", kubectl("get", string(resource), "-A"))},
 	})
 }
 
@@ -90,7 +90,7 @@ func (p *pass) reportBuiltinVersion(o *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("It is stored as %s, which this API server does not read, so every list of %s that includes it fails.", o.APIVersion, o.Resource),
 		Evidence: []string{"no APIService serves " + o.APIVersion + ", though one serves its group"},
 		Fixes: []Fix{
-			look(ViaEtcd, "save "+p.Name(o.Key), "Prints what can be read of it, to write it again in a version that is served.",
+			harmlessFix(ViaEtcd, "save "+p.Name(o.Key), "Prints what can be read of it, to write it again in a version that is served.",
 				p.Tool+" "+shell.Join(slices.Concat([]string{"get"}, p.Words(o.Key), []string{"-o", "yaml"})...)),
 			p.removeFix("Removes it and its dependents from etcd. Create it again afterwards.", "its version was dropped", o.Key),
 		},

@@ -30,7 +30,7 @@ func LoadForDatastore(ctx context.Context, store *registry.Store) (*cluster.Inde
 // ScanDatastore runs only the checks of etcd and the control plane.
 func ScanDatastore(index *cluster.Index, options Options) Report {
 	p := newPass(index, options)
-	// In an index of a few resources, one of them is bound to have most of the keys.
+	// The index may hold only a few resources. One of them then has most of the keys, and would be noted as a flood.
 	findings := slices.DeleteFunc(causesFirst(p.run(datastoreChecks())), func(f Finding) bool { return f.Check == spaceLow.Name && f.Severity == Note })
 	p.completeFixes(findings)
 	report := Report{Findings: findings, Caveats: append([]string{}, p.memberCaveats()...)}
@@ -40,8 +40,8 @@ func ScanDatastore(index *cluster.Index, options Options) Report {
 	return report
 }
 
-// addWaits puts findings down to the stopped component that they wait for.
-func addWaits(findings []Finding) []Finding {
+// blameStoppedComponents adds a stopped component to the BlockedBy of each finding that waits for it.
+func blameStoppedComponents(findings []Finding) []Finding {
 	for _, cause := range findings {
 		if cause.holdsUp == nil {
 			continue

@@ -1,6 +1,6 @@
 // Package diagnose says why objects are stuck: an index goes in, findings come out, and there is no I/O.
 //
-// Each check is a [Check] value in a file of its own. [Scan] runs them all and puts root causes
+// Each check is a [Check] value in a file named check_*.go. [Scan] runs them all and puts root causes
 // first. [Explain] follows the chain of what holds one object.
 package diagnose
 
@@ -26,7 +26,7 @@ type Check struct {
 	// what resembles it and is not reported. The reference in docs/ is made from them.
 	Subject, When, Lookalike string
 
-	// NotesAllowDelete is set if a note, like a problem, lets this tool delete what it concerns.
+	// NotesAllowDelete is set if the check's notes lift the guard not-stuck for the objects that they concern, as problems do.
 	NotesAllowDelete bool
 
 	run func(*pass) []Finding
@@ -98,15 +98,16 @@ type Outcome struct {
 	// Summary gives in a few sentences the effects that Risk does not.
 	Summary []string `json:"-"`
 
-	// change is what the command does. It is nil if controllers have nothing to react to.
+	// change gives what the command does, for the forecast. It is nil if controllers have nothing to react to, and once the forecast is made.
 	change func() forecast.Change
 	// The next three are read from change once, when it is forecast: thousands of findings may share one bulk fix.
 	// A live object is one that is not being deleted yet.
 	deletes, deletesLiveObject bool
 	removedFinalizers          []string
-	// endangered are the volumes and snapshots whose data it costs, and mistakes the deletions that lead to that.
-	endangered, mistakes []*cluster.Object
-	harm                 harm
+	// endangered are the volumes and snapshots whose data the command destroys or puts at risk. cancellable are the
+	// terminating objects whose deletion leads to that loss, and could be cancelled instead.
+	endangered, cancellable []*cluster.Object
+	harm                    harm
 	// dangers is what the forecast adds to Risk.
 	dangers string
 }
@@ -123,26 +124,26 @@ type Finding struct {
 	// Fixes start with any required step, and go from the gentlest to the last resort.
 	Fixes []Fix `json:"fixes"`
 
-	// covers is set if the finding speaks for objects besides its key.
+	// covers is set if the finding is about more objects than the one at Key, and tells which.
 	covers func(*cluster.Object) bool
-	// holdsUp is set on a stopped component, and tells the findings that wait for it.
+	// holdsUp is set on the finding of a stopped component. It reports whether another finding waits for that component.
 	holdsUp func(Finding) bool
-	// onlyRemedy is set if those findings need no remedy but this one's, so that theirs would only skip a clean-up.
+	// onlyRemedy is set if restarting the component clears those findings. Their own remedies would only skip a clean-up, and are dropped.
 	onlyRemedy bool
 	// endangered are volumes whose data is at stake whichever fix is chosen.
 	endangered []*cluster.Object
-	// actionable is set on a problem, and on a note whose check says so.
+	// actionable is set on the findings that [Report.Actionable] keeps.
 	actionable bool
-	// onMachine is set if the fault lies on the node itself, where no change in etcd mends it.
+	// onMachine is set if the fault lies on the node itself, where no change in etcd can fix it.
 	onMachine bool
 }
 
-// Concerned returns a test of whether any of the findings is on an object, or on a whole that the object is part of.
+// Concerned returns a test of whether any of the findings is about an object: by its key, or as one of a group, such as the content of a missing Namespace.
 func Concerned(findings []Finding) func(*cluster.Object) bool {
 	positions := byKey(findings)
-	wholes := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.covers == nil })
+	onGroups := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.covers == nil })
 	return func(o *cluster.Object) bool {
-		return len(positions[o.Key]) > 0 || slices.ContainsFunc(wholes, func(f Finding) bool { return f.covers(o) })
+		return len(positions[o.Key]) > 0 || slices.ContainsFunc(onGroups, func(f Finding) bool { return f.covers(o) })
 	}
 }
 
@@ -187,7 +188,7 @@ type pass struct {
 	namespacesWithOpaquePods func() map[string]bool
 	// outcomes holds the forecast of each command so far, as many findings share some.
 	outcomes map[string]*Outcome
-	// budget is how many more objects the forecasts may touch. subject is the key that is being explained, which has no such limit.
+	// budget is how many more objects the forecasts may touch. subject is the key that is being explained, whose fixes are always forecast.
 	budget  int
 	subject string
 }
@@ -214,9 +215,9 @@ func Scan(index *cluster.Index, options Options) Report {
 	return report
 }
 
-// scan leaves the fixes as the checks gave them.
+// scan runs every check, but does not yet forecast or rank the fixes.
 func (p *pass) scan() Report {
-	return Report{Findings: causesFirst(addWaits(p.run(Checks()))), Caveats: append(p.caveats(), p.memberCaveats()...)}
+	return Report{Findings: causesFirst(blameStoppedComponents(p.run(Checks()))), Caveats: append(p.caveats(), p.memberCaveats()...)}
 }
 
 func (p *pass) run(checks []Check) []Finding {
@@ -231,8 +232,8 @@ func (p *pass) run(checks []Check) []Finding {
 	return findings
 }
 
-// Actionable keeps the findings that are a reason to delete through etcd: problems that do not lie on
-// a machine, and the notes of the checks that say so.
+// Actionable keeps the findings that are a reason to delete through etcd: problems, and the notes of checks
+// that have NotesAllowDelete. It drops those whose fault lies on the node itself.
 func (r Report) Actionable() Report {
 	r.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !f.actionable })
 	return r
@@ -243,7 +244,7 @@ func (r Report) HasProblems() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem })
 }
 
-// each runs a check on some objects; it returns nil for one that is fine.
+// each runs a check on some objects, and sets the key of each finding. The check returns nil for an object that is fine.
 func each(objects []*cluster.Object, check func(*cluster.Object) *Finding) (findings []Finding) {
 	for _, o := range objects {
 		if f := check(o); f != nil {

@@ -5,14 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// Explanation is all that etcd tells of why one object stays.
+// Explanation is all that etcd shows of why one object does not go away.
 type Explanation struct {
 	Key     string `json:"key"`
 	Summary string `json:"summary"`
@@ -39,7 +37,7 @@ type Link struct {
 	BlockedBy []Link `json:"blockedBy,omitempty"`
 }
 
-// Section is one side of an object's story.
+// Section is a titled list of facts about the object, such as its finalizers or its volumes.
 type Section struct {
 	Title string   `json:"title"`
 	Lines []string `json:"lines"`
@@ -79,7 +77,7 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 	}
 	e.Summary = p.verdict(o, own)
 	sections := p.sections(o, subject)
-	// A section lists the content in full.
+	// Drop the evidence that a section repeats. The content of a Namespace or CRD has a section that lists it in full.
 	ref, _ := p.Store.Layout.Parse(key)
 	remains := p.remains(ref)
 	for _, section := range sections {
@@ -135,10 +133,10 @@ func (c *chain) link(key string, depth int) Link {
 	return link
 }
 
-// blockers lists the keys that hold one, in order.
+// blockers lists, sorted, the keys that hold a key.
 func (c *chain) blockers(key string) (next []string) {
 	if o := c.Get(key); o != nil {
-		next = slices.Concat(keys(c.holders(o)), keys(c.attachmentsInTheWay(o)), c.missingContainers(o))
+		next = slices.Concat(keys(c.holders(o)), keys(c.attachmentsInTheWay(o)), c.missingNamespaceOrCRD(o))
 	}
 	for _, i := range c.positions[key] {
 		next = append(next, c.findings[i].BlockedBy...)
@@ -153,7 +151,7 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 		return own[0].Summary
 	case o.Fault != nil:
 		return fmt.Sprintf("Nothing can be told of it: it is %s (%v).", p.state(o), o.Fault.Err)
-	case strings.HasPrefix(o.Key, "/bootstrap/"):
+	case strings.HasPrefix(o.Key, cluster.BootstrapDir):
 		return "It is the bootstrap data of k3s or RKE2: the cluster's certificate authorities and keys, encrypted with the server token. " +
 			"It is no API object. A server cannot join without it, so never delete it."
 	case !o.IsAPIObject():
@@ -189,110 +187,19 @@ func (p *pass) chainCauses(o *cluster.Object, onChain, own []Finding) []Cause {
 	return causes
 }
 
-// notStuckYet has what can be done about an object that no check finds fault with so far.
+// notStuckYet is a note with the fixes for an object that is terminating and has no finding yet.
 func (p *pass) notStuckYet(o *cluster.Object) Finding {
 	f := Finding{Check: terminating.Name, Severity: Note, Key: o.Key, Summary: p.verdict(o, nil)}
-	if p.mayMove(o) {
-		f.Fixes = append(f.Fixes, p.foresee(p.waitFix(o, "It is not stuck yet.")))
+	if p.mayProgress(o) {
+		f.Fixes = append(f.Fixes, p.withForecast(p.waitFix(o, "It is not stuck yet.")))
 	} else {
-		f.Fixes = append(f.Fixes, p.foresee(look(ViaEtcd, "treat it as stuck", "Waiting will not help, so this shows the fixes now.",
+		f.Fixes = append(f.Fixes, p.withForecast(harmlessFix(ViaEtcd, "treat it as stuck", "Waiting will not help, so this shows the fixes now.",
 			p.Tool+" "+shell.Join(slices.Concat([]string{"explain"}, p.Words(o.Key), []string{"--stuck-after", "0s"})...))))
 	}
 	if pod := o.Pod(); pod != nil && pod.Node != "" && awaitsKubelet(o) && p.NodeState(pod.Node).MayBeAlive() {
-		for _, fix := range p.kubeletGate(o).fixes {
-			f.Fixes = append(f.Fixes, p.foresee(fix))
+		for _, fix := range p.whyKubeletWaits(o).fixes {
+			f.Fixes = append(f.Fixes, p.withForecast(fix))
 		}
 	}
 	return f
-}
-
-func (p *pass) sections(o *cluster.Object, subject cluster.CloseUp) []Section {
-	ref, _ := p.Store.Layout.Parse(subject.Key)
-	remains := Section{"What is in it", p.inventory(ref)}
-	if o == nil || o.Opaque() {
-		return []Section{remains}
-	}
-	managers := subject.Managers
-	if o.Deletion != nil {
-		managers = o.Deletion.Managers // an unreadable value has them from its last good revision
-	}
-	finalizers := Section{"Finalizers", describeFinalizers(o.Finalizers, managers)}
-	if state := o.NamespaceState(); state != nil {
-		finalizers.Lines = append(finalizers.Lines, describeFinalizers(state.Finalizers, nil)...)
-	}
-	for _, holder := range p.holders(o) {
-		if holder.Deletion == nil {
-			continue
-		}
-		for _, line := range describeFinalizers(holder.Finalizers, holder.Deletion.Managers) {
-			if !slices.Contains(finalizers.Lines, line) {
-				finalizers.Lines = append(finalizers.Lines, line)
-			}
-		}
-	}
-	owners := Section{"Owners", p.ownerLines(o)}
-	switch pod := subject.Pod; {
-	case pod != nil:
-		return []Section{
-			{"Life", p.podLife(o, pod)}, {"Traffic", p.podTraffic(o)}, {"What holds it", p.podGate(o, pod)}, finalizers, owners,
-			{"Volumes", p.podVolumes(o)}, {"A forced delete", []string{p.foresee(p.forceFix(o)).Risk}},
-		}
-	case o.Resource == registry.Claims:
-		return []Section{finalizers, owners, {"Volumes", append(p.claimLines(o), p.listed("used by", p.PodsUsing(o.Ref))...)}}
-	case o.Resource == registry.Volumes:
-		lines := p.volumeLines(o)
-		if claim := p.ClaimOf(o); claim != nil {
-			lines = append(p.claimLines(claim), p.listed("used by", p.PodsUsing(claim.Ref))...)
-		}
-		return []Section{finalizers, owners, {"Volumes", lines}}
-	case o.Resource == registry.Nodes:
-		lines := slices.Concat([]string{p.nodeEvidence(o.Name)}, p.listed("pod", p.PodsOn(o.Name)), p.listed("volume", p.AttachmentsOn(o.Name)))
-		return []Section{finalizers, owners, {"Node", lines}}
-	}
-	return []Section{finalizers, owners, remains}
-}
-
-// inventory lists all of a namespace or CRD, whatever `kubectl get all` would show.
-func (p *pass) inventory(ref registry.Ref) (lines []string) {
-	events := 0
-	for _, o := range p.Inside(ref) {
-		if o.Resource == registry.Events && o.Fault == nil {
-			events++
-		} else {
-			lines = append(lines, fmt.Sprintf("%s (%s)", p.Name(o.Key), p.state(o)))
-		}
-	}
-	if events > 0 {
-		lines = append(lines, amount.Count(events, "Event")+", which expire by themselves")
-	}
-	return lines
-}
-
-func (p *pass) ownerLines(o *cluster.Object) (lines []string) {
-	for _, owner := range o.Owners {
-		if _, gone := p.Owner(o, owner); gone {
-			lines = append(lines, p.missingOwnerEvidence(o, owner))
-		}
-	}
-	chain, at := p.OwnerChain(o), o
-	var direct *cluster.Object
-	for i, owner := range chain {
-		state := "not kept in this etcd"
-		if at, _ = p.Owner(at, owner); at != nil {
-			state = p.state(at)
-		}
-		if i == 0 {
-			direct = at
-		}
-		lines = append(lines, fmt.Sprintf("owned by %s %s (%s)", owner.Kind, owner.Name, state))
-	}
-	if len(chain) == 0 || !chain[0].Controller || (direct != nil && direct.Deletion != nil) || (o.Pod() != nil && o.Pod().Finished()) {
-		return lines
-	}
-	if top := chain[len(chain)-1]; top.Kind == "Node" && o.Resource == registry.Pods {
-		return append(lines, "it mirrors a static pod, so deleting it only brings it back: remove its manifest on "+top.Name)
-	} else if at != o {
-		return append(lines, fmt.Sprintf("deleting it only brings it back: to be rid of it, delete or scale down the top owner, %s %s", top.Kind, top.Name))
-	}
-	return lines
 }

@@ -130,7 +130,7 @@ func (p *pass) podTraffic(pod *cluster.Object) []string {
 	return lines
 }
 
-func (p *pass) podGate(o *cluster.Object, pod *corev1.Pod) (lines []string) {
+func (p *pass) podHoldLines(o *cluster.Object, pod *corev1.Pod) (lines []string) {
 	node := o.Pod().Node
 	switch {
 	case o.Deletion == nil:
@@ -141,7 +141,7 @@ func (p *pass) podGate(o *cluster.Object, pod *corev1.Pod) (lines []string) {
 		}
 		return lines
 	case node != "" && awaitsKubelet(o):
-		g := p.kubeletGate(o)
+		g := p.whyKubeletWaits(o)
 		lines = append([]string{g.cause}, g.evidence...)
 	}
 	if len(o.Finalizers) > 0 {

@@ -10,12 +10,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// look is a fix that changes nothing.
-func look(via Via, action, shows, command string) Fix {
+// harmlessFix is a fix that changes nothing.
+func harmlessFix(via Via, action, shows, command string) Fix {
 	return Fix{Via: via, Command: command, Risk: "None. " + shows, Action: action, Role: Harmless, Outcome: &Outcome{}}
 }
 
@@ -41,17 +40,26 @@ func (p *pass) kubectlOn(verb, key string, flags ...string) string {
 }
 
 func (p *pass) describeFix(shows string, o *cluster.Object) Fix {
-	return look(ViaAPI, "describe "+p.Name(o.Key), shows, p.kubectlOn("describe", o.Key))
+	return harmlessFix(ViaAPI, "describe "+p.Name(o.Key), shows, p.kubectlOn("describe", o.Key))
 }
 
 func (p *pass) waitFix(o *cluster.Object, why string) Fix {
 	minutes := 10 + int(p.graceLeft(o).Round(time.Minute).Minutes())
-	return look(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", fmt.Sprintf("--timeout=%dm", minutes)))
+	return harmlessFix(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", fmt.Sprintf("--timeout=%dm", minutes)))
 }
 
-func healServiceFix(service registry.Ref) Fix {
-	return look(ViaAPI, "look for the server", "Shows what should be serving it. If that can be started or installed again, that is the whole fix.",
+func findServerFix(service registry.Ref) Fix {
+	return harmlessFix(ViaAPI, "look for the server", "Shows what should be serving it. If that can be started or installed again, that is the whole fix.",
 		kubectl("get", "services,pods", "-n", service.Namespace))
+}
+
+// explainCommand explains a key with the same --stuck-after as this run.
+func (p *pass) explainCommand(key string) string {
+	words := append([]string{"explain"}, p.Words(key)...)
+	if p.StuckAfter != DefaultStuckAfter {
+		words = append(words, "--stuck-after", p.StuckAfter.String())
+	}
+	return p.Tool + " " + shell.Join(words...)
 }
 
 // kubectlDelete does not wait, since what is being deleted here tends to hang.
@@ -63,7 +71,7 @@ func createNamespaceFix(risk, name string) Fix {
 	return remedy(ViaAPI, "create the namespace "+name, risk, kubectl("create", "namespace", name))
 }
 
-// tool is a change by this tool. It leaves out --yes, so that the plan is shown and confirmed.
+// tool is a remedy that runs etcdrescue. It leaves out --yes, so that the plan is shown and confirmed.
 func (p *pass) tool(action, risk, reason string, words ...string) Fix {
 	return remedy(ViaEtcd, action, risk, p.Tool+" "+shell.Join(append(words, "--reason", reason)...))
 }
@@ -101,45 +109,13 @@ func (p *pass) removeAllFix(risk, reason string, resource registry.Resource, sel
 	return fix.causing(forecast.Change{Sweep: true, Removed: removed})
 }
 
-// cancelFixes offer to keep an object that is being deleted, by cancelling the deletion that began it all.
-func (p *pass) cancelFixes(o *cluster.Object) []Fix {
-	if o = p.origin(o); o == nil {
-		return nil
-	}
-	fix := p.toolOn("cancel the deletion of "+p.Name(o.Key), "For a deletion that was a mistake: keeps the object. What has already been cleaned up does not return.",
-		"deleted by mistake", "cancel-delete", o.Key).requesting(forecast.Cancel, o)
-	fix.Role = Cancel
-	return []Fix{fix}
-}
-
-// origin is the object whose deletion must be cancelled to keep o, or nil if cancelling would not keep it.
-func (p *pass) origin(o *cluster.Object) *cluster.Object {
-	for _, container := range []*cluster.Object{p.Find(cluster.NamespaceRef(o.Namespace)), p.Find(cluster.DefinitionRef(o.Resource))} {
-		if container != nil && container.Deletion != nil && container.Fault == nil {
-			return container
-		}
-	}
-	// A kubelet never starts a stopped pod again, and an attachment is made anew when it is needed.
-	if o.Deletion == nil || o.Fault != nil || o.Resource == registry.Pods || o.Resource == registry.VolumeAttachments {
-		return nil
-	}
-	kept := func(ref registry.Owner) bool {
-		owner, gone := p.Owner(o, ref)
-		return !gone && (owner == nil || owner.Deletion == nil || !owner.HasFinalizer(finalizer.Foreground))
-	}
-	if len(o.Owners) > 0 && !slices.ContainsFunc(o.Owners, kept) {
-		return nil // the garbage collector would delete it again; an owner that waits for it has a finding of its own
-	}
-	return o
-}
-
 // restoreFixes offer a missing object back from etcd's own history, while that still holds it.
 func (p *pass) restoreFixes(key string) []Fix {
 	revision := p.LastSeen(key)
 	if revision == 0 {
 		return nil
 	}
-	// What it held is still there, and may have changed since.
+	// The content of a Namespace or CRD is still there and may have changed since, which the guard conflict would object to.
 	return []Fix{p.restoreFix("Brings it back as it was just before it went, and leaves alone all that exists.", "removed by mistake", key, revision, "--accept", "conflict")}
 }
 
@@ -171,59 +147,4 @@ func (p *pass) jsonPatch(action, risk, key string, ops ...patchOp) Fix {
 
 func (p *pass) mergePatch(action, risk, key, patch string) Fix {
 	return remedy(ViaAPI, action, risk, p.kubectlOn("patch", key, "--type=merge", "-p", patch))
-}
-
-// finalizerFixes remove each finalizer that waits for a controller rather than for another object.
-// They come last finalizer first, so that each one's position still holds when they are run in turn.
-func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
-	for i, name := range slices.Backward(o.Finalizers) {
-		if p.waitsForObjects(o, name) {
-			continue
-		}
-		risk := fmt.Sprintf("Removes the finalizer %s without its clean-up: %s.", name, FinalizerLeak(name))
-		action := "remove the finalizer " + name + " from " + p.Name(o.Key)
-		byPatch := forecast.Change{Requests: []forecast.Request{{Verb: forecast.RemoveFinalizer, Object: o, Finalizer: name}}}
-		inEtcd := byPatch
-		if state := o.NamespaceState(); len(o.Finalizers) == 1 && o.Deletion.Grace == 0 && (state == nil || len(state.Finalizers) == 0) {
-			inEtcd = forecast.Change{Sweep: true, Removed: []*cluster.Object{o}}
-		}
-		fixes = append(fixes,
-			remedy(ViaAPI, action, risk, p.kubectlOn("patch", o.Key, "--type=json", "-p", finalizer.RemovalPatch(i, name))).causing(byPatch),
-			p.toolOn(action, "For when the API refuses the patch. "+risk, "its controller is gone", "remove-finalizer", o.Key, shell.Flag("--finalizer", name)...).causing(inEtcd))
-	}
-	return fixes
-}
-
-// stuckFixes are the steps that every stuck object shares, up to but not including its removal from etcd.
-func (p *pass) stuckFixes(o *cluster.Object, holders []*cluster.Object) []Fix {
-	fixes := []Fix{p.describeFix("Shows its events. If the controller that should finish it can be started again, that is the whole fix.", o)}
-	if p.onlyWaits(o) && len(holders) > 0 {
-		fixes[0] = p.waitFix(o, "It goes by itself once this is out of the way: "+p.Some(holders)+".")
-	} else if len(holders) > 0 {
-		fixes[0] = p.describeFix("Shows its events and conditions. It cannot go while this is in the way: "+p.Some(holders)+".", o)
-	}
-	return slices.Concat(fixes, p.userFixes(o), p.finalizerFixes(o))
-}
-
-// listedUsers bounds the users of one object that get a fix each.
-const listedUsers = 10
-
-// userFixes delete what keeps an object in use, as nothing else will.
-func (p *pass) userFixes(o *cluster.Object) (fixes []Fix) {
-	for _, name := range o.Finalizers {
-		for _, user := range p.model.WaitsFor(o, name) {
-			if user.Deletion != nil || user.Attachment() != nil || name == finalizer.DefinitionCleanup || len(fixes) == listedUsers {
-				continue
-			}
-			risk := "Only if the deletion was meant: " + p.Name(user.Key) + " goes too, and any controller that owns it makes it again."
-			switch {
-			case user.Service() != nil:
-				risk = "Only if the deletion was meant. Save its manifest first, and create it again without its clusterIP: it is unreachable meanwhile."
-			case user.Pod() != nil && o.Claim() != nil, user.Claim() != nil && o.Volume() != nil:
-				risk = "Only if the deletion was meant: the workload loses the volume."
-			}
-			fixes = append(fixes, p.kubectlDelete(risk, user.Key))
-		}
-	}
-	return fixes
 }

@@ -13,24 +13,20 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// onNode looks at a node.
-func onNode(action, shows, name string, words ...string) Fix {
-	return look(ViaNode, action+" on "+name, shows, node.Run(name, words...))
+// lookOnNode is a fix that runs a command on a node, and changes nothing.
+func lookOnNode(action, shows, name string, words ...string) Fix {
+	return harmlessFix(ViaNode, action+" on "+name, shows, node.Run(name, words...))
 }
 
-// changeOnNode changes something on a node.
+// changeOnNode is a remedy that runs a command on a node.
 func changeOnNode(action, risk, name string, words ...string) Fix {
 	return remedy(ViaNode, action+" on "+name, risk, node.Run(name, words...))
 }
 
-// reportFix looks at the node, and explains a key again in that light.
+// reportFix takes a node report, and explains a key again with it.
 func (p *pass) reportFix(name, key string) Fix {
-	words := append([]string{"explain"}, p.Words(key)...)
-	if p.StuckAfter != DefaultStuckAfter {
-		words = append(words, "--stuck-after", p.StuckAfter.String())
-	}
-	return look(ViaNode, "compare "+name+" with etcd", "Shows which containers and hooks still run there, and which process holds a mount. It needs root, and this tool on the node.",
-		node.Feed(name, p.Tool+" "+shell.Join(words...)))
+	return harmlessFix(ViaNode, "compare "+name+" with etcd", "Shows which containers and hooks still run there, and which process holds a mount. It needs root, and this tool on the node.",
+		node.Feed(name, p.explainCommand(key)))
 }
 
 // askForReport is reportFix, unless there already is a report.
@@ -78,7 +74,7 @@ func releaseFixes(name string, mounts []node.Mount) (fixes []Fix) {
 	const retries = " The kubelet then unmounts the volume by itself, at its next attempt."
 	for _, mount := range mounts {
 		for _, holder := range mount.Holders {
-			fixes = append(fixes, onNode("look at "+holder.String(), "Shows what it is, and whose.", name, "ps", "-f", "-p", strconv.Itoa(holder.PID)))
+			fixes = append(fixes, lookOnNode("look at "+holder.String(), "Shows what it is, and whose.", name, "ps", "-f", "-p", strconv.Itoa(holder.PID)))
 			if holder.PID > 1 {
 				fixes = append(fixes, changeOnNode("stop "+holder.String(), "Sends it SIGTERM, so its work ends."+whileReportIsNew+retries,
 					name, "kill", strconv.Itoa(holder.PID)))
@@ -93,13 +89,13 @@ func releaseFixes(name string, mounts []node.Mount) (fixes []Fix) {
 }
 
 func (p *pass) kubeletLogFix(name, about string) Fix {
-	return onNode("read the kubelet's log", "Shows why the kubelet has not finished.", name, "journalctl", "-u", p.NodeService(name), "-n", "50", "--grep", about)
+	return lookOnNode("read the kubelet's log", "Shows why the kubelet has not finished.", name, "journalctl", "-u", p.NodeService(name), "-n", "50", "--grep", about)
 }
 
 // fenceFixes are the steps for a node that does not answer, in order of safety. key is what is being explained.
 func (p *pass) fenceFixes(name, key string) []Fix {
 	service := p.NodeService(name)
-	fixes := append([]Fix{onNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.",
+	fixes := append([]Fix{lookOnNode("check the kubelet", "If the machine is up, healing its kubelet or its network lets everything finish cleanly.",
 		name, "systemctl", "status", service)}, p.askForReport(name, key)...)
 	if m := p.Machine(name); m != nil {
 		// The machine is up, so it is not to be treated as off.
@@ -119,7 +115,7 @@ func (p *pass) fenceFixes(name, key string) []Fix {
 	return fixes
 }
 
-// fencedFlags say what the operator must have made true before this tool removes anything from the node.
+// fencedFlags gives --fenced, and a warning to power the machine off first, if the node does not answer and is not yet known to be off.
 func (p *pass) fencedFlags(name string) (flags []string, warning string) {
 	if state := p.NodeState(name); name == "" || state.MayBeAlive() || state == cluster.NodeFenced {
 		return nil, ""
@@ -139,4 +135,16 @@ func (p *pass) upEvidence(name string) []string {
 	}
 	running := slices.DeleteFunc(slices.Clone(m.Pods), func(pod node.Pod) bool { return len(pod.Running) == 0 })
 	return reportEvidence(m, fmt.Sprintf("the machine is up, and runs %s; %s", amount.Count(len(running), "pod"), kubelet))
+}
+
+// serviceLog is a fix that shows a component's log or, where the component is built into a service such as k3s, that service's.
+func (p *pass) serviceLog(component, where string) Fix {
+	command := fmt.Sprintf(`crictl logs --tail 50 "$(crictl ps --all --quiet --latest --name '^%s$')"`, component)
+	// RKE2 runs the control plane as static pods, and reports on them in its own log too.
+	if service := p.BundleService(); service != "" {
+		command = shell.Join("journalctl", "-u", service, "-n", "100")
+	} else if component == "kine" {
+		command = shell.Join("journalctl", "-u", "k3s*", "-u", "rke2-*", "-u", "k0s*", "-u", "kine*", "-n", "100")
+	}
+	return harmlessFix(ViaNode, "read the log of "+component, "Run it on "+where+". It shows what "+component+" last did, and why it failed.", command)
 }

@@ -18,7 +18,7 @@ func byKey(findings []Finding) map[string][]int {
 	return positions
 }
 
-// causesOf gives, for each finding, the findings that block it. A problem is never put down to a note.
+// causesOf gives, for each finding, the findings that block it. A note never counts as the cause of a problem.
 func causesOf(findings []Finding) [][]int {
 	positions, causes := byKey(findings), make([][]int, len(findings))
 	for i, f := range findings {
@@ -40,7 +40,7 @@ func causesOf(findings []Finding) [][]int {
 
 // depths counts the steps from each finding to its furthest root cause. A cycle is cut where it is entered.
 func depths(causes [][]int) []int {
-	// Lengths count findings, so that the cause at which a cycle is cut adds none.
+	// The fold counts findings rather than steps, because it gives zero for the cause at which a cycle is cut.
 	length := graph.Fold(func(i int) (int, []int) { return 1, causes[i] }, func(own, cause int) int { return max(own, cause+1) })
 	depth := make([]int, len(causes))
 	for i := range causes {
@@ -56,7 +56,7 @@ func causesFirst(findings []Finding) []Finding {
 		order[i] = i
 	}
 	slices.SortStableFunc(order, func(a, b int) int {
-		// "problem" sorts after "note".
+		// Severities are in descending order, which puts "problem" before "note".
 		return cmp.Or(cmp.Compare(findings[b].Severity, findings[a].Severity), cmp.Compare(depth[a], depth[b]))
 	})
 	sorted := make([]Finding, len(findings))
@@ -66,7 +66,7 @@ func causesFirst(findings []Finding) []Finding {
 	return sorted
 }
 
-// Group is one thing to fix.
+// Group is a root cause with its symptoms.
 type Group struct {
 	Cause Finding
 	// Symptoms are all that the cause holds up, nearest first. A symptom with two causes is in both groups.

@@ -1,40 +1,14 @@
 package diagnose
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
-	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
-
-// chains answers the questions that lead from an object to all that holds it, each once for any object.
-type chains struct {
-	// onlyWaits reports whether all that holds an object is, in the end, pods that are shutting down in good time.
-	onlyWaits func(*cluster.Object) bool
-	// mayMove reports whether waiting could be of use. It is false where something is known to hold an object for good: a cycle,
-	// a stopped controller manager, or a holder that is neither being deleted nor due to be.
-	mayMove func(*cluster.Object) bool
-	// graceLeft is the longest that an object may still have to wait for a pod's grace period.
-	graceLeft   func(*cluster.Object) time.Duration
-	ownerCycles func() map[*cluster.Object]bool
-}
-
-func (p *pass) newChains() chains {
-	// A cycle counts as false, as it waits for ever.
-	both := func(a, b bool) bool { return a && b }
-	return chains{
-		onlyWaits: graph.Fold(p.judgeWaiting, both), mayMove: graph.Fold(p.judgeMoving, both),
-		graceLeft:   graph.Fold(p.ownGrace, func(a, b time.Duration) time.Duration { return max(a, b) }),
-		ownerCycles: sync.OnceValue(p.findOwnerCycles),
-	}
-}
 
 func (p *pass) stuck(o *cluster.Object) bool {
 	return o.Deletion != nil && p.Clock.Now.Sub(o.Deletion.Deadline) > p.StuckAfter
@@ -42,14 +16,6 @@ func (p *pass) stuck(o *cluster.Object) bool {
 
 func (p *pass) inGrace(o *cluster.Object) bool {
 	return o.Resource == registry.Pods && o.Deletion != nil && o.Deletion.Grace > 0 && o.Deletion.Deadline.After(p.Clock.Now)
-}
-
-// ownGrace is one object's part in graceLeft.
-func (p *pass) ownGrace(o *cluster.Object) (left time.Duration, holders []*cluster.Object) {
-	if p.inGrace(o) {
-		left = o.Deletion.Deadline.Sub(p.Clock.Now)
-	}
-	return left, p.holders(o)
 }
 
 // holders lists what keeps an object from going, or would if it were deleted.
@@ -84,7 +50,7 @@ func (p *pass) findHolders(o *cluster.Object) []*cluster.Object {
 	return distinct(holders)
 }
 
-// awaitsKubelet is false once the kubelet, or a forced delete, has cut the grace period to nothing.
+// awaitsKubelet is false once only finalizers hold a pod: the kubelet, or a forced delete, has set its grace period to zero.
 func awaitsKubelet(pod *cluster.Object) bool {
 	return pod.Deletion == nil || pod.Deletion.Grace > 0 || len(pod.Finalizers) == 0
 }
@@ -97,8 +63,8 @@ func (p *pass) brokenNode(name string) []*cluster.Object {
 	return nil
 }
 
-// lingers is true of an object that has been asked to go and has not, or that the API cannot list in order to ask.
-func (p *pass) lingers(o *cluster.Object) bool {
+// resistsPurge reports whether a purge cannot get rid of an object: it is already terminating, or it fails the list that the purge needs.
+func (p *pass) resistsPurge(o *cluster.Object) bool {
 	return o.Deletion != nil || p.outages.BreaksLists(o)
 }
 
@@ -106,7 +72,7 @@ func (p *pass) lingers(o *cluster.Object) bool {
 func (p *pass) contentHolders(container *cluster.Object) []*cluster.Object {
 	holders := p.tooLargeToDelete(container)
 	for _, o := range p.Inside(container.Ref) {
-		if p.lingers(o) {
+		if p.resistsPurge(o) {
 			holders = append(holders, o)
 		} else if crd := p.outages.ConversionOf(o); crd != nil && crd != container {
 			holders = append(holders, crd)
@@ -136,7 +102,7 @@ func (p *pass) requests(o *cluster.Object) []outage.Request {
 func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 	holders := p.contentHolders(ns)
 	state := ns.NamespaceState()
-	if !slices.Contains(state.Finalizers, "kubernetes") {
+	if !slices.Contains(state.Finalizers, finalizer.Namespace) {
 		return holders
 	}
 	// A dead conversion webhook can fail the purge even of a namespace that never held its resource.
@@ -154,93 +120,6 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 // waitsForObjects reports whether a finalizer is doing its job: the fix then lies with what it waits for.
 func (p *pass) waitsForObjects(o *cluster.Object, name string) bool {
 	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.ownerCycles()[o])
-}
-
-// findOwnerCycles gives the objects on a cycle of owners that a foreground deletion has reached. Each would wait for the next for ever.
-func (p *pass) findOwnerCycles() map[*cluster.Object]bool {
-	waiting := cluster.Where(p.Objects(), func(o *cluster.Object) bool { return o.HasFinalizer(finalizer.Foreground) })
-	return graph.Cycles(waiting, func(o *cluster.Object) []*cluster.Object { return p.Dependents(o.UID) })
-}
-
-// judgeWaiting is one object's part in onlyWaits, which must then be true of some others too.
-func (p *pass) judgeWaiting(o *cluster.Object) (waits bool, provided []*cluster.Object) {
-	if o.Attachment() != nil && o.Deletion == nil {
-		// It is detached only after the pods that use its volume have gone.
-		if pv := p.Find(cluster.VolumeRef(o.Attachment().Volume)); pv.Volume() != nil && p.ClaimOf(pv) != nil {
-			return true, []*cluster.Object{p.ClaimOf(pv)}
-		}
-	}
-	if o.Deletion == nil || o.Fault != nil {
-		return false, nil
-	}
-	if p.inGrace(o) {
-		return true, nil
-	}
-	holders := p.holders(o)
-	if o.Resource == registry.Pods && len(o.Finalizers) == 0 {
-		return !p.stuck(o) && len(holders) == 0, nil
-	}
-	return len(holders) > 0 && len(p.ownFinalizers(o)) == 0, holders
-}
-
-// judgeMoving is one object's part in mayMove, which must then be true of some others too.
-func (p *pass) judgeMoving(o *cluster.Object) (moves bool, provided []*cluster.Object) {
-	switch {
-	case o.Attachment() != nil && o.Deletion == nil:
-		return p.onlyWaits(o), nil
-	case p.outages.BreaksLists(o), p.controllersStopped() && (o.Deletion == nil || needsControllers(o)):
-		return false, nil
-	case o.Deletion == nil:
-		return p.model.Doomed(o) && p.model.UnservedOwner(o) == nil && len(p.outages.Refusers(p.outages.Requests(o)...)) == 0, nil
-	case p.stuck(o):
-		return p.onlyWaits(o), nil
-	}
-	return true, p.holders(o)
-}
-
-// stuckFinding starts the finding on a stuck object with what all of them share.
-func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
-	holders := p.holders(o)
-	f := &Finding{BlockedBy: keys(holders), Fixes: p.stuckFixes(o, holders)}
-	f.Evidence = slices.Concat([]string{p.deletionEvidence(o)}, describeFinalizers(o.Finalizers, o.Deletion.Managers))
-	var causes []string
-	if own := p.ownFinalizers(o); len(own) > 0 {
-		causes = append(causes, "the finalizer "+strings.Join(own, " and "))
-	}
-	if len(holders) > 0 {
-		causes = append(causes, p.Some(holders))
-	}
-	f.Summary = "Terminating for " + p.since(o.Deletion.Deadline)
-	switch {
-	case p.onlyWaits(o):
-		f.Severity = Note
-		f.Summary += ", but it only waits for pods that are still shutting down."
-	case len(causes) > 0:
-		f.Summary += ", held by " + strings.Join(causes, ", and by ") + "."
-	default:
-		f.Summary += " with no finalizer left: the API server finishes a deletion only during a request."
-		f.Fixes = append(f.Fixes, p.kubectlDelete("Asks again, which lets the API server finish.", o.Key))
-	}
-	if o.Deletion.Grace < 0 {
-		f.Summary += " " + negativeGrace(o)
-	}
-	if job := p.JobOf(o); job != nil && o.HasFinalizer(finalizer.JobTracking) {
-		f.Evidence = append(f.Evidence, p.listed("to be counted in the status of", []*cluster.Object{job})...)
-	}
-	if f.Severity != Note {
-		p.addSuspects(f, o)
-		f.Fixes = append(f.Fixes, p.cancelFixes(o)...)
-	}
-	return f, holders
-}
-
-// ownFinalizers are those that wait for a controller rather than for another object.
-func (p *pass) ownFinalizers(o *cluster.Object) []string {
-	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(name string) bool { return p.waitsForObjects(o, name) })
-}
-
-func negativeGrace(o *cluster.Object) string {
-	return fmt.Sprintf("Its deletionGracePeriodSeconds is negative (%d), which older API servers store and then never get past.", int64(o.Deletion.Grace.Seconds()))
 }
 
 func distinct(objects []*cluster.Object) []*cluster.Object {

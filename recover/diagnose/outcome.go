@@ -7,7 +7,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // listedEffects bounds each kind in a fix's effects. A dry run, or explain --if-deleted, has them all.
@@ -40,19 +39,19 @@ func (p *pass) completeFixes(findings []Finding) {
 			f.Fixes = []Fix{}
 			continue
 		}
-		// A finding on anything but an object is no link of a chain, and may be no target for explain.
-		if f.Key != p.subject && p.Get(f.Key) != nil && !p.foreseeWithinBudget(f.Fixes) {
+		// The budget does not apply to a finding on a prefix or a missing key: it is in no chain of owners, and explain may not accept it.
+		if f.Key != p.subject && p.Get(f.Key) != nil && !p.forecastWithinBudget(f.Fixes) {
 			f.Fixes = append(slices.DeleteFunc(f.Fixes, func(fix Fix) bool { return fix.Role == Remedy || fix.Role == Cancel }), p.explainFix(f.Key))
 		}
-		endangered, mistakes := f.endangered, []*cluster.Object(nil)
+		endangered, cancellable := f.endangered, []*cluster.Object(nil)
 		for j, fix := range f.Fixes {
-			f.Fixes[j] = p.foresee(fix)
-			endangered, mistakes = append(endangered, f.Fixes[j].endangered...), append(mistakes, f.Fixes[j].mistakes...)
+			f.Fixes[j] = p.withForecast(fix)
+			endangered, cancellable = append(endangered, f.Fixes[j].endangered...), append(cancellable, f.Fixes[j].cancellable...)
 		}
-		mistakes = distinct(mistakes)
-		for _, o := range mistakes[:min(len(mistakes), offeredCancels)] {
+		cancellable = distinct(cancellable)
+		for _, o := range cancellable[:min(len(cancellable), offeredCancels)] {
 			for _, fix := range p.cancelFixes(o) {
-				fix = p.foresee(fix)
+				fix = p.withForecast(fix)
 				f.Fixes, endangered = append(f.Fixes, fix), append(endangered, fix.endangered...)
 			}
 		}
@@ -60,8 +59,8 @@ func (p *pass) completeFixes(findings []Finding) {
 	}
 }
 
-// foreseeWithinBudget makes the forecasts that some fixes lack, and reports false if one of them is too large.
-func (p *pass) foreseeWithinBudget(fixes []Fix) bool {
+// forecastWithinBudget makes the forecasts that some fixes lack, and reports false if one of them is too large.
+func (p *pass) forecastWithinBudget(fixes []Fix) bool {
 	for _, fix := range fixes {
 		if fix.change == nil || p.outcomes[fix.Command] != nil {
 			continue
@@ -79,18 +78,14 @@ func (p *pass) foreseeWithinBudget(fixes []Fix) bool {
 	return true
 }
 
-// explainFix stands in for fixes that have no forecast. None is offered without one, as it might need a required step.
+// explainFix replaces the remedies that were not forecast. A remedy is never offered without its forecast, as it might need a required step.
 func (p *pass) explainFix(key string) Fix {
-	words := append([]string{"explain"}, p.Words(key)...)
-	if p.StuckAfter != DefaultStuckAfter {
-		words = append(words, "--stuck-after", p.StuckAfter.String())
-	}
-	return look(ViaEtcd, "explain "+p.Name(key), "Shows its fixes. They are left out here, as too many fixes reach too far to forecast them all at once.",
-		p.Tool+" "+shell.Join(words...))
+	return harmlessFix(ViaEtcd, "explain "+p.Name(key), "Shows its fixes. They are left out here, as too many fixes reach too far to forecast them all at once.",
+		p.explainCommand(key))
 }
 
-// foresee gives a fix its effects, and has its risk name what it would destroy.
-func (p *pass) foresee(fix Fix) Fix {
+// withForecast gives a fix its effects, and adds to its risk the data that it would destroy.
+func (p *pass) withForecast(fix Fix) Fix {
 	if p.outcomes[fix.Command] == nil {
 		p.outcomes[fix.Command] = p.outcome(fix.change)
 		p.outcomes[fix.Command].MoreEffects += fix.MoreEffects
@@ -164,9 +159,9 @@ func (p *pass) addLosses(out *Outcome, f *forecast.Forecast) {
 			continue
 		}
 		for _, o := range []*cluster.Object{release.Root, release.Claim} {
-			if len(out.mistakes) < offeredCancels {
-				if o = p.origin(o); o != nil && !slices.Contains(out.mistakes, o) {
-					out.mistakes = append(out.mistakes, o)
+			if len(out.cancellable) < offeredCancels {
+				if o = p.deletionToCancel(o); o != nil && !slices.Contains(out.cancellable, o) {
+					out.cancellable = append(out.cancellable, o)
 				}
 			}
 		}
@@ -205,8 +200,8 @@ func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
 	return fixes
 }
 
-// gentlestFirst puts required steps first, then what only looks, and this tool last, and within each what costs no data
-// before what does. Otherwise it keeps the order given. It drops repeats.
+// gentlestFirst drops repeated commands, and sorts the fixes: required steps, then those that change nothing, then remedies, and last
+// all that goes through etcd. Within each of these, a fix that costs no data comes first. Otherwise the order is kept.
 func gentlestFirst(fixes []Fix) []Fix {
 	ordered, seen := []Fix{}, map[string]bool{}
 	for _, fix := range fixes {

@@ -47,7 +47,7 @@ func (f Finding) nextSteps(fixes []Fix) []Fix {
 	if len(fixes) == 0 {
 		return nil
 	}
-	// A look through the API shows little that was not read from etcd already.
+	// Pass over the harmless kubectl commands: they show little that was not read from etcd already.
 	best, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy || fix.Via != ViaAPI })
 	if !found || f.Severity == Note {
 		return []Fix{fixes[0]}
@@ -58,7 +58,8 @@ func (f Finding) nextSteps(fixes []Fix) []Fix {
 		// A node report has shown what to do there.
 		return []Fix{remedy}
 	case best.Role == Harmless && hasRemedy && (best.Via == ViaEtcd || f.Check == nodeUnreachable.Name):
-		// The look saves what the remedy removes, or decides between healing a node and giving it up. For a pod it leads to other fixes.
+		// The harmless step saves what the remedy removes, or decides between healing a node and giving it up, so both are shown.
+		// For a pod it is shown alone, as what it finds leads to other fixes.
 		return []Fix{best, remedy}
 	case best.outcome().deletesLiveObject:
 		if keeping, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy && !fix.outcome().deletes }); found {
@@ -77,7 +78,7 @@ func firstFix(fixes []Fix, accept func(Fix) bool) (Fix, bool) {
 	return Fix{}, false
 }
 
-// finalizerSteps are all needed, as each removes another finalizer. They keep the order of their positions in the object.
+// finalizerSteps are the fixes that remove a finalizer. All are needed, in the order given, as each patch names its finalizer by position.
 func finalizerSteps(fixes []Fix, via Via) []Fix {
 	return slices.DeleteFunc(slices.Clone(fixes), func(fix Fix) bool { return fix.Via != via || len(fix.outcome().removedFinalizers) == 0 })
 }
@@ -99,7 +100,7 @@ func (f Finding) OwnFinalizers() (names []string) {
 	})
 }
 
-// Cause is one thing to fix.
+// Cause is one thing to fix, with what it holds up and the advice for it.
 type Cause struct {
 	Group
 	Advice

@@ -11,69 +11,69 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
-// gate is why the kubelet has not confirmed that a pod has stopped.
-type gate struct {
+// kubeletWait is why the kubelet has not confirmed that a pod has stopped.
+type kubeletWait struct {
 	cause    string
 	evidence []string
 	fixes    []Fix
 }
 
-func (p *pass) kubeletGate(pod *cluster.Object) gate {
+func (p *pass) whyKubeletWaits(pod *cluster.Object) kubeletWait {
 	name := pod.Pod().Node
 	state, m := p.NodeState(name), p.Machine(name)
 	there := m.Pod(pod)
-	g := gate{evidence: []string{p.nodeEvidence(name)}}
+	wait := kubeletWait{evidence: []string{p.nodeEvidence(name)}}
 	if m != nil {
-		g.evidence = append(g.evidence, reportEvidence(m, describeContainers(there.Running)...)...)
+		wait.evidence = append(wait.evidence, reportEvidence(m, describeContainers(there.Running)...)...)
 	}
 	if !state.MayBeAlive() {
-		g.cause, g.fixes = fmt.Sprintf("its node %s is %s, so no kubelet confirms that it has stopped", name, state), p.fenceFixes(name, pod.Key)
-		return g
+		wait.cause, wait.fixes = fmt.Sprintf("its node %s is %s, so no kubelet confirms that it has stopped", name, state), p.fenceFixes(name, pod.Key)
+		return wait
 	}
 	if p.runtimeFault(name) != "" {
-		g.cause, g.fixes = "the container runtime on "+name+" is down, so the kubelet cannot stop it", p.runtimeFixes(name, pod.Key)
-		return g
+		wait.cause, wait.fixes = "the container runtime on "+name+" is down, so the kubelet cannot stop it", p.runtimeFixes(name, pod.Key)
+		return wait
 	}
 	var unmountFails, killFails bool
 	for _, w := range p.Warnings(pod) {
 		// The kubelet records no event for an unmount, but a storage driver may.
 		isUnmount := strings.Contains(strings.ToLower(w.Reason+w.Message), "unmount")
 		if isUnmount || w.Reason == "FailedKillPod" || w.Reason == "FailedPreStopHook" {
-			g.evidence = append(g.evidence, p.quote(w))
+			wait.evidence = append(wait.evidence, p.quote(w))
 			unmountFails, killFails = unmountFails || isUnmount, killFails || w.Reason == "FailedKillPod"
 		}
 	}
-	g.fixes = append(p.askForReport(name, pod.Key), p.kubeletLogFix(name, string(pod.UID)))
+	wait.fixes = append(p.askForReport(name, pod.Key), p.kubeletLogFix(name, string(pod.UID)))
 	switch hooks := strings.Join(pod.Deletion.PreStop, ", "); {
 	case len(there.Running) > 0 && !pod.HasStopped():
-		p.blameContainers(&g, m, pod)
+		p.blameContainers(&wait, m, pod)
 	case len(there.Mounts) > 0 && (m.ShowsStopped(pod) || pod.HasStopped()):
-		g.cause = "its containers have stopped, but the kubelet on " + name + " has not unmounted its volumes"
-		g.evidence, g.fixes = append(g.evidence, describeMounts(there.Mounts)...), append(g.fixes, releaseFixes(name, there.Mounts)...)
+		wait.cause = "its containers have stopped, but the kubelet on " + name + " has not unmounted its volumes"
+		wait.evidence, wait.fixes = append(wait.evidence, describeMounts(there.Mounts)...), append(wait.fixes, releaseFixes(name, there.Mounts)...)
 	case m.Clears(pod):
-		g.cause = "it has stopped and is unmounted, but the kubelet on " + name + " has not confirmed that"
+		wait.cause = "it has stopped and is unmounted, but the kubelet on " + name + " has not confirmed that"
 	case unmountFails:
-		g.cause = "the kubelet on " + name + " cannot unmount one of its volumes"
+		wait.cause = "the kubelet on " + name + " cannot unmount one of its volumes"
 	case pod.HasStopped() || pod.AwaitsUnmount():
-		g.cause = "its containers have stopped, so the kubelet on " + name + " most likely cannot unmount a busy volume, for which it records no event"
+		wait.cause = "its containers have stopped, so the kubelet on " + name + " most likely cannot unmount a busy volume, for which it records no event"
 	case killFails:
-		g.cause = "the container runtime on " + name + " fails to stop it"
+		wait.cause = "the container runtime on " + name + " fails to stop it"
 	case p.inGrace(pod) && hooks != "":
-		g.cause = "the preStop hook of " + hooks + " may still be running, or a container has yet to exit on SIGTERM"
+		wait.cause = "the preStop hook of " + hooks + " may still be running, or a container has yet to exit on SIGTERM"
 	case p.inGrace(pod):
-		g.cause = "its containers have been sent SIGTERM, and may be slow or ignoring it"
+		wait.cause = "its containers have been sent SIGTERM, and may be slow or ignoring it"
 	case state == cluster.NodeUnknown:
-		g.cause = "the kubelet on " + name + " has not confirmed that it stopped, and whether that node is alive is unknown"
+		wait.cause = "the kubelet on " + name + " has not confirmed that it stopped, and whether that node is alive is unknown"
 	case hooks != "":
-		g.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have cut short the preStop hook of " + hooks
+		wait.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have cut short the preStop hook of " + hooks
 	default:
-		g.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have killed them"
+		wait.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have killed them"
 	}
-	return g
+	return wait
 }
 
 // blameContainers names what the report shows still running in a pod that is being deleted.
-func (p *pass) blameContainers(g *gate, m *cluster.Machine, pod *cluster.Object) {
+func (p *pass) blameContainers(wait *kubeletWait, m *cluster.Machine, pod *cluster.Object) {
 	var causes []string
 	running := m.Pod(pod).Running
 	for _, container := range running {
@@ -89,7 +89,7 @@ func (p *pass) blameContainers(g *gate, m *cluster.Machine, pod *cluster.Object)
 		case hasHook && hook >= 0:
 			exec := container.Execs[hook]
 			causes = append(causes, fmt.Sprintf("the preStop hook of %s is still running, as %s", container.Name, exec))
-			g.fixes = append(g.fixes, changeOnNode("end the preStop hook of "+container.Name,
+			wait.fixes = append(wait.fixes, changeOnNode("end the preStop hook of "+container.Name,
 				"The hook's work is left undone, and the kubelet goes on to send SIGTERM."+whileReportIsNew, m.Name, "kill", "-KILL", "-"+strconv.Itoa(exec.PID)))
 		case hasHook:
 			causes = append(causes, container.String()+" has yet to exit on SIGTERM, unless its preStop hook is a request or a sleep that has not ended")
@@ -97,5 +97,5 @@ func (p *pass) blameContainers(g *gate, m *cluster.Machine, pod *cluster.Object)
 			causes = append(causes, container.String()+" has not exited on SIGTERM")
 		}
 	}
-	g.cause, g.fixes = strings.Join(causes, ", and "), append(g.fixes, killFixes(m.Name, running)...)
+	wait.cause, wait.fixes = strings.Join(causes, ", and "), append(wait.fixes, killFixes(m.Name, running)...)
 }
