@@ -15,11 +15,11 @@ type comparison struct {
 	fields []Field
 	// note says what differs if no field can be shown.
 	note string
-	// same means that no client could tell them apart but by their managedFields.
+	// same means that a client would see the same object, apart from its managedFields.
 	same bool
 }
 
-// compare never shows the value of a key that is no API object: k3s keeps its CA's keys in one.
+// compare says how two values of one key differ. It never shows the value of a key that is not an API object: k3s keeps its CA's keys in one.
 func compare(old, current served.Object, showSecrets bool) comparison {
 	switch {
 	case bytes.Equal(old.Stored.Value, current.Stored.Value):
@@ -73,6 +73,6 @@ func treeOf(o served.Object) (tree map[string]any, managedFields any, err error)
 }
 
 func hasUnknownFields(o served.Object) bool {
-	unknown, _ := o.Value.UnknownFields() // a kind with no type was compared by number, in full
+	unknown, _ := o.Value.UnknownFields() // this fails for a kind with no Go type, whose fields were all compared by number
 	return len(unknown) > 0
 }

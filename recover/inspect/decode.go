@@ -79,7 +79,7 @@ func readLine(ctx context.Context, store *registry.Store, key string, value []by
 }
 
 // readPrinted takes one value from etcdctl's plain output, where nothing but the next key marks its end.
-// A value may hold such a line itself, so it ends at the first one before which it can be read.
+// A value may itself hold a line that looks like a key, so it is taken to end at the first such line up to which it decodes.
 func readPrinted(ctx context.Context, store *registry.Store, key string, input []byte) (served.Object, []byte) {
 	var first served.Object
 	var afterFirst []byte

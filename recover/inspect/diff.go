@@ -45,7 +45,7 @@ type DiffSummary struct {
 	Added   int `json:"added"`
 	Removed int `json:"removed"`
 	Changed int `json:"changed"`
-	// Hidden differ by routine churn alone.
+	// Hidden counts the keys that differ by routine churn alone.
 	Hidden int `json:"hidden"`
 	Same   int `json:"same"`
 }
@@ -140,7 +140,7 @@ func (d *differ) inScope(store *registry.Store, key string) bool {
 	return ref.Namespace == d.options.Namespace || ref == registry.Ref{Resource: registry.Namespaces, Name: d.options.Namespace}
 }
 
-// hides counts a key whose every change is routine.
+// hides reports whether a key is left out because all its changes are routine, and counts it if so.
 func (d *differ) hides(store *registry.Store, key string) bool {
 	ref, isObject := store.Layout.Parse(key)
 	routine := ref.Resource == registry.Leases || ref.Resource == registry.Events ||
@@ -192,7 +192,7 @@ func (d *differ) twoSided(ctx context.Context, old, current etcdstore.KeyValue) 
 }
 
 func (c comparison) difference(key string) Difference {
-	if slices.ContainsFunc(c.fields, func(f Field) bool { return f.Path == "metadata.uid" }) {
+	if slices.ContainsFunc(c.fields, func(f Field) bool { return f.Under("metadata", "uid") }) {
 		c.note = "another object of the same name"
 	}
 	return Difference{Action: Changed, Key: key, Fields: c.fields, Note: c.note}

@@ -1,5 +1,5 @@
 // Package inspect answers what changed and what takes the space: an object's history, the
-// difference between two views, and a database's statistics. It also decodes single values and
+// difference between two views, and a database's statistics. It also searches fields, decodes single values and
 // salvages damaged files. It never writes to etcd.
 package inspect
 
@@ -25,7 +25,8 @@ type Field struct {
 // Under reports whether the field is the one that names lead to, or lies inside it.
 func (f Field) Under(names ...string) bool { return f.steps.Under(names...) }
 
-// appendFields compares two JSON values. A map that comes or goes is given field by field, and a list's item whole.
+// appendFields appends the fields in which two JSON values differ. A map that was added or removed is listed field by field,
+// but a list's item that was added or removed is listed as a whole.
 func appendFields(found []Field, steps fieldpath.Path, old, current any) []Field {
 	if reflect.DeepEqual(old, current) {
 		return found

@@ -20,7 +20,7 @@ type Action string
 
 // The actions of a history.
 const (
-	// Kept is the state that compaction left, whose own history is gone.
+	// Kept is the state in which a history starts, when the writes that led to it are not on record or were not asked for.
 	Kept      Action = "kept"
 	Created   Action = "created"
 	Recreated Action = "recreated"
@@ -47,7 +47,7 @@ type Revision struct {
 	// Version counts the writes since the key was created. It is 0 if that is not known.
 	Version int64     `json:"version,omitempty"`
 	UID     types.UID `json:"uid,omitempty"`
-	// Manager is set if managedFields record the write, or if this tool made it. Operation is then this tool's.
+	// Manager is set if managedFields record the write, or if etcdrescue made it. In that case Operation is the ID of etcdrescue's operation.
 	Manager   string `json:"manager,omitempty"`
 	Operation string `json:"operation,omitempty"`
 	// Time comes from managedFields, or else from the cluster's clock, which may be off by Precision seconds.
@@ -57,7 +57,7 @@ type Revision struct {
 	Moment past.Moment `json:"-"`
 	// Inferred means that the record does not prove the write, or its revision.
 	Inferred bool `json:"inferred,omitempty"`
-	// Owner manages the changed fields, where the write itself is not recorded.
+	// Owner is the field manager that owns the changed fields. It is set only if managedFields do not record the write itself.
 	Owner  string  `json:"fieldOwner,omitempty"`
 	Fields []Field `json:"fields,omitempty"`
 	Note   string  `json:"note,omitempty"`
@@ -68,7 +68,7 @@ type HistoryOptions struct {
 	// After leaves out the revisions up to it, and Until those after it unless it is 0.
 	After, Until int64
 	ShowSecrets  bool
-	// NoStatus leaves out changes of status, and the writes that made no other.
+	// NoStatus leaves out changes of status, and the writes that changed nothing else.
 	NoStatus bool
 	Own      timeline.OwnWrites
 }
@@ -85,7 +85,7 @@ func KeyHistory(ctx context.Context, store *registry.Store, key string, showSecr
 
 // PastHistory is [KeyHistory] over the whole record. The store says how to read keys and values.
 func PastHistory(ctx context.Context, store *registry.Store, record *past.Past, key string, options HistoryOptions) (History, error) {
-	h := &historian{History: History{Key: key, Revisions: []Revision{}}, HistoryOptions: options, store: store, record: record}
+	h := &historyBuilder{History: History{Key: key, Revisions: []Revision{}}, HistoryOptions: options, store: store, record: record, earlierUIDs: map[types.UID]bool{}}
 	var changes []past.Change
 	gaps, err := record.Changes(ctx, past.Query{Span: etcdstore.Only(key), After: options.After, Until: options.Until, AcrossGaps: true}, func(c past.Change) error {
 		changes = append(changes, c)
@@ -120,17 +120,17 @@ func PastHistory(ctx context.Context, store *registry.Store, record *past.Past, 
 	return h.History, nil
 }
 
-type historian struct {
+type historyBuilder struct {
 	History
 	HistoryOptions
 	store    *registry.Store
 	record   *past.Past
 	previous served.Object
-	// lives holds the UIDs that the key has had.
-	lives []types.UID
+	// earlierUIDs holds the UIDs that the key has had so far.
+	earlierUIDs map[types.UID]bool
 }
 
-func (h *historian) add(ctx context.Context, c past.Change) error {
+func (h *historyBuilder) add(ctx context.Context, c past.Change) error {
 	moment, err := timeline.When(ctx, h.record, c)
 	if err != nil {
 		return err
@@ -141,9 +141,9 @@ func (h *historian) add(ctx context.Context, c past.Change) error {
 		r = h.describeWrite(current, c.Created)
 	}
 	h.previous, r.Inferred = current, !c.Proved
-	// What was put back behind the API server's back carries the managedFields of its earlier life.
+	// An object that was restored straight into etcd carries its old managedFields, which say nothing of this write.
 	own, isOwn := h.Own.Find(c.Key, c.ModRevision, moment)
-	putBack := r.Action == Recreated && r.UID != "" && slices.Contains(h.lives, r.UID)
+	putBack := r.Action == Recreated && r.UID != "" && h.earlierUIDs[r.UID]
 	if isOwn || putBack || (!r.Time.IsZero() && timeline.Predates(r.Time, moment)) {
 		r.Manager, r.Owner, r.Time = "", "", time.Time{}
 	}
@@ -156,9 +156,7 @@ func (h *historian) add(ctx context.Context, c past.Change) error {
 		r.Time, r.Precision = timeline.Stamp(moment)
 		r.Moment = moment
 	}
-	if !slices.Contains(h.lives, r.UID) {
-		h.lives = append(h.lives, r.UID)
-	}
+	h.earlierUIDs[r.UID] = true
 	if hadFields := len(r.Fields) > 0; h.NoStatus {
 		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.Under("status") || isHeartbeat(f) })
 		if hadFields && len(r.Fields) == 0 {
@@ -170,7 +168,7 @@ func (h *historian) add(ctx context.Context, c past.Change) error {
 	return nil
 }
 
-func (h *historian) describeWrite(current served.Object, created bool) Revision {
+func (h *historyBuilder) describeWrite(current served.Object, created bool) Revision {
 	r := Revision{Revision: current.Stored.ModRevision, Version: current.Stored.Version}
 	if current.Err == nil {
 		meta, _ := current.Value.Meta()

@@ -20,7 +20,7 @@ func managedFields(o served.Object) []metav1.ManagedFieldsEntry {
 }
 
 // attribute works out from managedFields who made a change, and when: an entry's time moves when its manager writes.
-// If none moved, the change came within the same second or from behind the API server's back, and only the owner is known.
+// If no entry's time moved, the change came within the same second or bypassed the API server, and only the fields' owner is known.
 func (r *Revision) attribute(old, current served.Object) {
 	before, after := managedFields(old), managedFields(current)
 	moved := slices.DeleteFunc(slices.Clone(after), func(e metav1.ManagedFieldsEntry) bool {
@@ -57,7 +57,7 @@ func ownsAny(fieldsV1 []byte, changed []Field) bool {
 // ownedFields is the parts of a fieldSet that one path leads to.
 type ownedFields struct {
 	sets []fieldSet
-	// below is filled on first use, so that a long list is gone through once. whole is then set if all below is owned.
+	// below is filled on first use, so that a long list is gone through once. whole is then set if every field below is owned.
 	below map[fieldpath.Step]*ownedFields
 	whole bool
 }

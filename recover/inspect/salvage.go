@@ -28,7 +28,7 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 	if err != nil {
 		return etcdstore.SalvageReport{}, err
 	}
-	// The database is built, then copied with its checksum; and the disk may be etcd's own.
+	// The database is built and then copied with its checksum, which takes twice its size. The third share is a margin, as the disk may be etcd's own.
 	if needed := 3 * remains.Size(); free < needed {
 		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
 	}

@@ -20,8 +20,8 @@ import (
 type MemberSalvage struct {
 	Revision int64 `json:"revision"`
 	Keys     int   `json:"keys"`
-	// Exact means that the snapshot is the whole state at Revision. Otherwise Stale may be out of date, Lost
-	// existed and have no copy, and a key that nothing on record names may be missing.
+	// Exact means that the snapshot is the whole state at Revision. Otherwise the keys in Stale may be out of date,
+	// those in Lost existed and have no copy, and a key that nothing on record names may be missing.
 	Exact bool     `json:"exact"`
 	Stale []string `json:"stale"`
 	Lost  []string `json:"lost"`
@@ -105,7 +105,7 @@ func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, beside s
 		if err != nil {
 			return nil, false, nil, err
 		}
-		// An open file stays readable.
+		// The file stays readable after it is removed, as it is open by then.
 		defer func() { _ = os.RemoveAll(scratch) }()
 		path = filepath.Join(scratch, "db")
 		report, err := Salvage(ctx, disk, m.Database(), path)

@@ -23,7 +23,7 @@ type Match struct {
 type SearchOptions struct {
 	// Namespace limits the search to a Namespace and what is in it.
 	Namespace string
-	// ShowSecrets searches the values of Secrets too. Even without showing one, a match would tell what it holds.
+	// ShowSecrets searches the values of Secrets too. They are skipped otherwise, as a match alone would reveal what a value holds.
 	ShowSecrets bool
 }
 
@@ -69,7 +69,7 @@ func Search(ctx context.Context, reader *served.Reader, pattern *Pattern, option
 	}
 	for _, q := range searchQueries(reader, options.Namespace) {
 		err := served.Map(ctx, reader, q, find, count)
-		// What is left of a namespace may outlast it.
+		// The Namespace may be gone while its content is still there to search.
 		if _, gone := errors.AsType[*served.NotFoundError](err); err != nil && !gone {
 			return summary, err
 		}

@@ -47,11 +47,11 @@ func NewPattern(text string, isRegexp bool) (*Pattern, error) {
 // literal is a text that every match holds. It may be empty.
 type literal struct {
 	text []byte
-	// anyCase is set if its letters, which are then ASCII and in lower case, may be in either.
+	// anyCase is set if its letters, which are then ASCII and in lower case, match in either case.
 	anyCase bool
 }
 
-// requiredLiteral finds the longest one in an expression.
+// requiredLiteral finds the longest literal that every match of an expression holds.
 func requiredLiteral(expression *syntax.Regexp) (longest literal) {
 	consider := func(l literal) {
 		if len(l.text) > len(longest.text) {

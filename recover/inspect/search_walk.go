@@ -12,7 +12,7 @@ import (
 // fieldWalker finds a pattern in the fields of one object after another. It is for one goroutine.
 type fieldWalker struct {
 	pattern *Pattern
-	// verdicts spares the regular expression the texts that every pod repeats.
+	// verdicts caches where the regular expression matches short texts, as every pod repeats the same ones.
 	verdicts map[string]int
 
 	key     string

@@ -28,7 +28,7 @@ type schemaField struct {
 	repeated bool
 	// optional is set if even its zero value is in the JSON.
 	optional bool
-	// message is that of formMessage, entry the value of formMap, and goType that of formOwnJSON.
+	// message is set for formMessage, entry (the map's value) for formMap, and goType for formOwnJSON.
 	message *messageSchema
 	entry   *schemaField
 	goType  reflect.Type

@@ -46,11 +46,12 @@ type Key struct {
 	Key     string `json:"key"`
 	Live    int64  `json:"liveBytes"`
 	History int64  `json:"historyBytes"`
-	// Writes counts since the key was created or, if that is more, within history.
+	// Writes counts the writes since the key was created, or those in history if they are more.
 	Writes int64 `json:"writes"`
 }
 
-// Measure decodes no value. The lists of keys hold the top ones, and the groups are complete, largest first.
+// Measure adds up a database's bytes without decoding any value. Largest and Rewritten hold at most top keys.
+// Resources and Namespaces are complete, largest first.
 func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error) {
 	status, err := store.Source.Status(ctx)
 	if err != nil {
@@ -96,8 +97,8 @@ func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error)
 
 func sizeOf(kv etcdstore.KeyValue) int64 { return int64(len(kv.Key) + len(kv.Value)) }
 
-// keyPast is all the kept revisions of a key, its newest included.
-type keyPast struct {
+// keyHistorySize is all the kept revisions of a key, its newest included.
+type keyHistorySize struct {
 	bytes, writes int64
 	// older is set if the key already had a value at the oldest revision, and exists if it has one now.
 	older, exists bool
@@ -106,13 +107,13 @@ type keyPast struct {
 // Up to this many keys are fetched one by one, rather than by reading the whole of the oldest revision.
 const fewKeys = 500
 
-// pasts holds the keys that changed in history, in a table: on an uncompacted database that is every key.
-type pasts struct {
+// changedKeys holds the keys that changed in history. On an uncompacted database that is every key, so they share one slice rather than an allocation each.
+type changedKeys struct {
 	place map[string]int32
-	table []keyPast
+	table []keyHistorySize
 }
 
-func (p *pasts) of(key string) *keyPast {
+func (p *changedKeys) of(key string) *keyHistorySize {
 	if i, ok := p.place[key]; ok {
 		return &p.table[i]
 	}
@@ -120,7 +121,7 @@ func (p *pasts) of(key string) *keyPast {
 }
 
 // deleted lists, in order, the keys that were not found to exist.
-func (p *pasts) deleted() (keys []Key) {
+func (p *changedKeys) deleted() (keys []Key) {
 	for key, i := range p.place {
 		if past := p.table[i]; !past.exists {
 			keys = append(keys, Key{Key: key, History: past.bytes, Writes: past.writes})
@@ -130,18 +131,18 @@ func (p *pasts) deleted() (keys []Key) {
 	return keys
 }
 
-func (p *keyPast) add(kv etcdstore.KeyValue) {
+func (p *keyHistorySize) add(kv etcdstore.KeyValue) {
 	p.bytes, p.writes = p.bytes+sizeOf(kv), p.writes+min(kv.Version, 1)
 }
 
-func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (*pasts, error) {
-	changed := &pasts{place: make(map[string]int32, min(max(store.Revision()-oldest, 0), 1<<19))}
+func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (*changedKeys, error) {
+	changed := &changedKeys{place: make(map[string]int32, min(max(store.Revision()-oldest, 0), 1<<19))}
 	var older []etcdstore.Span
 	err := store.History(ctx, etcdstore.Span{}, oldest, func(e etcdstore.Event) error {
 		past := changed.of(e.Key)
 		if past == nil {
 			changed.place[e.Key] = int32(len(changed.table))
-			changed.table = append(changed.table, keyPast{older: e.Version != 1})
+			changed.table = append(changed.table, keyHistorySize{older: e.Version != 1})
 			if past = &changed.table[len(changed.table)-1]; past.older {
 				older = append(older, etcdstore.Only(e.Key))
 			}

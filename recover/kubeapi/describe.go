@@ -63,7 +63,7 @@ func (h *Handler) Describe(ctx context.Context, q served.Query, visit func(Descr
 
 var errDescriberFailed = errors.New("kubectl's describer failed")
 
-// runDescriber survives an object that no API server has defaulted, on which a describer may panic.
+// runDescriber turns a panic into an error. A describer may panic on an object that no API server has defaulted.
 func runDescriber(describer describe.ResourceDescriber, o served.Object) (text string, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {

@@ -14,11 +14,11 @@ var (
 	toStandIns   = strings.NewReplacer("\n", "\ufdd0", "\t", "\ufdd1", "\v", "\ufdd2", "\f", "\ufdd3")
 	fromStandIns = strings.NewReplacer("\ufdd0", "\n", "\ufdd1", "\t", "\ufdd2", "\v", "\ufdd3", "\f")
 	spellOut     = strings.NewReplacer("\ufdd0", `\n`, "\ufdd1", `\t`, "\ufdd2", `\v`, "\ufdd3", `\f`)
-	// inTexts is toStandIns for a field that is meant to have lines.
+	// inTexts is toStandIns for a field that is meant to have several lines: it keeps line feeds and tabs.
 	inTexts = strings.NewReplacer("\v", "\ufdd2", "\f", "\ufdd3")
 )
 
-// withoutStandIns is the address that a describer means, when it asks for what an object names.
+// withoutStandIns restores the real characters in a describer's request, which may be built from a name that has stand-ins.
 func withoutStandIns(u url.URL) *url.URL {
 	query := u.Query()
 	for _, values := range query {
@@ -30,7 +30,7 @@ func withoutStandIns(u url.URL) *url.URL {
 	return &u
 }
 
-// withStandIns rewrites a reply. typed is set for a kind's own describer, which sets more fields apart than the generic one.
+// withStandIns puts stand-ins into a reply. typed is set for a kind's own describer, which lays out more fields line by line than the generic one.
 func withStandIns(reply []byte, typed bool) ([]byte, error) {
 	decoder := json.NewDecoder(bytes.NewReader(reply))
 	decoder.UseNumber()

@@ -65,7 +65,7 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request, resource served.R
 // unconvertedError is an object that does not exist in the version that was asked for.
 type unconvertedError struct{ error }
 
-// upgrading converts each object for itself, as a cluster that was upgraded stores a resource in several versions.
+// upgrading converts each object from its own stored version, as a cluster that was upgraded stores a resource in several versions.
 func upgrading(resource served.Resource, item func(served.Object) ([]byte, error)) func(served.Object) ([]byte, error) {
 	return func(o served.Object) ([]byte, error) {
 		value, err := upgrade.Value(resource.Type, o.Value)
@@ -80,7 +80,7 @@ func upgrading(resource served.Resource, item func(served.Object) ([]byte, error
 	}
 }
 
-// parse reads the query string, and gives the revision that it insists on, or 0.
+// parse reads the query string, and gives the exact revision that it asks for, or 0 if any will do.
 func (rd *reading) parse(r *http.Request) (revision int64, err error) {
 	o, q := &rd.options, &rd.query
 	if err := scheme.ParameterCodec.DecodeParameters(r.URL.Query(), corev1.SchemeGroupVersion, o); err != nil {

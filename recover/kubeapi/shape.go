@@ -29,7 +29,7 @@ var (
 	tableKind    = metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "Table"}
 )
 
-// shapeFor always answers in JSON, which clients that prefer protobuf also take.
+// shapeFor always answers in JSON, which clients that prefer protobuf also accept.
 func (h *Handler) shapeFor(r *http.Request, resource served.Resource) (shape, error) {
 	for accepted := range strings.SplitSeq(r.Header.Get("Accept"), ",") {
 		media, params, err := mime.ParseMediaType(accepted)

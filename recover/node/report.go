@@ -22,14 +22,14 @@ const Version = 1
 // maxReportBytes is far more than the fullest node needs.
 const maxReportBytes = 64 << 20
 
-// Report is one look at a node. It holds no environment variable, argument or file content of any workload.
+// Report is the state of a node at one time. It holds no environment variable, argument or file content of any workload.
 type Report struct {
 	Version int `json:"version"`
 	// Node is the name under which the kubelet is taken to register.
 	Node      string `json:"node"`
 	BootID    string `json:"bootID"`
 	MachineID string `json:"machineID,omitempty"`
-	// Taken is when the look began, by the node's clock.
+	// Taken is when the survey began, by the node's clock.
 	Taken time.Time `json:"taken"`
 	// Kubelet is nil if none runs.
 	Kubelet  *Process  `json:"kubelet,omitempty"`
@@ -37,7 +37,7 @@ type Report struct {
 	Pods     []Pod     `json:"pods"`
 	// Staged are the CSI volumes that are mounted once for the whole node.
 	Staged []Mount `json:"staged"`
-	// Gaps say what could not be read. With any, what the report lacks may still be there.
+	// Gaps say what could not be read. If there are any, a container or mount that the report does not list may still exist.
 	Gaps []string `json:"gaps"`
 }
 
@@ -66,7 +66,7 @@ type Pod struct {
 	Mounts  []Mount     `json:"mounts,omitempty"`
 }
 
-// Container is one that runs.
+// Container is a running container.
 type Container struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
@@ -159,7 +159,7 @@ func Decode(reader io.Reader) (*Report, error) {
 	return &report, nil
 }
 
-// validate also checks what goes into printed commands, where kill -1 or a path such as -a would do harm.
+// validate checks the required fields, and the PIDs and paths that go into printed commands, where kill -1 or a path such as -a would do harm.
 func (r *Report) validate() error {
 	if r.Version < 1 || r.Node == "" || r.Taken.IsZero() || r.Pods == nil || r.Gaps == nil {
 		return errors.New("it lacks one of version, node, taken, pods and gaps")

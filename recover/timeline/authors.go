@@ -12,9 +12,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Authors know who made changes. This tool's own log outranks the API server's, which never sees its writes.
+// Authors are the logs that say who made a change. etcdrescue's own audit log is asked first, as the API server never sees its writes.
 // Where neither tells, a creation or an edit is credited to the manager that managedFields date to that moment.
-// The zero value knows of nothing.
+// The zero value has no logs.
 type Authors struct {
 	Requests *Requests
 	Own      OwnWrites
@@ -76,7 +76,7 @@ func (w OwnWrite) String() string {
 	return fmt.Sprintf("etcdrescue %s (%s, operation %s)", w.Command, w.User, w.Operation)
 }
 
-// Narrow bounds the write's moment by its run too, which helps where the cluster's clock has stopped.
+// Narrow tightens a moment to the start and end of the run that made the write. That helps where the cluster's clock has stopped.
 func (w OwnWrite) Narrow(m past.Moment) past.Moment {
 	if m.Earliest.Before(w.From) && (m.Latest.IsZero() || w.From.Before(m.Latest)) {
 		m.Earliest = w.From
@@ -95,7 +95,7 @@ type ownKey struct {
 	revision int64
 }
 
-// ReadOwnWrites takes a cluster's identity, the UID of kube-system.
+// ReadOwnWrites collects the writes to one cluster, which is identified by the UID of kube-system.
 func ReadOwnWrites(log *audit.Log, cluster types.UID) OwnWrites {
 	own := OwnWrites{map[ownKey][]OwnWrite{}}
 	for _, operation := range log.Operations() {
@@ -115,7 +115,7 @@ func ReadOwnWrites(log *audit.Log, cluster types.UID) OwnWrites {
 	return own
 }
 
-// Find gives the write of a key at a revision. A rehearsal on a sandbox can have both in common with another write, so the time must fit too.
+// Find gives the write of a key at a revision. A rehearsal on a sandbox can write the same key at the same revision, so the time must fit too.
 func (o OwnWrites) Find(key string, revision int64, m past.Moment) (OwnWrite, bool) {
 	earliest, latest := widen(m)
 	for _, write := range o.byRevision[ownKey{key, revision}] {

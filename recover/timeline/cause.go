@@ -2,10 +2,7 @@ package timeline
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// classify also says what kind of request would have made the change.
+// classify says what a change did to its object, and what kind of request would have made the change.
 func classify(c past.Change, before, now *state) (Action, requestKind) {
 	switch {
 	case c.Deleted:
@@ -53,11 +50,11 @@ func (r *reader) causeOf(ref registry.Ref, action Action, o *state) *Entry {
 	if action == Changed {
 		return nil
 	}
-	masters := []types.UID{o.claim}
+	causeUIDs := []types.UID{o.claim}
 	for _, owner := range o.meta.Owners {
-		masters = append(masters, owner.UID)
+		causeUIDs = append(causeUIDs, owner.UID)
 	}
-	for _, uid := range masters {
+	for _, uid := range causeUIDs {
 		if cause := r.byUID[uid]; cause != nil && cause.Action.Removes() == action.Removes() {
 			return cause
 		}
@@ -65,7 +62,7 @@ func (r *reader) causeOf(ref registry.Ref, action Action, o *state) *Entry {
 	return nil
 }
 
-// remember keeps what later changes are judged by. e is nil for a change that can cause nothing.
+// remember records the object's new state, and whether the change can be the cause of later ones. e is nil if it cannot.
 func (r *reader) remember(ref registry.Ref, c past.Change, now *state, action Action, e *Entry) {
 	if now == nil {
 		return
@@ -94,48 +91,6 @@ func (r *reader) remember(ref registry.Ref, c past.Change, now *state, action Ac
 	}
 }
 
-// Resources that have no name in package registry.
-const (
-	jobs            registry.Resource = "jobs.batch"
-	replicaSets     registry.Resource = "replicasets.apps"
-	signingRequests registry.Resource = "certificatesigningrequests.certificates.k8s.io"
-	csiNodes        registry.Resource = "csinodes.storage.k8s.io"
-)
-
-// alwaysRoutine is true of the resources that Kubernetes writes and retires all the time, and makes again if they are lost.
-func alwaysRoutine(ref registry.Ref) bool {
-	switch ref.Resource {
-	case registry.Events, registry.Leases, registry.VolumeAttachments, registry.IPAddresses, signingRequests:
-		return true
-	}
-	return false
-}
-
-// housekeeping is true of the API server's own keys, which are no objects.
-func housekeeping(key string) bool {
-	return key == "compact_rev_key" || strings.HasSuffix(key, "/health") ||
-		slices.ContainsFunc([]string{"/masterleases/", "/peerserverleases/", "/ranges/"}, func(dir string) bool { return strings.Contains(key, dir) })
-}
-
-// retiredRoutinely is true of what a built-in controller makes and removes in its ordinary work.
-func retiredRoutinely(ref registry.Ref, meta registry.Meta, expendable bool) bool {
-	controlled := slices.ContainsFunc(meta.Owners, func(owner registry.Owner) bool { return owner.Controller })
-	switch ref.Resource {
-	case registry.Pods, replicaSets, registry.ControllerRevisions, registry.EndpointSlices:
-		return controlled
-	case registry.Endpoints:
-		return true
-	case jobs:
-		return controlled || expendable
-	}
-	return expendable
-}
-
-// furnishesNamespace is true of what controllers put in every namespace.
-func furnishesNamespace(ref registry.Ref) bool {
-	return (ref.Resource == registry.ServiceAccounts && ref.Name == "default") || (ref.Resource == registry.ConfigMaps && ref.Name == "kube-root-ca.crt")
-}
-
 // claimOf is the UID of the claim that a volume is bound to. It is empty for anything else.
 func claimOf(value registry.Value) types.UID {
 	var volume corev1.PersistentVolume
@@ -143,32 +98,4 @@ func claimOf(value registry.Value) types.UID {
 		return ""
 	}
 	return volume.Spec.ClaimRef.UID
-}
-
-// automanaged is true of an APIService that the API server itself adds and removes, for a built-in group or a CRD.
-func automanaged(value registry.Value) bool {
-	if value.Kind != "APIService" {
-		return false
-	}
-	meta, _ := value.ObjectMeta()
-	return meta.Labels["kube-aggregator.kubernetes.io/automanaged"] != ""
-}
-
-// jobOf is nil unless the value is a Job.
-func jobOf(value registry.Value) *batchv1.Job {
-	job := new(batchv1.Job)
-	if value.APIVersion != "batch/v1" || value.Kind != "Job" || value.Into(job) != nil {
-		return nil
-	}
-	return job
-}
-
-func finishedJob(value registry.Value) bool {
-	if value.Kind != "Job" {
-		return false
-	}
-	job := jobOf(value)
-	return job != nil && slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
-	})
 }

@@ -14,7 +14,7 @@ import (
 // Search says which deletions to take back.
 type Search struct {
 	Window
-	// Keys are the objects, each with what its deletion took along. With none, it is all that was deleted in the window.
+	// Keys name the objects to find, each with what its deletion took along. With no Keys, the search finds all that was deleted in the window.
 	Keys []string
 	// Namespace narrows a search that has no Keys.
 	Namespace string
@@ -31,15 +31,15 @@ type Copy struct {
 
 // Found is the result of a [Search]. Its lists are in key order.
 type Found struct {
-	// Copies are what was searched for. Needed are the Namespaces and CRDs that these lack, and which went at another time.
+	// Copies are what was searched for. Needed are the missing Namespaces and CRDs of those objects, which were deleted at another time.
 	Copies, Needed []Copy
 	// Lost are the keys known to be deleted, of which no copy was found.
 	Lost []string
 	// Retired gives, by key, why something that was deleted stays gone.
 	Retired map[string]string
-	// Borderline are the keys among the Copies' roots whose deletion the clock cannot place inside the window for sure.
+	// Borderline are the keys of the roots among Copies whose deletion may have begun just outside the window, as the clock is not exact.
 	Borderline []string
-	// Began is when the first of the deletions began, and Revision the last one before that.
+	// Began is when the first of the deletions began, and Revision is the last revision before that.
 	Began    past.Moment
 	Revision int64
 	Gaps     []Gap
@@ -49,7 +49,7 @@ type Found struct {
 type NotDeletedError struct {
 	Key    string
 	Exists bool
-	// Gaps are where one could have been.
+	// Gaps are the stretches in which a deletion could have gone unrecorded.
 	Gaps []Gap
 }
 
@@ -79,6 +79,7 @@ func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, 
 	return c.found, err
 }
 
+// collection is a search in progress. chosen holds, by key, the deletions that are to be taken back.
 type collection struct {
 	finder
 	Search
@@ -96,7 +97,7 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 		return err
 	}
 	for _, d := range all {
-		// A cascade is taken whole, however long it ran. In one namespace, it may have begun outside.
+		// A cascade is taken whole, however long it ran. If the search is of one namespace, the cascade's root may lie outside it.
 		root := d.root()
 		if root.earliest > until || (!inNamespace(d.ref, c.Namespace) && !inNamespace(root.ref, c.Namespace)) {
 			continue
@@ -105,7 +106,7 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 			return err
 		} else if earlier {
 			c.found.Retired[d.key] = "its deletion had begun before --since"
-		} else if why, err := c.whyNot(ctx, d); err != nil {
+		} else if why, err := c.whyLeftOut(ctx, d); err != nil {
 			return err
 		} else if why != "" {
 			c.found.Retired[d.key] = why
@@ -116,14 +117,14 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 	return nil
 }
 
-// whyNot keeps a window from reviving what has been replaced, or whose owner stays gone.
-func (c *collection) whyNot(ctx context.Context, d *deletion) (string, error) {
+// whyLeftOut says why the search of a window leaves an object out: a later one has its name, or its owner stays gone. It is empty otherwise.
+func (c *collection) whyLeftOut(ctx context.Context, d *deletion) (string, error) {
 	if d.cause != nil && !isContainer(d.cause.ref) {
-		if why, err := c.whyNot(ctx, d.cause); err != nil || why != "" || c.whyRetired(ctx, d.cause) != "" {
+		if why, err := c.whyLeftOut(ctx, d.cause); err != nil || why != "" || c.whyRetired(ctx, d.cause) != "" {
 			return "it went with an object that stays gone", err
 		}
 	}
-	if d.over == 0 || c.Replace {
+	if d.supersededAt == 0 || c.Replace {
 		return "", nil
 	}
 	now, err := c.store.Get(ctx, d.key)
@@ -150,8 +151,8 @@ func (c *collection) loadAfter(ctx context.Context, after int64, keep func(regis
 	return all, nil
 }
 
-// offer is called oldest first. Of two deletions of one key it keeps the later, unless one cascade made both:
-// the second object was then only a controller's attempt to replace the first.
+// offer chooses a deletion unless its object is retired. It must be called oldest first. Of two deletions of one key it keeps the later,
+// unless one cascade made both: the second object was then only a controller's attempt to replace the first.
 func (c *collection) offer(ctx context.Context, d *deletion) {
 	if why := c.whyRetired(ctx, d); why != "" {
 		c.found.Retired[d.key] = why
@@ -210,7 +211,7 @@ func (c *collection) finish(ctx context.Context) (err error) {
 	return err
 }
 
-// surelyInside is asked only of a window's roots: the rest follow them.
+// surelyInside reports whether a deletion certainly began inside the window. Only the root of a cascade is judged, as the rest go with it.
 func (c *collection) surelyInside(ctx context.Context, d *deletion) (bool, error) {
 	if len(c.Keys) > 0 || d.cause != nil {
 		return true, nil

@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// deletion is the end of one object's life, or an attempt at it.
+// deletion is one deletion of an object. It may also be unfinished, or have been cancelled.
 type deletion struct {
 	key string
 	ref registry.Ref
@@ -19,9 +19,9 @@ type deletion struct {
 	end int64
 	// began is the write that set its deletionTimestamp, or else end. Across a gap it may be as early as earliest.
 	began, earliest int64
-	// over is where the key was next created or its deletion was cancelled, or 0.
-	over      int64
-	cancelled bool
+	// supersededAt is the revision at which the key was next created or its deletion was cancelled, or 0.
+	supersededAt int64
+	cancelled    bool
 	// requested is when the deletion was asked for, if the object says.
 	requested time.Time
 
@@ -80,7 +80,7 @@ func (f finder) when(ctx context.Context, d *deletion) (past.Moment, error) {
 	return When(ctx, f.record, past.Change{Event: etcdstore.Event{KeyValue: etcdstore.KeyValue{ModRevision: d.began}}, Earliest: d.earliest})
 }
 
-// firstReach is how many revisions are searched first. Looking further back may mean opening backups.
+// firstReach is how many revisions back the first search goes. Looking further back may mean opening backups.
 const firstReach = 1000
 
 // lastDeletion finds the last deletion of a key that began in a range of revisions, or nil.
@@ -111,8 +111,8 @@ func (f finder) deletionsOf(ctx context.Context, key string, after int64) (all [
 	query := past.Query{Span: etcdstore.Only(key), After: after, Until: f.store.Revision(), AcrossGaps: true}
 	gaps, err = f.record.Changes(ctx, query, func(c past.Change) error {
 		if !c.Deleted && cluster.Read(ctx, f.store, c.KeyValue).Deletion == nil {
-			if len(all) > 0 && all[len(all)-1].over == 0 {
-				all[len(all)-1].over, all[len(all)-1].cancelled = c.ModRevision, open != nil
+			if len(all) > 0 && all[len(all)-1].supersededAt == 0 {
+				all[len(all)-1].supersededAt, all[len(all)-1].cancelled = c.ModRevision, open != nil
 			}
 			open = nil
 			return nil
@@ -129,12 +129,12 @@ func (f finder) deletionsOf(ctx context.Context, key string, after int64) (all [
 	return all, gaps, err
 }
 
-// deletionsAfter lists the removals of API objects that keep accepts, oldest first. They are not loaded.
+// deletionsAfter lists, oldest first, the finished deletions of the API objects for which keep is true. It does not load their copies.
 func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, gaps []past.Gap, err error) {
 	last := map[string]*deletion{}
 	gaps, err = f.record.Changes(ctx, past.Query{After: after, Until: f.store.Revision(), AcrossGaps: true}, func(c past.Change) error {
 		if d := last[c.Key]; d != nil && !c.Deleted {
-			d.over = c.ModRevision
+			d.supersededAt = c.ModRevision
 			delete(last, c.Key)
 		}
 		if c.Deleted {
@@ -163,15 +163,15 @@ func (f finder) beganBefore(ctx context.Context, d *deletion, revision int64) (b
 // purgeLasts is how long the purge of a namespace is taken to go on after its deletion was cancelled.
 const purgeLasts = 5 * time.Minute
 
-// purged reports whether a container's deletion was still under way when something inside it went.
-func (f finder) purged(ctx context.Context, container, inside *deletion) (bool, error) {
-	if container.over == 0 || inside.began < container.over {
+// stillUnderWay reports whether the deletion of a Namespace, CRD or owner was still under way when the other deletion began.
+func (f finder) stillUnderWay(ctx context.Context, container, inside *deletion) (bool, error) {
+	if container.supersededAt == 0 || inside.began < container.supersededAt {
 		return true, nil
 	}
 	if !container.cancelled {
 		return false, nil
 	}
-	return f.within(ctx, container.over, inside.began, purgeLasts)
+	return f.within(ctx, container.supersededAt, inside.began, purgeLasts)
 }
 
 // within is false only if the later revision is known to have come more than limit after the earlier.

@@ -6,7 +6,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Line is one or more entries, as a person would tell them.
+// Line is one line of the printed timeline: one or more entries, with their cascades.
 type Line struct {
 	// Heads are what was done: one entry, or a burst of like ones by one author.
 	Heads []*Entry
@@ -74,7 +74,7 @@ func joinBursts(lines []Line, removals bool) (joined []Line) {
 // burstPause is the longest pause within one burst, such as a `kubectl delete -f`.
 const burstPause = 10 * time.Second
 
-// continuesWith never hides the deletion of a Namespace or CRD among other things.
+// continuesWith reports whether the next line belongs to the same burst. The deletion of a Namespace or CRD always keeps a line of its own.
 func (l Line) continuesWith(next Line) bool {
 	a, b := l.Heads[len(l.Heads)-1], next.Heads[0]
 	return l.Action == next.Action && a.By == b.By && a.Inferred == b.Inferred && b.Time.Sub(a.Time) <= burstPause &&

@@ -35,7 +35,7 @@ func (c *collection) addNamed(ctx context.Context, after, until int64) error {
 	for _, d := range others {
 		if taken[d] {
 			c.offer(ctx, d)
-		} else if err := c.suspectDependent(ctx, roots, d); err != nil {
+		} else if err := c.addPossibleDependent(ctx, roots, d); err != nil {
 			return err
 		}
 	}
@@ -100,8 +100,9 @@ func mayReach(root, other registry.Ref) bool {
 	return root.Namespace == "" || root.Namespace == other.Namespace
 }
 
-// suspectDependent lists as lost what went just after an owner, in its namespace: with no copy, nothing can show that it was no dependent.
-func (c *collection) suspectDependent(ctx context.Context, roots []*deletion, d *deletion) error {
+// addPossibleDependent chooses a deletion that has no copy if it came just after a root's, in the same namespace, so that it is listed as lost.
+// Without a copy its owners are unknown, and it may have been a dependent.
+func (c *collection) addPossibleDependent(ctx context.Context, roots []*deletion, d *deletion) error {
 	for _, root := range roots {
 		if d.object != nil || d.ref.Namespace == "" || d.ref.Namespace != root.ref.Namespace || d.began < root.began {
 			continue

@@ -19,7 +19,7 @@ type state struct {
 	digest uint64
 	meta   registry.Meta
 	claim  types.UID
-	// expendable marks a finished Job, and an APIService that the API server keeps for itself.
+	// expendable marks a finished Job, and an APIService that the API server manages itself.
 	expendable bool
 	// removal is the entry at which its deletion began.
 	removal *Entry
@@ -51,7 +51,7 @@ func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v 
 	// Most writes are heartbeats, whose values are not worth reading.
 	if isObject := ref.Resource != ""; !isObject || alwaysRoutine(ref) {
 		v.action, v.kind = classify(c, &state{}, &state{})
-		v.routine = isObject || housekeeping(c.Key)
+		v.routine = isObject || isBookkeeping(c.Key)
 		return v, nil
 	}
 	before, err := r.stateBefore(ctx, c)
@@ -62,7 +62,7 @@ func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v 
 	v.action, v.kind = classify(c, before, v.now)
 	v.cause = r.causeOf(ref, v.action, v.now)
 	switch {
-	case v.kind == updatesStatus, v.action == Created && furnishesNamespace(ref):
+	case v.kind == updatesStatus, v.action == Created && inEveryNamespace(ref):
 		v.routine = true
 	case v.cause != nil:
 		v.routine = v.action == Changed
@@ -99,7 +99,7 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 		e.Moment = own.Narrow(e.Moment)
 	}
 	e.Time, e.Precision = Stamp(e.Moment)
-	// A controller that makes an object long after its owner came is replacing one.
+	// An object that is created long after its owner is a replacement, and does not follow from the owner's creation.
 	if v.cause != nil && (v.action != Created || e.Time.Sub(v.cause.Time) < followsWithin) {
 		e.Cause, e.CausedBy = v.cause, v.cause.Key
 	}
@@ -119,7 +119,7 @@ func (r *reader) wants(ref registry.Ref, action Action) bool {
 	return (!r.Deleted || action.Removes()) && inNamespace(ref, r.Namespace) && (len(r.Resources) == 0 || slices.Contains(r.Resources, ref.Resource))
 }
 
-// inNamespace is true of a namespace's content and of the Namespace itself. Everything is in the empty one.
+// inNamespace is true of a namespace's content and of the Namespace itself. An empty namespace matches everything.
 func inNamespace(ref registry.Ref, namespace string) bool {
 	return namespace == "" || ref.Namespace == namespace || ref == registry.Ref{Resource: registry.Namespaces, Name: namespace}
 }

@@ -113,7 +113,7 @@ func (r *Requests) add(e auditEvent, since time.Time) {
 	ref := registry.Ref{Resource: registry.Resource(strings.TrimSuffix(object.Resource+"."+object.APIGroup, ".")), Namespace: object.Namespace, Name: object.Name}
 	switch {
 	case ref.Resource == registry.Namespaces:
-		ref.Namespace = "" // the log puts a Namespace inside itself
+		ref.Namespace = "" // the audit log gives a Namespace its own name as its namespace
 	case ref.Name == "" && kind != deletes:
 		return // the name was generated, and the log does not have it
 	}

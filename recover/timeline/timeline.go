@@ -128,7 +128,7 @@ func Read(ctx context.Context, store *registry.Store, record *past.Past, options
 	return r.timeline, err
 }
 
-// endOfGap is where the record goes on, after a window that ends inside a gap.
+// endOfGap gives the revision at which the record resumes, for a window that ends inside a gap.
 func endOfGap(ctx context.Context, record *past.Past, revision int64) (int64, error) {
 	later, err := Gaps(ctx, record, revision)
 	if len(later) > 0 && later[0].After <= revision {
@@ -137,12 +137,12 @@ func endOfGap(ctx context.Context, record *past.Past, revision int64) (int64, er
 	return revision, err
 }
 
-// Gaps lists those after a revision. It opens every file that the record has from there on.
+// Gaps lists the gaps after a revision. It opens every file that the record has from there on.
 func Gaps(ctx context.Context, record *past.Past, after int64) ([]past.Gap, error) {
 	return record.Changes(ctx, past.Query{Span: etcdstore.Only(""), After: after}, func(past.Change) error { return nil })
 }
 
-// DescribeGaps adds their times.
+// DescribeGaps adds to each gap the times at which it starts and ends.
 func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Gap, error) {
 	described := []Gap{}
 	for _, gap := range gaps {

@@ -6,9 +6,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// Owner references go too: in a cluster without that very owner, the garbage collector would delete the new object.
+// assignedMetadata includes owner references: in a cluster that has no owner with that UID, the garbage collector would delete the new object.
 var assignedMetadata = []string{
 	"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
 	"selfLink", "managedFields", "ownerReferences",
@@ -34,7 +36,7 @@ func export(object *unstructured.Unstructured) {
 	}
 	object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool {
 		return name == metav1.FinalizerDeleteDependents || name == metav1.FinalizerOrphanDependents ||
-			name == "customresourcecleanup.apiextensions.k8s.io" || name == "batch.kubernetes.io/job-tracking"
+			name == finalizer.DefinitionCleanup || name == finalizer.JobTracking
 	}))
 	if len(object.GetFinalizers()) == 0 {
 		remove("metadata", "finalizers")

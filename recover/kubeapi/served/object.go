@@ -39,7 +39,7 @@ type Object struct {
 	apiVersion string
 }
 
-// Locked reports whether the object is encrypted and could not be opened, which is not to say damaged.
+// Locked reports whether the object is encrypted and could not be decrypted. That does not mean that it is damaged.
 func (o Object) Locked() bool {
 	_, locked := errors.AsType[*registry.LockedError](o.Err)
 	return locked
@@ -172,7 +172,7 @@ func (o Object) Metadata() (metav1.ObjectMeta, error) {
 
 var labelsMask = registry.Mask{1: {11: registry.Whole}}
 
-// Labels decodes nothing else.
+// Labels gives the object's labels. Of protobuf, it decodes no other field.
 func (o Object) Labels() (map[string]string, error) {
 	meta, err := o.metadata(o.Value.Project(labelsMask))
 	return meta.Labels, err
@@ -186,7 +186,7 @@ func (o Object) metadata(value registry.Value) (metav1.ObjectMeta, error) {
 	return meta, err
 }
 
-// IsSecret goes by the key and by the value, so that a Secret under the wrong key stays one.
+// IsSecret goes by both the key and the value, so that a Secret under the wrong key is still hidden.
 func (o Object) IsSecret() bool {
 	return o.Ref.Resource == registry.Secrets || (o.Value.Kind == "Secret" && o.Value.APIVersion == "v1")
 }

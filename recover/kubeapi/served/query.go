@@ -48,7 +48,7 @@ type batch[T any] struct {
 }
 
 // Map calls convert concurrently for each selected object, and visit with the results in key order.
-// An object that cannot be read or converted is visited with Err set, as it might have been selected.
+// An object that cannot be read or converted is visited with Err set, as the selectors might have matched it.
 // visit may return [etcdstore.ErrStop].
 func Map[T any](ctx context.Context, r *Reader, q Query, convert func(Object) (T, error), visit func(Object, T) error) error {
 	ctx, cancel := context.WithCancel(ctx)

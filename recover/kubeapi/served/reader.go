@@ -19,7 +19,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// Reader is a cluster with its resources. Only [Reader.AddPastTypes] is not safe for concurrent use.
+// Reader is a cluster with its resources. It is safe for concurrent use, except for [Reader.AddPastTypes] and the methods that call it.
 type Reader struct {
 	Store   *registry.Store
 	Catalog *registry.Catalog
@@ -29,7 +29,7 @@ type Reader struct {
 
 // Past is a record that reaches further back than a store's history.
 type Past interface {
-	// Deleted visits, in key order, the last state of each wanted key that was deleted, and was not there again at a revision.
+	// Deleted visits, in key order, the last state of each wanted key that was deleted, and had not been created again by a revision.
 	Deleted(ctx context.Context, span etcdstore.Span, revision int64, wanted func(key string) bool, visit func(last etcdstore.KeyValue, deletedAt int64) error) error
 }
 
@@ -163,7 +163,7 @@ func (r *Reader) AddPastTypes(ctx context.Context) error {
 	return err
 }
 
-// ResolvePast gives the key of a target whose very type may have been deleted.
+// ResolvePast gives the key of a target, even if its CRD has been deleted too.
 func (r *Reader) ResolvePast(ctx context.Context, target registry.Target) (string, error) {
 	key, err := target.Resolve(r.Store.Layout, r.Catalog)
 	if !errors.Is(err, registry.ErrUnknownType) {

@@ -8,7 +8,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
-// findHolders reads links and fdinfo, which the kernel answers without asking the file system. Following a link would ask it.
+// findHolders notes the processes that use each leftover mount. It reads only links and fdinfo, which the kernel answers without
+// asking the mounted file system. Following a link would ask it, and could hang.
 // An error here means that the process or its file has gone, or is already one of the report's gaps.
 func (s *survey) findHolders(leftovers []leftover) {
 	type view struct {
@@ -16,7 +17,7 @@ func (s *survey) findHolders(leftovers []leftover) {
 		copies map[int]*node.Mount
 	}
 	views := map[string]view{}
-	// A process keeps the files that it opened in another namespace, so one's own mounts count everywhere.
+	// A process keeps the files that it opened before it changed its mount namespace, so the kubelet's own mount IDs count in every namespace.
 	originals := map[int]*node.Mount{}
 	for _, l := range leftovers {
 		originals[l.ID] = l.report

@@ -13,14 +13,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
-// These leave out the kubelet's folder, which may be a link, or be mounted elsewhere in another process's view.
+// These patterns do not match the path of the kubelet's folder itself, which may be a link, or be mounted elsewhere in another process's view.
 var (
 	podMount     = regexp.MustCompile(`/pods/([^/]+)/(?:volumes/[^/]+/[^/]+(?:/mount)?|volume-subpaths/[^/]+/[^/]+/[^/]+)$`)
 	deviceMount  = regexp.MustCompile(`/plugins/kubernetes\.io/csi/volumeDevices/(?:publish/[^/]+|[^/]+/dev)/([^/]+)$`)
 	stagingMount = regexp.MustCompile(`/plugins/kubernetes\.io/csi/[^/]+/[^/]+/globalmount$`)
 )
 
-// mountTable is one mount namespace's, in the kernel's order.
+// mountTable is the mounts of one mount namespace, in the kernel's order.
 type mountTable []*mountinfo.Info
 
 func (s *survey) readMountTable(pid int) (mountTable, error) {
@@ -93,7 +93,7 @@ func (s *survey) describeMount(info *mountinfo.Info) node.Mount {
 	return mount
 }
 
-// leftover also notes the mounts inside it, deepest first.
+// leftover finds a mount in the table, and fills in its Submounts, deepest first.
 func (t mountTable) leftover(mount *node.Mount) leftover {
 	l := leftover{Info: t.containing(mount.Path), report: mount}
 	for _, pattern := range []*regexp.Regexp{podMount, deviceMount, stagingMount} {

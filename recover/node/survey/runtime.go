@@ -133,7 +133,7 @@ func (s *survey) listContainers(ctx context.Context, client cri.RuntimeServiceCl
 		} else if err != nil {
 			return err
 		}
-		// The rest of it holds the environment. A runtime that gives no PID leaves it at 0.
+		// Only the PID is decoded, as the rest of the info holds the container's environment. A runtime that gives no PID leaves it at 0.
 		var info struct{ PID int }
 		_ = json.Unmarshal([]byte(details.Info["info"]), &info)
 		grace, _ := strconv.ParseInt(c.Annotations["io.kubernetes.pod.terminationGracePeriod"], 10, 64)
@@ -142,7 +142,7 @@ func (s *survey) listContainers(ctx context.Context, client cri.RuntimeServiceCl
 	return nil
 }
 
-// labelled is nil for what no kubelet made.
+// labelled gives the pod that the labels of a sandbox or container name. It is nil if no kubelet made that.
 func (s *survey) labelled(labels map[string]string) *node.Pod {
 	uid := labels["io.kubernetes.pod.uid"]
 	if uid == "" {
@@ -169,7 +169,7 @@ type task struct {
 		LogFolder string `json:"io.kubernetes.cri.sandbox-log-directory"`
 	}
 	id string
-	// first is nil if the task has ended.
+	// first is the task's init process, or nil if the task has ended.
 	first *process
 }
 
@@ -213,7 +213,7 @@ func (s *survey) readTask(folder, id string) (task, error) {
 		return t, err
 	}
 	pid, err := strconv.Atoi(strings.TrimSpace(string(number)))
-	// A process that is much younger than the file only has the same number.
+	// A process that started long after the file was written is another one, which has reused the PID.
 	if p := s.processes.find(pid); p != nil && p.Started.Sub(written.ModTime()) < time.Minute {
 		t.first = p
 	}

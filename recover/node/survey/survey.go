@@ -36,7 +36,7 @@ type Options struct {
 	NodeName      string
 	KubeletFolder string
 	RuntimeSocket string
-	// Timeout bounds the wait for each runtime, and for the rest of the look.
+	// Timeout bounds the wait for each runtime, and three times as much bounds the whole survey.
 	Timeout time.Duration
 }
 
@@ -47,7 +47,7 @@ type survey struct {
 	report    node.Report
 	pods      map[types.UID]*node.Pod
 	processes processes
-	// seesContainers is set if a pod in which none was found has none.
+	// seesContainers is set if the runtimes were read without a gap, so that a pod in which no container was found has none.
 	seesContainers bool
 }
 
@@ -96,7 +96,7 @@ func (s *survey) take(ctx context.Context) error {
 // path is where one of the node's paths is for this process.
 func (s *survey) path(parts ...string) string { return filepath.Join(s.HostRoot, path.Join(parts...)) }
 
-// exists is true of a path that is forbidden too, so that reading it leaves a gap.
+// exists is also true of a path that this process may not look at, so that it is read, and the failure becomes a gap.
 func (s *survey) exists(path string) bool {
 	_, err := os.Stat(s.path(path))
 	return !errors.Is(err, fs.ErrNotExist)
@@ -143,7 +143,7 @@ func (s *survey) identify() {
 
 func (s *survey) readPodFolders() {
 	if s.KubeletFolder == "" {
-		s.gap("the kubelet's folder was not found")
+		s.gap("the kubelet's folder, which was not found")
 		return
 	}
 	folders, err := os.ReadDir(s.path(s.KubeletFolder, "pods"))

@@ -1,4 +1,4 @@
-// Package columns gives the table columns that an API server would, which no published module has.
+// Package columns gives the table columns that an API server prints for kubectl get. Its own code for them is in no published module.
 // They follow Kubernetes 1.34.
 package columns
 

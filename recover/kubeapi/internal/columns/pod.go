@@ -34,7 +34,7 @@ var podTable = Table{
 		pod, _ := sparePods.Get().(*corev1.Pod)
 		defer sparePods.Put(pod)
 		if o.Value.Encoding == registry.Protobuf {
-			// Its decoder appends to lists, so they can keep their room. JSON's would merge into what they held.
+			// The protobuf decoder appends to slices, so their capacity can be reused. The JSON decoder would merge into the old items.
 			*pod = corev1.Pod{
 				Spec:   corev1.PodSpec{Containers: pod.Spec.Containers[:0], InitContainers: pod.Spec.InitContainers[:0]},
 				Status: corev1.PodStatus{Conditions: pod.Status.Conditions[:0], ContainerStatuses: pod.Status.ContainerStatuses[:0]},
@@ -110,7 +110,7 @@ func summarisePod(pod *corev1.Pod) podSummary {
 	return p
 }
 
-// addInitContainers stops at the first that holds the pod up.
+// addInitContainers stops at the first init container that holds the pod up.
 func (p *podSummary) addInitContainers(pod *corev1.Pod) (sidecarRestarts restarts, done bool) {
 	var sidecars []string
 	for _, c := range pod.Spec.InitContainers {
@@ -145,7 +145,7 @@ func (p *podSummary) addInitContainers(pod *corev1.Pod) (sidecarRestarts restart
 	return sidecarRestarts, true
 }
 
-// addContainers goes backwards, so that the first container with something to say has the last word.
+// addContainers goes backwards, so that the status comes from the first container that has a reason to give.
 func (p *podSummary) addContainers(pod *corev1.Pod) {
 	running, failure := false, ""
 	for i := len(pod.Status.ContainerStatuses) - 1; i >= 0; i-- {
