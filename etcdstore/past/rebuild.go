@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 
@@ -25,7 +24,7 @@ func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.
 func (p *Past) rebuild(ctx context.Context, view etcdstore.View, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
 	ttls, err := locked(p, func() (_ map[int64]int64, err error) {
 		if settings == nil {
-			if settings, err = p.copyHead(ctx); err != nil {
+			if settings, err = p.liveDatabase(ctx); err != nil {
 				return nil, fmt.Errorf("reading etcd's users and leases from a temporary snapshot: %w", err)
 			}
 		}
@@ -57,28 +56,18 @@ func (p *Past) rebuild(ctx context.Context, view etcdstore.View, settings *etcds
 	return etcdstore.Rebuild(ctx, view, settings, func(lease int64) int64 { return cmp.Or(ttls[lease], shortTTL) })
 }
 
-// copyHead takes a temporary snapshot of live etcd. It gives nil for any other head.
-func (p *Past) copyHead(ctx context.Context) (*etcdstore.File, error) {
-	server, isLive := p.options.Head.(interface {
-		Snapshot(context.Context) (io.ReadCloser, error)
-	})
-	if !isLive {
-		return nil, nil
+// liveDatabase is the database of a head that is live etcd, taking a temporary snapshot unless the head already is one.
+// It gives nil for any other head.
+func (p *Past) liveDatabase(ctx context.Context) (*etcdstore.File, error) {
+	switch head := p.options.Head.(type) {
+	case interface{ CopiedDatabase() *etcdstore.File }:
+		return head.CopiedDatabase(), nil
+	case unpack.Snapshotter:
+		file, closer, err := unpack.TemporarySnapshot(ctx, head, p.options.Unpack.Limit)
+		if err == nil {
+			p.closers = append(p.closers, closer)
+		}
+		return file, err
 	}
-	stream, err := server.Snapshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = stream.Close() }()
-	copied, err := unpack.Find(ctx, "-", unpack.Options{Stdin: stream, Limit: p.options.Unpack.Limit})
-	if err != nil {
-		return nil, err
-	}
-	p.closers, copied.Name = append(p.closers, copied), "etcd's snapshot"
-	file, err := copied.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	p.closers = append(p.closers, file)
-	return file, file.Verify(ctx)
+	return nil, nil
 }

@@ -86,33 +86,12 @@ func (s *Source) withAllHistory(ctx context.Context) (etcdstore.Source, error) {
 	}
 	tell(s.config.Observer.Note, "etcd has %d revisions of history, so they are read from a temporary snapshot", newest.Revision()-oldest)
 	tell(s.config.Observer.Step, "taking a temporary snapshot")
-	file, err := s.openTemporarySnapshot(ctx)
+	file, closer, err := unpack.TemporarySnapshot(ctx, s.Live, math.MaxInt64)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrTemporarySnapshot, err)
 	}
+	s.closeLater(closer)
 	return liveCopy{file, s.Live}, nil
-}
-
-func (s *Source) openTemporarySnapshot(ctx context.Context) (*etcdstore.File, error) {
-	stream, err := s.Live.Snapshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = stream.Close() }()
-	database, err := unpack.Find(ctx, "-", unpack.Options{Stdin: stream, Limit: math.MaxInt64})
-	if err != nil {
-		return nil, err
-	}
-	s.closeLater(database)
-	file, err := etcdstore.OpenWith(ctx, database.Path, etcdstore.OpenOptions{Name: "etcd's snapshot", WillVerify: true})
-	if err != nil {
-		return nil, err
-	}
-	s.closeLater(file)
-	if !file.HasChecksum() {
-		return nil, errors.New("it ended before its checksum")
-	}
-	return file, file.Verify(ctx)
 }
 
 // liveCopy still has the quota and the clock of the etcd that it was copied from.
@@ -122,3 +101,6 @@ type liveCopy struct {
 }
 
 func (c liveCopy) Status(ctx context.Context) (etcdstore.Status, error) { return c.live.Status(ctx) }
+
+// CopiedDatabase is where [past.Past.Rebuild] finds etcd's users, roles and leases.
+func (c liveCopy) CopiedDatabase() *etcdstore.File { return c.File }
