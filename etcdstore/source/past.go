@@ -142,7 +142,8 @@ func (s *Source) NearestView(ctx context.Context, revision int64) (etcdstore.Sou
 		return nil, nil, err
 	}
 	view, err := data.View(ctx, revision)
-	if !errors.Is(err, past.ErrGap) {
+	// A data folder that is read with its WAL also reports gaps, though no past has been opened to fill them from.
+	if !errors.Is(err, past.ErrGap) || s.past == nil {
 		return data, view, err
 	}
 	known, err := s.reconstruct(ctx, revision)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -12,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/etcdstore/internal/membertest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
@@ -48,5 +50,35 @@ func TestARebuiltSnapshotKeepsRolesAndLeasesWhenTheHistoryIsLong(t *testing.T) {
 	}
 	if left, err := restored.Client.TimeToLive(t.Context(), lease.ID); err != nil || left.GrantedTTL != 7200 {
 		t.Errorf("the lease is %+v, %v", left, err)
+	}
+}
+
+func TestACompactedRevisionOfADataFolderWhoseWALIsAheadIsAnError(t *testing.T) {
+	member := membertest.Start(t, 1)[0]
+	write := func(times int) (revision int64) {
+		for range times {
+			reply, err := member.Client.Put(t.Context(), "/key", strings.Repeat("x", 1000))
+			check(t, err)
+			revision = reply.Header.Revision
+		}
+		return revision
+	}
+	_, err := member.Client.Compact(t.Context(), write(60), clientv3.WithCompactPhysical())
+	check(t, err)
+	dir := filepath.Join(t.TempDir(), "member")
+	check(t, os.MkdirAll(filepath.Join(dir, "snap"), 0o700))
+	member.Save(filepath.Join(dir, "snap", "db"))
+	newest := write(5)
+	member.Stop()
+	wal, _ := member.CopyWAL(1)
+	check(t, os.Rename(wal, filepath.Join(dir, "wal")))
+
+	opened := open(t, source.Config{File: dir})
+	_, view, err := opened.NearestView(t.Context(), 0)
+	if check(t, err); view.Revision() != newest {
+		t.Fatalf("the folder is read at revision %d, and its WAL goes on to %d", view.Revision(), newest)
+	}
+	if _, _, err := opened.NearestView(t.Context(), 2); !errors.Is(err, etcdstore.ErrCompacted) {
+		t.Errorf("a compacted revision gives %v", err)
 	}
 }
