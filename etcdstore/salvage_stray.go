@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"slices"
-	"sort"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -82,7 +81,7 @@ func carveRow(data []byte) (row boltfile.Row, ok bool) {
 // The rest are kept, and are doubtful if they are their keys' last.
 func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 	r.inferCompaction(strays)
-	removed := removedBetweenNeighbours(strays)
+	inHole, removed := boltfile.InAny(holes), boltfile.InAny(betweenNeighbours(strays))
 	superseded := map[string][]byte{} // by key, its newest record at or below the compaction point
 	for _, records := range [][]record{r.records, strays} {
 		for _, c := range records {
@@ -92,7 +91,7 @@ func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 		}
 	}
 	gone := func(c record) bool {
-		return c.event.ModRevision <= r.compacted && (!inHole(holes, c.Key) || removed(c.Key) || bytes.Compare(c.Key, superseded[c.event.Key]) < 0)
+		return c.event.ModRevision <= r.compacted && (!inHole(c.Key) || removed(c.Key) || bytes.Compare(c.Key, superseded[c.event.Key]) < 0)
 	}
 	freed := map[int]bool{}
 	for _, c := range strays {
@@ -105,7 +104,7 @@ func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 	for _, c := range strays {
 		old := c.event.ModRevision <= r.compacted
 		switch {
-		case !inHole(holes, c.Key):
+		case !inHole(c.Key):
 			continue
 		// An unfinished compaction may have left in the tree the value that this deletion removed.
 		case c.event.Deleted && inTree[c.event.Key]:
@@ -121,12 +120,6 @@ func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 	r.records = sortRecords(r.records)
 }
 
-func inHole(holes []boltfile.Hole, rowKey []byte) bool {
-	return slices.ContainsFunc(holes, func(h boltfile.Hole) bool {
-		return bytes.Compare(rowKey, h.From) >= 0 && (h.To == nil || bytes.Compare(rowKey, h.To) < 0)
-	})
-}
-
 // inferCompaction raises a compaction point that is lost or out of date: only a compaction leaves out a revision between neighbours.
 func (r *Remains) inferCompaction(strays []record) {
 	for i := 1; i < len(strays); i++ {
@@ -136,24 +129,12 @@ func (r *Remains) inferCompaction(strays []record) {
 	}
 }
 
-// removedBetweenNeighbours gives a test for whether a row key falls between two records that lie side by side.
-func removedBetweenNeighbours(strays []record) func(rowKey []byte) bool {
-	type pair struct{ before, after []byte }
-	var pairs []pair
+// betweenNeighbours gives the row keys that lie strictly between two records which were found side by side.
+func betweenNeighbours(strays []record) (between []boltfile.Hole) {
 	for i := 1; i < len(strays); i++ {
 		if strays[i-1].run == strays[i].run {
-			pairs = append(pairs, pair{strays[i-1].Key, strays[i].Key})
+			between = append(between, boltfile.Hole{From: append(slices.Clip(strays[i-1].Key), 0), To: strays[i].Key})
 		}
 	}
-	slices.SortFunc(pairs, func(a, b pair) int { return bytes.Compare(a.before, b.before) })
-	// Each pair is stretched to the furthest end so far, so that one look-up covers all that start earlier.
-	for i := 1; i < len(pairs); i++ {
-		if bytes.Compare(pairs[i].after, pairs[i-1].after) < 0 {
-			pairs[i].after = pairs[i-1].after
-		}
-	}
-	return func(rowKey []byte) bool {
-		i := sort.Search(len(pairs), func(i int) bool { return bytes.Compare(pairs[i].before, rowKey) >= 0 })
-		return i > 0 && bytes.Compare(rowKey, pairs[i-1].after) < 0
-	}
+	return between
 }

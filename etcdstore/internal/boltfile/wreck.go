@@ -23,12 +23,6 @@ type Row struct {
 	Zeroed bool
 }
 
-// Hole is a part of a tree that could not be read: the keys from From up to To. A nil bound is open.
-type Hole struct {
-	From, To []byte
-	Cause    error
-}
-
 // OpenWreck never fails: without a meta page it finds the page size from the pages' own numbers.
 func OpenWreck(data []byte) *Wreck {
 	w := &Wreck{data: data}
