@@ -44,7 +44,7 @@ func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) er
 
 // writeDatabase takes the rows of the "key" bucket from row, in order, and all others from buckets.
 func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[string][]boltfile.Row, rows int, row func(i int) (key, value []byte, _ error)) (err error) {
-	scratch, err := os.CreateTemp(dir, "database-*.partial")
+	scratch, err := os.CreateTemp(dir, "etcdrescue-*.partial")
 	if err != nil {
 		return err
 	}
