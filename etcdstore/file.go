@@ -125,13 +125,13 @@ func (f *File) load(ctx context.Context) error {
 	if size < db.Size() {
 		return fmt.Errorf("%w: it has %d bytes and its header says %d", ErrTruncated, size, db.Size())
 	}
-	if extra := size % 512; extra != 0 && extra != sha256.Size {
+	if !endsCleanly(f.data) {
 		return fmt.Errorf("%w, or has had bytes added: it ends in neither a whole page nor a whole checksum", ErrTruncated)
 	}
 	if db.BadMeta {
 		return fmt.Errorf("%w: a meta page is unreadable, and the other may be out of date", ErrDamaged)
 	}
-	f.status.Size = size - size%512
+	f.status.Size = size - size%sectorSize
 	err = f.readBuckets(ctx, db)
 	switch {
 	case err == nil || ctx.Err() != nil:
@@ -192,8 +192,17 @@ func addAlarm(alarms []Alarm, raised etcdserverpb.AlarmType) []Alarm {
 // Path is the bare database file, for code in this process that must read it itself. It is empty for a [FileOf].
 func (f *File) Path() string { return f.path }
 
+// sectorSize divides every page size. As in etcdutl, the bytes that are left over are the checksum.
+const sectorSize = 512
+
+// endsCleanly reports whether a file ends with a whole page or a whole checksum.
+func endsCleanly(data []byte) bool {
+	extra := len(data) % sectorSize
+	return extra == 0 || extra == sha256.Size
+}
+
 // HasChecksum reports whether the file ends in a SHA-256. A saved snapshot does; a copy of a member's database does not.
-func (f *File) HasChecksum() bool { return len(f.data)%512 == sha256.Size }
+func (f *File) HasChecksum() bool { return len(f.data)%sectorSize == sha256.Size }
 
 // Verify checks the checksum, if the file has one. It may run while views are read.
 func (f *File) Verify(ctx context.Context) error {

@@ -119,8 +119,12 @@ func (m *link) metrics(ctx context.Context) (map[string]float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.timeout)
 	defer cancel()
 	endpoint := m.endpoint
-	if !strings.Contains(endpoint, "://") {
-		endpoint = map[bool]string{false: "http://", true: "https://"}[m.config.TLS != nil] + endpoint
+	switch {
+	case strings.Contains(endpoint, "://"):
+	case m.config.TLS != nil:
+		endpoint = "https://" + endpoint
+	default:
+		endpoint = "http://" + endpoint
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/metrics", nil)
 	if err != nil {

@@ -1,7 +1,6 @@
 package etcdstore
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -53,109 +52,6 @@ type Member struct {
 	link *link
 }
 
-// triesPerMember bounds the connections that are made to find every member behind a load balancer.
-// An endpoint that leads to the same member that many times in a row is taken not to be a load balancer.
-const triesPerMember = 4
-
-// roster finds a connection to each member: at the endpoints that were given, and then at those that members advertise.
-// It looks once, so that a member that is away costs one dial timeout.
-func (l *Live) roster(ctx context.Context) ([]Member, error) {
-	l.rosterMu.Lock()
-	defer l.rosterMu.Unlock()
-	if l.listed != nil {
-		return slices.Clone(l.listed), nil
-	}
-	list, err := l.member().memberList(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("listing etcd's members: %w", err)
-	}
-	members := make([]Member, len(list.Members))
-	for i, listed := range list.Members {
-		members[i] = Member{
-			ID: listed.ID, Name: cmp.Or(listed.Name, fmt.Sprintf("%x", listed.ID)), Learner: listed.IsLearner,
-			Endpoint: strings.Join(listed.ClientURLs, ","), Failure: "it has never started",
-		}
-	}
-	search := &memberSearch{live: l, cluster: list.Header.GetClusterId(), members: members}
-	for _, m := range l.usable() {
-		search.identify(ctx, m)
-	}
-	var running sync.WaitGroup
-	for i, listed := range list.Members {
-		running.Go(func() { search.tryAdvertised(ctx, i, listed.ClientURLs) })
-	}
-	running.Wait()
-	for _, m := range l.usable() {
-		search.tryAsBalancer(ctx, m)
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
-	l.listed = members
-	return slices.Clone(members), nil
-}
-
-type memberSearch struct {
-	live    *Live
-	cluster uint64
-	mu      sync.Mutex
-	members []Member
-}
-
-// identify records a link as the way to the member that answers on it, unless one is recorded already.
-// It returns that member's ID, or 0 if none of this cluster answers.
-func (s *memberSearch) identify(ctx context.Context, m *link) uint64 {
-	status, err := m.status(ctx)
-	if err != nil || status.Header.GetClusterId() != s.cluster {
-		return 0
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i := range s.members {
-		if member := &s.members[i]; member.ID == status.Header.GetMemberId() && member.link == nil {
-			member.link, member.Endpoint = m, m.endpoint
-		}
-	}
-	return status.Header.GetMemberId()
-}
-
-func (s *memberSearch) missing(i int) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.members[i].link == nil
-}
-
-func (s *memberSearch) tryAdvertised(ctx context.Context, i int, endpoints []string) {
-	for _, endpoint := range endpoints {
-		if !s.missing(i) {
-			return
-		}
-		failure := "another server answers at " + endpoint
-		if m, err := s.live.connect(ctx, endpoint); err != nil {
-			failure = err.Error()
-		} else {
-			s.identify(ctx, m)
-		}
-		s.members[i].Failure = failure
-	}
-}
-
-// tryAsBalancer connects to a given endpoint again and again: a TCP load balancer hands each connection to another member.
-func (s *memberSearch) tryAsBalancer(ctx context.Context, given *link) {
-	seen := map[uint64]bool{}
-	for try := 0; try < triesPerMember || (len(seen) > 1 && try < triesPerMember*len(s.members)); try++ {
-		if !slices.ContainsFunc(s.members, func(m Member) bool { return m.link == nil }) {
-			return
-		}
-		m, err := s.live.connect(ctx, given.endpoint)
-		if err != nil {
-			return
-		}
-		seen[s.identify(ctx, m)] = true
-	}
-}
-
 // ListMembers describes every member of the cluster, by name, as it is now. It needs no quorum.
 func (l *Live) ListMembers(ctx context.Context) ([]Member, error) {
 	members, err := l.roster(ctx)
@@ -168,7 +64,7 @@ func (l *Live) ListMembers(ctx context.Context) ([]Member, error) {
 	}
 	running.Wait()
 	if slices.ContainsFunc(members, func(m Member) bool { return m.State != MemberReachable }) {
-		judgeAbsent(ctx, members)
+		classifyAbsent(ctx, members)
 	}
 	return members, ctx.Err()
 }
@@ -210,35 +106,37 @@ func (m *Member) ownStatus(ctx context.Context, options ...grpc.CallOption) (*et
 	return status, err
 }
 
-// judgeAbsent asks the members that answer whether they hear from those that do not. Only their metrics tell.
-// It takes the word of all of them: one that joined a running cluster can go on counting a dead peer as active.
-func judgeAbsent(ctx context.Context, members []Member) {
-	// activePeers has, for each member that told, the names of its series for the peers that it is connected to.
-	var activePeers []string
+// classifyAbsent decides whether each member that does not answer is down or merely unreachable from here. Only the other
+// members' metrics show that. A member counts as running only if all of them are connected to it, because one that joined
+// a running cluster can go on counting a dead peer as active.
+func classifyAbsent(ctx context.Context, members []Member) {
+	var reports []map[string]float64
 	for _, m := range members {
 		if m.link == nil {
 			continue
 		}
-		series, err := m.link.metrics(ctx)
-		if err != nil {
-			continue
+		if series, err := m.link.metrics(ctx); err == nil {
+			reports = append(reports, series)
 		}
-		active := ""
-		for name, value := range series {
-			if value > 0 && strings.HasPrefix(name, "etcd_network_active_peers{") {
-				active += name
-			}
-		}
-		activePeers = append(activePeers, active)
 	}
 	for i, m := range members {
-		lostBy := func(active string) bool { return !strings.Contains(active, fmt.Sprintf(`"%x"`, m.ID)) }
 		switch {
-		case m.State == MemberReachable || len(activePeers) == 0:
-		case slices.ContainsFunc(activePeers, lostBy):
+		case m.State == MemberReachable || len(reports) == 0:
+		case slices.ContainsFunc(reports, func(series map[string]float64) bool { return !hasActivePeer(series, m.ID) }):
 			members[i].State = MemberDown
 		default:
 			members[i].State = MemberUnreachable
 		}
 	}
+}
+
+// hasActivePeer reports whether a member's metrics show a connection to the member with that ID.
+func hasActivePeer(series map[string]float64, id uint64) bool {
+	label := fmt.Sprintf(`"%x"`, id)
+	for name, value := range series {
+		if value > 0 && strings.HasPrefix(name, "etcd_network_active_peers{") && strings.Contains(name, label) {
+			return true
+		}
+	}
+	return false
 }

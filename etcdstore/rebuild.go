@@ -70,10 +70,6 @@ func Rebuild(ctx context.Context, view View, settings *File, ttl func(lease int6
 	return r, err
 }
 
-func rowKey(revision, position int64) []byte {
-	return binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(nil, uint64(revision)), '_'), uint64(position))
-}
-
 // Size is about how large the snapshot will be.
 func (r *Rebuilt) Size() (size int64) {
 	for _, row := range r.rows {

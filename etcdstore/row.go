@@ -12,6 +12,17 @@ import (
 // A row's key in etcd's "key" bucket is the revision, '_' and the position within it; a deletion adds 't'.
 const revisionKeySize = 17
 
+func rowKey(revision, position int64) []byte {
+	return binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(nil, uint64(revision)), '_'), uint64(position))
+}
+
+func revisionOf(rowKey []byte) int64 {
+	if len(rowKey) < 8 {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint64(rowKey))
+}
+
 var errBadRow = errors.New("a row cannot be read")
 
 // keyArena copies keys side by side, which spares the allocator and the sort. A nil arena allocates each.

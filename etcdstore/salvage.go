@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -121,7 +119,7 @@ func (r *Remains) read(ctx context.Context) error {
 	checksumErr := whole.Verify(ctx)
 	if errors.Is(checksumErr, ErrChecksum) {
 		r.damagef("the checksum is wrong; records have none of their own, so a value may be altered and still look whole")
-	} else if extra := len(r.file.data) % 512; extra != 0 && extra != sha256.Size {
+	} else if !endsCleanly(r.file.data) {
 		r.damagef("the file ends in neither a whole page nor a whole checksum")
 	}
 	if rootLost {
@@ -192,17 +190,6 @@ func (r *Remains) addRow(bucket string, row boltfile.Row) {
 	if bucket == "meta" && isCompactionMark(row.Key) && len(row.Value) >= 8 {
 		r.compacted = max(r.compacted, revisionOf(row.Value))
 	}
-}
-
-func isCompactionMark(key []byte) bool {
-	return string(key) == "scheduledCompactRev" || string(key) == "finishedCompactRev"
-}
-
-func revisionOf(rowKey []byte) int64 {
-	if len(rowKey) < 8 {
-		return 0
-	}
-	return int64(binary.BigEndian.Uint64(rowKey))
 }
 
 // afterLast sorts just after the newest record.

@@ -47,11 +47,10 @@ type Txn struct {
 // Server is a source that can be changed.
 type Server interface {
 	Source
+	Leases
 	// Commit returns the revision that the transaction made. After any error other than
 	// ErrMismatch and ErrRejected it may or may not have been applied: read again to learn which.
 	Commit(ctx context.Context, txn Txn) (int64, error)
-	// LeaseAlive reports whether keys can still be attached to a lease.
-	LeaseAlive(ctx context.Context, lease int64) (bool, error)
 	Snapshot(ctx context.Context) (io.ReadCloser, error)
 }
 

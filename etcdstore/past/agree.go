@@ -22,6 +22,12 @@ const (
 
 var errForeign = errors.New("it is of another cluster, or of this one before a restore")
 
+// isHeadFailure reports whether a check failed because the head could not be read or the run was interrupted.
+func isHeadFailure(ctx context.Context, err error) bool {
+	_, ofHead := errors.AsType[headError](err)
+	return ofHead || ctx.Err() != nil
+}
+
 // headError is a failure to read the head, which does not show a backup or a WAL to be wrong, so none is left out for it.
 type headError struct{ error }
 

@@ -63,8 +63,11 @@ func (r *segmentReader) read() ([]*stretch, error) {
 	return stretches, err
 }
 
+// emptyCluster is etcd as it first starts: at revision 1, with no keys.
+func emptyCluster() *etcdstore.File { return etcdstore.FileOf(nil, 1, 0, etcdstore.Status{}) }
+
 func (r *segmentReader) fromEmpty() ([]*stretch, error) {
-	return r.fromBase(etcdstore.FileOf(nil, 1, 0, etcdstore.Status{}), r.origin, 0, 0)
+	return r.fromBase(emptyCluster(), r.origin, 0, 0)
 }
 
 // fromRestored replays from the backup that the cluster was restored from, whose index is of the log before. That backup

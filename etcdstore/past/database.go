@@ -52,7 +52,7 @@ func (d *database) release() (err error) {
 
 // leaveOut notes what is wrong with a database. It passes on an error that is not the database's fault.
 func (p *Past) leaveOut(ctx context.Context, d *database, cause error) error {
-	if _, ofHead := errors.AsType[headError](cause); ofHead || ctx.Err() != nil {
+	if isHeadFailure(ctx, cause) {
 		return cause
 	}
 	d.leftOut, d.running = true, errors.Is(cause, etcdstore.ErrInUse)
@@ -155,12 +155,8 @@ func (p *Past) load(ctx context.Context, d *database) (err error) {
 			return err
 		}
 	}
-	if d.unpacked.Kine {
-		d.file, err = d.unpacked.Open(ctx)
-	} else {
-		d.file, err = etcdstore.OpenWith(ctx, d.unpacked.Path, etcdstore.OpenOptions{Name: d.unpacked.Name, WillVerify: true})
-	}
-	if err != nil {
+	d.unpacked.WillVerify = true
+	if d.file, err = d.unpacked.Open(ctx); err != nil {
 		return err
 	}
 	if err := d.file.Verify(ctx); err != nil {
@@ -175,91 +171,4 @@ func (p *Past) load(ctx context.Context, d *database) (err error) {
 	err = p.checkDatabase(ctx, d)
 	d.admitted = err == nil
 	return err
-}
-
-// bisect looks into as few databases as it takes to find where later turns true. known says whether later can be
-// asked of one, and learn makes that so. Files are taken in the order of their times; if that proves wrong, all are looked into.
-func (p *Past) bisect(ctx context.Context, known, later func(*database) bool, learn func(*database) error) error {
-	if err := p.outline(ctx); err != nil {
-		return err
-	}
-	for first := true; ; first = false {
-		low, high := -1, len(p.databases)
-		for i, d := range p.databases {
-			if !d.admitted || d.leftOut || !known(d) {
-				continue
-			}
-			if later(d) {
-				high = min(high, i)
-			} else {
-				low = i
-			}
-		}
-		var unknown []*database
-		for i, d := range p.databases {
-			if !d.leftOut && !known(d) && (p.disordered || low > high || (low < i && i < high)) {
-				unknown = append(unknown, d)
-			}
-		}
-		if len(unknown) == 0 {
-			return nil
-		}
-		next := unknown[len(unknown)/2]
-		if first && high == len(p.databases) {
-			next = unknown[len(unknown)-1] // most questions are about the last few hours
-		}
-		if err := errors.Join(p.releaseUnused(), learn(next)); err != nil {
-			return err
-		}
-	}
-}
-
-// releaseUnused frees the room of the copies that were unpacked only to see what they cover.
-func (p *Past) releaseUnused() (err error) {
-	for _, d := range p.databases {
-		if !d.used && !d.named {
-			err = errors.Join(err, d.release())
-		}
-	}
-	return err
-}
-
-// closest finds where later turns true among the databases, and opens the best of those that qualify, or gives nil.
-func (p *Past) closest(ctx context.Context, later, qualifies func(*database) bool, better func(a, b *database) bool) (*database, error) {
-	for {
-		err := p.bisect(ctx, func(d *database) bool { return d.oldest != 0 }, later, func(d *database) error {
-			_, err := p.open(ctx, d)
-			return err
-		})
-		var best *database
-		for _, d := range p.databases {
-			if d.oldest != 0 && !d.leftOut && qualifies(d) && (best == nil || better(d, best)) {
-				best = d
-			}
-		}
-		if err != nil || best == nil {
-			return nil, err
-		}
-		if usable, err := p.use(ctx, best); usable || err != nil {
-			return best, err
-		}
-	}
-}
-
-func newer(a, b *database) bool { return a.newest.Revision > b.newest.Revision }
-
-// backupBefore is the database that covers a revision, or else the last one before it.
-func (p *Past) backupBefore(ctx context.Context, revision int64) (*database, error) {
-	return p.closest(ctx, func(d *database) bool { return d.oldest > revision }, func(d *database) bool { return d.oldest <= revision }, newer)
-}
-
-// backupAfter is the first database that begins after a revision, if that is before limit.
-func (p *Past) backupAfter(ctx context.Context, revision, limit int64) (*database, error) {
-	later := func(d *database) bool { return d.oldest > revision }
-	return p.closest(ctx, later, func(d *database) bool { return later(d) && d.oldest < limit }, func(a, b *database) bool { return a.oldest < b.oldest })
-}
-
-// lastBackup is the newest database, if it is ahead of a revision.
-func (p *Past) lastBackup(ctx context.Context, revision int64) (*database, error) {
-	return p.closest(ctx, func(*database) bool { return false }, func(d *database) bool { return d.newest.Revision > revision }, newer)
 }

@@ -66,7 +66,7 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 	if err == nil {
 		err = p.checkAgainstHead(ctx, s)
 	}
-	if _, ofHead := errors.AsType[headError](err); ofHead || ctx.Err() != nil {
+	if isHeadFailure(ctx, err) {
 		return nil, errors.Join(err, ctx.Err())
 	}
 	if d.leftOut = err != nil; d.leftOut {

@@ -60,7 +60,7 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 	} else {
 		return nil, p.whyNot(ctx, revision)
 	}
-	under, err := etcdstore.FileOf(nil, 1, 0, etcdstore.Status{}).View(ctx, 0)
+	under, err := emptyCluster().View(ctx, 0)
 	if err != nil {
 		return nil, err
 	} else if around.later != nil {

@@ -23,7 +23,7 @@ func (p *Past) Salvage(ctx context.Context, wreck *etcdstore.File) (*Salvaged, e
 	r, err := p.Reconstruct(ctx, 0)
 	if wreck != nil && errors.Is(err, ErrGap) {
 		r = &Reconstruction{}
-		r.View, err = etcdstore.FileOf(nil, 1, 0, etcdstore.Status{}).View(ctx, 0)
+		r.View, err = emptyCluster().View(ctx, 0)
 	}
 	if err == nil && wreck != nil {
 		err = p.addWreck(ctx, r, wreck)

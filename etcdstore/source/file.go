@@ -18,12 +18,8 @@ func (s *Source) openFile(ctx context.Context, path string) error {
 		return err
 	}
 	s.closeLater(database)
-	if database.Kine {
-		s.File, err = database.Open(ctx)
-	} else {
-		s.File, err = etcdstore.OpenWith(ctx, database.Path, etcdstore.OpenOptions{Name: database.Name, WillVerify: s.config.WillVerify})
-	}
-	if err != nil {
+	database.WillVerify = s.config.WillVerify
+	if s.File, err = database.Open(ctx); err != nil {
 		return err
 	}
 	s.closeLater(s.File)

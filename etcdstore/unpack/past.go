@@ -62,7 +62,7 @@ func (u *unpacker) readAll(source io.Reader, depth int) ([]byte, error) {
 	content := bufio.NewReaderSize(&checkedReader{ctx: u.ctx, source: source, read: new(int64), limit: u.Limit}, headSize)
 	head, _ := content.Peek(headSize) // the reader repeats its error
 	kind := sniff(head)
-	if kind < gzipFormat || kind > armoredAgeFormat || depth > maxDepth {
+	if !kind.wrapsOneStream() || depth > maxDepth {
 		return io.ReadAll(content)
 	}
 	inner, err := u.unwrap(kind, content)

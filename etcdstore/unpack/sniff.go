@@ -33,6 +33,11 @@ const (
 	tarFormat
 )
 
+// wrapsOneStream reports whether the format is compression or encryption, rather than an archive or a database.
+func (f format) wrapsOneStream() bool {
+	return slices.Contains([]format{gzipFormat, zlibFormat, zstdFormat, bzip2Format, ageFormat, armoredAgeFormat}, f)
+}
+
 const sqliteMagic = "SQLite format 3\x00"
 
 func startsWith(head []byte, starts ...string) bool {

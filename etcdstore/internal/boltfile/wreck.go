@@ -52,7 +52,6 @@ func guessPageSize(data []byte) int {
 }
 
 func (w *Wreck) startsPage(id int) bool {
-	const freelistFlag = 0x10
 	header := w.data[id*w.pageSize:]
 	if len(header) < headerSize || le.Uint64(header) != uint64(id) {
 		return false
