@@ -13,12 +13,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 )
 
-// evidenceReserve must stay free beside the evidence, or as much as was copied if that is more. The disk may be etcd's own.
+// evidenceReserve is the space that must stay free after copying, since the disk may be etcd's own. If
+// more than that is copied, as much as was copied must stay free.
 const evidenceReserve = 1 << 30
 
-// Kept is a private copy of evidence.
+// Kept describes a private copy of the WALs and backups that a search of the past has read.
 type Kept struct {
-	// Dir can be read as the past. It is empty if nothing was copied.
+	// Dir can be given as [past.Options.From]. It is empty if nothing was copied.
 	Dir  string `json:"dir,omitempty"`
 	Size int64  `json:"size"`
 	// Skipped says in a sentence each what was not copied, and why.

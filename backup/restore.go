@@ -18,7 +18,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// DefaultRevisionBump outruns over a week of 1,500 writes a second since the snapshot was taken.
+// DefaultRevisionBump is more revisions than a cluster makes in a week at 1,500 writes a second.
 const DefaultRevisionBump = 1_000_000_000
 
 // Member is the etcd member that a snapshot is restored as. The fields are etcdutl's flags.
@@ -44,7 +44,7 @@ func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revis
 		return 0, err
 	}
 	if m.RevisionBump > math.MaxInt64/2 {
-		return 0, fmt.Errorf("a bump of %d would leave no revisions", m.RevisionBump)
+		return 0, fmt.Errorf("a bump of %d is too large: etcd could run out of revisions", m.RevisionBump)
 	}
 	made := []string{filepath.Join(m.DataDir, "member")}
 	if entries, err := os.ReadDir(m.DataDir); errors.Is(err, fs.ErrNotExist) {

@@ -50,9 +50,9 @@ func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server,
 	}, func(SnapshotInfo) error { return nil })
 }
 
-// SaveRebuilt is [SaveSnapshot] for a cluster as it was at some revision, such as the past's Rebuild gives.
+// SaveRebuilt is [SaveSnapshot] for a cluster as it was at an earlier revision, such as package past rebuilds.
 func SaveRebuilt(ctx context.Context, disk durable.FS, rebuilt *etcdstore.Rebuilt, path string) (SnapshotInfo, error) {
-	// The database is built, and then copied with its checksum.
+	// Room is needed for the database that is built, for its copy with the checksum, and for as much again to stay free.
 	if err := needRoom(disk, path, rebuilt.Size(), 3); err != nil {
 		return SnapshotInfo{}, err
 	}

@@ -23,7 +23,8 @@ type Comparison struct {
 	Compared, Missed []string
 	// Revisions are those at which the compared members were read. They differ only if the members number their writes differently.
 	Revisions []int64
-	// Hashes are those of the compared members' keys and history, if all could be had for the same span of revisions.
+	// Hashes cover each compared member's keys and history. There are none unless every member could be
+	// hashed over the same revisions.
 	Hashes []uint32
 	// Keys are those whose existence, bytes, lease or revision differ, in order.
 	Keys []Disagreement
@@ -52,6 +53,7 @@ func (c Comparison) Odd() []string {
 	return slices.Compact(odd)
 }
 
+// outvoted names the members whose vote is not shared by more than half.
 func outvoted[T comparable](names []string, votes []T) (odd []string) {
 	for i, vote := range votes {
 		alike := 0
@@ -94,25 +96,28 @@ func (l *Live) pinMembers(ctx context.Context) (*comparer, error) {
 	return c, ctx.Err()
 }
 
-// pin rests on reads being linearizable: whichever members of a sound cluster are asked in turn, the revision never falls.
+// pin views a member at the revision of an earlier view if both count revisions alike, and otherwise at its own newest.
+//
+// Reads are linearizable, so in a sound cluster the revision never falls from one read to the next, whichever
+// member is asked. Two members count alike if this one's revision lies between two reads of the earlier one.
 func (c *comparer) pin(ctx context.Context, m *link) (liveView, bool) {
 	if m == nil || !m.answers() {
 		return liveView{}, false
 	}
-	own, err := m.touch(ctx, 0)
+	own, err := m.ping(ctx, 0)
 	for _, earlier := range c.views {
 		if err != nil || own < earlier.revision {
 			continue
 		}
 		// If the earlier member has gone, reading its keys will say so.
-		if again, failure := earlier.member.touch(ctx, 0); failure != nil || own <= again {
+		if again, failure := earlier.member.ping(ctx, 0); failure != nil || own <= again {
 			return liveView{m, earlier.revision}, true
 		}
 	}
 	return liveView{m, own}, err == nil
 }
 
-// compareSpans reads one member after another, so that only one at a time has the work. wanted narrows the keys.
+// compareSpans compares the wanted keys within spans. It reads one member after another, so that only one at a time is under load.
 func (c *comparer) compareSpans(ctx context.Context, spans []Span, wanted func(key string) bool) error {
 	type state struct {
 		exists             bool
@@ -144,7 +149,8 @@ func (c *comparer) compareSpans(ctx context.Context, spans []Span, wanted func(k
 	return nil
 }
 
-// compare starts again after a compaction, and once more without a member that fails midway.
+// compare pins the members and calls read. It starts again after a compaction, and once more if a
+// member times out midway, which leaves that member out.
 func (l *Live) compare(ctx context.Context, read func(*comparer) error) (comparison Comparison, err error) {
 	attempt := func() error {
 		c, err := l.pinMembers(ctx)
@@ -189,7 +195,7 @@ func (c *comparer) compareAll(ctx context.Context) error {
 	return c.compareSpans(ctx, []Span{{}}, func(string) bool { return true })
 }
 
-// hash gives up where hashes cannot be compared: without the root role, or while a compaction has reached only some members.
+// hash sets Hashes, unless they cannot be compared: without the root role, or while a compaction has reached only some members.
 func (c *comparer) hash(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()

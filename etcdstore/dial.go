@@ -55,13 +55,13 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 		Logger:      zap.NewNop(),
 		// The server's own limit is the one that counts.
 		MaxCallSendMsgSize: 64 << 20,
-		// A page then crosses without waiting for the window to open, in few reads.
+		// With windows this large, a page of keys arrives without waiting for flow control, and in few reads.
 		DialOptions: []grpc.DialOption{
 			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
 		},
 	}
 	client.Username, client.Password = config.User, config.Password
-	live := &Live{dialing: client, certificates: config.certificates(), timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
+	live := &Live{clientConfig: client, certificates: config.certificates(), timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
 	if err := live.dial(ctx, config); err != nil {
 		return nil, errors.Join(err, live.Close())
 	}
@@ -85,9 +85,9 @@ func (l *Live) dial(ctx context.Context, config Config) error {
 	return l.chooseMembers(ctx, links)
 }
 
-// connect opens a link until l is closed.
+// connect opens a link to one endpoint. It stays open until l is closed.
 func (l *Live) connect(ctx context.Context, endpoint string) (_ *link, err error) {
-	m := &link{endpoint: endpoint, config: l.dialing, timeout: l.timeout}
+	m := &link{endpoint: endpoint, config: l.clientConfig, timeout: l.timeout}
 	m.config.Endpoints = []string{endpoint}
 	anonymous := m.config
 	anonymous.Username, anonymous.Password = "", ""
@@ -145,7 +145,7 @@ func (c Config) tls() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("loading the client certificate %s and key %s: %w", c.Cert, c.Key, err)
 		}
-		// Offered even if the server names other CAs, so that its refusal says "wrong" rather than "missing".
+		// The certificate is offered even if the server asks for other CAs, so that its refusal says "wrong" rather than "missing".
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
 	return config, nil

@@ -94,7 +94,7 @@ const (
 type Status struct {
 	// Endpoints are the members that answered. A file has none.
 	Endpoints []string
-	// ClusterID is etcd's own. It comes from the members' first addresses, so a copy that runs elsewhere mostly has another.
+	// ClusterID is etcd's own. It is a hash of the first members' peer URLs, so a copy that runs elsewhere usually has another.
 	ClusterID uint64
 	// Version is etcd's own, if known.
 	Version string

@@ -8,8 +8,8 @@ import (
 // ErrVanished means that part of an open file could no longer be read.
 var ErrVanished = errors.New("the file was cut short while it was being read, or its disk failed")
 
-// CatchFault turns a fault in a [File]'s mapped bytes into [ErrVanished], where it would end the process.
-// A walk guards its visitor already; a goroutine that is handed values must guard itself.
+// CatchFault turns a memory fault in a [File]'s mapped bytes, which would end the process, into [ErrVanished].
+// A walk already runs its visitor this way; a goroutine that is handed values must call it itself.
 func CatchFault(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

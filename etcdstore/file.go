@@ -31,7 +31,7 @@ var (
 // database. It is opened read-only and never modified.
 type File struct {
 	revisions
-	// over is the source of a [FileOver].
+	// over is the source that a [FileOver] closes.
 	over io.Closer
 	mappedFile
 	path   string
@@ -39,7 +39,7 @@ type File struct {
 	meta   fileMeta
 	alarms []MemberAlarm
 
-	// Work in the background reads data, and must end before that is unmapped.
+	// background is the prefetch and the checksum. They read the mapped bytes, so they must end before those are unmapped.
 	background sync.WaitGroup
 	stop       context.CancelFunc
 	// verified is closed once verdict is set. It is nil unless the checksum was started on opening.
@@ -89,7 +89,7 @@ func OpenWith(ctx context.Context, path string, options OpenOptions) (*File, err
 	return f, nil
 }
 
-// named says which file an error is about.
+// named puts the file's name before an error, or replaces the outcome if the file has changed.
 func (f *File) named(err error) error {
 	if err != nil {
 		err = fmt.Errorf("%s: %w", f.name, err)

@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// Follower is a view for output that cannot be taken back. When its revision is compacted, it goes on
-// from the same key at the newest, so what it gave is not all of one moment: whoever uses it must report its Moves.
+// Follower is a view for output that is printed as it is read, and so cannot start over. When its revision is compacted, it goes on
+// from the same key at the newest revision. Its results are then not all from one moment, so the caller must report [Follower.Moves].
 type Follower struct {
 	source Source
 	mutex  sync.Mutex
@@ -17,7 +17,7 @@ type Follower struct {
 	moves  []Move
 }
 
-// Move says that reading went on at another revision, from Key.
+// Move says that reading switched from one revision to another, starting at Key.
 type Move struct {
 	From, To int64
 	Key      string
@@ -39,8 +39,8 @@ func (f *Follower) current() View {
 	return f.view
 }
 
-// read calls attempt until it meets no compaction, for as long as it gets any further.
-// An attempt moves *next past the keys that it has given.
+// read repeats attempt at a newer revision after each compaction, and gives up once the retries make
+// no progress. An attempt must advance *next past the keys that it has visited.
 func (f *Follower) read(ctx context.Context, next *string, attempt func(View) error) error {
 	for {
 		from := *next

@@ -37,8 +37,8 @@ func OpenFreePages(ctx context.Context, path string) (*FreePages, error) {
 	return f, nil
 }
 
-// Last is the newest put of a key up to a revision, or nil. Records have no checksum, so intact is true only
-// of one that lies within a single page: a page is written all at once, but the next may have been used since.
+// Last is the newest put of a key up to a revision, or nil. Records have no checksum, so intact is true only if the
+// record lies within a single page: a page is written all at once, but the next page may have been reused since.
 func (f *FreePages) Last(key string, revision int64) (kv *KeyValue, intact bool) {
 	for _, found := range f.byKey[key] {
 		if at := found.event.ModRevision; at <= revision && (kv == nil || at > kv.ModRevision || (at == kv.ModRevision && !intact)) {

@@ -24,7 +24,7 @@ type Health struct {
 	Certificates []Certificate
 }
 
-// Certificate says when one stops being valid.
+// Certificate names a TLS certificate, and says when it expires.
 type Certificate struct {
 	Name    string    `json:"name"`
 	Expires time.Time `json:"expires"`
@@ -61,12 +61,12 @@ func (l *Live) Health(ctx context.Context, hashLimit int64) (*Health, error) {
 	case err != nil:
 		h.NotCompared = err.Error()
 	case len(h.Compared) < 2 && len(h.Missed) > 0:
-		h.NotCompared = "only one can be read from here"
+		h.NotCompared = "only one member can be read from here"
 	}
 	return h, ctx.Err()
 }
 
-// certificates lists those in files that [Config.tls] has already accepted.
+// certificates lists the client's and the CA's. It ignores errors, as [Config.tls] has already accepted the files.
 func (c Config) certificates() (found []Certificate) {
 	for _, path := range []string{c.Cert, c.CACert} {
 		data, _ := os.ReadFile(path)

@@ -11,13 +11,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
 )
 
-// MemberAlarm is an alarm with the member that raised it. It stands until each such member's is disarmed.
+// MemberAlarm is an alarm with the member that raised it. An alarm is active until it has been disarmed for every such member.
 type MemberAlarm struct {
 	Member uint64
 	Alarm  Alarm
 }
 
-// MemberAlarms are the alarms that stand at the newest revision.
+// MemberAlarms are the alarms that are active at the newest revision.
 func (f *File) MemberAlarms() []MemberAlarm { return slices.Clone(f.alarms) }
 
 // Leases gives the time to live, in seconds, of each lease that exists at the newest revision.
@@ -32,7 +32,7 @@ func (f *File) Leases() (map[int64]int64, error) {
 	return leases, err
 }
 
-// walkBucket takes a missing bucket, as in a [FileOf], for an empty one.
+// walkBucket treats a missing bucket as empty. A [FileOf] has none at all.
 func (f *File) walkBucket(name string, visit func(key, value []byte) error) error {
 	if f.data == nil {
 		return nil

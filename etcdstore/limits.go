@@ -22,16 +22,16 @@ type Limits interface {
 const (
 	// transportAllowance is what etcd's gRPC server accepts beyond --max-request-bytes.
 	transportAllowance = 512 << 10
-	// putOverhead is the framing of a guarded put in etcd's log, beyond its value and its key twice.
+	// putOverhead is what a guarded put takes in etcd's log besides its value and two copies of its key.
 	putOverhead = 64
-	// surelyFits is below any limit with which an API server can run.
+	// surelyFits needs no probe: an API server could not run with a lower limit.
 	surelyFits = 16 << 10
 )
 
 // requestLimit narrows down --max-request-bytes, which no call returns.
 type requestLimit struct {
 	mu sync.Mutex
-	// fits is the largest size that was accepted, and exceeds the smallest that was not, or 0.
+	// fits is the largest size that etcd has accepted. exceeds is the smallest that it has refused, or 0.
 	fits, exceeds int
 }
 
@@ -59,7 +59,8 @@ func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
 	return size <= max(l.limit.fits, surelyFits), nil
 }
 
-// tooLargeToSend is gRPC's own refusal. etcd's errors with the same code, such as NOSPACE, are no longer gRPC statuses here.
+// tooLargeToSend reports whether gRPC itself refused a message for its size. etcd's NOSPACE has the
+// same code, but the client has already turned that into an error which is no gRPC status.
 func tooLargeToSend(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
 const quotaMetric = "etcd_server_quota_backend_bytes"

@@ -23,15 +23,15 @@ import (
 type link struct {
 	endpoint string
 	client   *clientv3.Client
-	// anonymous sends no login token. Without a password it is the client itself.
+	// anonymous sends no login token. If no user was given, it is the same as client.
 	anonymous *clientv3.Client
 	config    clientv3.Config
 	timeout   time.Duration
-	// alone is set on a member that has no leader, whose reads must not wait for one.
-	alone bool
-	kine  bool
-	// silent is set while the last request has gone unanswered.
-	silent atomic.Bool
+	// leaderless is set if the member has no leader. Its reads are then serializable, so that they do not wait for one.
+	leaderless bool
+	kine       bool
+	// unresponsive is set from a request that timed out until the next one that succeeds.
+	unresponsive atomic.Bool
 }
 
 func (m *link) close() error {
@@ -41,10 +41,11 @@ func (m *link) close() error {
 	return errors.Join(m.client.Close(), m.anonymous.Close())
 }
 
+// answers reports whether the member is believed to be up. It sends nothing.
 func (m *link) answers() bool {
-	// A connection is idle only after a long pause. One that broke is made again at once.
+	// Idle is no sign of failure: it follows only a long pause, whereas gRPC redials a broken connection at once.
 	state := m.client.ActiveConnection().GetState()
-	return !m.silent.Load() && (state == connectivity.Ready || state == connectivity.Idle)
+	return !m.unresponsive.Load() && (state == connectivity.Ready || state == connectivity.Idle)
 }
 
 // call bounds one request, and puts etcd's errors in this package's terms.
@@ -54,7 +55,7 @@ func call[T any](ctx context.Context, m *link, request func(context.Context) (T,
 	reply, err := request(bounded)
 	switch {
 	case err == nil:
-		m.silent.Store(false)
+		m.unresponsive.Store(false)
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	case errors.Is(err, rpctypes.ErrCompacted):
@@ -64,15 +65,15 @@ func call[T any](ctx context.Context, m *link, request func(context.Context) (T,
 	case errors.Is(err, rpctypes.ErrUserEmpty):
 		err = fmt.Errorf("%w: %w", ErrLoginNeeded, err)
 	case bounded.Err() != nil:
-		m.silent.Store(true)
+		m.unresponsive.Store(true)
 		err = fmt.Errorf("etcd did not answer within %s: %w", m.timeout, context.DeadlineExceeded)
 	case errors.Is(err, rpctypes.ErrTimeout), errors.Is(err, rpctypes.ErrNoLeader):
-		m.silent.Store(true)
+		m.unresponsive.Store(true)
 	}
 	return reply, err
 }
 
-// maintenance uses the link's connection, where the client's own maintenance calls would each open another.
+// maintenance uses the link's own connection. The client's maintenance calls would each open another, perhaps to another member.
 func (m *link) maintenance() etcdserverpb.MaintenanceClient {
 	return clientv3.RetryMaintenanceClient(m.client, m.client.ActiveConnection())
 }
@@ -88,7 +89,7 @@ func (m *link) status(ctx context.Context, options ...grpc.CallOption) (*etcdser
 	return reply, nil
 }
 
-// memberList is as this member knows it, which needs no quorum.
+// memberList is the list as this member knows it, and so needs no quorum.
 func (m *link) memberList(ctx context.Context) (*clientv3.MemberListResponse, error) {
 	return call(ctx, m, func(ctx context.Context) (*clientv3.MemberListResponse, error) {
 		return m.client.MemberList(ctx, clientv3.WithSerializable())
@@ -96,7 +97,7 @@ func (m *link) memberList(ctx context.Context) (*clientv3.MemberListResponse, er
 }
 
 func (m *link) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	if m.alone {
+	if m.leaderless {
 		options = append(options, clientv3.WithSerializable())
 	}
 	return call(ctx, m, func(ctx context.Context) (*clientv3.GetResponse, error) { return m.client.Get(ctx, key, options...) })
@@ -105,8 +106,8 @@ func (m *link) get(ctx context.Context, key string, options ...clientv3.OpOption
 // healthKey need not exist. It lies under the usual prefix for the sake of users who may read nothing else.
 const healthKey = "/registry/health"
 
-// touch is the cheapest read at a revision. It returns the newest revision.
-func (m *link) touch(ctx context.Context, revision int64) (int64, error) {
+// ping makes the cheapest possible read at a revision, which fails if that is compacted. It returns the member's newest revision.
+func (m *link) ping(ctx context.Context, revision int64) (int64, error) {
 	reply, err := m.get(ctx, healthKey, clientv3.WithCountOnly(), clientv3.WithRev(revision))
 	if err != nil {
 		return 0, err

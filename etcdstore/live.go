@@ -23,8 +23,8 @@ const SandboxName = "etcdrescue-sandbox"
 
 // Live is a connection to a running etcd, or to kine. It keeps to one member for as long as that answers.
 type Live struct {
-	// dialing is how to reach a member, but for its endpoint.
-	dialing      clientv3.Config
+	// clientConfig has all that is needed to reach a member, except its endpoint.
+	clientConfig clientv3.Config
 	timeout      time.Duration
 	unreachable  []error
 	sandbox      bool
@@ -34,7 +34,7 @@ type Live struct {
 	oldest atomic.Int64
 
 	mu sync.Mutex
-	// links lead to the given members that can serve, the one in use first. opened holds every link, to be closed.
+	// links lead to the given endpoints that can serve reads, with the one in use first. opened holds every link, for Close.
 	links, opened []*link
 
 	rosterMu sync.Mutex
@@ -45,7 +45,7 @@ type Live struct {
 func (l *Live) Unreachable() []error { return l.unreachable }
 
 // NoQuorum reports whether no member had a leader when the connection was made. Reads then come from one member alone.
-func (l *Live) NoQuorum() bool { return l.member().alone }
+func (l *Live) NoQuorum() bool { return l.member().leaderless }
 
 // Close ends the connection.
 func (l *Live) Close() (err error) {
@@ -57,7 +57,7 @@ func (l *Live) Close() (err error) {
 	return err
 }
 
-// member is the one in use: the first that was given, until it stops answering while another still answers.
+// member is the link in use: the first that was given, until it stops answering while another still answers.
 func (l *Live) member() *link {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -108,7 +108,7 @@ func (l *Live) chooseMembers(ctx context.Context, given []*link) (err error) {
 	case ahead == nil:
 		return fmt.Errorf("%s is a learner, which serves no current reads: give the endpoint of a voting member", given[0].endpoint)
 	case len(l.links) == 0:
-		ahead.alone, l.links = true, []*link{ahead}
+		ahead.leaderless, l.links = true, []*link{ahead}
 	case len(l.links) > 1:
 		l.links, err = l.oneCluster(ctx, l.links)
 	default:
@@ -125,10 +125,10 @@ func (l *Live) View(ctx context.Context, revision int64) (View, error) {
 		return nil, fmt.Errorf("%w: asked for %d", ErrCompacted, revision)
 	}
 	m := l.member()
-	newest, err := m.touch(ctx, revision)
+	newest, err := m.ping(ctx, revision)
 	if next := l.member(); err != nil && next != m && next.answers() {
 		m = next
-		newest, err = m.touch(ctx, revision)
+		newest, err = m.ping(ctx, revision)
 	}
 	switch {
 	case err != nil && revision != 0:
@@ -145,16 +145,16 @@ func (l *Live) View(ctx context.Context, revision int64) (View, error) {
 func (l *Live) Oldest(ctx context.Context) (int64, error) {
 	m := l.member()
 	if known := l.oldest.Load(); known > 0 {
-		if _, err := m.touch(ctx, known); !errors.Is(err, ErrCompacted) {
+		if _, err := m.ping(ctx, known); !errors.Is(err, ErrCompacted) {
 			return known, err
 		}
 	}
-	newest, failure := m.touch(ctx, 0)
+	newest, failure := m.ping(ctx, 0)
 	oldest := 1 + int64(sort.Search(int(newest), func(i int) bool {
 		if failure != nil {
 			return true
 		}
-		_, err := m.touch(ctx, int64(i)+1)
+		_, err := m.ping(ctx, int64(i)+1)
 		if errors.Is(err, ErrCompacted) {
 			return false
 		}
@@ -185,7 +185,7 @@ func (l *Live) Status(ctx context.Context) (Status, error) {
 			return l.kineStatus(ctx, m.endpoint, member.DbSize)
 		}
 		status.Endpoints, status.ClusterID = append(status.Endpoints, m.endpoint), member.Header.GetClusterId()
-		status.NoQuorum = status.NoQuorum && (m.alone || member.Leader == 0)
+		status.NoQuorum = status.NoQuorum && (m.leaderless || member.Leader == 0)
 		if member.DbSize >= status.Size {
 			status.Version, status.Size, status.SizeInUse, status.Quota = member.Version, member.DbSize, member.DbSizeInUse, max(member.DbSizeQuota, 0)
 		}

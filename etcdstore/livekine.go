@@ -32,10 +32,11 @@ const (
 // IsKine reports whether the server is kine, and not etcd.
 func (l *Live) IsKine() bool { return l.member().kine }
 
-// useKine checks that kine reads any range of keys. Older releases take every range for a folder, and silently give too little.
+// useKine makes m the only link, after checking that this kine can read any range of keys. Older
+// releases treat every range as a folder, and silently return too few keys.
 func (l *Live) useKine(ctx context.Context, m *link, given []*link) error {
 	if len(given) > 1 {
-		return fmt.Errorf("%s: %w, and nothing tells whether another endpoint has the same one: give just one", m.endpoint, ErrKine)
+		return fmt.Errorf("%s: %w, and nothing shows whether the other endpoints serve the same database: give just one endpoint", m.endpoint, ErrKine)
 	}
 	m.kine, l.links = true, []*link{m}
 	// kine makes this key when it starts. An older release would look for a folder of that name.
@@ -59,14 +60,14 @@ func IsKineBookkeeping(name string) bool {
 	return strings.HasPrefix(name, "compact_rev_key") || strings.HasPrefix(name, "gap-")
 }
 
-func (m *link) keepsForItself(key string) bool { return m.kine && IsKineBookkeeping(key) }
+func (m *link) isBookkeeping(key string) bool { return m.kine && IsKineBookkeeping(key) }
 
 // textSpan holds the same keys as span, between bounds that an SQL server takes as text: UTF-8 with no zero byte.
 func textSpan(span Span) Span {
 	return Span{From: nextText(cmp.Or(span.From, "\x00")), To: nextText(cmp.Or(span.To, "\xff"))}
 }
 
-// nextText is the first text that does not sort before bound.
+// nextText is the first valid UTF-8 string without a zero byte that does not sort before bound.
 func nextText(bound string) string {
 	for i := 0; i < len(bound); {
 		r, size := utf8.DecodeRuneInString(bound[i:])
@@ -96,10 +97,10 @@ func (m *link) commitToKine(ctx context.Context, txn Txn) (int64, error) {
 		if write.ModRevision == 0 {
 			return 0, fmt.Errorf("%w: kine would take a delete of an absent key for an unguarded one", ErrRejected)
 		}
-		// kine reports success for a key that it has no row for.
+		// kine reports success for deleting a key that it has no row for, so the key is read first.
 		guards = append(slices.Clone(guards), write.Guard)
 	}
-	if held, err := m.holds(ctx, guards); !held {
+	if held, err := m.guardsHold(ctx, guards); !held {
 		return 0, cmp.Or(err, ErrMismatch)
 	}
 	if write.ModRevision == 0 {
@@ -108,7 +109,8 @@ func (m *link) commitToKine(ctx context.Context, txn Txn) (int64, error) {
 	return m.commit(ctx, Txn{Writes: txn.Writes}, clientv3.OpGet(write.Key))
 }
 
-// isKineLease tells kine's leases, which never end and whose ID is their keys' time to live in seconds, from those in a backup of etcd.
+// isKineLease tells kine's leases from etcd's, which a backup may hold. A kine lease never expires,
+// and its ID is simply its keys' time to live in seconds.
 func isKineLease(lease int64) bool { return lease > 0 && lease <= math.MaxInt32 }
 
 // RebuildKine gathers a view of kine's keys, to be written as an etcd snapshot.
@@ -149,7 +151,7 @@ func (s *builtStream) Close() error {
 	return err
 }
 
-// checkKineCompacted is needed as kine reports success whatever happened.
+// checkKineCompacted fails if kine has kept its history. kine answers a request to compact with success, whatever it did.
 func (l *Live) checkKineCompacted(ctx context.Context, asked int64) error {
 	oldest, err := l.Oldest(ctx)
 	if err == nil && asked-oldest > kineRetains {

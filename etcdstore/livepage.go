@@ -10,16 +10,16 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// etcd counts the whole remaining range for every page, so small pages are quadratic; large ones cost it memory.
-// It limits a page only by keys, so pages start small and are resized to hold about pageBytes.
+// For every page etcd counts all the keys left in the range, so small pages make a walk quadratic, while large ones cost etcd
+// memory. A page can be limited only by its number of keys, so pages start small and are resized to hold about pageBytes.
 const (
 	firstPageKeys = 64
 	maxPageKeys   = 5000
 	pageBytes     = 8 << 20
 )
 
-// pager plans the requests of one walk. Values within a folder such as /registry/events/ are
-// of like size, and the next folder's may be a thousand times larger: so a page that has grown stays in its folder.
+// pager plans the requests of one walk. Values within a folder such as /registry/events/ are of similar size, but
+// the next folder's may be a thousand times larger. So a page whose limit has grown never reaches past its folder.
 type pager struct {
 	span, next Span
 	// folderEnd is where the present folder ends, or the span if that comes first.
@@ -86,7 +86,8 @@ type fetchedPage struct {
 	err error
 }
 
-// pages asks for the next page while it visits one. The first is an exception, as many walks end there.
+// pages visits a span, and fetches each page while the one before it is being visited. The second page
+// is not fetched ahead, as many walks stop within the first.
 func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) error, options ...clientv3.OpOption) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -115,7 +116,7 @@ func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) err
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if v.member.keepsForItself(string(kv.Key)) {
+			if v.member.isBookkeeping(string(kv.Key)) {
 				continue
 			}
 			if err := visit(v.member.fromWire(kv)); err != nil {

@@ -41,13 +41,13 @@ func (v liveView) Keys(ctx context.Context, span Span, visit func(string) error)
 	return unlessStopped(v.pages(ctx, span, func(kv KeyValue) error { return visit(kv.Key) }, clientv3.WithKeysOnly()))
 }
 
-// History watches every key, because only then is the view's own revision sure to arrive and mark the end.
+// History watches every key rather than just span. Only then is an event at the view's own revision sure to arrive and mark the end.
 func (v liveView) History(ctx context.Context, span Span, after int64, visit func(Event) error) error {
 	after = max(after, 1)
 	if after >= v.revision {
 		return nil
 	}
-	if newest, err := v.member.touch(ctx, after); err != nil {
+	if newest, err := v.member.ping(ctx, after); err != nil {
 		return fmt.Errorf("reading the changes since revision %d: %w", after, err)
 	} else if v.member.kine && newest-after > maxKineWatch {
 		return fmt.Errorf("kine would send %d revisions of history in one reply, which could exhaust its memory: read its state.db as a file", newest-after)
@@ -70,7 +70,7 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 			if e.Type == mvccpb.DELETE {
 				event = Event{KeyValue: KeyValue{Key: event.Key, ModRevision: event.ModRevision}, Deleted: true}
 			}
-			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) && !v.member.keepsForItself(event.Key) {
+			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) && !v.member.isBookkeeping(event.Key) {
 				if err := visit(event); err != nil {
 					return unlessStopped(err)
 				}

@@ -13,8 +13,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
 )
 
-// CheckLoadable checks what opening the file did not need and etcd does: the pages of every bucket, the list
-// of free pages, and the rows that etcd decodes when it starts. etcd and etcdutl panic on such damage.
+// CheckLoadable checks the parts that etcd needs and that opening the file did not read: the pages of every bucket,
+// the list of free pages, and the rows that etcd decodes when it starts. etcd and etcdutl panic on damage there.
 func (f *File) CheckLoadable(ctx context.Context) error {
 	if f.data == nil {
 		return nil

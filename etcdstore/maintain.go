@@ -20,7 +20,8 @@ const maintenanceTimeout = 30 * time.Minute
 
 // Maintainer gives disk space back.
 type Maintainer interface {
-	// Members fails unless every voting member is known to run: defragmenting one of the rest could cost the quorum.
+	// Members fails unless every voting member is known to be running. A member does not serve while it is
+	// defragmented, so with another one down that could cost the quorum.
 	Members(ctx context.Context) ([]Member, error)
 	// Compact drops all history.
 	Compact(ctx context.Context) error
@@ -30,7 +31,7 @@ type Maintainer interface {
 	DisarmNoSpace(ctx context.Context) error
 }
 
-// Members implements [Maintainer]. kine has none to defragment.
+// Members implements [Maintainer]. kine has no members to defragment.
 func (l *Live) Members(ctx context.Context) ([]Member, error) {
 	if l.IsKine() {
 		return nil, nil
@@ -52,7 +53,7 @@ func (l *Live) Members(ctx context.Context) ([]Member, error) {
 // Compact implements [Maintainer].
 func (l *Live) Compact(ctx context.Context) error {
 	m := l.member()
-	newest, err := m.touch(ctx, 0)
+	newest, err := m.ping(ctx, 0)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 		defer cancel()
@@ -81,7 +82,7 @@ func (l *Live) Defragment(ctx context.Context, member Member) (size int64, err e
 	}
 	bounded, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
-	// Only the member that was asked has surely finished compacting. Another is done when its used size stops falling.
+	// Only the member that was asked to compact has surely finished. For any other, wait until its size in use stops falling.
 	for inUse := int64(-1); ; time.Sleep(200 * time.Millisecond) {
 		status, err := member.ownStatus(bounded)
 		if err != nil {

@@ -21,15 +21,15 @@ type MemberState string
 const (
 	// MemberReachable answers from here.
 	MemberReachable MemberState = "reachable"
-	// MemberUnreachable does not, but every member that does is connected to it.
+	// MemberUnreachable does not answer, but every member that answers is connected to it.
 	MemberUnreachable MemberState = "unreachable"
-	// MemberDown does not answer, and a member that does is not connected to it.
+	// MemberDown does not answer, and at least one member that answers is not connected to it.
 	MemberDown MemberState = "down"
 	// MemberUnknown does not answer, and the others do not tell whether they are connected to it.
 	MemberUnknown MemberState = "unknown"
 )
 
-// Member is one member of a live cluster. Of one that cannot be reached, only what the member list says is known.
+// Member is one member of a live cluster. If it cannot be reached, it has only the fields that the member list gives.
 type Member struct {
 	Name, Endpoint  string
 	Leader          bool
@@ -85,7 +85,7 @@ func (m *Member) describe(ctx context.Context) {
 	if m.link.kine {
 		// Its status has no revision, and the version of the etcd that it imitates.
 		m.Version, m.SizeInUse = "", m.Size
-		if m.Revision, err = m.link.touch(ctx, 0); err != nil {
+		if m.Revision, err = m.link.ping(ctx, 0); err != nil {
 			m.State, m.Failure = MemberUnknown, err.Error()
 		}
 	} else if m.Quota == 0 {
@@ -101,7 +101,7 @@ func (m *Member) describe(ctx context.Context) {
 func (m *Member) ownStatus(ctx context.Context, options ...grpc.CallOption) (*etcdserverpb.StatusResponse, error) {
 	status, err := m.link.status(ctx, options...)
 	if err == nil && status.Header.GetMemberId() != m.ID {
-		return nil, fmt.Errorf("%s now leads to another member than %s", m.Endpoint, m.Name)
+		return nil, fmt.Errorf("%s now leads to a member other than %s", m.Endpoint, m.Name)
 	}
 	return status, err
 }

@@ -56,7 +56,7 @@ func mapFile(path, name string) (_ mappedFile, err error) {
 	return mappedFile{data: data, name: name, file: file, opened: info}, nil
 }
 
-// checkUnchanged asks the open file rather than its path, as a file that is renamed or replaced keeps its bytes.
+// checkUnchanged looks at the open file rather than its path, as a file that is renamed or replaced keeps its bytes.
 func (m *mappedFile) checkUnchanged() error {
 	if m == nil || m.file == nil {
 		return nil
@@ -71,7 +71,7 @@ func (m *mappedFile) checkUnchanged() error {
 	return nil
 }
 
-// read runs a function that reads the bytes.
+// read runs a function that reads the mapped bytes, and fails if they were cut short or overwritten meanwhile.
 func (m *mappedFile) read(use func() error) error { return m.explain(CatchFault(use)) }
 
 // explain replaces the outcome of a read if the file has changed: neither its success nor the damage that it found can be believed.
@@ -82,7 +82,7 @@ func (m *mappedFile) explain(err error) error {
 	return cmp.Or(m.checkUnchanged(), err)
 }
 
-// unmap may be called again.
+// unmap releases the file. A second call does nothing.
 func (m *mappedFile) unmap() error {
 	if m.data == nil {
 		return nil

@@ -18,23 +18,23 @@ func twoClusters(a, b, evidence string) error {
 	return fmt.Errorf("%s and %s belong to %w: %s", a, b, ErrTwoClusters, evidence)
 }
 
-// sighting is a member just after a linearizable read, when it has all that its cluster had committed before.
-type sighting struct {
+// memberReading is a member's state just after a linearizable read, when it has every entry that its cluster had committed before.
+type memberReading struct {
 	*link
 	status *etcdserverpb.StatusResponse
 	// clientURLs are what each started member of its cluster advertises, by member ID.
 	clientURLs map[uint64][]string
 }
 
-// oneCluster checks that members with a leader and the same cluster ID are one cluster, and returns one link for each.
+// oneCluster checks that members with a leader and the same cluster ID really are one cluster, and returns one link for each.
 //
-// The ID is only a hash of the first peer URLs and the token. Two default servers share it, and so do a cluster and its restored copy.
-// So the members are visited in turn, and the first again: in one cluster, no visit finds less than the visit before it.
+// The ID is only a hash of the first peer URLs and the token. Two default servers share it, and so do a cluster and its restored
+// copy. So each member is read in turn, and then the first again: within one cluster, no reading is behind the one before it.
 func (l *Live) oneCluster(ctx context.Context, links []*link) ([]*link, error) {
-	var seen []sighting
+	var seen []memberReading
 	var failures []error
 	for _, m := range links {
-		if s, err := m.sight(ctx); err != nil {
+		if s, err := m.takeReading(ctx); err != nil {
 			failures = append(failures, fmt.Errorf("%s is left out, as it cannot serve a current read: %w", m.endpoint, err))
 		} else {
 			seen = append(seen, s)
@@ -44,14 +44,14 @@ func (l *Live) oneCluster(ctx context.Context, links []*link) ([]*link, error) {
 		return nil, errors.Join(failures...)
 	}
 	l.unreachable = append(l.unreachable, failures...)
-	again, err := seen[0].sight(ctx)
+	again, err := seen[0].takeReading(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading from %s: %w", seen[0].endpoint, err)
 	}
-	visits := append(slices.Clone(seen), again)
-	for i, later := range visits[1:] {
-		if evidence := visits[i].contradicts(later); evidence != "" {
-			return nil, twoClusters(visits[i].endpoint, later.endpoint, "their cluster IDs are equal, but "+evidence)
+	readings := append(slices.Clone(seen), again)
+	for i, later := range readings[1:] {
+		if evidence := readings[i].contradicts(later); evidence != "" {
+			return nil, twoClusters(readings[i].endpoint, later.endpoint, "their cluster IDs are equal, but "+evidence)
 		}
 	}
 	// Two idle copies of one member cannot be told apart. Only the first is used, so their data is never mixed.
@@ -65,8 +65,8 @@ func (l *Live) oneCluster(ctx context.Context, links []*link) ([]*link, error) {
 	return kept, nil
 }
 
-// contradicts says why a later sighting cannot be of the same cluster, or nothing.
-func (s sighting) contradicts(later sighting) string {
+// contradicts says why a later reading cannot be of the same cluster. It is empty if it can.
+func (s memberReading) contradicts(later memberReading) string {
 	first, second := s.status, later.status
 	switch {
 	case second.RaftIndex < first.RaftIndex:
@@ -83,10 +83,10 @@ func (s sighting) contradicts(later sighting) string {
 	return ""
 }
 
-func (m *link) sight(ctx context.Context) (sighting, error) {
-	s := sighting{link: m, clientURLs: map[uint64][]string{}}
-	_, err := m.touch(ctx, 0)
-	// etcd catches up before it looks at permissions.
+func (m *link) takeReading(ctx context.Context) (memberReading, error) {
+	s := memberReading{link: m, clientURLs: map[uint64][]string{}}
+	_, err := m.ping(ctx, 0)
+	// A read that is denied still serves: etcd catches up with the leader before it checks permissions.
 	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return s, err
 	}

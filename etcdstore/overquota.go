@@ -25,8 +25,8 @@ func (m *link) deleteOverQuota(ctx context.Context, txn Txn) (revision int64, er
 	for _, w := range txn.Writes {
 		guards = append(guards, w.Guard)
 	}
-	if held, err := m.holds(ctx, guards); !held {
-		// Not ErrMismatch: NOSPACE can be returned after the transaction was applied.
+	if held, err := m.guardsHold(ctx, guards); !held {
+		// ErrMismatch would promise that nothing was written, but etcd can return NOSPACE after it has applied the transaction.
 		return 0, cmp.Or(err, rpctypes.ErrNoSpace)
 	}
 	for _, w := range txn.Writes {

@@ -9,7 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
 )
 
-// Outline is what a few pages tell of a database.
+// Outline is the range of revisions in a database, as read from a few of its pages.
 type Outline struct {
 	Oldest int64
 	Newest Position

@@ -24,13 +24,13 @@ func (f *File) Position(ctx context.Context) (Position, error) {
 	return Position{Revision: newest.Revision(), Index: f.meta.index, Term: f.meta.term}, nil
 }
 
-// Position asks one member. A status does not read the index and the revision at one moment,
-// so the Index is given only if the member can be caught between two entries.
+// Position asks one member. etcd does not read a status's index and revision at the same moment, so Index is set
+// only if the revision stays the same from the status before to the status after. On a busy cluster it may be 0.
 func (l *Live) Position(ctx context.Context) (position Position, _ error) {
 	const attempts = 8
 	m := l.member()
 	if m.kine {
-		newest, err := m.touch(ctx, 0)
+		newest, err := m.ping(ctx, 0)
 		return Position{Revision: newest}, err
 	}
 	var before int64

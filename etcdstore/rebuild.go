@@ -43,7 +43,8 @@ func Rebuild(ctx context.Context, view View, settings *File, ttl func(lease int6
 			return nil, err
 		}
 	}
-	// These come later, and so replace the rows of the same names. They are reset because this file is not the result of any Raft entry.
+	// These rows are added last, so they replace any of the same name from settings. The index is reset
+	// because this file is not the result of any Raft entry.
 	add("meta", []byte("consistent_index"), make([]byte, 8))
 	add("meta", []byte("scheduledCompactRev"), rowKey(view.Revision(), 0))
 	add("meta", []byte("finishedCompactRev"), rowKey(view.Revision(), 0))
@@ -59,7 +60,8 @@ func Rebuild(ctx context.Context, view View, settings *File, ttl func(lease int6
 	})
 	r.Keys = len(r.rows)
 	slices.SortStableFunc(r.rows, func(a, b Event) int { return cmp.Compare(a.ModRevision, b.ModRevision) })
-	// etcdutl takes the last row's revision for the snapshot's. If that was a deletion, a tombstone of an absent key stands for it.
+	// etcdutl reports the last row's revision as the snapshot's. If the view's revision was a deletion, no
+	// key has it, so a tombstone for a key that does not exist is added at that revision.
 	if view.Revision() > 1 && (r.Keys == 0 || r.rows[r.Keys-1].ModRevision < view.Revision()) {
 		absent := "deleted"
 		for slices.ContainsFunc(r.rows, func(row Event) bool { return row.Key == absent }) {

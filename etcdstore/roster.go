@@ -13,8 +13,8 @@ import (
 // An endpoint that leads to the same member that many times in a row is taken not to be a load balancer.
 const triesPerMember = 4
 
-// roster finds a connection to each member: at the endpoints that were given, and then at those that members advertise.
-// It looks once, so that a member that is away costs one dial timeout.
+// roster lists the members and finds a link to each: at the endpoints that were given, then at those that
+// members advertise. The result is cached, so that a member that is down costs only one dial timeout.
 func (l *Live) roster(ctx context.Context) ([]Member, error) {
 	l.rosterMu.Lock()
 	defer l.rosterMu.Unlock()

@@ -12,10 +12,12 @@ import (
 // A row's key in etcd's "key" bucket is the revision, '_' and the position within it; a deletion adds 't'.
 const revisionKeySize = 17
 
+// rowKey is the key of a put's row.
 func rowKey(revision, position int64) []byte {
 	return binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(nil, uint64(revision)), '_'), uint64(position))
 }
 
+// revisionOf is the revision at the start of a row's key, or 0 if that is too short.
 func revisionOf(rowKey []byte) int64 {
 	if len(rowKey) < 8 {
 		return 0
@@ -40,7 +42,7 @@ func (a *keyArena) keep(key []byte) string {
 	return a.block.String()[a.block.Len()-len(key):]
 }
 
-// parseRow reads one row without copying its value. The row that a bumped revision leaves has an empty Key.
+// parseRow reads one row without copying its value. A restore that bumps the revision leaves a row with an empty Key.
 func parseRow(rowKey, row []byte) (Event, error) { return (*keyArena)(nil).parseRow(rowKey, row) }
 
 func (a *keyArena) parseRow(rowKey, row []byte) (Event, error) {

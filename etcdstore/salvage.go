@@ -31,7 +31,8 @@ type Gap struct {
 	From int64 `json:"from"`
 	// To is 0 if the end is not known.
 	To int64 `json:"to"`
-	// Missing counts the revisions that are certainly lost. Below the compaction point that cannot be told.
+	// Missing counts the revisions that are certainly lost. It leaves out those below the compaction
+	// point, where a lost record cannot be told from a compacted one.
 	Missing int64 `json:"missing"`
 }
 
@@ -71,19 +72,19 @@ type Remains struct {
 type record struct {
 	boltfile.Row
 	event Event
-	// stray is false for a record that the tree leads to.
+	// stray marks a record that was found by searching the file, because the tree does not lead to it.
 	stray bool
-	// run numbers the neighbouring stray records among which it was found.
+	// run is shared by stray records that lie side by side in the file.
 	run   int
 	doubt Doubt
-	// onFirstPage means that a stray record ends within the page that has its index.
+	// onFirstPage means that a stray record ends within its leaf's first page, and so uses no overflow page.
 	onFirstPage bool
 }
 
 // Salvage reads a bare database file however damaged it is, and never modifies it.
 //
-// What the tree leads to is trusted. Where the tree has holes, the rest of the file is searched,
-// and there freed pages still hold records that a compaction removed; see [Remains.admit].
+// Records that bbolt's tree leads to are trusted. Where the tree has holes, the rest of the file is searched.
+// That search also finds freed pages, with records that a compaction removed; [Remains.admit] tells those apart.
 func Salvage(ctx context.Context, path string) (*Remains, error) {
 	mapped, err := mapFile(path, path)
 	if err != nil {
@@ -200,8 +201,8 @@ func (r *Remains) afterLast() []byte {
 	return append(slices.Clone(r.records[len(r.records)-1].Key), 0xff)
 }
 
-// readOldRoots takes the small buckets from the newest freed copy of a lost root page. Its
-// pointers are not followed, as the pages that they lead to may have been reused.
+// readOldRoots takes the inline buckets from the newest freed copy of a lost root page. It does not
+// follow that page's pointers, as the pages that they lead to may have been reused.
 func (r *Remains) readOldRoots(wreck *boltfile.Wreck) {
 	var newest map[string][]boltfile.Row
 	var newestIndex int64
@@ -255,6 +256,7 @@ func sortRecords(records []record) []record {
 	return slices.CompactFunc(records, func(a, b record) bool { return bytes.Equal(a.Key[:revisionKeySize], b.Key[:revisionKeySize]) })
 }
 
+// sumUp fills in the report's counts, doubtful keys and gaps.
 func (r *Remains) sumUp(holes []boltfile.Hole) {
 	report := &r.Report
 	last := map[string]*record{}
@@ -287,7 +289,7 @@ func (r *Remains) sumUp(holes []boltfile.Hole) {
 	}
 }
 
-// missing counts the revisions from first to last that have no record. Above the compaction point every one had some.
+// missing counts the revisions from first to last that have no record. Above the compaction point, every revision had at least one.
 func (r *Remains) missing(first, last int64) int64 {
 	count, previous := max(0, last-first+1), int64(0)
 	start, _ := slices.BinarySearchFunc(r.records, first, func(c record, revision int64) int { return cmp.Compare(c.event.ModRevision, revision) })

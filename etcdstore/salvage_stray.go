@@ -45,7 +45,8 @@ func searchStrays(ctx context.Context, wreck *boltfile.Wreck) (found []record) {
 	return found
 }
 
-// carveRow measures the row at the start of data, whose length is recorded nowhere: its fields come in rising order.
+// carveRow finds the row at the start of data. Its length is not recorded there, but its protobuf
+// fields come in rising order, so it ends where the numbers stop rising.
 func carveRow(data []byte) (row boltfile.Row, ok bool) {
 	split := revisionKeySize
 	if len(data) > split && data[split] == 't' {
@@ -78,7 +79,7 @@ func carveRow(data []byte) (row boltfile.Row, ok bool) {
 //   - a later record of its key, such as its deletion, is at or below that point too; or
 //   - the records before and after it lie side by side somewhere, for rows are only ever added at the end.
 //
-// The rest are kept, and are doubtful if they are their keys' last.
+// The rest are kept. One that is the last record of its key makes that key doubtful.
 func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 	r.inferCompaction(strays)
 	inHole, removed := boltfile.InAny(holes), boltfile.InAny(betweenNeighbours(strays))
@@ -120,7 +121,8 @@ func (r *Remains) admit(strays []record, holes []boltfile.Hole) {
 	r.records = sortRecords(r.records)
 }
 
-// inferCompaction raises a compaction point that is lost or out of date: only a compaction leaves out a revision between neighbours.
+// inferCompaction raises a compaction point that is lost or out of date. If two records lie side by
+// side and their revisions are not consecutive, a compaction has removed those in between.
 func (r *Remains) inferCompaction(strays []record) {
 	for i := 1; i < len(strays); i++ {
 		if a, b := strays[i-1], strays[i]; a.run == b.run && b.doubt == "" && b.event.ModRevision > a.event.ModRevision+1 {

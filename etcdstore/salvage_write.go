@@ -17,7 +17,7 @@ import (
 // etcdBuckets are those that etcd and etcdutl expect to find.
 var etcdBuckets = []string{"key", "meta", "lease", "alarm", "cluster", "members", "members_removed", "auth", "authUsers", "authRoles"}
 
-// bbolt holds a transaction's pages in memory.
+// transactionBytes bounds each transaction, as bbolt holds all of its pages in memory.
 const transactionBytes = 32 << 20
 
 // Size is about how large the new snapshot will be.
@@ -32,7 +32,7 @@ func (r *Remains) Size() (size int64) {
 func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) error {
 	buckets := maps.Clone(r.buckets)
 	if r.compacted > 0 {
-		// Marked as scheduled alone, the compaction is finished by the etcd that loads the file.
+		// The compaction is marked as scheduled but not as finished, so the etcd that loads the file runs it again.
 		buckets["meta"] = append(slices.Clone(buckets["meta"]), boltfile.Row{Key: []byte("scheduledCompactRev"), Value: rowKey(r.compacted, 0)})
 	}
 	return r.file.read(func() error {

@@ -102,8 +102,8 @@ func (m *link) commit(ctx context.Context, txn Txn, otherwise ...clientv3.Op) (i
 	return reply.Header.Revision, nil
 }
 
-// holds reads each guard's key, for a server that cannot compare it within the write.
-func (m *link) holds(ctx context.Context, guards []Guard) (bool, error) {
+// guardsHold checks guards by reading their keys, for a server that cannot compare them within the write.
+func (m *link) guardsHold(ctx context.Context, guards []Guard) (bool, error) {
 	for _, guard := range guards {
 		reply, err := m.get(ctx, guard.Key, clientv3.WithKeysOnly())
 		if err != nil {

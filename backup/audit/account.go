@@ -12,7 +12,7 @@ type Account struct {
 	made     map[string]Made
 	unsure   map[string]bool
 	intended map[string]bool
-	// complete is set if any key that is neither made nor unsure was left as it was.
+	// complete means that made and unsure list every key that may have changed.
 	complete bool
 }
 
@@ -40,7 +40,8 @@ func (o *Operation) Account() Account {
 			a.made[change.Key] = Made{change.Action, transaction.Revision}
 		}
 	}
-	// A run that was killed wrote no outcome, and version 1 names no keys: it tells only when there were none.
+	// A run that was killed wrote no outcome, so its changes are not listed. Nor are those of a version 1
+	// outcome, which is complete only if it says that nothing was changed.
 	last := o.Records[len(o.Records)-1]
 	a.complete = last.Event == Outcome && (last.Version > 1 || (a.Count == 0 && slices.Contains([]Status{Refused, Failed, Interrupted}, last.Status)))
 	return a

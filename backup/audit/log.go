@@ -21,7 +21,7 @@ const (
 	headName = "audit.head"
 )
 
-type link struct {
+type recordRef struct {
 	Sequence int    `json:"sequence"`
 	Hash     string `json:"hash"`
 }
@@ -36,7 +36,7 @@ type Log struct {
 	Torn int
 
 	dir  string
-	head link
+	head recordRef
 	// end is where the next record goes, and unterminated is set if a line break must come first.
 	end          int64
 	unterminated bool
@@ -86,7 +86,7 @@ func parse(content, headFile []byte) (*Log, error) {
 			if r.Previous != l.head.Hash || r.Sequence != l.head.Sequence+1 {
 				l.damagef("line %d is record %d, and does not follow the record before it: records have been removed, altered or reordered", number, r.Sequence)
 			}
-			l.Records, l.head = append(l.Records, r), link{r.Sequence, r.Hash}
+			l.Records, l.head = append(l.Records, r), recordRef{r.Sequence, r.Hash}
 		}
 	}
 	if l.checkHead(headFile) && badTail > 0 {
@@ -97,7 +97,7 @@ func parse(content, headFile []byte) (*Log, error) {
 
 // checkHead reports whether the log has every record that was ever confirmed.
 func (l *Log) checkHead(headFile []byte) bool {
-	var confirmed link
+	var confirmed recordRef
 	switch {
 	case headFile == nil && l.confirmedAny():
 		l.damagef("%s is missing, so nothing shows whether the log's end was cut off", headName)
@@ -106,14 +106,14 @@ func (l *Log) checkHead(headFile []byte) bool {
 		l.damagef("%s cannot be read, so nothing shows whether the log's end was cut off", headName)
 	case !slices.ContainsFunc(l.Records, func(r Record) bool { return r.Hash == confirmed.Hash }):
 		l.damagef("the log has been cut or rewritten: it lacks record %d, which %s names", confirmed.Sequence, headName)
-		// New records follow the lost one, so that the gap shows for good.
+		// New records are chained to the lost one, so that the gap stays visible.
 		l.head = confirmed
 		return false
 	}
 	return true
 }
 
-// confirmedAny reports whether a head file must once have been written: no run goes on to change etcd without one.
+// confirmedAny reports whether a head file must have been written at some time. No run changes etcd before it has written one.
 func (l *Log) confirmedAny() bool {
 	return slices.ContainsFunc(l.Records, func(r Record) bool { return r.Applied > 0 })
 }
@@ -139,7 +139,7 @@ func (l *Log) Append(disk durable.FS, r Record) error {
 	if err := durable.Append(disk, filepath.Join(l.dir, logName), l.end, line); err != nil {
 		return fmt.Errorf("writing the audit log: %w", err)
 	}
-	l.Records, l.head = append(l.Records, r), link{r.Sequence, r.Hash}
+	l.Records, l.head = append(l.Records, r), recordRef{r.Sequence, r.Hash}
 	l.end, l.unterminated, l.Torn = l.end+int64(len(line)), false, 0
 	err = durable.Write(disk, filepath.Join(l.dir, headName), func(w io.Writer) error { return json.NewEncoder(w).Encode(l.head) }, nil)
 	if err != nil {

@@ -13,7 +13,7 @@ var ErrNoOperation = errors.New("no such operation")
 // Operation is all the records with one ID.
 type Operation struct {
 	ID string
-	// Records has at least one. Intents are those among them that allowed changes.
+	// Records is never empty. Intents are the records among them that announced changes.
 	Records, Intents []*Record
 	Status           Status
 	// UndoneBy is the undo that reversed it, unless that was undone in turn.
@@ -65,7 +65,7 @@ func (l *Log) Operations() []*Operation {
 	return operations
 }
 
-// LastChange is the ID of the newest operation that is no undo and got as far as backing up a key. It is empty if there is none.
+// LastChange is the ID of the newest operation that backed up a key, not counting undos. It is empty if there is none.
 func (l *Log) LastChange() string {
 	return l.lastIntent(func(r Record) bool { return r.Backup != nil })
 }
@@ -79,7 +79,7 @@ func (l *Log) lastIntent(counts func(Record) bool) string {
 	return ""
 }
 
-// Find takes an ID, or "last": the newest operation that is no undo and got as far as its intent.
+// Find takes an ID, or "last" for the newest operation that recorded an intent, not counting undos.
 func (l *Log) Find(id string) (*Operation, error) {
 	operations := l.Operations()
 	if id == "last" {

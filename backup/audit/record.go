@@ -61,7 +61,7 @@ type Change struct {
 type Objection struct {
 	Guard string `json:"guard"`
 	Key   string `json:"key"`
-	// Proof is set if evidence lifted it, and not the operator's word.
+	// Proof is set if the objection was lifted by evidence, such as a node report, rather than by the operator's word.
 	Proof string `json:"proof,omitempty"`
 }
 
@@ -73,7 +73,7 @@ type Problem struct {
 
 // Transaction is changes that etcd is known to have made.
 type Transaction struct {
-	// Revision is the one that they made. It is 0 if only their result was seen.
+	// Revision is the one that the transaction made. It is 0 if etcd's reply was lost, and only the result was seen.
 	Revision int64    `json:"revision"`
 	Changes  []Change `json:"changes"`
 }
@@ -123,7 +123,7 @@ type Record struct {
 	Status Status `json:"status,omitempty"`
 	// Applied counts the keys that this run is known to have changed.
 	Applied int `json:"applied,omitempty"`
-	// Made lists them, with any that an earlier run turned out to have changed. Unsure lists those that may have been.
+	// Made lists those changes, and any that an earlier run turned out to have made. Unsure lists the keys that may have been changed.
 	Made   []Transaction `json:"made,omitempty"`
 	Unsure []string      `json:"unsure,omitempty"`
 

@@ -20,7 +20,7 @@ type File interface {
 	Truncate(size int64) error
 }
 
-// FS is the calls that change the disk. Tests wrap [OS] to fail or to record them. Reads go straight to the disk.
+// FS is the file system calls that change the disk. Tests wrap [OS] to fail or to record them. Reads go straight to the disk.
 type FS interface {
 	// OpenFile takes os.OpenFile's flags, and creates files with mode 0600.
 	OpenFile(path string, flag int) (File, error)
@@ -39,8 +39,8 @@ func Write(disk FS, path string, fill func(io.Writer) error, check func(temporar
 	return write(disk, path, fill, check, disk.Rename)
 }
 
-// Create is [Write] for a new file. It fails with [fs.ErrExist] if anything has the name, whether
-// from the start or only by the time that the content is ready, and leaves that as it is.
+// Create is [Write] for a new file. If the name is taken, even by a file that appears while this one
+// is being written, it fails with [fs.ErrExist] and leaves that file alone.
 func Create(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error) error {
 	if err := Absent(path); err != nil {
 		return err
@@ -74,7 +74,7 @@ func renameNew(disk FS, from, to string) error {
 			return err
 		}
 	}
-	// An empty file claims the name, so the rename replaces only that. A crash in between leaves it there.
+	// An empty file claims the name first, so that the rename can replace nothing else. A crash in between leaves the empty file.
 	claim, err := disk.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
@@ -123,7 +123,7 @@ func Append(disk FS, path string, keep int64, data []byte) error {
 	if err := finish(file, err); err != nil {
 		return err
 	}
-	// Always, because the run that created the file may have died before this step.
+	// The folder is synced every time, because the run that created the file may have died before this step.
 	return disk.SyncDir(filepath.Dir(path))
 }
 
@@ -144,7 +144,7 @@ func Mkdir(disk FS, path string) error {
 	if err != nil && !existed {
 		return err
 	}
-	// Even if it existed, as the run that made it may have died before this step.
+	// The parent is synced even if the folder existed, as the run that made it may have died before this step.
 	err = disk.SyncDir(filepath.Dir(path))
 	if existed && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS)) {
 		return nil // somebody else made it, in a parent that this user cannot sync

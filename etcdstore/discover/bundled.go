@@ -60,7 +60,7 @@ func rancher(h *host, distribution string) *Node {
 	config, extra := readRancherConfig(h, program)
 	data := cmp.Or(config.DataDir, "/var/lib/rancher/"+program)
 	server := data + "/server"
-	// Both write certificates for etcd whether or not they use it, so those are the last resort.
+	// k3s and RKE2 write certificates for etcd even if they do not use it, so the certificates alone are the weakest evidence.
 	certs := server + "/tls/etcd"
 	f := clientFlags(localEtcd, certs+"/server-ca.crt", certs+"/server-client.crt", certs+"/server-client.key", "")
 	var evidence, database string
@@ -175,7 +175,7 @@ func k0s(h *host) *Node {
 	return node
 }
 
-// microK8s can only say why it cannot be read.
+// microK8s never finds a node. It recognises MicroK8s only to say why that cannot be read.
 func microK8s(h *host) *Node {
 	const backend = "/var/snap/microk8s/current/var/kubernetes/backend"
 	if h.has(backend + "/cluster.yaml") {

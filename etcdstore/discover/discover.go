@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	// ErrNotFound means that this is no control-plane node of a known distribution.
+	// ErrNotFound means that this machine is not a control-plane node of any known distribution.
 	ErrNotFound = errors.New("no control plane was found on this machine")
 	// ErrAmbiguous means that more than one distribution has left its files.
 	ErrAmbiguous = errors.New("this machine has the files of several control planes")
@@ -51,7 +51,7 @@ type Override struct {
 // Find looks at the node whose file system is at root, which is "/" on the node itself.
 func Find(root string) (*Node, error) {
 	var nodes []*Node
-	// Those that share /etc/kubernetes also share files, so the first of them to answer stands for all.
+	// The distributions that use /etc/kubernetes have files in common, so only the first of them that matches counts.
 	for _, family := range [][]finder{{openShift, staticPod, kubespray, kubeadm, kops, rke1}, {k3s}, {rke2}, {k0s}, {microK8s}} {
 		for _, find := range family {
 			h := &host{root: root}
@@ -100,7 +100,7 @@ func (h *host) fail(name string, err error) {
 	h.err = cmp.Or(h.err, fmt.Errorf("%s: %w", h.path(name), err))
 }
 
-// found reports whether a call succeeded.
+// found reports whether a file system call succeeded, and keeps its error unless the file is merely absent.
 func (h *host) found(err error) bool {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 		h.err = cmp.Or(h.err, err)

@@ -26,7 +26,7 @@ func staticPod(h *host) *Node {
 	return h.apiServerPod(distribution, h.first(manifests+"/kube-apiserver.yaml", manifests+"/kube-apiserver.yml", manifests+"/kube-apiserver.json"))
 }
 
-// kubeadm serves a node without an API server's manifest.
+// kubeadm is for a node that has no manifest of an API server: an etcd node, or one whose manifest was moved aside.
 func kubeadm(h *host) *Node {
 	const manifest = manifests + "/etcd.yaml"
 	c := h.container(h.first(manifest), "etcd", "listen-client-urls")
@@ -63,7 +63,7 @@ func (h *host) environment(file string) map[string]string {
 	return env
 }
 
-// kubespray serves an etcd node, which need not run an API server.
+// kubespray is for an etcd node, which need not run an API server.
 func kubespray(h *host) *Node {
 	env := h.environment(kubesprayEnv)
 	endpoints := cmp.Or(env["ETCDCTL_ENDPOINTS"], env["ETCD_ADVERTISE_CLIENT_URLS"])
@@ -128,7 +128,7 @@ func openShift(h *host) *Node {
 		if len(peers) == 0 {
 			return nil
 		}
-		// Revisions count up, so a longer name is a later one.
+		// The names end in a revision number and are already sorted as text, so sorting by length puts the newest last.
 		revisions := h.list(resources, "kube-apiserver-pod-*")
 		slices.SortStableFunc(revisions, func(a, b string) int { return len(a) - len(b) })
 		var encryption string

@@ -9,9 +9,9 @@ import (
 	"strings"
 )
 
-// FindPast lists the folders in which the node at root keeps its past: a member's data folder, a WAL folder
-// apart from that, and the distribution's backups. Each exists, or at least cannot be seen not to.
-// It may name the leftovers of an earlier cluster, so what they hold must be checked.
+// FindPast lists the folders in which the node at root keeps its past: a member's data folder, a
+// separate WAL folder, and the distribution's backups. A folder is listed if it exists, or if permission
+// to look is denied. It may be left over from an earlier cluster, so its content must be checked.
 func FindPast(root string) []string {
 	// A file that cannot be read only leaves its defaults in force.
 	h := &host{root: root}

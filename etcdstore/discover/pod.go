@@ -34,7 +34,7 @@ type container struct {
 	mounts map[string]string
 }
 
-// container reads a manifest, and returns the container whose name or flags pick it out.
+// container reads a manifest, and returns the first container that has the given name or the given flag.
 func (h *host) container(manifest, name, flag string) *container {
 	var pod corev1.Pod
 	if manifest == "" || !h.decode(manifest, &pod) {
@@ -84,7 +84,7 @@ func hostMounts(c corev1.Container, volumes []corev1.Volume) map[string]string {
 	return mounts
 }
 
-// onHost follows the deepest mount that holds a file.
+// onHost turns a path in the container into the node's, by the deepest mount that holds it.
 func (c *container) onHost(name string) string {
 	name = path.Join("/", name)
 	for dir := name; dir != "/"; dir = path.Dir(dir) {

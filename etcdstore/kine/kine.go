@@ -22,13 +22,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// ErrDamaged is a database that SQLite cannot read. It is no [etcdstore.ErrDamaged], as it has no bbolt pages to salvage.
+// ErrDamaged means that SQLite cannot read the database. It is distinct from [etcdstore.ErrDamaged],
+// as there are no bbolt pages to salvage.
 var ErrDamaged = errors.New("the SQLite database is damaged or truncated")
 
 // Read opens a database with its write-ahead log. Errors call it name. The files may be removed once it is open.
 //
-// A server may be writing to it meanwhile, and a view then fails once that has compacted its revision. Nothing is written,
-// except that SQLite must make a "-shm" file for a "-wal" that has none: give it a copy of such a pair.
+// A running kine may write to it meanwhile; a view fails once kine has compacted its revision. Nothing is written, with
+// one exception: SQLite creates a "-shm" file beside a "-wal" that has none. Copy such a database and its log first.
 func Read(ctx context.Context, path, name string) (*etcdstore.File, error) {
 	address, err := readOnlyAddress(path)
 	if err != nil {
@@ -124,7 +125,8 @@ func (d *database) Oldest(ctx context.Context) (oldest int64, err error) {
 	return max(oldest, 1), err
 }
 
-// stillHas is asked after a read, as a compaction removes rows and moves its mark in one transaction.
+// stillHas fails if a revision has been compacted. Checking after a read is enough, as kine removes
+// rows and moves its compaction mark in one transaction.
 func (d *database) stillHas(ctx context.Context, revision int64) error {
 	oldest, err := d.Oldest(ctx)
 	if err == nil && revision < oldest {

@@ -41,7 +41,8 @@ type view struct {
 
 func (v view) Revision() int64 { return v.revision }
 
-// page reads rows that must still be whole at the revision since. A row with no ModRevision stands for a key that did not exist yet.
+// page runs a query, and fails if the revision since has been compacted. A row with no ModRevision
+// stands for a key that did not exist yet.
 func (v view) page(ctx context.Context, since int64, statement string, args ...any) (events []etcdstore.Event, err error) {
 	size := 0
 	err = v.db.query(ctx, func(rows *sql.Rows) (bool, error) {
@@ -124,7 +125,7 @@ func (v view) History(ctx context.Context, span etcdstore.Span, after int64, vis
 	}
 }
 
-// countVersion goes on from each key's last version, and asks the database only for the first.
+// countVersion sets an event's version. It asks the database once for each key, and counts on from there.
 func (v view) countVersion(ctx context.Context, e *etcdstore.Event, versions map[string]int64) error {
 	switch {
 	case e.Deleted:

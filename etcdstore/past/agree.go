@@ -28,7 +28,7 @@ func isHeadFailure(ctx context.Context, err error) bool {
 	return ofHead || ctx.Err() != nil
 }
 
-// headError is a failure to read the head, which does not show a backup or a WAL to be wrong, so none is left out for it.
+// headError is a failure to read the head. It says nothing about the backup or WAL being checked, which must not be left out for it.
 type headError struct{ error }
 
 func (e headError) Unwrap() error { return e.error }
@@ -67,7 +67,7 @@ func differs(key string, revision int64) error {
 	return fmt.Errorf("%w: they differ on %q at revision %d", errForeign, key, revision)
 }
 
-// checkEvent fails if the witness cannot have come after an event.
+// checkEvent fails if the witness's state of a key cannot have followed an earlier event on that key.
 func (w *witness) checkEvent(e etcdstore.Event) error {
 	if e.ModRevision > w.view.Revision() {
 		return nil
@@ -89,8 +89,8 @@ func (w *witness) checkEvent(e etcdstore.Event) error {
 	return err
 }
 
-// isOtherHeartbeat tells by their UIDs that two states of a control plane's Lease are not of one object. Every
-// cluster has those keys and rewrites them all the time, so their revisions tell nothing.
+// isOtherHeartbeat reports whether two states of a control plane's Lease have different UIDs. Every cluster
+// has those keys and rewrites them all the time, so their revisions cannot tell two clusters apart.
 func isOtherHeartbeat(a, b etcdstore.KeyValue) bool {
 	uidOf := func(kv etcdstore.KeyValue) string {
 		value, _ := registry.ParseValue(kv.Value) // one that cannot be read has no UID
@@ -109,7 +109,7 @@ func (w *witness) checkOutline(outline etcdstore.Outline) error {
 	return nil
 }
 
-// firstKeys visits the start of the witness.
+// firstKeys calls check with a sample from the start of the witness's keys.
 func (w *witness) firstKeys(check func(etcdstore.KeyValue) error) error {
 	var first []etcdstore.KeyValue
 	if err := w.view.Walk(w.ctx, etcdstore.Span{From: "/"}, func(kv etcdstore.KeyValue) error {
@@ -163,7 +163,8 @@ func (p *Past) checkAgainstLogs(ctx context.Context, d *database) error {
 	return nil
 }
 
-// checkEarlier compares keys from all over an earlier view of a file, and its last changes, where a fork would show.
+// checkEarlier checks an earlier view of a file against the witness. It samples keys from all over
+// that view, and its last changes, which is where two histories that forked would differ.
 func (w *witness) checkEarlier(earlier etcdstore.View, oldest int64) error {
 	keys := 0
 	err := earlier.Keys(w.ctx, etcdstore.Span{}, func(string) error {
@@ -194,7 +195,7 @@ func (w *witness) checkEarlier(earlier etcdstore.View, oldest int64) error {
 	})
 }
 
-// checkStretch compares the changes that were proved last before the witness, and first after it.
+// checkStretch checks a sample of a stretch's proved changes, on both sides of the witness's revision, against the witness.
 func (w *witness) checkStretch(s *stretch) error {
 	if w.view == nil {
 		return nil
@@ -229,11 +230,11 @@ func (w *witness) checkStretch(s *stretch) error {
 			}
 		}
 	}
-	return w.checkHolds(s)
+	return w.checkNoneMissing(s)
 }
 
-// checkHolds fails if the witness has a key from within a stretch that the stretch lacks.
-func (w *witness) checkHolds(s *stretch) error {
+// checkNoneMissing fails if a key of the witness was written at a revision for which the stretch has only other changes.
+func (w *witness) checkNoneMissing(s *stretch) error {
 	return w.firstKeys(func(kv etcdstore.KeyValue) error {
 		made := s.Changes[s.search(kv.ModRevision-1):s.search(kv.ModRevision)]
 		for _, c := range made {

@@ -23,7 +23,8 @@ type segmentReader struct {
 	notBefore int64
 }
 
-// read replays from the earliest base that fits: what the cluster started with, a backup, or the head. Failing that, it infers.
+// read replays from the earliest base that fits: the state that the cluster started with, a backup, or
+// the head. If none fits, it infers the changes without a base.
 func (r *segmentReader) read() ([]*stretch, error) {
 	if r.segment.First == 1 {
 		start := r.fromEmpty
@@ -49,7 +50,7 @@ func (r *segmentReader) read() ([]*stretch, error) {
 		if stretches, err := r.fromBase(d.file, d.origin(), d.newest.Index, 0); !isMisfit(err) {
 			return stretches, err
 		}
-		misfits = append(misfits, d) // as a backup from before a restore is: its index is of another log
+		misfits = append(misfits, d) // such as a backup from before a restore, whose index is of another log
 	}
 	if headIsBase {
 		if stretches, err := r.fromBase(headFile, r.head.origin, r.position.Index, 0); !isMisfit(err) {
@@ -70,8 +71,9 @@ func (r *segmentReader) fromEmpty() ([]*stretch, error) {
 	return r.fromBase(emptyCluster(), r.origin, 0, 0)
 }
 
-// fromRestored replays from the backup that the cluster was restored from, whose index is of the log before. That backup
-// is known by its revision, which is the log's first but for the bump. It gives nil if there is none.
+// fromRestored replays from the backup that the cluster was restored from, or gives nil if that is not
+// among the backups. Its raft index belongs to the log before the restore, so it is recognised by its
+// revision instead: the log begins at that revision plus the restore's bump.
 func (r *segmentReader) fromRestored() ([]*stretch, error) {
 	// People bump by round numbers. Any other difference is taken for changes that the backup lacks.
 	const round = 1_000_000
@@ -94,6 +96,7 @@ func (r *segmentReader) fromRestored() ([]*stretch, error) {
 	return r.fromBase(d.file, d.origin(), 0, bump)
 }
 
+// isMisfit reports whether a replay failed because its base does not belong to this log, so that another may be tried.
 func isMisfit(err error) bool {
 	return errors.Is(err, replay.ErrContradiction) || errors.Is(err, errForeign)
 }
@@ -106,7 +109,8 @@ func (r *segmentReader) reaches(index uint64) bool {
 // upTo counts the entries up to an index.
 func (r *segmentReader) upTo(index uint64) int { return int(index + 1 - r.segment.First) }
 
-// headAnchor places the head among the entries that follow the first skipped.
+// headAnchor ties the head's revision to its entry, counted after the first skipped entries. It is nil
+// if the segment lacks that entry.
 func (r *segmentReader) headAnchor(skipped int) []replay.Anchor {
 	if !r.reaches(r.position.Index) || r.upTo(r.position.Index) < skipped {
 		return nil
@@ -114,7 +118,8 @@ func (r *segmentReader) headAnchor(skipped int) []replay.Anchor {
 	return []replay.Anchor{{Entries: r.upTo(r.position.Index) - skipped, Revision: r.position.Revision}}
 }
 
-// fromBase replays the entries after an index from a file, and infers those before it. bump is a restore's.
+// fromBase replays the entries after an index with a file as their base, and infers those before it.
+// bump is what a restore added to the file's revision.
 func (r *segmentReader) fromBase(file wholeFile, origin Origin, index uint64, bump int64) ([]*stretch, error) {
 	base, err := baseOf(r.ctx, file)
 	if err != nil {

@@ -5,8 +5,9 @@ import (
 	"errors"
 )
 
-// bisect looks into as few databases as it takes to find where later turns true. known says whether later can be
-// asked of one, and learn makes that so. Files are taken in the order of their times; if that proves wrong, all are looked into.
+// bisect is a binary search for the first database of which later is true, so that few need to be
+// unpacked. later may be asked only of a database that is known, and learn makes one known. The search
+// assumes that the files' modification times are in order; if that proves wrong, it learns them all.
 func (p *Past) bisect(ctx context.Context, known, later func(*database) bool, learn func(*database) error) error {
 	if err := p.outline(ctx); err != nil {
 		return err
@@ -42,7 +43,7 @@ func (p *Past) bisect(ctx context.Context, known, later func(*database) bool, le
 	}
 }
 
-// releaseUnused frees the room of the copies that were unpacked only to see what they cover.
+// releaseUnused removes the temporary copies that were unpacked only to see which revisions they cover.
 func (p *Past) releaseUnused() (err error) {
 	for _, d := range p.databases {
 		if !d.used && !d.named {
@@ -52,7 +53,7 @@ func (p *Past) releaseUnused() (err error) {
 	return err
 }
 
-// closest finds where later turns true among the databases, and opens the best of those that qualify, or gives nil.
+// closest bisects the databases with later, and then opens the best of those that qualify. It gives nil if none does.
 func (p *Past) closest(ctx context.Context, later, qualifies func(*database) bool, better func(a, b *database) bool) (*database, error) {
 	for {
 		err := p.bisect(ctx, func(d *database) bool { return d.oldest != 0 }, later, func(d *database) error {

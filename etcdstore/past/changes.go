@@ -14,7 +14,7 @@ type Query struct {
 	Span etcdstore.Span
 	// After and Until bound the revisions, as in a [Gap]. An Until of 0 means the newest.
 	After, Until int64
-	// AcrossGaps adds what differs between the two sides of a gap: each key's last put, and deletions.
+	// AcrossGaps also gives changes within a gap, by comparing the states on its two sides: each key's last put, and deletions.
 	AcrossGaps bool
 }
 
@@ -62,7 +62,7 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 	return gaps, unlessStopped(err)
 }
 
-// piece is a run of revisions with the one place that it is read from: a stretch, a database's history, or none.
+// piece is a run of revisions that is read from one place: a stretch or a database's history. With neither, it is a gap.
 type piece struct {
 	after, until int64
 	stretch      *stretch
@@ -84,7 +84,7 @@ func (p *Past) plan(ctx context.Context, after, until int64) (pieces []piece, _ 
 		var next piece
 		next, err = p.pieceAfter(ctx, after)
 		next.after, next.until = after, min(next.until, until)
-		// A gap is cut short at a delta, which may then be left out.
+		// A gap ends where a delta begins. If that delta was then left out, the two gaps are joined.
 		if n := len(pieces) - 1; n >= 0 && next.isGap() && pieces[n].isGap() {
 			next.after, pieces = pieces[n].after, pieces[:n]
 		}
@@ -104,7 +104,7 @@ func (p *Past) stretchAfter(revision int64, exact bool) *stretch {
 
 // pieceAfter chooses where to read on from a revision, and how far.
 func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
-	// A replay that is at hand spares live etcd a watch.
+	// If the WAL has already been replayed here, that is used instead, which spares live etcd a watch.
 	if h := p.head; h.oldest <= revision && revision < h.newest && p.stretchAfter(revision, true) == nil {
 		return piece{until: h.newest, source: h.source, origin: h.origin}, nil
 	}
@@ -151,7 +151,7 @@ func (p *Past) nextStart(revision int64, evenInferred bool) int64 {
 	return slices.Min(slices.DeleteFunc(starts, func(start int64) bool { return start <= revision }))
 }
 
-// visit passes on a visitor's ErrStop.
+// visit reads the piece. Unlike a walk, it returns the visitor's ErrStop, so that the caller skips the later pieces too.
 func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Change) error) error {
 	if s := part.stretch; s != nil {
 		return etcdstore.CatchFault(func() (err error) {
@@ -188,7 +188,8 @@ func (p *Past) visitGap(ctx context.Context, span etcdstore.Span, gap Gap, visit
 }
 
 func (p *Past) changesAcross(ctx context.Context, span etcdstore.Span, gap Gap) (changes []Change, _ error) {
-	// A query may begin inside a gap. What went before that is included, as it cannot be told apart.
+	// A query may begin inside a gap. The comparison still starts at the last known state, so it may
+	// include earlier deletions, which cannot be dated.
 	from := gap.After
 	if inLog := slices.ContainsFunc(p.stretches, func(s *stretch) bool { return s.Until == from }); !inLog {
 		before, err := p.lastStateBefore(ctx, from)

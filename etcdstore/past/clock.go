@@ -14,7 +14,7 @@ var ErrBeforeRecord = errors.New("the record does not reach back that far")
 // Moment bounds when a revision was made, by the control plane's clocks. A bound that is not known is zero.
 type Moment struct{ Earliest, Latest time.Time }
 
-// Known reports whether either bound is.
+// Known reports whether at least one bound is known.
 func (m Moment) Known() bool { return !m.Earliest.IsZero() || !m.Latest.IsZero() }
 
 // Time is the one time to show: the middle, or the only bound that is known.
@@ -33,7 +33,7 @@ func (m Moment) Precision() time.Duration {
 	return m.Latest.Sub(m.Earliest) / 2
 }
 
-// writeDelay is allowed for a value to reach etcd once its time has been stamped on it.
+// writeDelay is the time allowed for a value to reach etcd after it was given its timestamp.
 const writeDelay = time.Second
 
 // stamp is a time that was written at a revision.
@@ -60,13 +60,14 @@ type clock struct {
 	stale   bool
 	// headFrom and headUntil are the part of the head's history that has been read.
 	headFrom, headUntil int64
-	// headRead is when that was, if the head is running.
+	// headRead is when that history was read. It is zero unless the head is a running etcd, or a fresh copy of one.
 	headRead time.Time
 }
 
 func (c *clock) add(s stamp) { c.gathered, c.stale = append(c.gathered, s), true }
 
-// stamps leaves out those that cannot be right: from a wrong clock, or on an object that was restored with its old time.
+// stamps gives the stamps in order, without those that would make time run backwards: from a wrong
+// clock, or on an object that was restored with its old time.
 func (c *clock) stamps() []stamp {
 	if !c.stale {
 		return c.trusted
@@ -94,7 +95,7 @@ func longestRising(stamps []stamp) []stamp {
 	for i, s := range stamps {
 		n := sort.Search(len(ends), func(n int) bool { return !stamps[ends[n]].time.Before(s.time) })
 		if n < len(ends) && stamps[ends[n]].time.Equal(s.time) {
-			continue // written again with the same time, which only the first write tells
+			continue // the same time was written again, and it dates only the first write
 		}
 		if n > 0 {
 			before[i] = ends[n-1]

@@ -43,9 +43,11 @@ func (p *Past) Copy(ctx context.Context, key string, revision int64) (*Copy, err
 	})
 }
 
-// BeforeDeletion is a key as it was before the deletion that ended at a revision began: it steps back for as long as
-// dying is true. An object is written whole when its deletion begins, so where the state before that is not
-// proved, the first dying one is the better copy. The result is never nil.
+// BeforeDeletion is a key as it was before its deletion began. deletedAt is the revision at which the key
+// went, and dying reports whether a state is already terminating; the search steps back over such states.
+//
+// An object is written whole when its deletion begins. So if the state before that is not exact and
+// the terminating one is, the terminating one is returned. The result is never nil.
 func (p *Past) BeforeDeletion(ctx context.Context, key string, deletedAt int64, dying func(etcdstore.KeyValue) bool) (*Copy, error) {
 	best := &Copy{KeyValue: etcdstore.KeyValue{Key: key}, Certainty: Lost}
 	for revision := deletedAt - 1; ; revision = best.ModRevision - 1 {
@@ -96,7 +98,7 @@ func (p *Past) copyAt(ctx context.Context, key string, revision int64) (*Copy, e
 	return p.finishSearch(ctx, s, around, later)
 }
 
-// states are the whole ones on either side of a revision that cannot be viewed. Either may be nil.
+// states are the nearest whole states on either side of a revision that cannot be viewed. Either may be nil.
 type states struct {
 	earlier, later *exactView
 	// logged means that a log has the changes from the revision up to the later state.
@@ -129,7 +131,7 @@ type search struct {
 	settled bool
 }
 
-// newSearch looks in the logs.
+// newSearch starts a search with what the WALs say of a key.
 func (p *Past) newSearch(key string, revision int64) *search {
 	s := &search{key: key, revision: revision}
 	for _, log := range p.stretches {
@@ -170,7 +172,7 @@ func (s *search) offer(kv etcdstore.KeyValue, origin Origin, sound bool) {
 	}
 }
 
-// finishSearch looks in databases. later is the key in the later state.
+// finishSearch goes on in the states around the revision, and then in free pages. later is the key as the later state has it.
 func (p *Past) finishSearch(ctx context.Context, s *search, around states, later *etcdstore.KeyValue) (*Copy, error) {
 	if later != nil && later.ModRevision <= s.revision {
 		return &Copy{KeyValue: *later, Certainty: Exact, Origin: around.later.origin}, nil

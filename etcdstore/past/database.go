@@ -17,9 +17,10 @@ import (
 type database struct {
 	path     string
 	modified time.Time
-	// named is a file that was given by itself. Only those are searched for a WAL.
+	// named means that the file itself was given, rather than its folder; only such files are searched for
+	// a WAL. member marks a member's own database, and bare one that needs no unpacking.
 	named, member, bare bool
-	// mayBeOther is a packed file in a folder, which need not be a backup at all.
+	// mayBeOther marks a packed file that was found in a folder, and so need not be a backup at all.
 	mayBeOther bool
 	// running means that its member has it locked.
 	running, leftOut bool
@@ -93,7 +94,7 @@ func (p *Past) memberOf(l *logFolder) *database {
 	return nil
 }
 
-// outline looks into every database for which that is cheap, and into those that were given by themselves.
+// outline finds the revisions that each bare database covers, which is cheap, and opens the packed files that were named.
 func (p *Past) outline(ctx context.Context) error {
 	if _, err := p.findHead(ctx); err != nil {
 		return err

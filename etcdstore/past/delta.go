@@ -96,7 +96,7 @@ func (d *delta) parse(content []byte) (changes []replay.Change, _ error) {
 		} `json:"etcdEvent"`
 	}
 	if err := json.Unmarshal(content[:split], &events); err != nil {
-		return nil, fmt.Errorf("it is no list of events: %w", err)
+		return nil, fmt.Errorf("it is not a JSON list of events: %w", err)
 	}
 	reached := d.after
 	for _, e := range events {

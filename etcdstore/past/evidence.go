@@ -31,7 +31,8 @@ type Evidence struct {
 	Open func() (io.ReadCloser, error)
 }
 
-// Evidence lists those files, with the ones that wear away soonest first. A WAL's are as they were when they were read.
+// Evidence lists the files that answers have drawn on, starting with those that are overwritten or
+// purged soonest. A WAL file has the content that it had when it was read.
 func (p *Past) Evidence() (evidence []Evidence) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()

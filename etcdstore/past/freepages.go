@@ -10,7 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// freePages are those of one database.
+// freePages are the free pages of one database.
 type freePages struct {
 	// FreePages is nil if they could not be read.
 	*etcdstore.FreePages

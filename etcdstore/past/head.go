@@ -22,7 +22,7 @@ type head struct {
 	pinned etcdstore.View
 }
 
-// positioned is live etcd, or a file of etcd's own kind.
+// positioned is a source that can tie its revision to the raft log: live etcd, or a database file.
 type positioned interface {
 	Position(context.Context) (etcdstore.Position, error)
 }
@@ -34,7 +34,7 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 	p.head = &head{}
 	h := &head{source: p.options.Head, origin: Origin{Kind: History}}
 	if h.source == nil {
-		d, err := p.standIn(ctx)
+		d, err := p.chooseHead(ctx)
 		if err != nil || d == nil {
 			return p.head, err
 		}
@@ -53,8 +53,8 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 	return h, nil
 }
 
-// standIn chooses a head where none was given: a member's own database or, if there is no WAL either, the newest backup.
-func (p *Past) standIn(ctx context.Context) (*database, error) {
+// chooseHead picks a head if none was given: a member's own database or, if there is neither that nor a WAL, the newest backup.
+func (p *Past) chooseHead(ctx context.Context) (*database, error) {
 	if err := p.unpackNamed(ctx); err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func (h *head) nearest(ctx context.Context, revision int64) (view etcdstore.View
 	return view, err
 }
 
-// newest is the last revision on record. A file may have been overtaken by a WAL, a backup or a delta.
+// newest is the last revision on record. If the head is a file, a WAL, a backup or a delta may go on past it.
 func (p *Past) newest(ctx context.Context) (int64, error) {
 	h, err := p.currentHead(ctx)
 	if err != nil {

@@ -76,7 +76,7 @@ func haltOnStop(err error) error {
 
 func (l layer) merge(ctx context.Context, span etcdstore.Span, visit func(etcdstore.KeyValue) error, walkUnder func(func(etcdstore.KeyValue) error) error) error {
 	keys := l.changes.keysIn(span)
-	// takeOwn visits the next changed key, and reports whether the layer has anything to say of it yet.
+	// takeOwn visits the next key that the stretch changes, and reports whether it had been changed by the layer's revision.
 	takeOwn := func() (changed bool, err error) {
 		last, _ := l.changes.around(keys[0], l.revision)
 		if keys, err = keys[1:], ctx.Err(); err == nil && last != nil && !last.Deleted {

@@ -45,7 +45,7 @@ type Member struct {
 	Received []string `json:"-"`
 }
 
-// Database is the path of the member's own.
+// Database is the path of the member's own database.
 func (m Member) Database() string { return filepath.Join(m.Path, "snap", "db") }
 
 // CompareProgress orders members of one cluster as a raft election does: by the term of their last entry, then by its index.
@@ -65,7 +65,8 @@ func MemberFolder(path string) (dir string, found bool) {
 	return "", false
 }
 
-// Examine reads a [MemberFolder], and changes nothing. Damage is no error; a running member or a forbidden file is.
+// Examine reads a [MemberFolder], and changes nothing. Damage is listed in the result. A running
+// member, or a file that may not be read, is an error.
 func Examine(ctx context.Context, dir string) (Member, error) {
 	m := Member{Path: dir, Broken: []Breakage{}}
 	if err := m.examineDatabase(ctx); err != nil {

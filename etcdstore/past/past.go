@@ -1,8 +1,11 @@
 // Package past stitches one record of a cluster from etcd's own history, its members' write-ahead logs,
 // backups, Gardener's deltas and free pages. It knows where that record has gaps, and what in it is proved.
 //
-// [Open] only lists folders. A WAL is read, and a backup opened, when a question first needs it. Whatever
-// contradicts the cluster that is being looked at is left out, with a [Note]. docs/past.md has the rules.
+// [Open] only lists folders. A WAL is read, and a backup opened, when a question first needs it.
+// Whatever contradicts the head is left out, with a [Note]. docs/past.md has the rules.
+//
+// The head is the cluster that is being looked at, live or as a file. A base is a whole state from
+// which a WAL can be replayed exactly. A stretch is an unbroken run of changes from a WAL or a delta.
 package past
 
 import (
@@ -36,12 +39,12 @@ type Options struct {
 	// Found are like From, except that a path which is missing or holds nothing is not an error.
 	Found  []string
 	Unpack unpack.Options
-	// Uncommitted takes a WAL's last entries for applied, though it does not say that they were committed. A member writes that
-	// down only with the next entry, so the last write that was answered may be among them. It is for members that have stopped.
+	// Uncommitted treats a WAL's last entries as applied, even if the WAL does not say that they were committed. A member records
+	// a commit only with the next entry, so the last acknowledged write may be among them. Use it for members that have stopped.
 	Uncommitted bool
-	// Read decrypts and parses a value for the clock. Without it, encrypted values tell no time.
+	// Read decrypts and parses a value, so that its timestamps can date revisions. Without it, encrypted values are not used for that.
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
-	// Note is told each note as it arises. It must not call the Past.
+	// Note is called with each note as it arises. It must not call the Past.
 	Note func(Note)
 }
 
@@ -94,10 +97,10 @@ func (o Origin) String() string {
 type Past struct {
 	options Options
 
-	// mutex guards the rest, and is held by every unexported method. What those hand out never changes.
+	// mutex guards the fields below. Unexported methods expect it to be held, and what they return is never modified afterwards.
 	mutex sync.Mutex
 	head  *head
-	// databases are sorted by their files' times. disordered means that those cannot be trusted.
+	// databases are sorted by modification time. disordered means that the files' names contradict that order.
 	databases  []*database
 	disordered bool
 	deltas     []*delta

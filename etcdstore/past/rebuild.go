@@ -11,8 +11,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap].
-// Users and roles are those of settings. If that is nil, they are live etcd's, or else the newest database's that was used.
+// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap]. Users and roles come
+// from settings. If that is nil, they come from live etcd, or else from the newest database that was used.
 func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
 	view, err := p.View(ctx, revision)
 	if err != nil {

@@ -28,7 +28,7 @@ func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction
 		case err != nil:
 			return nil, err
 		case revision > newest || revision < 0:
-			return nil, p.whyNot(ctx, revision)
+			return nil, p.explainUnviewable(ctx, revision)
 		case revision == 0:
 			revision = newest
 		}
@@ -36,7 +36,7 @@ func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction
 		if err != nil {
 			return nil, err
 		}
-		r.View = reachingView{r.View, p}
+		r.View = fullHistoryView{r.View, p}
 		return r, nil
 	})
 }
@@ -58,7 +58,7 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 	} else if around.earlier != nil {
 		r.origin = around.earlier.origin
 	} else {
-		return nil, p.whyNot(ctx, revision)
+		return nil, p.explainUnviewable(ctx, revision)
 	}
 	under, err := emptyCluster().View(ctx, 0)
 	if err != nil {
@@ -96,7 +96,8 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 	return r, nil
 }
 
-// changedSince gives the keys on record that the later state does not have as they were at a revision, each with its later state or nil.
+// changedSince gives the keys that may differ between a revision and the later state. Each has its
+// revisions in the later state, or nil if it is absent there.
 func (p *Past) changedSince(ctx context.Context, span etcdstore.Span, revision int64, later etcdstore.View, earlier *exactView) (map[string]*etcdstore.KeyValue, error) {
 	changed := map[string]*etcdstore.KeyValue{}
 	for _, s := range p.stretches {

@@ -17,8 +17,8 @@ type Salvaged struct {
 	Stale, Lost []string
 }
 
-// Salvage gathers the newest state, exact or not. wreck, which may be nil, is what was intact in a damaged
-// database. It is used only where the record is not whole, or ends before it does.
+// Salvage gathers the newest state, exact or not. wreck, which may be nil, holds what was intact in a damaged
+// database. It is used only if the record is not exact, or ends at an earlier revision than the wreck.
 func (p *Past) Salvage(ctx context.Context, wreck *etcdstore.File) (*Salvaged, error) {
 	r, err := p.Reconstruct(ctx, 0)
 	if wreck != nil && errors.Is(err, ErrGap) {
@@ -107,7 +107,8 @@ func (p *Past) addWreck(ctx context.Context, r *Reconstruction, wreck *etcdstore
 	return err
 }
 
-// fillUnknownRevisions is for keys that were created before the WAL begins. etcd takes a version or a create revision of 0 for an absent key.
+// fillUnknownRevisions makes up the version and create revision of keys that were created before the
+// WAL begins. They cannot stay 0, which to etcd means that the key is absent.
 func (r *Reconstruction) fillUnknownRevisions(ctx context.Context) error {
 	var events []etcdstore.Event
 	err := r.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {

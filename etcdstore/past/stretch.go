@@ -14,7 +14,7 @@ import (
 type stretch struct {
 	*replay.Result
 	origin Origin
-	// exact means that it has every change, each with all that etcd knew of it.
+	// exact means that no change is missing, and that each has all of its fields.
 	exact bool
 	// base is the state at After, if that is known, and oldest how far back the base's own history goes.
 	base       etcdstore.View

@@ -30,7 +30,7 @@ var (
 	digits          = regexp.MustCompile(`[0-9]+`)
 )
 
-// surveyor sorts files by their names and first bytes.
+// surveyor finds databases, WAL files and deltas, by their names and first bytes.
 type surveyor struct {
 	*Past
 	ctx context.Context
@@ -62,7 +62,8 @@ func (p *Past) survey(ctx context.Context) error {
 	return nil
 }
 
-// namesAgreeWithTimes tells whether files that are named alike but for their numbers, and sorted by time, are in the order of those numbers.
+// namesAgreeWithTimes takes databases in the order of their modification times. It reports whether
+// those whose names differ only in their numbers are also in the order of those numbers.
 func namesAgreeWithTimes(databases []*database) bool {
 	last := map[string]string{}
 	for _, d := range databases {
@@ -75,7 +76,7 @@ func namesAgreeWithTimes(databases []*database) bool {
 	return true
 }
 
-// skipUnreadable passes on only an error that ends the whole search.
+// skipUnreadable turns an error about one file into a note, and returns any other.
 func (s *surveyor) skipUnreadable(path string, err error) error {
 	failure, ofOneFile := errors.AsType[*fs.PathError](err)
 	if !ofOneFile {
@@ -101,7 +102,7 @@ func (s *surveyor) visit(path string, depth int) error {
 	}
 	switch {
 	case len(s.seen) > maxFiles:
-		return fmt.Errorf("%s is among more than %d files: name the folder that holds the backups itself", path, maxFiles)
+		return fmt.Errorf("the search for backups stopped after %d files, at %s: name the folder that directly holds them", maxFiles, path)
 	case !info.IsDir():
 		return s.addFile(path, info, depth == 0)
 	case depth > maxDepth:

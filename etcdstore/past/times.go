@@ -41,7 +41,7 @@ func (p *Past) RevisionAt(ctx context.Context, t time.Time) (atLeast, atMost int
 		return [2]int64{min(atLeast, newest), newest}, err
 	})
 	if err == nil && bounds[0] == 0 {
-		err = fmt.Errorf("%w: nothing in it tells a time", ErrBeforeRecord)
+		err = fmt.Errorf("%w: it holds no timestamp that dates a revision", ErrBeforeRecord)
 		if first, _ := locked(p, func() ([]stamp, error) { return p.clock.stamps(), nil }); len(first) > 0 {
 			err = fmt.Errorf("%w: its first time is %s", ErrBeforeRecord, first[0].latest().UTC().Format(time.RFC3339))
 		}
@@ -117,7 +117,7 @@ func (p *Past) sampleAt(ctx context.Context, t time.Time) error {
 		func(d *database) error { return p.sampleDatabase(ctx, d) })
 }
 
-// sampleHead reads on from where it last stopped.
+// sampleHead gathers the stamps in the head's history, from where it last stopped.
 func (p *Past) sampleHead(ctx context.Context) error {
 	h, c := p.head, &p.clock
 	if h.source == nil {
@@ -128,7 +128,7 @@ func (p *Past) sampleHead(ctx context.Context) error {
 			return err
 		}
 		now, from := time.Now(), max(h.oldest, c.headUntil)
-		// A log that is at hand spares live etcd a watch.
+		// If the WAL has already been replayed here, that is used instead, which spares live etcd a watch.
 		if s := p.stretchAfter(from, true); s != nil {
 			from = min(s.Until, h.newest)
 		}
@@ -156,7 +156,7 @@ func (p *Past) sampleLogs(ctx context.Context) error {
 	return err
 }
 
-// sampleStretch does nothing for nil.
+// sampleStretch gathers a stretch's stamps, once. s may be nil.
 func (p *Past) sampleStretch(ctx context.Context, s *stretch) error {
 	if s == nil || s.sampled {
 		return nil
@@ -175,7 +175,7 @@ func (p *Past) sampleStretch(ctx context.Context, s *stretch) error {
 	return ctx.Err()
 }
 
-// sampleDatabase does nothing for nil.
+// sampleDatabase gathers a database's stamps, once. d may be nil.
 func (p *Past) sampleDatabase(ctx context.Context, d *database) error {
 	if d == nil || d.sampled {
 		return nil
@@ -219,7 +219,7 @@ func isHeartbeat(key string) bool {
 	return isLease && registry.IsControlPlaneLease(name)
 }
 
-// sampleHeartbeats takes the last heartbeats that a view has, which are from before its history.
+// sampleHeartbeats gathers the stamps of the control plane's Leases in a view. They date the start of the history that follows it.
 func (p *Past) sampleHeartbeats(ctx context.Context, view etcdstore.View) error {
 	layout, err := registry.DetectLayout(ctx, view)
 	if errors.Is(err, registry.ErrSeveralClusters) {

@@ -19,14 +19,14 @@ func (p *Past) View(ctx context.Context, revision int64) (etcdstore.View, error)
 		if err != nil {
 			return nil, err
 		} else if found == nil {
-			return nil, p.whyNot(ctx, revision)
+			return nil, p.explainUnviewable(ctx, revision)
 		}
 		return found.View, nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return reachingView{view, p}, nil
+	return fullHistoryView{view, p}, nil
 }
 
 // Oldest is the revision from which every later one can be viewed. Backups may have earlier ones.
@@ -72,7 +72,7 @@ func (p *Past) newestView(ctx context.Context) (etcdstore.View, error) {
 	case p.head.source != nil:
 		return p.head.source.View(ctx, 0)
 	}
-	return nil, p.whyNot(ctx, newest)
+	return nil, p.explainUnviewable(ctx, newest)
 }
 
 // exactView is a view with where it comes from.
@@ -83,7 +83,7 @@ type exactView struct {
 	oldest int64
 }
 
-// originOf tells the changes that lie on top of a database from the database itself.
+// originOf says where a key's state comes from: a stretch that lies on top of the database, or the database itself.
 func (v *exactView) originOf(key string) Origin {
 	for view := v.View; ; {
 		top, isLayer := view.(layer)
@@ -97,7 +97,7 @@ func (v *exactView) originOf(key string) Origin {
 	}
 }
 
-// find gives nil if a revision cannot be viewed. It tries what is cheapest first.
+// find gives the exact view of a revision, or nil if there is none. It tries the cheapest places first.
 func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 	h, err := p.findHead(ctx)
 	if err != nil || revision < 1 {
@@ -121,7 +121,7 @@ func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 		return found, nil
 	}
 	if len(p.deltas) == 0 {
-		// Nothing leads on from an earlier backup, so only one that covers the revision is worth opening.
+		// Without deltas an earlier backup cannot be brought forward, so only one that covers the revision is worth opening.
 		later := func(d *database) bool { return d.oldest > revision }
 		if d, err := p.closest(ctx, later, func(d *database) bool { return !later(d) && revision <= d.newest.Revision }, newer); d == nil {
 			return nil, err
@@ -177,8 +177,8 @@ func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exac
 	return found, err
 }
 
-// whyNot says what is on either side of a revision that cannot be viewed.
-func (p *Past) whyNot(ctx context.Context, revision int64) error {
+// explainUnviewable is the error for a revision that cannot be viewed. It names the nearest ones that can.
+func (p *Past) explainUnviewable(ctx context.Context, revision int64) error {
 	newest, err := p.newest(ctx)
 	if err != nil {
 		return err
@@ -250,13 +250,13 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 	return &exactView{h.pinned, h.origin, h.oldest}, nil
 }
 
-// reachingView has the whole record for its history.
-type reachingView struct {
+// fullHistoryView is a view whose History reads the whole record, and not just the view's own source.
+type fullHistoryView struct {
 	etcdstore.View
 	past *Past
 }
 
-func (v reachingView) History(ctx context.Context, span etcdstore.Span, after int64, visit func(etcdstore.Event) error) error {
+func (v fullHistoryView) History(ctx context.Context, span etcdstore.Span, after int64, visit func(etcdstore.Event) error) error {
 	pieces, err := locked(v.past, func() ([]piece, error) { return v.past.plan(ctx, after, v.Revision()) })
 	if err != nil {
 		return err

@@ -17,7 +17,7 @@ type logFolder struct {
 	files []walfile.File
 	// archive is the file that it was unpacked from, if any.
 	archive *database
-	// used is set once some of it has been found to agree with the head. files then have their Data.
+	// used is set once some of the WAL has been found to agree with the head. Each of files then has its Data.
 	used bool
 	// unplacedEnd is set if its last entries are in no database, and could be given no revisions.
 	unplacedEnd bool

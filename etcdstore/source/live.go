@@ -19,7 +19,7 @@ var (
 	ErrTemporarySnapshot = errors.New("taking a temporary snapshot")
 )
 
-// StrayCredentialError is a credential that came without endpoints. It is never sent to one that was discovered.
+// StrayCredentialError means that a credential was given without endpoints. It is never sent to an endpoint that was discovered.
 type StrayCredentialError struct {
 	// Setting is the name of etcdctl's flag, such as "cacert".
 	Setting string
@@ -72,13 +72,13 @@ func (s *Source) dial(ctx context.Context, config etcdstore.Config) error {
 	return nil
 }
 
-// withAllHistory is live etcd or, if its history is too long for a watch, a temporary snapshot, which costs it next to nothing.
+// withAllHistory is live etcd or, if its history is too long for a watch, a temporary snapshot, which costs etcd next to nothing.
 func (s *Source) withAllHistory(ctx context.Context) (etcdstore.Source, error) {
 	oldest, err := s.Live.Oldest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// A watch costs as much if it is read only up to an old revision.
+	// The history is measured to the newest revision, as a watch costs etcd just as much if its reader stops at an older one.
 	newest, err := s.Live.View(ctx, 0)
 	// A snapshot of kine has no history.
 	if err != nil || s.Live.IsKine() || newest.Revision()-oldest <= etcdstore.MaxWatchRevisions {
@@ -94,7 +94,7 @@ func (s *Source) withAllHistory(ctx context.Context) (etcdstore.Source, error) {
 	return liveCopy{file, s.Live}, nil
 }
 
-// liveCopy still has the quota and the clock of the etcd that it was copied from.
+// liveCopy is a temporary snapshot that reports the status of the etcd that it was taken from, and so counts as current.
 type liveCopy struct {
 	*etcdstore.File
 	live *etcdstore.Live

@@ -26,7 +26,7 @@ func (s *Source) Past(ctx context.Context) (_ *past.Past, err error) {
 
 // openPastAlone makes the past the source. A member's database, or else the newest backup, stands in for the cluster.
 func (s *Source) openPastAlone(ctx context.Context) (err error) {
-	s.reading, s.Data = s.newReading(), etcdstore.FileOf(nil, 0, 0, etcdstore.Status{})
+	s.decoding, s.Data = s.newDecoding(), etcdstore.FileOf(nil, 0, 0, etcdstore.Status{})
 	if s.past, err = s.openPast(ctx, nil); err != nil {
 		return err
 	}
@@ -75,20 +75,20 @@ func (s *Source) notePast(note past.Note) {
 	}
 }
 
-// said keeps a past that is opened again from repeating itself. The past may speak from any goroutine.
-type said struct {
+// notesGiven keeps a past that is opened again from repeating its notes. They may come from any goroutine.
+type notesGiven struct {
 	sync.Mutex
 	texts map[string]bool
 }
 
 func (s *Source) noteOnce(listener func(string), text string) {
-	s.said.Lock()
-	defer s.said.Unlock()
-	if s.said.texts == nil {
-		s.said.texts = map[string]bool{}
+	s.notesGiven.Lock()
+	defer s.notesGiven.Unlock()
+	if s.notesGiven.texts == nil {
+		s.notesGiven.texts = map[string]bool{}
 	}
-	if !s.said.texts[text] {
-		s.said.texts[text] = true
+	if !s.notesGiven.texts[text] {
+		s.notesGiven.texts[text] = true
 		tell(listener, "%s", text)
 	}
 }
@@ -113,8 +113,8 @@ func (s *Source) ReadPast(ctx context.Context, read func(*registry.Store, *past.
 	})
 }
 
-// reach gives what can view a revision: the source itself or, if that has compacted it, its past.
-func (s *Source) reach(ctx context.Context, revision int64) (etcdstore.Source, error) {
+// sourceFor gives the source that can view a revision: the data itself or, if that lacks the revision, its past.
+func (s *Source) sourceFor(ctx context.Context, revision int64) (etcdstore.Source, error) {
 	if revision == 0 || !s.HasPast() {
 		return s.Data, nil
 	}
@@ -128,16 +128,17 @@ func (s *Source) reach(ctx context.Context, revision int64) (etcdstore.Source, e
 
 // Store reads the cluster at a revision; 0 means the newest. One that only the past has fails with [past.ErrGap] unless it is known exactly.
 func (s *Source) Store(ctx context.Context, revision int64) (*registry.Store, error) {
-	data, err := s.reach(ctx, revision)
+	data, err := s.sourceFor(ctx, revision)
 	if err != nil {
 		return nil, err
 	}
 	return s.storeOf(ctx, data, revision)
 }
 
-// NearestView pins a revision for looking, and gives the source behind it. In a gap of the record it has what is known, and warns of the rest.
+// NearestView pins a revision for a look command, and also returns the source that it is read from. If
+// the revision lies in a gap of the record, the view holds what is known of it, and a warning says so.
 func (s *Source) NearestView(ctx context.Context, revision int64) (etcdstore.Source, etcdstore.View, error) {
-	data, err := s.reach(ctx, revision)
+	data, err := s.sourceFor(ctx, revision)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -174,7 +175,7 @@ func (s *Source) NearestStore(ctx context.Context, revision int64) (*registry.St
 	return s.storeOf(ctx, data, revision)
 }
 
-// reconstructed is the past with one more revision that can be viewed.
+// reconstructed is the past with one more revision that can be viewed, though not exactly. newest means that revision 0 gives it too.
 type reconstructed struct {
 	*past.Past
 	view   etcdstore.View

@@ -20,7 +20,7 @@ import (
 
 // Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered.
 type Config struct {
-	// File is a snapshot in any wrapping, a data folder, a kine database, or "-" for Unpack.Stdin. It outranks Etcd.
+	// File is a snapshot in any wrapping, a data folder, a kine database, or "-" for Unpack.Stdin. If it is set, Etcd is ignored.
 	File   string
 	Unpack unpack.Options
 	Etcd   etcdstore.Config
@@ -34,12 +34,12 @@ type Config struct {
 
 	// Prefixes and EncryptionConfigs replace those that are detected or discovered.
 	Prefixes, EncryptionConfigs []string
-	// Beside is another source of the same cluster, whose prefixes and keys serve this one too. Close it last.
+	// Beside is another open source of the same cluster, whose prefixes and encryption keys are used for this one too. Close it last.
 	Beside *Source
 
 	// NeedLive refuses a file, even one that was discovered, with a [*NotLiveError].
 	NeedLive bool
-	// OrPastAlone reads only the past, given or found, if discovery gives no etcd that answers.
+	// OrPastAlone falls back to reading just the past, from From or the node's folders, if discovery finds no etcd that answers.
 	OrPastAlone bool
 	// WillVerify starts on a file's checksum while it is being read. [Source.Verify] gives the result.
 	WillVerify bool
@@ -87,11 +87,11 @@ type Source struct {
 	// Node is nil unless the source was discovered.
 	Node *discover.Node
 
-	config  Config
-	reading *reading
-	past    *past.Past
-	said    said
-	opened  []io.Closer
+	config     Config
+	decoding   *decoding
+	past       *past.Past
+	notesGiven notesGiven
+	opened     []io.Closer
 }
 
 // NotLiveError means that live etcd was needed, and the source is a file.
@@ -144,8 +144,9 @@ func (s *Source) openData(ctx context.Context) (err error) {
 		path, distribution = s.Node.Database, s.Node.Distribution
 		etcd.Endpoints, etcd.CACert, etcd.Cert, etcd.Key = s.Node.Endpoints, s.Node.CACert, s.Node.Cert, s.Node.Key
 	}
-	s.reading = s.newReading()
-	// kine's file has its history at less cost, and can be read whatever state kine is in.
+	s.decoding = s.newDecoding()
+	// kine has both a socket and a file. The socket is tried first, except for reading all of history, which
+	// costs less from the file. The file is also the fallback, as it can be read whatever state kine is in.
 	if path != "" && s.Node != nil && len(etcd.Endpoints) > 0 && (s.config.NeedLive || !s.config.AllHistory) {
 		err := s.dial(ctx, etcd)
 		if err == nil || s.config.NeedLive || ctx.Err() != nil {
@@ -174,7 +175,7 @@ func (s *Source) openData(ctx context.Context) (err error) {
 // Empty is a source with no keys. Its store has the prefixes and the cipher of config, for values that come from elsewhere.
 func Empty(config Config) *Source {
 	s := &Source{config: config, Data: etcdstore.FileOf(nil, 0, 0, etcdstore.Status{})}
-	s.reading = s.newReading()
+	s.decoding = s.newDecoding()
 	return s
 }
 

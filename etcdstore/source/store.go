@@ -10,19 +10,19 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// reading is how a cluster's keys and values are understood. Sources that stand beside each other share it.
-type reading struct {
+// decoding is what it takes to understand a cluster's keys and values. Sources share it through [Config.Beside].
+type decoding struct {
 	// prefixes were given, and nodePrefixes discovered.
 	prefixes, nodePrefixes []string
 	// keyring gives nil if there is no encryption configuration. The files are read when first needed.
 	keyring func() (*atrest.Keyring, error)
 }
 
-func (s *Source) newReading() *reading {
+func (s *Source) newDecoding() *decoding {
 	if s.config.Beside != nil {
-		return s.config.Beside.reading
+		return s.config.Beside.decoding
 	}
-	r := &reading{prefixes: s.config.Prefixes, keyring: sync.OnceValues(s.loadKeyring)}
+	r := &decoding{prefixes: s.config.Prefixes, keyring: sync.OnceValues(s.loadKeyring)}
 	if s.Node != nil {
 		r.nodePrefixes = s.Node.Prefixes
 	}
@@ -40,7 +40,7 @@ func (s *Source) loadKeyring() (*atrest.Keyring, error) {
 	}
 	keyring, err := atrest.Load(paths...)
 	if err != nil && discovered {
-		// A lost or broken file may be the very incident.
+		// The lost or broken file may be the very incident that is being looked into, so this is not fatal.
 		tell(s.config.Observer.Warning, "%v; encrypted values stay locked", err)
 		return nil, nil
 	} else if err != nil {
@@ -54,17 +54,17 @@ func (s *Source) loadKeyring() (*atrest.Keyring, error) {
 }
 
 func (s *Source) storeOf(ctx context.Context, data etcdstore.Source, revision int64) (*registry.Store, error) {
-	keyring, err := s.reading.keyring()
+	keyring, err := s.decoding.keyring()
 	if err != nil {
 		return nil, err
 	}
-	options := registry.Options{Prefixes: s.reading.prefixes, Revision: revision}
+	options := registry.Options{Prefixes: s.decoding.prefixes, Revision: revision}
 	if keyring != nil {
 		options.Cipher = keyring.ForCluster()
 	}
 	store, err := registry.Open(ctx, data, options)
 	// Detection comes first, as it also finds the prefixes of other API servers on the same etcd.
-	if found := s.reading.nodePrefixes; len(found) > 0 && len(options.Prefixes) == 0 &&
+	if found := s.decoding.nodePrefixes; len(found) > 0 && len(options.Prefixes) == 0 &&
 		(errors.Is(err, registry.ErrSeveralClusters) || (err == nil && s.Live != nil && !usesPrefix(store, found[0]))) {
 		options.Prefixes = found
 		return registry.Open(ctx, data, options)

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 )
 
-// withTail is a member's database with the writes that only its WAL has yet.
+// withTail is a member's database together with the newer writes that only its WAL has.
 type withTail struct {
 	*past.Past
 	newest int64
@@ -38,7 +38,7 @@ func (s *Source) addTail(ctx context.Context, dir string) error {
 	case err != nil && !errors.Is(err, past.ErrGap):
 		return err
 	case err != nil || !newest.Exact:
-		tell(s.config.Observer.Warning, "the WAL has later writes than the database, and not all of them, so they are left out; `snapshot salvage` recovers them")
+		tell(s.config.Observer.Warning, "the WAL has newer writes than the database, but some may be missing, so the database is read alone; `snapshot salvage` recovers those that are there")
 	case newest.Revision() > own.Revision():
 		tell(s.config.Observer.Note, "the database ends at revision %d, and its WAL goes on to %d", own.Revision(), newest.Revision())
 		s.Data = withTail{record, newest.Revision()}

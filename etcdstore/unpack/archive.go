@@ -25,7 +25,7 @@ type contents struct {
 	databases []*Database
 	// logs are the copies of SQLite's write-ahead logs, by their names in the archive.
 	logs map[string]string
-	// obstacle is the first file that might have been the database, had it opened.
+	// obstacle is the error of the first file that could not be opened, and might have been the database.
 	obstacle error
 }
 
@@ -59,7 +59,7 @@ func (c *contents) add(name string, size int64, file io.Reader) error {
 	case err == nil:
 		found.Name = path.Join(name, found.Name)
 		c.databases = append(c.databases, found)
-	// With a damaged database passed over, another beside it would be read in its place.
+	// A damaged database is not skipped, or another one in the archive would silently be read in its place.
 	case isFatal(err), isDamage(err) && found != nil:
 		return fmt.Errorf("%s: %w", name, err)
 	case c.obstacle == nil && !errors.Is(err, etcdstore.ErrNotSnapshot) && !errors.Is(err, etcdstore.ErrEmpty):

@@ -39,7 +39,7 @@ func IsDataFolder(dir string) bool {
 func databaseIn(dir string) (string, error) {
 	isFile := func(name string) bool {
 		info, err := os.Stat(filepath.Join(dir, name))
-		// A member's folder is private, and being kept out of it must not read as an absence.
+		// A member's folder is private. A denied permission must be reported as that, and not as a missing database.
 		return (err == nil && info.Mode().IsRegular()) || errors.Is(err, os.ErrPermission)
 	}
 	for _, name := range usualPlaces {
@@ -69,7 +69,7 @@ func databaseIn(dir string) (string, error) {
 	}
 	switch len(names) {
 	case 0:
-		return "", fmt.Errorf("%w: it is a folder without member/snap/db, state.db or a bare database; name a packed backup itself", etcdstore.ErrNotSnapshot)
+		return "", fmt.Errorf("%w: it is a folder without member/snap/db, state.db or a bare database; to read a packed backup, name the file", etcdstore.ErrNotSnapshot)
 	case 1:
 		return names[0], nil
 	}

@@ -60,7 +60,7 @@ func ReadAll(ctx context.Context, path string, options Options) (_ []byte, err e
 
 func (u *unpacker) readAll(source io.Reader, depth int) ([]byte, error) {
 	content := bufio.NewReaderSize(&checkedReader{ctx: u.ctx, source: source, read: new(int64), limit: u.Limit}, headSize)
-	head, _ := content.Peek(headSize) // the reader repeats its error
+	head, _ := content.Peek(headSize) // the reader gives any error again on the next read
 	kind := sniff(head)
 	if !kind.wrapsOneStream() || depth > maxDepth {
 		return io.ReadAll(content)

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// chunkSize is how much is written between two looks at the disk.
+	// chunkSize is how much is written between two checks of the free space.
 	chunkSize = 8 << 20
-	// maxReserve caps what must stay free, which is otherwise as much as was unpacked. The disk may be etcd's own.
+	// As much as was unpacked must stay free, up to maxReserve, since the disk may be etcd's own.
 	maxReserve = 1 << 30
 )
 
@@ -25,7 +25,7 @@ type scratch struct {
 	limit, written int64
 	free           func(dir string) (int64, error)
 	files          []*os.File
-	// dir holds the copies that have a name. It is made when the first is.
+	// dir holds the copies that have a name. It is created along with the first of them.
 	dir string
 }
 
@@ -69,7 +69,8 @@ func (s *scratch) create(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// fill refuses before it writes if size, which may be too low or 0, is already too much.
+// fill copies content, checking the limit and the free space as it goes. size is the expected length,
+// which lets it refuse before it writes anything; it may be too low, or 0.
 func (s *scratch) fill(ctx context.Context, file *os.File, content io.Reader, size int64) error {
 	for ctx.Err() == nil {
 		if err := s.checkRoom(max(size, 0)); err != nil {
@@ -115,7 +116,7 @@ func freeSpace(dir string) (int64, error) {
 	return int64(stat.Bavail * uint64(stat.Bsize)), nil
 }
 
-// remove may be called again.
+// remove deletes every copy. A second call does nothing.
 func (s *scratch) remove() (err error) {
 	for _, file := range s.files {
 		err = errors.Join(err, file.Close())

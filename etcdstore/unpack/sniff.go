@@ -95,8 +95,8 @@ var (
 	gardenerDelta = regexp.MustCompile(`^\s*\[\s*\{\s*"etcdEvent"`)
 )
 
-// whatElse names content that is neither a database nor a wrapping that can be opened.
-func whatElse(head []byte) error {
+// explainUnsupported says what content is, if it is neither a database nor a wrapping that can be opened.
+func explainUnsupported(head []byte) error {
 	const lz4Magic, raftFormat = "\x04\x22\x4d\x18", "\x01\x00\x00\x00\x00\x00\x00\x00"
 	start := head[:min(len(head), 512)]
 	switch {

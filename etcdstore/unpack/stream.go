@@ -19,7 +19,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// maxDepth ends a file that unpacks to itself.
+// maxDepth is the most wrappings that are opened. It stops a file that unpacks to itself.
 const maxDepth = 6
 
 // layer is where a stream lies within the wrappings.
@@ -41,7 +41,7 @@ func (u *unpacker) fromStream(source io.Reader, at layer) (*Database, error) {
 		buffer = int(min(at.size, headSize-1)) + 1 // an archive may hold a million small files
 	}
 	content := bufio.NewReaderSize(stream, buffer)
-	head, _ := content.Peek(buffer) // stream repeats its error
+	head, _ := content.Peek(buffer) // stream gives any error again on the next read
 	switch kind := sniff(head); kind {
 	case boltFormat, sqliteFormat:
 		return u.copyDatabase(content, kind, max(at.size, declaredSize(head)))
@@ -50,7 +50,7 @@ func (u *unpacker) fromStream(source io.Reader, at layer) (*Database, error) {
 	case zipFormat:
 		return u.fromZipStream(content, at)
 	case unknownFormat, sqliteLogFormat:
-		switch what := whatElse(head); {
+		switch what := explainUnsupported(head); {
 		case u.Damaged && !at.inArchive && errors.Is(what, errUnknown):
 			return u.copyDatabase(content, boltFormat, 0)
 		case stream.err != nil && !errors.Is(stream.err, io.EOF):
@@ -164,7 +164,7 @@ func isDamage(err error) bool {
 	return errors.Is(err, etcdstore.ErrTruncated) || errors.Is(err, etcdstore.ErrChecksum) || errors.Is(err, etcdstore.ErrDamaged)
 }
 
-// isFatal tells what is wrong with this machine or this run from what is wrong with one file of an archive.
+// isFatal reports whether an error concerns this machine or this run, rather than one file of an archive.
 func isFatal(err error) bool {
 	_, system := errors.AsType[*fs.PathError](err)
 	return system || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrWindow) || errors.Is(err, ErrNoRoom) || errors.Is(err, context.Canceled)

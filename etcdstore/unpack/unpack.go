@@ -1,7 +1,7 @@
 // Package unpack finds the database in a backup, whatever it is wrapped in.
 //
-// Everything is told by content, never by name, and wrappings may nest: a tar inside zstd inside
-// age. A bare database is used where it lies. Anything else is copied to a private temporary file.
+// A format is recognised by its content, never by the file's name, and wrappings may nest: a tar inside zstd
+// inside age. A bare database is used where it lies. Anything else is copied to a private temporary file.
 package unpack
 
 import (
@@ -46,7 +46,7 @@ type Options struct {
 	Limit int64
 	// Stdin is read if the path is "-".
 	Stdin io.Reader
-	// Damaged keeps what can be had of a wrapping that breaks off, even if it has no database header.
+	// Damaged is for salvage. It keeps whatever can be unpacked from a wrapping that breaks off, even without a database header.
 	Damaged bool
 }
 
@@ -82,7 +82,7 @@ func (d *Database) Open(ctx context.Context) (*etcdstore.File, error) {
 		return etcdstore.OpenWith(ctx, d.Path, etcdstore.OpenOptions{Name: d.Name, WillVerify: d.WillVerify})
 	}
 	file, err := kine.Read(ctx, d.Path, d.Name)
-	// SQLite holds the files open, and a copy that SQLite can open would outlive a crash.
+	// SQLite's copy needs a name, and so would outlive a crash. It is removed now, while SQLite holds it open.
 	return file, errors.Join(err, d.Close())
 }
 

@@ -14,8 +14,8 @@ const (
 	noFreelist = math.MaxUint64
 )
 
-// Check looks for all that bbolt's own check does, in every bucket, and cannot panic as that can: pages that are
-// damaged, used twice, both used and free or neither, and keys out of order.
+// Check finds in every bucket what bbolt's own check finds, but never panics: pages that are damaged,
+// used twice, both used and free or neither, and keys out of order.
 func (db *DB) Check(ctx context.Context) error {
 	if int64(len(db.data)) < db.Size() || db.Pages < 2 {
 		return &PageError{db.Pages, "lies beyond the end of the file"}

@@ -156,7 +156,8 @@ func (w *Wreck) rows(page Page, visit func(Row)) error {
 
 var zeros [maxPageSize]byte
 
-// zeroed ignores the last byte, as a value that ends in a zero may leave just that on a page of its own.
+// zeroed reports whether the bytes from start to end run through a page of nothing but zeros. It ignores
+// the last byte, as an intact value that ends in a zero may have just that byte on its last page.
 func (w *Wreck) zeroed(start, end int) bool {
 	for at := (start/w.pageSize + 1) * w.pageSize; at < end-1; at += w.pageSize {
 		if page := w.data[at:min(at+w.pageSize, len(w.data))]; bytes.Equal(page, zeros[:len(page)]) {
@@ -179,7 +180,7 @@ type Stray struct {
 	start, end int
 }
 
-// Strays must be called after the trees have been walked.
+// Strays lists the runs of pages that were not reached. Call it after the trees have been walked.
 func (w *Wreck) Strays() (strays []Stray) {
 	for id := 0; id < len(w.reached); {
 		start := id

@@ -42,7 +42,8 @@ func takesSpace(op walfile.Op) bool {
 	return op.Kind == walfile.Put || op.Kind == walfile.Grant
 }
 
-// alarmedUntil counts the first entries that may have met an alarm from before the log.
+// alarmedUntil counts the entries at the start of the log that an alarm from before the log may have refused.
+// Such an alarm shows by being disarmed without having been raised, or by still being active at the end.
 func alarmedUntil(entries []walfile.Entry, alarmedAtEnd bool) (until int) {
 	raised := alarms{}
 	for i := range entries {

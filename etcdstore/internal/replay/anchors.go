@@ -7,8 +7,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
 )
 
-// agreeing is how many claims in a row must fit together. A stale compare fits its neighbours only by chance.
-const agreeing = 5
+// minClaimRun is how many claims in a row must fit together. A stale compare fits its neighbours only by chance.
+const minClaimRun = 5
 
 // anchorsFromCompares finds revisions in the log itself. A client compares a key with the mod revision that it
 // last read, so a compare claims that revision for the key's last write. A claim may be stale, so it is
@@ -27,7 +27,7 @@ func anchorsFromCompares(keys *walfile.Keys, entries []walfile.Entry) (anchors [
 	rivals := g.nearestRivals(entries)
 	var run []int
 	endRun := func() {
-		for n := 1; len(run) >= agreeing && n < len(run)-1; n++ {
+		for n := 1; len(run) >= minClaimRun && n < len(run)-1; n++ {
 			// The claim would fit as well if it was another put of the key, close by, that succeeded.
 			if i := run[n]; int(rivals[i].before) < run[max(n-2, 0)] && int(rivals[i].after) > run[min(n+2, len(run)-1)] {
 				anchors = append(anchors, Anchor{i + 1, g.claims[i]}, Anchor{i, g.claims[i] - 1})
@@ -52,7 +52,8 @@ func anchorsFromCompares(keys *walfile.Keys, entries []walfile.Entry) (anchors [
 	return anchors
 }
 
-// rivals are the nearest entries on either side of one that put one of the same keys, and that no claim accounts for.
+// rivals are the nearest entries before and after an entry that put one of the same keys and have no
+// claim. Either might be the put that the entry's claim really refers to.
 type rivals struct{ before, after int32 }
 
 func (g *guesser) nearestRivals(entries []walfile.Entry) []rivals {
@@ -89,7 +90,7 @@ func eachPut(op *walfile.Op, visit func(walfile.Key)) {
 	}
 }
 
-// guesser takes each request to have succeeded, unless an earlier one in the log has beaten it.
+// guesser collects the claims. It assumes that each request succeeded, unless an earlier one in the log shows that it cannot have.
 type guesser struct {
 	keys []guessedKey
 	// claims has for each entry the revision that a later compare gives it, or 0.
@@ -102,7 +103,7 @@ type guesser struct {
 
 type guessedKey struct {
 	seen, absent bool
-	// writer made the last put, and newest is the highest revision that the key is known to have had before it.
+	// writer is the entry of the last put, and newest the highest revision that the key is known to have had before that.
 	writer        int
 	newest, lease int64
 }

@@ -35,7 +35,7 @@ func (v verdict) not() verdict {
 	return certainly(v == no)
 }
 
-// unbounded is above any revision, and leaves room to count on.
+// unbounded is above any revision, and low enough that adding one for each entry cannot overflow.
 const unbounded = math.MaxInt64 - math.MaxInt32
 
 // bounds is what is known of etcd's revision between the entries. It only ever narrows.
@@ -60,7 +60,7 @@ func newBounds(entries int, anchors []Anchor) *bounds {
 	return b
 }
 
-// of bounds the revision that an entry made, if it made one.
+// of gives the lowest and the highest revision that an entry can have made, if it made one.
 func (b *bounds) of(entry int32) (earliest, latest int64) {
 	return b.low[entry] + 1, b.high[entry+1]
 }

@@ -23,10 +23,11 @@ type machine struct {
 
 	// The fields below are reset at the start of each run.
 	changes []Change
-	// last is each key's newest change, counted from 1.
+	// last is the position in changes of each key's newest change, counted from 1. It is 0 if there is none.
 	last     []int32
 	fromBase []*Change
-	// leases has those that the log has granted or revoked, and attached the keys that each ever had.
+	// leases says of each lease that the log has granted or revoked whether it exists. attached lists the
+	// keys that each lease ever had.
 	leases    map[int64]verdict
 	attached  map[int64][]walfile.Key
 	alarms    alarms
@@ -116,7 +117,8 @@ func (m *machine) accepts(op *walfile.Op, entry int32) verdict {
 	return yes
 }
 
-// transact is collect for a whole entry, of which counting may already have shown that it wrote.
+// transact is collect for a transaction that is a whole entry. Counting may already have shown that
+// the entry wrote, and then its compares held, unless it has an else branch.
 func (m *machine) transact(txn *walfile.Txn, entry int32) verdict {
 	holds := m.allHold(txn)
 	if m.bounds.wrote[entry] == yes && holds == maybe && len(txn.Else) == 0 {
@@ -156,8 +158,8 @@ func (m *machine) collectAll(ops []walfile.Op, reached verdict, entry int32) ver
 	return valid
 }
 
-// collect adds an operation's effects, and says whether it is valid: one that is not fails its whole entry.
-// Nothing is changed yet, as etcd judges all of a transaction by the state before it.
+// collect adds an operation's effects, and says whether it is valid. An invalid operation fails its
+// whole entry. No state is changed yet, as etcd judges all of a transaction by the state before it.
 func (m *machine) collect(op *walfile.Op, reached verdict, entry int32) verdict {
 	valid := yes
 	switch op.Kind {
@@ -208,7 +210,7 @@ func (m *machine) leaseExists(lease int64) verdict {
 	return certainly(inBase)
 }
 
-// anyLease is where keys are attached whose lease is not known.
+// anyLease stands in attached for a lease that is not known. Revoking any lease may delete its keys.
 const anyLease = 0
 
 func (m *machine) revoke(lease int64, accepted verdict) {

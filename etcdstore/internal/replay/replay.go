@@ -1,9 +1,9 @@
 // Package replay works out what the requests in a WAL did. The log records neither that nor their revisions.
 //
-// There is one evaluator, whose every answer is yes, no or maybe. Given the state before the first entry,
-// it never has to say maybe. Without that state it narrows the maybes by counting: each entry makes one
-// revision or none, so if two known revisions lie as far apart as there are entries between them that
-// may have written, then all of those did. What remains a maybe is returned as not proved.
+// Every question about an entry is answered yes, no or maybe. Given the state before the first entry, the
+// base, there are no maybes: see [Exact]. Without it, [Infer] resolves maybes by counting. Each entry
+// makes one revision or none, so if two known revisions lie as far apart as there are entries between them
+// that may have written, then all of those did. A change that remains a maybe is returned as not proved.
 package replay
 
 import (
@@ -41,12 +41,12 @@ type Change struct {
 	writeState
 }
 
-// Result is the changes after one revision up to another, in order. Without a base it lacks the deletion
-// of a key that the log never names, as by the end of a lease from before the log.
+// Result is the changes after revision After up to Until, in order. Without a base it lacks the
+// deletions of keys that the log never names, as when a lease from before the log expires.
 type Result struct {
 	// After and Until are estimates if the first or the last changes are not proved.
 	After, Until int64
-	// Began and Reached are within those: the log surely has every request after the one, up to the other.
+	// Began and Reached are the safe bounds within those: the log surely has every request after Began, up to Reached.
 	Began, Reached int64
 	Changes        []Change
 }
@@ -59,7 +59,7 @@ type Base struct {
 	Alarms    []etcdstore.MemberAlarm
 }
 
-// Anchor says that etcd was at Revision once it had applied so many of the entries.
+// Anchor says that etcd was at Revision once it had applied the first Entries entries.
 type Anchor struct {
 	Entries  int
 	Revision int64
@@ -88,7 +88,7 @@ type Evidence struct {
 	Anchors []Anchor
 	// NotBefore is a revision that etcd had reached before the first entry.
 	NotBefore int64
-	// Witness is the cluster at any revision, at best soon after the last entry.
+	// Witness is a view of the cluster at any revision, ideally soon after the last entry.
 	Witness etcdstore.View
 	// Alarmed means that the witness has an alarm, which may have been raised before the first entry.
 	Alarmed bool
@@ -131,7 +131,7 @@ func infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, evi
 	return m.result()
 }
 
-// consult settles maybes by how the witness has their keys.
+// consult resolves maybes by looking up their keys in the witness.
 func (m *machine) consult(witness etcdstore.View, asked map[walfile.Key]*etcdstore.KeyValue) {
 	// Each key costs live etcd a request.
 	const maxAsked = 5000

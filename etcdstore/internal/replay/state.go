@@ -19,9 +19,9 @@ type writeState struct {
 	guarded bool
 	// alone means that its entry could have changed nothing else.
 	alone bool
-	// vague is a state of which nothing is known, not even that the key exists.
+	// vague means that nothing is known of this state, not even that the key exists.
 	vague bool
-	// hidden is a deletion of a key that there is no reason to think existed.
+	// hidden marks the deletion of a key that there is no reason to think existed. It is left out of the result.
 	hidden bool
 	key    walfile.Key
 	// entry is beforeLog for a state from before the first entry.
@@ -216,7 +216,7 @@ func compare(result etcdserverpb.Compare_CompareResult, low, high, with int64) v
 	return certainly(always)
 }
 
-// pin uses the knowledge that a key once had a mod revision. If only one put can have given it that, it did.
+// pin uses the fact that a key once had a mod revision. If only one put can have made that revision, it fixes that put's entry there.
 func (m *machine) pin(key walfile.Key, revision int64) {
 	if revision <= m.bounds.high[0] {
 		return

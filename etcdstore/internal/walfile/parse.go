@@ -76,13 +76,13 @@ func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
 	normal := true
 	for m := (message{rest: data, broken: &broken}); m.next(); {
 		switch m.number {
-		case 1:
+		case 1: // Type
 			normal = raftpb.EntryType(m.integer) == raftpb.EntryNormal
-		case 2:
+		case 2: // Term
 			entry.Term = m.integer
-		case 3:
+		case 3: // Index
 			index = m.integer
-		case 4:
+		case 4: // Data
 			request = m.bytes
 		}
 	}
@@ -98,21 +98,21 @@ func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
 func (k *Keys) parseRequest(m message) Op {
 	for m.next() {
 		switch m.number {
-		case 2:
+		case 2: // v2
 			return Op{} // a request to the v2 store, whose other fields mean other things
-		case 4:
+		case 4: // put
 			return k.parsePut(m.inner())
-		case 5:
+		case 5: // delete_range
 			return k.parseDelete(m.inner())
-		case 6:
+		case 6: // txn
 			return k.parseTxn(m.inner(), 0)
-		case 7:
+		case 7: // compaction
 			return Op{Kind: Compact, Number: m.inner().integerAt(1)}
-		case 8:
+		case 8: // lease_grant
 			return Op{Kind: Grant, TTL: int32(min(m.inner().integerAt(1), math.MaxInt32)), Number: m.inner().integerAt(2)}
-		case 9:
+		case 9: // lease_revoke
 			return Op{Kind: Revoke, Number: m.inner().integerAt(1)}
-		case 10:
+		case 10: // alarm
 			alarm := Op{Number: m.inner().integerAt(2), Alarm: uint8(m.inner().integerAt(3))}
 			switch etcdserverpb.AlarmRequest_AlarmAction(m.inner().integerAt(1)) {
 			case etcdserverpb.AlarmRequest_ACTIVATE:
@@ -134,11 +134,11 @@ func (k *Keys) parsePut(m message) Op {
 			op.Key = k.Of(m.bytes)
 		case 2:
 			op.Value = m.bytes
-		case 3:
+		case 3: // lease
 			op.Number = int64(m.integer)
-		case 5:
+		case 5: // ignore_value
 			op.KeepValue = m.integer != 0
-		case 6:
+		case 6: // ignore_lease
 			op.KeepLease = m.integer != 0
 		}
 	}
@@ -187,7 +187,7 @@ func (k *Keys) parseTxn(m message, depth int) Op {
 func (k *Keys) appendOp(ops []Op, m message, depth int) []Op {
 	for m.next() {
 		switch m.number {
-		case 1:
+		case 1: // request_range, whose field 4 is its revision
 			if revision := m.inner().integerAt(4); revision > 0 {
 				return append(ops, Op{Kind: ReadAt, Number: revision})
 			}
@@ -213,11 +213,11 @@ func (k *Keys) parseCompare(m message) (c Compare) {
 			c.Target = etcdserverpb.Compare_CompareTarget(m.integer)
 		case 3:
 			c.Key = k.Of(m.bytes)
-		case 4, 5, 6, 8:
+		case 4, 5, 6, 8: // version, create_revision, mod_revision, lease
 			numbers[m.number-4] = int64(m.integer)
 		case 7:
 			c.Value = m.bytes
-		case 64:
+		case 64: // range_end
 			c.End = k.Of(m.bytes)
 		}
 	}

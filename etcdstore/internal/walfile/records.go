@@ -16,18 +16,18 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// lengthSize is that of the number which precedes each record.
+// lengthSize is the size of the length field before each record.
 const lengthSize = 8
 
-// record is one that has passed its check, or else damage.
+// record is a record that has passed its CRC check, or a place where the file is damaged.
 type record struct {
 	// start and end are those of its frame in the file.
 	start, end int64
-	// kind is one of package wal's types, or a damage.
+	// kind is one of package wal's record types, or a kind of damage.
 	kind int64
 }
 
-// The damages are below etcd's own types of record.
+// The kinds of damage are negative, to keep them apart from etcd's record types.
 const (
 	zeros = -1 - iota
 	tornTail
@@ -103,7 +103,7 @@ func (f *decodedFile) decodeRecords(ctx context.Context, decoder wal.Decoder, la
 		case err == nil:
 			add(max(decoded.GetType(), 0))
 		case errors.Is(err, io.EOF):
-			// Records that appear here now are a running member's newest, and no sign of damage.
+			// If a record has appeared here since, a running member has just written it, which is no sign of damage.
 			if !isBlank(rest) && isBlank(rest[:min(lengthSize, len(rest))]) {
 				add(zeros)
 			} else {

@@ -48,7 +48,7 @@ type Kind uint8
 
 // The kinds of request. Each says what it keeps in [Op.Number].
 const (
-	// Nothing touches no key and no lease: a change of members or users, or a new leader's first entry.
+	// Nothing is any entry that touches no key and no lease: a change of members or users, or a new leader's first entry.
 	Nothing Kind = iota
 	// Put has its lease.
 	Put

@@ -19,15 +19,15 @@ type Segment struct {
 
 	// pending follow Entries, and were not known to be committed when the log ended.
 	pending []Entry
-	// beforeDamage take their place where the log ends in damage, as what was lost may have replaced them.
+	// beforeDamage holds those entries instead if the log ends in damage, as the lost records may have replaced them.
 	beforeDamage []Entry
 }
 
 // Last is the index of the last committed entry.
 func (s *Segment) Last() uint64 { return s.First + uint64(len(s.Entries)) - 1 }
 
-// CommitThrough adds the pending entries up to an index that is known to have been applied. A member writes
-// down that an entry is committed only with the next one. term is that entry's, or 0 if this member applied it.
+// CommitThrough adds the pending entries up to an index that is known to have been applied. That is needed because a member records
+// an entry's commit only when it writes the next entry. term is the term of the entry at index, or 0 if this very member applied it.
 func (s *Segment) CommitThrough(index, term uint64) {
 	if index <= s.Last() || index-s.Last() > uint64(len(s.pending)) {
 		return
@@ -49,7 +49,7 @@ type assembler struct {
 	first    uint64
 	entries  []Entry
 	restored bool
-	// committed counts entries.
+	// committed is how many of entries are known to be committed.
 	committed int
 	// damaged is set from a lost record until the next entry.
 	damaged bool

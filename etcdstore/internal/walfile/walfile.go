@@ -119,7 +119,7 @@ func (r *reader) damage(problem string) {
 	}
 }
 
-// add takes a file's records. filesLeft counts it too.
+// add takes a file's records. filesLeft is the number of files still to add, including this one.
 func (r *reader) add(file *decodedFile, filesLeft int) {
 	if n := len(r.Files); n > 0 {
 		before, _ := Sequence(r.Files[n-1].Name)
