@@ -11,7 +11,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -182,33 +181,18 @@ func (s *session) conclude(result recover.Result, err error) error {
 	return &exitError{code, fmt.Errorf("%w\nnothing was changed", err)}
 }
 
+// changeHint gives the next step after a change that failed with an error for which [hintFor] has none.
 func (s *session) changeHint(result recover.Result, err error) string {
 	switch {
-	case errors.Is(err, plan.ErrAltered):
-		return "get the file that was approved, or make a new plan with --plan-out"
+	case errors.Is(err, plan.ErrAltered), errors.Is(err, etcdstore.ErrRejected):
+		// Trying again cannot help until the cause is mended, so the table's hint is the right one whatever the result.
 	case s.approval() != nil && (errors.Is(err, plan.ErrStale) || len(result.Objections) > 0):
 		return "make a new plan with --plan-out, and have that approved"
-	case errors.Is(err, etcdstore.ErrRejected):
-		return "mend what etcd says, such as its --max-request-bytes or this user's role, and run the same command again"
 	case result.Status == audit.Partial || result.Status == audit.Unknown:
 		if !result.Undoable {
 			return "run the same command again to finish it"
 		}
 		return "run the same command again to finish it, or take it back with the undo command above"
-	case errors.Is(err, plan.ErrNotFound):
-		return "`etcdrescue history TARGET` shows whether it has just gone, and `etcdrescue undelete TARGET` brings it back"
-	case errors.Is(err, plan.ErrStale):
-		return "run the same command again to see the new plan"
-	case errors.Is(err, backup.ErrNoRoom):
-		return "give --state-dir on another disk, or --no-snapshot: the backup of the keys is still made"
-	case errors.Is(err, backup.ErrDamaged):
-		return "`etcdrescue audit verify` lists the damage; `etcdrescue restore --from` can use the operation's snapshot"
-	case errors.Is(err, backup.ErrBusy):
-		return "wait for it to end, and run this again"
-	case errors.Is(err, audit.ErrNoOperation):
-		return "`etcdrescue audit list` shows the operations in the state folder; --state-dir names another"
-	case errors.Is(err, os.ErrPermission):
-		return "run as root, or give a --state-dir that you can write"
 	}
-	return ""
+	return lookUpHint(afterChange, err)
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
@@ -45,23 +44,6 @@ func usagef(format string, args ...any) error {
 	return &exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
-// hintError adds the next step to an error.
-type hintError struct {
-	error
-	hint string
-	// command follows the hint, and is ready to paste.
-	command string
-}
-
-func (e *hintError) Unwrap() error { return e.error }
-
-func withHint(err error, format string, args ...any) error {
-	return &hintError{error: err, hint: fmt.Sprintf(format, args...)}
-}
-
-// withCommand is withHint for a hint that ends in a command.
-func withCommand(err error, lead, command string) error { return &hintError{err, lead, command} }
-
 // report is the one place that prints an error and turns it into an exit code.
 func report(ctx context.Context, w *os.File, err error) exitCode {
 	if err == nil {
@@ -88,17 +70,4 @@ func report(ctx context.Context, w *os.File, err error) exitCode {
 		sc.write(w, tonePlain, sc.fit("hint: ", "  ", hint))
 	}
 	return code
-}
-
-func hintFor(err error) string {
-	if hinted, ok := errors.AsType[*hintError](err); ok {
-		return hinted.hint
-	}
-	switch {
-	case errors.Is(err, registry.ErrSeveralClusters):
-		return "choose one with --prefix"
-	case errors.Is(err, etcdstore.ErrCompacted):
-		return "etcd keeps only the last few minutes of history; for anything older, give --from a member's data folder or a snapshot"
-	}
-	return fileHint(err)
 }

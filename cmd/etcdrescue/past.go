@@ -18,8 +18,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-const reachFurtherHint = "--from reaches further back: give a member's data folder, whose WAL holds hours of writes, and a folder of backups"
-
 func fromFlag() cli.Flag {
 	return &cli.StringSliceFlag{
 		Name: "from", Usage: "read the past from `PATH`: a backup, a folder of them, or a member's data folder; repeat it for each",

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
 	"path/filepath"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
@@ -83,4 +86,17 @@ func (s *session) keylessStore() (*registry.Store, error) {
 	empty := source.Empty(s.withReadingFlags(source.Config{}))
 	s.closeLater(empty)
 	return empty.Store(s.ctx, 0)
+}
+
+// asUsageError gives the exit code of wrong usage to a source that the command line did not name well enough.
+func asUsageError(err error) error {
+	if stray, ok := errors.AsType[*source.StrayCredentialError](err); ok {
+		variable := "ETCDCTL_" + strings.ToUpper(strings.ReplaceAll(stray.Setting, "-", "_"))
+		return withHint(usagef("--%s or %s was given without --endpoints, and is never used with endpoints that were discovered", stray.Setting, variable),
+			"add --endpoints URL, or leave it out to use this node's own settings")
+	}
+	if errors.Is(err, discover.ErrNotFound) || errors.Is(err, discover.ErrAmbiguous) {
+		return usagef("%w", err)
+	}
+	return err
 }
