@@ -20,20 +20,27 @@ type fixPrinter struct {
 // printSteps prints what must be run, in order. It leaves out the alternatives.
 func (p fixPrinter) printSteps(advice diagnose.Advice) {
 	p.printEach(toneCaution, "Required first", advice.Required)
-	label := "Fix"
 	if advice.InDoubt {
 		p.printEach(toneHeading, "If the deletion was a mistake", advice.Cancel)
-		label = "If it was meant"
 	}
-	for _, fix := range advice.Next {
-		if fix.Role == diagnose.Harmless && label == "Fix" {
-			label = "Next"
-		}
-		p.print(toneHeading, label, fix)
-		if label = "Then also"; fix.Role == diagnose.Harmless {
-			label = "Then, if need be"
-		}
+	for i, fix := range advice.Next {
+		p.print(toneHeading, stepLabel(advice, i), fix)
 	}
+}
+
+// stepLabel introduces advice.Next[i].
+func stepLabel(advice diagnose.Advice, i int) string {
+	switch {
+	case i > 0 && advice.Next[i-1].Role == diagnose.Harmless:
+		return "Then, if need be"
+	case i > 0:
+		return "Then also"
+	case advice.InDoubt:
+		return "If it was meant"
+	case advice.Next[i].Role == diagnose.Harmless:
+		return "Next"
+	}
+	return "Fix"
 }
 
 func (p fixPrinter) printAlternatives(fixes []diagnose.Fix) {

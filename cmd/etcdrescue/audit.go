@@ -42,7 +42,8 @@ func auditCommand() *cli.Command {
 	}
 }
 
-func (s *session) readAudit(args int) (backup.State, *audit.Log, error) {
+// startAudit checks that an audit command was given so many arguments, and reads the log.
+func (s *session) startAudit(args int) (backup.State, *audit.Log, error) {
 	state, err := s.state()
 	if err = cmp.Or(s.wantArgs(args, args), err); err != nil {
 		return state, nil, err
@@ -71,27 +72,30 @@ func summarize(o *audit.Operation) operationSummary {
 
 var operationHeader = []string{"OPERATION", "TIME (UTC)", "STATUS", "USER", "COMMAND", "REASON"}
 
-func describeStatus(o *audit.Operation) string {
+// row goes under operationHeader. It cuts the command and the reason to most characters, and says whether it did.
+func (o operationSummary) row(most int) (cells []string, wasCut bool) {
+	status := string(o.Status)
 	if o.UndoneBy != "" {
-		return string(o.Status) + ", undone"
+		status += ", undone"
 	}
-	return string(o.Status)
+	fullCommand := shell.Join(o.Command...)
+	command, reason := shorten(fullCommand, most), shorten(o.Reason, most)
+	return []string{o.Operation, o.Time.UTC().Format(time.DateTime), status, o.User, command, reason}, command != fullCommand || reason != o.Reason
 }
 
 // listedText bounds a command or a reason in the list, as the longest sets the width of every row.
 const listedText = 50
 
 func listAudit(s *session) error {
-	state, log, err := s.readAudit(0)
+	state, log, err := s.startAudit(0)
 	if err != nil {
 		return err
 	}
 	summaries, rows, anyCut := []operationSummary{}, [][]string{}, false
 	for _, o := range log.Operations() {
 		summary := summarize(o)
-		command, reason := shorten(shell.Join(summary.Command...), listedText), shorten(summary.Reason, listedText)
-		anyCut = anyCut || command != shell.Join(summary.Command...) || reason != summary.Reason
-		summaries, rows = append(summaries, summary), append(rows, []string{o.ID, summary.Time.UTC().Format(time.DateTime), describeStatus(o), summary.User, command, reason})
+		row, wasCut := summary.row(listedText)
+		summaries, rows, anyCut = append(summaries, summary), append(rows, row), anyCut || wasCut
 	}
 	switch {
 	case s.wantsJSON():
@@ -110,7 +114,7 @@ func listAudit(s *session) error {
 }
 
 func showAudit(s *session) error {
-	state, log, err := s.readAudit(1)
+	state, log, err := s.startAudit(1)
 	if err != nil {
 		return err
 	}

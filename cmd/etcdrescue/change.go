@@ -53,13 +53,6 @@ func overwriteFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "overwrite", Usage: "replace an object that exists, after backing it up"}
 }
 
-func (s *session) targets() ([]registry.Target, error) {
-	if s.IsSet("namespace") && s.String("namespace") == "" {
-		return nil, usagef("the namespace after -n is empty")
-	}
-	return registry.ParseTargets(s.Args().Slice(), s.String("namespace"))
-}
-
 // changeAction is action for a command that changes etcd. An error that comes before the operation says so.
 func changeAction(run func(*session) error) cli.ActionFunc {
 	return action(func(s *session) error {

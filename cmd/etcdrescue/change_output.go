@@ -50,7 +50,7 @@ func (s *session) showPreview(preview recover.Preview) {
 	s.printDifferences(index, p.Differences)
 	if p.Diff != "" {
 		s.printf("")
-		s.printDiff("", p.Diff)
+		s.printDiff(p.Diff)
 	}
 	if preview.Approved != nil && len(p.Stages) > 0 {
 		var sweeps []string

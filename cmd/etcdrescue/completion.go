@@ -2,7 +2,6 @@ package main
 
 import (
 	"embed"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -68,7 +67,7 @@ func completeWord(app *cli.App, before []string, typed string) []string {
 	if len(words) > 0 && words[0] == "help" {
 		words = words[1:]
 	}
-	_, command, args, err := findCommand(app.Commands, words)
+	path, command, args, err := findCommand(app.Commands, words)
 	if err != nil {
 		return nil
 	}
@@ -89,7 +88,7 @@ func completeWord(app *cli.App, before []string, typed string) []string {
 	case len(command.Subcommands) > 0:
 		choices = commandNames(command.Subcommands)
 	case len(args) == 0:
-		choices = firstArguments(command)
+		choices = firstArguments(strings.Join(path, " "))
 	}
 	var candidates []string
 	for _, choice := range choices {
@@ -104,9 +103,9 @@ func completeWord(app *cli.App, before []string, typed string) []string {
 func flagValues(command *cli.Command, flag string) []string {
 	switch flag {
 	case "accept":
-		return namesOf(plan.Guards(), func(guard plan.Guard) any { return guard })
+		return namesOf(plan.Guards(), func(guard plan.Guard) plan.Guard { return guard })
 	case "check", "finding", "ignore":
-		return namesOf(diagnose.Checks(), func(check diagnose.Check) any { return check.Name })
+		return namesOf(diagnose.Checks(), func(check diagnose.Check) diagnose.CheckName { return check.Name })
 	case "cascade":
 		return []string{"background", "orphan"}
 	case "encoding":
@@ -125,23 +124,23 @@ func flagValues(command *cli.Command, flag string) []string {
 	return nil
 }
 
-// firstArguments goes by the command's usage line.
-func firstArguments(command *cli.Command) []string {
-	switch usage := command.ArgsUsage; {
-	case command.Name == "completion":
-		return strings.Split(usage, "|")
-	case strings.HasPrefix(usage, "TARGET"), strings.HasPrefix(usage, "TYPE"):
-		return namesOf(registry.NewCatalog(registry.NewLayout()).Types(), func(t *registry.Type) any { return t.Resource.Plural() })
-	case strings.Contains(usage, "|last"):
+// firstArguments lists what the first argument of a command, given by its full name, can be.
+func firstArguments(command string) []string {
+	switch command {
+	case "completion":
+		return []string{"bash", "zsh", "fish"}
+	case "undo", "audit show":
 		return []string{"last"}
+	case "explain", "get", "describe", "timeline", "history", "export", "delete", "undelete", "restore", "remove-finalizer", "cancel-delete", "edit":
+		return namesOf(registry.NewCatalog(registry.NewLayout()).Types(), func(t *registry.Type) string { return t.Resource.Plural() })
 	}
 	return nil
 }
 
-func namesOf[T any](items []T, name func(T) any) []string {
+func namesOf[T any, Name ~string](items []T, name func(T) Name) []string {
 	names := make([]string, len(items))
 	for i, item := range items {
-		names[i] = fmt.Sprint(name(item))
+		names[i] = string(name(item))
 	}
 	return names
 }

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/urfave/cli/v2"
 
@@ -12,22 +12,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func stuckAfterFlag() cli.Flag {
 	return &cli.DurationFlag{
 		Name: "stuck-after", Value: diagnose.DefaultStuckAfter, Usage: "an object is stuck once its deletionTimestamp is this long past",
 		Action: notNegative("stuck-after"),
-	}
-}
-
-func notNegative(flag string) func(*cli.Context, time.Duration) error {
-	return func(_ *cli.Context, d time.Duration) error {
-		if d < 0 {
-			return usagef("--%s cannot be negative", flag)
-		}
-		return nil
 	}
 }
 
@@ -89,16 +79,22 @@ func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
 	return index.WithReports(matched), err
 }
 
-// lookInvocation is how to run another look command on the same source.
-func (s *session) lookInvocation() string {
-	if s.IsSet("snapshot") {
-		return s.invocation() + " " + shell.Quote("--snapshot="+s.String("snapshot"))
-	}
-	return s.invocation()
-}
-
 func (s *session) printCaveats(caveats []string) {
 	for _, caveat := range caveats {
 		s.printWrapped("Caveat: ", "  ", caveat)
 	}
+}
+
+// checkMembersMeanwhile starts on live etcd's health, within what is quick. The function that it returns waits for that.
+func (s *session) checkMembersMeanwhile(opened *source.Source) (wait func()) {
+	var running sync.WaitGroup
+	if opened.Live != nil {
+		running.Go(func() {
+			var err error
+			if s.health, err = opened.Live.Health(s.ctx, etcdstore.QuickHashLimit); err != nil {
+				s.health = &etcdstore.Health{NotCompared: err.Error()}
+			}
+		})
+	}
+	return running.Wait
 }

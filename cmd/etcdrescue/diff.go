@@ -219,18 +219,8 @@ func (s *session) printDiffSummary(sides [2]diffSide, summary inspect.DiffSummar
 	}
 }
 
-// streamDiffJSON prints one difference to a line, so that a large diff is never held in memory.
 func (s *session) streamDiffJSON(sides [2]diffSide, exact bool) (show func(inspect.Difference) error, finish func(inspect.DiffSummary)) {
-	text := func(value any) []byte { return escapeJSON(fieldValueText(value)) }
-	lead := fmt.Sprintf("{\n  \"from\": %s,\n  \"to\": %s,\n  \"exact\": %t,\n  \"differences\": [", text(sides[0]), text(sides[1]), exact)
-	show = func(d inspect.Difference) error {
-		s.makeWay()
-		_, err := fmt.Fprintf(s.out, "%s\n    %s", lead, text(d))
-		lead = ","
-		return err
-	}
-	return show, func(summary inspect.DiffSummary) {
-		s.idle()
-		_, _ = fmt.Fprintf(s.out, "%s\n  ],\n  \"summary\": %s\n}\n", strings.TrimSuffix(lead, ","), text(summary))
-	}
+	from, to := escapeJSON(compactJSON(sides[0])), escapeJSON(compactJSON(sides[1]))
+	stream := &jsonStream{s: s, opening: fmt.Sprintf("{\n  \"from\": %s,\n  \"to\": %s,\n  \"exact\": %t,\n  \"differences\": [", from, to, exact)}
+	return func(d inspect.Difference) error { return stream.add(d) }, func(summary inspect.DiffSummary) { stream.finish(summary) }
 }

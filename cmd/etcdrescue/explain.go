@@ -5,7 +5,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 	"github.com/etcdrescue/etcdrescue/recover/shell"
@@ -24,17 +23,6 @@ func explainCommand() *cli.Command {
 		},
 		Action: action(runExplain),
 	}
-}
-
-func (s *session) oneTarget() (registry.Target, error) {
-	targets, err := s.targets()
-	if err != nil {
-		return registry.Target{}, err
-	}
-	if len(targets) > 1 {
-		return registry.Target{}, usagef("%s takes one target", s.Command.Name)
-	}
-	return targets[0], nil
 }
 
 func runExplain(s *session) error {

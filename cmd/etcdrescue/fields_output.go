@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -24,16 +22,16 @@ func (s *session) printFieldChanges(fields []inspect.Field, note string) {
 		after, isText := f.New.(string)
 		switch {
 		case f.Old == nil:
-			s.printValue(toneAdded, "    + "+f.Path+": ", string(fieldValueText(f.New)))
+			s.printValue(toneAdded, "    + "+f.Path+": ", string(compactJSON(f.New)))
 		case f.New == nil:
-			s.printValue(toneRemoved, "    - "+f.Path+": ", string(fieldValueText(f.Old)))
+			s.printValue(toneRemoved, "    - "+f.Path+": ", string(compactJSON(f.Old)))
 		case wasText && isText && strings.Count(before+after, "\n") > 2:
 			s.printf("    ~ %s:", f.Path)
 			for _, line := range strings.Split(strings.TrimSuffix(udiff.Unified("old", "new", before, after), "\n"), "\n")[2:] {
 				s.printValue(diffTone(line), "        ", line)
 			}
 		default:
-			s.printReplacement(f.Path, string(fieldValueText(f.Old)), string(fieldValueText(f.New)))
+			s.printReplacement(f.Path, string(compactJSON(f.Old)), string(compactJSON(f.New)))
 		}
 	}
 }
@@ -88,9 +86,9 @@ func (s *session) printValue(t tone, lead, value string) {
 }
 
 // printDiff prints a unified diff whole, as it is what will be written.
-func (s *session) printDiff(indent, unified string) {
+func (s *session) printDiff(unified string) {
 	for line := range strings.Lines(unified) {
-		s.printAs(diffTone(line), "%s%s", indent, strings.TrimSuffix(line, "\n"))
+		s.printAs(diffTone(line), "%s", strings.TrimSuffix(line, "\n"))
 	}
 }
 
@@ -104,12 +102,4 @@ func diffTone(line string) tone {
 		return toneFaint
 	}
 	return tonePlain
-}
-
-func fieldValueText(value any) []byte {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // it came from JSON
-	return bytes.TrimSpace(text.Bytes())
 }

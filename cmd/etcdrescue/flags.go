@@ -2,6 +2,7 @@ package main
 
 import (
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -18,6 +19,11 @@ func (s *session) commaList(flag string) (values []string) {
 		}
 	}
 	return values
+}
+
+// splitAtCommas splits each value at commas and spaces, and drops what is empty.
+func splitAtCommas(values []string) []string {
+	return strings.Fields(strings.ReplaceAll(strings.Join(values, " "), ",", " "))
 }
 
 // wantArgs checks the number of arguments against the command's usage line.
@@ -42,4 +48,13 @@ func selectorFlag() cli.Flag {
 
 func showSecretsFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "show-secrets", Usage: "print the values of Secrets"}
+}
+
+func notNegative(flag string) func(*cli.Context, time.Duration) error {
+	return func(_ *cli.Context, d time.Duration) error {
+		if d < 0 {
+			return usagef("--%s cannot be negative", flag)
+		}
+		return nil
+	}
 }

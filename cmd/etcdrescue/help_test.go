@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -50,6 +51,15 @@ func TestManPageHasEveryCommandFlagAndExample(t *testing.T) {
 			if !strings.Contains(section, ".B\n"+roffEscapes.Replace("--"+flag.Names()[0])) {
 				t.Errorf("%s lacks --%s", name, flag.Names()[0])
 			}
+		}
+	}
+}
+
+func TestTypesAreCompletedWhereverTheUsageStartsWithOne(t *testing.T) {
+	startsWithType := regexp.MustCompile(`^\[?(TARGET|TYPE)`)
+	for name, command := range leafCommands("", newApp().Commands) {
+		if completes := slices.Contains(firstArguments(name), "pods"); completes != startsWithType.MatchString(command.ArgsUsage) {
+			t.Errorf("%s %s completes types: %t", name, command.ArgsUsage, completes)
 		}
 	}
 }

@@ -44,3 +44,11 @@ func (s *session) onCommandLine(name string) bool {
 	}
 	return false
 }
+
+// lookInvocation is how to run another look command on the same source.
+func (s *session) lookInvocation() string {
+	if s.IsSet("snapshot") {
+		return s.invocation() + " " + shell.Quote("--snapshot="+s.String("snapshot"))
+	}
+	return s.invocation()
+}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -46,19 +44,6 @@ func (s *session) say(lines []string) {
 	screenOf(os.Stderr).write(os.Stderr, tonePlain, lines)
 }
 
-func (s *session) printJSON(value any) error {
-	s.idle()
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	_, _ = s.out.Write(escapeJSON(buffer.Bytes()))
-	return nil
-}
-
 // outputFlag is -o for a command that prints text or JSON, and perhaps more formats.
 func outputFlag(more ...string) cli.Flag {
 	formats := english.WordSeries(append([]string{"table", "json"}, more...), "or")
@@ -74,3 +59,42 @@ func outputFlag(more ...string) cli.Flag {
 }
 
 func (s *session) wantsJSON() bool { return s.String("output") == "json" }
+
+// printProse prints a sentence, which stays one line unless a person is reading.
+func (s *session) printProse(format string, args ...any) { s.printProseAs(tonePlain, format, args...) }
+
+func (s *session) printProseAs(t tone, format string, args ...any) {
+	s.printLines(t, s.screen.fit("", "", fmt.Sprintf(format, args...)))
+}
+
+// printWrapped prints a paragraph. Its first line starts with lead, and the others with indent.
+func (s *session) printWrapped(lead, indent, text string) {
+	s.printWrappedAs(tonePlain, lead, indent, text)
+}
+
+func (s *session) printWrappedAs(t tone, lead, indent, text string) {
+	s.printLines(t, s.screen.wrap(lead, indent, text))
+}
+
+// printList prints a titled list after a blank line, unless it is empty.
+func (s *session) printList(title string, items []string) { s.printListAs(tonePlain, title, items) }
+
+func (s *session) printListAs(t tone, title string, items []string) {
+	if len(items) == 0 {
+		return
+	}
+	s.printHeading(title + ":")
+	for _, item := range items {
+		s.printWrappedAs(t, "  - ", "    ", item)
+	}
+}
+
+// printHeading starts a part of the output.
+func (s *session) printHeading(title string) {
+	s.printf("")
+	s.printWrappedAs(toneHeading, "", "  ", title)
+}
+
+func (s *session) printCommand(indent, command string) {
+	s.printLines(toneCommand, s.screen.wrapCommand(indent, command))
+}

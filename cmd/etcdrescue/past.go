@@ -9,7 +9,6 @@ import (
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -150,11 +149,7 @@ func (s *session) resolvePastTypes(store *registry.Store, record *past.Past, nam
 
 // ownWrites reads this tool's audit log, if there is one. A log that cannot be read only leaves changes uncredited.
 func (s *session) ownWrites(store *registry.Store) timeline.OwnWrites {
-	dir, err := s.stateDir()
-	var log *audit.Log
-	if err == nil {
-		log, err = audit.Read(dir)
-	}
+	log, err := s.readAuditLog()
 	if err != nil {
 		s.sayf("warning: etcdrescue's own changes are not named: %v", err)
 		return timeline.OwnWrites{}
@@ -171,44 +166,10 @@ func (s *session) identityOf(store *registry.Store) types.UID {
 	return cluster.Read(s.ctx, store, *kv).UID
 }
 
-// describeGap is one sentence on what is not on record.
-func describeGap(gap timeline.Gap) string {
-	when := func(t time.Time, revision int64) string {
-		if t.IsZero() {
-			return fmt.Sprintf("revision %d", revision)
-		}
-		return fmt.Sprintf("%s (revision %d)", utc(t), revision)
+// fromWords repeats this command's --from flags, for a command that it suggests.
+func (s *session) fromWords() (words []string) {
+	for _, path := range s.StringSlice("from") {
+		words = append(words, "--from", path)
 	}
-	if gap.AfterRevision == 0 {
-		return fmt.Sprintf("The record goes back to %s.", when(gap.To, gap.UntilRevision))
-	}
-	return fmt.Sprintf("The record has a gap from %s to %s: only what differs between its two sides is known.",
-		when(gap.From, gap.AfterRevision), when(gap.To, gap.UntilRevision))
+	return words
 }
-
-// describeTime gives a time with its precision, where that is worse than a few seconds.
-func describeTime(m past.Moment, layout string) string {
-	t, precision := timeline.Stamp(m)
-	switch {
-	case t.IsZero():
-		return ""
-	case m.Latest.IsZero():
-		return "after " + m.Earliest.UTC().Format(layout)
-	case m.Earliest.IsZero():
-		return "before " + m.Latest.UTC().Add(time.Second-1).Format(layout)
-	case *precision > preciseEnough.Seconds():
-		return fmt.Sprintf("%s ±%s", t.Format(layout), time.Duration(*precision)*time.Second)
-	}
-	return t.Format(layout)
-}
-
-// describeTimeInProse is "at TIME", "after TIME", "before TIME" or nothing.
-func describeTimeInProse(m past.Moment) string {
-	if m.Earliest.IsZero() || m.Latest.IsZero() {
-		return describeTime(m, time.RFC3339)
-	}
-	return "at " + describeTime(m, time.RFC3339)
-}
-
-// preciseEnough is about what Lease renewals give.
-const preciseEnough = 2 * time.Second

@@ -10,7 +10,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/handover"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
@@ -19,7 +18,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
@@ -65,7 +63,7 @@ func runReport(s *session) (err error) {
 	result := s.scan(index, nil, ignored)
 	page := handover.Page{
 		Source: s.sourceName(index), Cluster: string(index.Identity()), Revision: result.Revision, Keys: result.Keys,
-		Time: result.Time, Written: time.Now(), Tool: version(), Report: result.Report, Ignored: result.Ignored, Name: index.Name,
+		Time: result.Time, Written: time.Now(), Tool: version(), Report: result.Report, Ignored: result.Ignored, Name: reportNames(index),
 		Datastore: s.reportDatastore(index), Past: s.reportPast(options), Operations: s.reportOperations(index),
 	}
 	verdict, problems, notes := result.verdict()
@@ -89,6 +87,16 @@ func runReport(s *session) (err error) {
 	s.printProse("Wrote %s. %s.", path, page.Verdict)
 	s.printProse("It has names, and quotes Events and conditions: read it before you pass it on.")
 	return nil
+}
+
+func reportNames(index *cluster.Index) func(key string) handover.Name {
+	return func(key string) handover.Name {
+		ref, isObject := index.Store.Layout.Parse(key)
+		if !isObject {
+			return handover.Name{Object: key}
+		}
+		return handover.Name{Object: index.Words(key)[0], Namespace: ref.Namespace}
+	}
 }
 
 // writePage spells out hidden characters too, which the template would leave to reverse or hide the text around them.
@@ -165,11 +173,7 @@ func (s *session) reportPast(options timeline.Options) (p handover.Past) {
 }
 
 func (s *session) reportOperations(index *cluster.Index) (o handover.Operations) {
-	dir, err := s.stateDir()
-	var log *audit.Log
-	if err == nil {
-		log, err = audit.Read(dir)
-	}
+	log, err := s.readAuditLog()
 	if err != nil {
 		return handover.Operations{Failure: s.failure("the operations", err)}
 	}
@@ -181,10 +185,8 @@ func (s *session) reportOperations(index *cluster.Index) (o handover.Operations)
 			o.OtherClusters++
 			continue
 		}
-		rows = append(rows, []string{
-			operation.ID, first.Time.UTC().Format(time.DateTime), describeStatus(operation), first.User,
-			shorten(shell.Join(first.Command...), reportedText), shorten(first.Reason, reportedText),
-		})
+		row, _ := summarize(operation).row(reportedText)
+		rows = append(rows, row)
 	}
 	left := max(0, len(rows)-reportedOperations)
 	o.List = handover.Table{Header: operationHeader, Rows: rows[left:], Left: left}

@@ -193,10 +193,7 @@ func (s *session) checkNotTooLate(from *source.Source, index *cluster.Index, tar
 		// The plan names a target that is missing, and needs no advice to do so.
 		return s.ctx.Err()
 	}
-	words := slices.Concat([]string{"restore"}, index.Words(late.Key))
-	for _, path := range s.StringSlice("from") {
-		words = append(words, "--from", path)
-	}
+	words := slices.Concat([]string{"restore"}, index.Words(late.Key), s.fromWords())
 	for _, path := range s.StringSlice("field") {
 		words = append(words, shell.Flag("--field", path)...)
 	}

@@ -84,8 +84,7 @@ func (s *session) printSalvage(path string, report etcdstore.SalvageReport) {
 	s.printSalvageList("Damage:", report.Damage)
 	s.printSalvageList("A key written in these revisions may be missing or out of date, and one deleted in them may be back:", gaps)
 	s.printSalvageList("Doubtful keys:", doubts)
-	s.printf("")
-	s.printLines(tonePlain, s.screen.fitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
+	s.suggestScan(path)
 }
 
 func (s *session) printSalvageList(title string, lines []string) {
@@ -97,4 +96,9 @@ func (s *session) printSalvageList(title string, lines []string) {
 	for _, line := range cut(lines, shownRemarks) {
 		s.printf("  %s", line)
 	}
+}
+
+func (s *session) suggestScan(path string) {
+	s.printf("")
+	s.printLines(tonePlain, s.screen.fitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func (s *session) salvageMember(dir, path string) error {
@@ -89,6 +88,5 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 	s.printSalvageList("Notes:", notes)
 	s.printSalvageList("Possibly out of date:", report.Stale)
 	s.printSalvageList("Known to have existed, with no copy left:", report.Lost)
-	s.printf("")
-	s.printLines(tonePlain, s.screen.fitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
+	s.suggestScan(path)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -145,13 +146,7 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	}
 	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, amount.Count(result.Keys, "key"), result.Revision, utc(result.Time)))
 	if problems > 0 {
-		words := s.explainWords(index, groups[0].Cause.Key)
-		if words[0] == "explain" {
-			s.printProse("For the evidence, and with --all every fix:")
-		} else {
-			s.printf("For the evidence and every fix:")
-		}
-		s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(words...)))
+		s.suggestEvidence(index, groups[0].Cause.Key)
 	}
 }
 
@@ -201,16 +196,23 @@ func (s *session) printGroup(index *cluster.Index, group diagnose.Group, advice 
 	s.printf("")
 }
 
-func (s *session) explainWords(index *cluster.Index, key string) []string {
-	words := append([]string{"explain"}, index.Words(key)...)
-	if strings.HasSuffix(key, "/") || key == diagnose.DatastoreKey {
-		words = []string{"scan", "-o", "json"} // a prefix is no target
-	}
-	if strings.HasPrefix(key, diagnose.DatastoreKey) && !s.IsSet("snapshot") {
-		return []string{"status"}
-	}
+// suggestEvidence prints the command that shows the evidence for the finding on a key.
+func (s *session) suggestEvidence(index *cluster.Index, key string) {
+	var stuckAfter []string
 	if s.IsSet("stuck-after") {
-		words = append(words, "--stuck-after", s.Duration("stuck-after").String())
+		stuckAfter = []string{"--stuck-after", s.Duration("stuck-after").String()}
 	}
-	return words
+	var words []string
+	lead := "For the evidence and every fix:"
+	switch {
+	case strings.HasPrefix(key, diagnose.DatastoreKey) && !s.IsSet("snapshot"):
+		words = []string{"status"}
+	case strings.HasSuffix(key, "/") || key == diagnose.DatastoreKey:
+		// explain takes an object, and not a prefix or the datastore as a whole.
+		words = slices.Concat([]string{"scan", "-o", "json"}, stuckAfter)
+	default:
+		lead, words = "For the evidence, and with --all every fix:", slices.Concat([]string{"explain"}, index.Words(key), stuckAfter)
+	}
+	s.printProse("%s", lead)
+	s.printCommand("  ", s.withSameReports(index, s.lookInvocation()+" "+shell.Join(words...)))
 }

@@ -87,19 +87,15 @@ func (s *session) sayUnsearched(summary inspect.SearchSummary) {
 	}
 }
 
-// streamMatchesJSON prints one match to a line, so that many are never held in memory.
 func (s *session) streamMatchesJSON(revision int64) (show func([]inspect.Match) error, finish func(inspect.SearchSummary)) {
-	lead := fmt.Sprintf("{\n  \"revision\": %d,\n  \"matches\": [", revision)
-	show = func(matches []inspect.Match) (err error) {
-		s.makeWay()
+	stream := &jsonStream{s: s, opening: fmt.Sprintf("{\n  \"revision\": %d,\n  \"matches\": [", revision)}
+	show = func(matches []inspect.Match) error {
 		for _, match := range matches {
-			_, err = fmt.Fprintf(s.out, "%s\n    %s", lead, escapeJSON(fieldValueText(match)))
-			lead = ","
+			if err := stream.add(match); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}
-	return show, func(summary inspect.SearchSummary) {
-		s.idle()
-		_, _ = fmt.Fprintf(s.out, "%s\n  ],\n  \"summary\": %s\n}\n", strings.TrimSuffix(lead, ","), fieldValueText(summary))
-	}
+	return show, func(summary inspect.SearchSummary) { stream.finish(summary) }
 }

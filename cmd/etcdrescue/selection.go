@@ -49,3 +49,21 @@ func (s *session) targetsOrSelection() ([]registry.Target, *plan.Selection, erro
 	}
 	return nil, selection, err
 }
+
+func (s *session) targets() ([]registry.Target, error) {
+	if s.IsSet("namespace") && s.String("namespace") == "" {
+		return nil, usagef("the namespace after -n is empty")
+	}
+	return registry.ParseTargets(s.Args().Slice(), s.String("namespace"))
+}
+
+func (s *session) oneTarget() (registry.Target, error) {
+	targets, err := s.targets()
+	if err != nil {
+		return registry.Target{}, err
+	}
+	if len(targets) > 1 {
+		return registry.Target{}, usagef("%s takes one target", s.Command.Name)
+	}
+	return targets[0], nil
+}

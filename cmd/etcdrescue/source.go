@@ -25,7 +25,7 @@ func (s *session) openSource(config source.Config) (_ *source.Source, err error)
 	if s.IsSet("snapshot") && !config.NeedLive {
 		s.cluster, err = s.openPath(s.String("snapshot"), config)
 	} else {
-		s.cluster, err = s.openEndpoints(s.givenEndpoints(), config)
+		s.cluster, err = s.openEndpoints(splitAtCommas(s.StringSlice("endpoints")), config)
 	}
 	return s.cluster, err
 }

@@ -49,10 +49,6 @@ func (s *session) withReadingFlags(config source.Config) source.Config {
 	return config
 }
 
-func (s *session) givenEndpoints() []string {
-	return strings.Fields(strings.ReplaceAll(strings.Join(s.StringSlice("endpoints"), " "), ",", " "))
-}
-
 // etcdConfig reads etcdctl's flags, and asks for a password that is missing. With no endpoints, they will be discovered.
 func (s *session) etcdConfig(endpoints []string) (config etcdstore.Config, err error) {
 	config = etcdstore.Config{

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 )
 
@@ -38,4 +39,12 @@ func (s *session) stateDir() (string, error) {
 		return "", withHint(fmt.Errorf("finding the state folder: %w", err), "give --state-dir")
 	}
 	return filepath.Join(home, ".local", "state", "etcdrescue"), nil
+}
+
+func (s *session) readAuditLog() (*audit.Log, error) {
+	dir, err := s.stateDir()
+	if err != nil {
+		return nil, err
+	}
+	return audit.Read(dir)
 }

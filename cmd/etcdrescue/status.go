@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -171,18 +170,4 @@ func (s *session) printStatus(index *cluster.Index, report statusReport) error {
 		s.printAs(toneSafe, "No problems.")
 	}
 	return nil
-}
-
-// checkMembersMeanwhile starts on live etcd's health, within what is quick. The function that it returns waits for that.
-func (s *session) checkMembersMeanwhile(opened *source.Source) (wait func()) {
-	var running sync.WaitGroup
-	if opened.Live != nil {
-		running.Go(func() {
-			var err error
-			if s.health, err = opened.Live.Health(s.ctx, etcdstore.QuickHashLimit); err != nil {
-				s.health = &etcdstore.Health{NotCompared: err.Error()}
-			}
-		})
-	}
-	return running.Wait
 }

@@ -38,7 +38,7 @@ func runTimeline(s *session) (err error) {
 	if options.Since, options.Until, err = s.window(); err != nil {
 		return err
 	}
-	types := strings.Fields(strings.ReplaceAll(strings.Join(s.Args().Slice(), " "), ",", " "))
+	types := splitAtCommas(s.Args().Slice())
 	if i := slices.IndexFunc(types, func(name string) bool { return strings.Contains(name, "/") }); i >= 0 {
 		return withHint(usagef("timeline takes types, and %q names an object", types[i]), "`etcdrescue history` follows one object")
 	}

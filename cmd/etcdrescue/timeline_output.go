@@ -147,10 +147,7 @@ func describeCounts(catalog *registry.Catalog, counts map[registry.Resource]int)
 func (s *session) suggestUndelete(catalog *registry.Catalog, lines []timeline.Line) {
 	for _, line := range slices.Backward(lines) {
 		if head := line.Heads[0]; line.Action == timeline.Deleted && head.Ref.Name != "" {
-			words := append([]string{"undelete"}, cluster.WordsOf(catalog, head.Ref)...)
-			for _, path := range s.StringSlice("from") {
-				words = append(words, "--from", path)
-			}
+			words := slices.Concat([]string{"undelete"}, cluster.WordsOf(catalog, head.Ref), s.fromWords())
 			s.printProse("To see what undelete would bring back, for example:")
 			s.printCommand("  ", s.lookInvocation()+" "+shell.Join(append(words, "--dry-run")...))
 			return

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/clipperhouse/displaywidth"
@@ -45,7 +44,8 @@ func (sc screen) fit(lead, indent, text string) []string {
 
 // proseWords splits at spaces, but keeps whole what may be copied: a command in backticks, and a name with its -n NAMESPACE.
 func proseWords(text string) (words []string) {
-	glue, quoting := 0, false
+	// glue counts the words that must still join the last one. Backticks quote only if they come in pairs.
+	glue, quoting, paired := 0, false, strings.Count(text, "`")%2 == 0
 	for word := range strings.FieldsSeq(text) {
 		if word == "-n" && len(words) > 0 {
 			glue = 2
@@ -56,7 +56,9 @@ func proseWords(text string) (words []string) {
 			words = append(words, word)
 		}
 		glue = max(0, glue-1)
-		quoting = quoting != (strings.Count(word, "`")%2 == 1 && strings.Count(text, "`")%2 == 0)
+		if paired && strings.Count(word, "`")%2 == 1 {
+			quoting = !quoting
+		}
 	}
 	return words
 }
@@ -117,43 +119,4 @@ func shorten(text string, most int) string {
 		return string(runes[:most-1]) + "…"
 	}
 	return text
-}
-
-// printProse prints a sentence, which stays one line unless a person is reading.
-func (s *session) printProse(format string, args ...any) { s.printProseAs(tonePlain, format, args...) }
-
-func (s *session) printProseAs(t tone, format string, args ...any) {
-	s.printLines(t, s.screen.fit("", "", fmt.Sprintf(format, args...)))
-}
-
-// printWrapped prints a paragraph. Its first line starts with lead, and the others with indent.
-func (s *session) printWrapped(lead, indent, text string) {
-	s.printWrappedAs(tonePlain, lead, indent, text)
-}
-
-func (s *session) printWrappedAs(t tone, lead, indent, text string) {
-	s.printLines(t, s.screen.wrap(lead, indent, text))
-}
-
-// printList prints a titled list after a blank line, unless it is empty.
-func (s *session) printList(title string, items []string) { s.printListAs(tonePlain, title, items) }
-
-func (s *session) printListAs(t tone, title string, items []string) {
-	if len(items) == 0 {
-		return
-	}
-	s.printHeading(title + ":")
-	for _, item := range items {
-		s.printWrappedAs(t, "  - ", "    ", item)
-	}
-}
-
-// printHeading starts a part of the output.
-func (s *session) printHeading(title string) {
-	s.printf("")
-	s.printWrappedAs(toneHeading, "", "  ", title)
-}
-
-func (s *session) printCommand(indent, command string) {
-	s.printLines(toneCommand, s.screen.wrapCommand(indent, command))
 }

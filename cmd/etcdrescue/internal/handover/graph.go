@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
@@ -51,7 +50,7 @@ type box struct {
 	holds, heldBy    map[*box]bool
 }
 
-func drawGraph(report diagnose.Report, name func(string) string) (g graph) {
+func drawGraph(report diagnose.Report, name func(key string) Name) (g graph) {
 	boxes := g.connect(report)
 	drawn := map[*box]bool{}
 	for _, start := range boxes {
@@ -132,7 +131,7 @@ func (g *graph) connect(report diagnose.Report) (boxes []*box) {
 }
 
 // layOut stacks each column, with every box as near as it can be to those that hold it.
-func layOut(boxes []*box, columns int, name func(string) string) drawing {
+func layOut(boxes []*box, columns int, name func(key string) Name) drawing {
 	width := min(maxBoxWidth, (drawingWidth-(columns-1)*columnGap)/columns)
 	d := drawing{Width: drawingWidth, Boxes: boxes}
 	for column := range columns {
@@ -179,14 +178,14 @@ func arrow(from, to *box) string {
 	return fmt.Sprintf("M%d %d", x, y) + curve(x, y, x+columnGap, between) + fmt.Sprintf(" H%d", lastGap) + curve(lastGap, between, endX, endY)
 }
 
-func (b *box) label(name func(string) string) {
-	b.Title = name(b.keys[0])
-	object, namespace, namespaced := strings.Cut(b.Title, " -n ")
-	if b.Name = object; namespaced {
-		b.Place = "in " + namespace
+func (b *box) label(name func(key string) Name) {
+	first := name(b.keys[0])
+	b.Name, b.Title = first.Object, first.String()
+	if first.Namespace != "" {
+		b.Place = "in " + first.Namespace
 	}
 	if len(b.keys) > 1 {
-		b.Name, b.Place, b.Title = amount.Count(len(b.keys), "object"), "such as "+object, b.Title+" and "+amount.Count(len(b.keys)-1, "other")
+		b.Name, b.Place, b.Title = amount.Count(len(b.keys), "object"), "such as "+first.Object, b.Title+" and "+amount.Count(len(b.keys)-1, "other")
 	}
 	room := int(float64(b.Width-2*boxPadding) / letterWidth)
 	b.Name, b.Place = elide(b.Name, room), elide(b.Place, room)

@@ -32,11 +32,22 @@ type Page struct {
 	// Ignored counts the findings that the operator left out.
 	Ignored int
 	// Name gives a key as kubectl would name it.
-	Name func(key string) string
+	Name func(key string) Name
 
 	Past       Past
 	Datastore  Datastore
 	Operations Operations
+}
+
+// Name names an object: "pod/db-0" and "ledger". Namespace is empty for an object that has none.
+type Name struct{ Object, Namespace string }
+
+// String gives the name as kubectl's arguments.
+func (n Name) String() string {
+	if n.Namespace == "" {
+		return n.Object
+	}
+	return n.Object + " -n " + n.Namespace
 }
 
 // Table is rows of text. Left counts those that were left out.

@@ -30,7 +30,7 @@ func TestBoxesStayFewAndApart(t *testing.T) {
 	for _, n := range []int{2, 5, 12, 30, 100, 5000} {
 		for range 10 {
 			boxes := 0
-			for _, d := range drawGraph(tangle(random, n), strings.ToUpper).Drawings {
+			for _, d := range drawGraph(tangle(random, n), func(key string) Name { return Name{Object: key} }).Drawings {
 				taken := map[[2]int]bool{}
 				for _, b := range d.Boxes {
 					cell := [2]int{b.X, b.Y / (boxHeight + rowGap)}
