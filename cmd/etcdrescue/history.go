@@ -41,19 +41,28 @@ func runHistory(s *session) error {
 	switch {
 	case err != nil:
 		return err
-	case len(history.Revisions) > 0:
-	case history.Compacted > 0:
-		return withHint(fmt.Errorf("%s has not existed since revision %d, where compaction cut history off", history.Key, history.Compacted), reachFurtherHint)
-	case s.IsSet("since") || len(history.Gaps) > 0:
-		return withHint(fmt.Errorf("nothing of %s is on record there", history.Key), "check the namespace, or search with `etcdrescue timeline`")
-	default:
-		return withHint(fmt.Errorf("%s has never existed", history.Key), "check the namespace, or search with `etcdrescue keys`")
-	}
-	if s.wantsJSON() {
+	case len(history.Revisions) == 0:
+		return s.explainEmptyHistory(history)
+	case s.wantsJSON():
 		return s.printJSON(history)
 	}
 	s.printHistory(history)
 	return nil
+}
+
+// explainEmptyHistory claims that a key did not exist only for a stretch that was read in full, up to the present.
+func (s *session) explainEmptyHistory(history inspect.History) error {
+	switch {
+	case s.IsSet("at") || s.Int64("revision") > 0:
+		return withHint(fmt.Errorf("nothing of %s is on record up to that moment", history.Key), "check the namespace, or leave out --at and --revision to see what came later")
+	case history.Compacted > 0 && (len(history.Gaps) > 0 || s.cluster.HasPast()):
+		return withHint(fmt.Errorf("nothing of %s is on record, and the record goes back to revision %d", history.Key, history.Compacted), reachFurtherHint)
+	case history.Compacted > 0:
+		return withHint(fmt.Errorf("%s has not existed since revision %d, where compaction cut history off", history.Key, history.Compacted), reachFurtherHint)
+	case s.IsSet("since") || len(history.Gaps) > 0:
+		return withHint(fmt.Errorf("nothing of %s is on record there", history.Key), "check the namespace, or search with `etcdrescue timeline`")
+	}
+	return withHint(fmt.Errorf("%s has never existed", history.Key), "check the namespace, or search with `etcdrescue keys`")
 }
 
 func (s *session) readHistory(targets []registry.Target) (history inspect.History, err error) {

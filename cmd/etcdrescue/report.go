@@ -63,7 +63,7 @@ func runReport(s *session) (err error) {
 	result := s.scan(index, nil, ignored)
 	page := handover.Page{
 		Source: s.sourceName(index), Cluster: string(index.Identity()), Revision: result.Revision, Keys: result.Keys,
-		Time: result.Time, Written: time.Now(), Tool: version(), Report: result.Report, Ignored: result.Ignored, Name: reportNames(index),
+		Time: result.Time, Written: time.Now(), Tool: version(), Report: result.Report, Ignored: result.Ignored, Name: reportNames(index), StepLabel: stepLabel,
 		Datastore: s.reportDatastore(index), Past: s.reportPast(options), Operations: s.reportOperations(index),
 	}
 	verdict, problems, notes := result.verdict()

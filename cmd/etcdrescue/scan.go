@@ -144,7 +144,11 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	if problems > 0 {
 		t = toneHeading
 	}
-	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d, as of %s.", verdict, amount.Count(result.Keys, "key"), result.Revision, utc(result.Time)))
+	asOf := ""
+	if !result.Time.IsZero() {
+		asOf = ", as of " + utc(result.Time)
+	}
+	s.printWrappedAs(t, "", "", fmt.Sprintf("%s in %s at revision %d%s.", verdict, amount.Count(result.Keys, "key"), result.Revision, asOf))
 	if problems > 0 {
 		s.suggestEvidence(index, groups[0].Cause.Key)
 	}

@@ -33,6 +33,8 @@ type Page struct {
 	Ignored int
 	// Name gives a key as kubectl would name it.
 	Name func(key string) Name
+	// StepLabel introduces advice.Next[i] in the words that scan uses.
+	StepLabel func(advice diagnose.Advice, i int) string
 
 	Past       Past
 	Datastore  Datastore
@@ -95,6 +97,7 @@ var (
 func Write(w io.Writer, page Page) error {
 	t, err := template.New("page").Funcs(template.FuncMap{
 		"name":  page.Name,
+		"label": page.StepLabel,
 		"style": func() template.CSS { return template.CSS(styleText) },
 		"utc":   func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
 		"size":  amount.Size[int64],
