@@ -6,8 +6,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
-// healFirst is true of every fix that goes around a controller or a server, and so is said once.
-const healFirst = "Where a missing controller or server can be started again, that is gentler than any fix here."
+// restartFirstAdvice holds for every fix that bypasses a controller or a server, so it is printed once and not with each.
+const restartFirstAdvice = "Where a missing controller or server can be started again, that is gentler than any fix here."
 
 // fixPrinter prints fixes under one cause.
 type fixPrinter struct {
@@ -79,8 +79,8 @@ func (p fixPrinter) print(t tone, label string, fix diagnose.Fix) {
 	p.printCommand(inner, fix.Command)
 }
 
-// goesAround reports whether a look at a controller or server was passed over for a fix that does without it.
-func goesAround(advice diagnose.Advice) bool {
+// bypassesController reports whether the next step does without a controller or server that an alternative would go and check.
+func bypassesController(advice diagnose.Advice) bool {
 	return len(advice.Next) > 0 && advice.Next[0].Role == diagnose.Remedy && !advice.InDoubt &&
 		len(advice.Others) > 0 && advice.Others[0].Role == diagnose.Harmless && advice.Others[0].Via == diagnose.ViaAPI
 }

@@ -23,8 +23,8 @@ const maxPlanBytes = 2 << 30
 func applyCommand() *cli.Command {
 	return &cli.Command{
 		Name: "apply", Category: groupChange, Usage: "carry out a plan that --plan-out saved, and nothing beyond it", ArgsUsage: "FILE",
-		Description: "It plans again, shows the plan, and exits with 4 if that goes beyond the saved one. What was accepted\n" +
-			"or fenced comes from the file.\n\nExamples:\n" +
+		Description: "It plans again, shows the new plan, and exits with 4 if that goes beyond the saved one. The values of\n" +
+			"--accept and --fenced come from the file.\n\nExamples:\n" +
 			"  etcdrescue apply payments.plan --dry-run\n" +
 			"  etcdrescue apply payments.plan --digest \"$DIGEST\" --approved-by \"$REVIEWER\" --reason 'its operator is gone'",
 		Flags: changeFlags(
@@ -63,7 +63,7 @@ func runApply(s *session) error {
 	if err != nil {
 		return fmt.Errorf("%s holds the command %s: %s", s.Args().First(), shell.Join(saved.Command...), err.Error())
 	}
-	// The command finds its own flags in the saved words, and all others on this line.
+	// The saved command reads its own flags from the plan, and inherits all others from apply's command line.
 	c := cli.NewContext(s.App, nil, s.Context)
 	c.Command = command
 	c.Context = context.WithValue(s.ctx, approvalKey{}, &recover.Approval{Plan: saved, Digest: s.String("digest"), By: s.String("approved-by")})
@@ -91,12 +91,12 @@ func readSavedPlan(path string) (*plan.Saved, error) {
 	return saved, nil
 }
 
-// savedCommand gives the command that a plan names, with only the flags that say what is asked for.
-// A file can therefore never name an etcd, a state folder or --yes.
+// savedCommand gives the command that a plan names, and its arguments. The command keeps only the flags that describe the change,
+// so a plan file can never choose an etcd or a state folder, or give --yes.
 func savedCommand(app *cli.App, words []string) (*cli.Command, []string, error) {
 	known := app.Command(words[0])
 	if known == nil || findFlag(known.Flags, planOutFlag) == nil {
-		return nil, nil, errors.New("that is no command that saves a plan")
+		return nil, nil, errors.New("that is not a command that saves a plan")
 	}
 	command, common := *known, guardedFlags(overwriteFlag())
 	command.Flags = slices.DeleteFunc(slices.Clone(known.Flags), func(flag cli.Flag) bool {

@@ -38,7 +38,7 @@ func orderArgs(app *cli.App, args []string) ([]string, error) {
 	case len(command.Subcommands) > 0:
 		return nil, usagef("%s needs one of: %s", strings.Join(path, " "), strings.Join(commandNames(command.Subcommands), ", "))
 	}
-	if err := keepDryRun(command, flags, words); err != nil {
+	if err := checkDryRun(command, flags, words); err != nil {
 		return nil, err
 	}
 	var global, local []string
@@ -55,8 +55,8 @@ func orderArgs(app *cli.App, args []string) ([]string, error) {
 	return slices.Concat(global, path, local, []string{"--"}, words), nil
 }
 
-// keepDryRun refuses the two ways in which a line could say --dry-run and not be one.
-func keepDryRun(command *cli.Command, flags []givenFlag, words []string) error {
+// checkDryRun refuses a command line that has --dry-run in it and yet might make a real change.
+func checkDryRun(command *cli.Command, flags []givenFlag, words []string) error {
 	const name = "dry-run"
 	if findFlag(command.Flags, name) != nil && slices.Contains(words, "--"+name) {
 		return usagef("--%s comes after --, where it would be taken for a name", name)
@@ -78,7 +78,7 @@ type givenFlag struct {
 	hasValue          bool
 }
 
-// spelledAs uses the flag's long name, as urfave/cli rejects a flag that is given under two.
+// spelledAs uses the flag's long name, as urfave/cli rejects a flag that is given under both of its names.
 func (f givenFlag) spelledAs(flag cli.Flag) string {
 	if f.hasValue {
 		return "--" + flag.Names()[0] + "=" + f.value
@@ -138,7 +138,7 @@ func unknownFlag(f givenFlag, known []cli.Flag) error {
 	if f.name == "force" {
 		return withHint(err, "there is no --force: each objection names its guard, and --accept GUARD lifts that one")
 	}
-	// The library suggests something however unlike it is.
+	// urfave/cli suggests a flag however poor the match, so the first two letters must agree.
 	if suggestion := cli.SuggestFlag(known, f.name, true); len(f.name) > 2 && strings.HasPrefix(suggestion, "--"+f.name[:2]) {
 		return withHint(err, "did you mean %s?", suggestion)
 	}

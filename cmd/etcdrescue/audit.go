@@ -33,7 +33,7 @@ func auditCommand() *cli.Command {
 			{
 				Name: "verify", Usage: "check the log's hash chain, and every backup against it",
 				Description: "The exit code is 3 if anything was edited, cut or reordered. Whoever can write the state folder can\n" +
-					"also rewrite the whole chain: only a head that you kept elsewhere proves that nobody has.\n\n" +
+					"also rewrite the whole chain: only an audit head that you kept elsewhere, given as --head, proves that nobody has.\n\n" +
 					"Examples:\n  etcdrescue audit verify\n  etcdrescue audit verify --head \"$(cat head-from-the-ticket)\"",
 				Flags:  []cli.Flag{&cli.StringFlag{Name: "head", Usage: "the log must hold the record with this `HASH`"}, outputFlag()},
 				Action: action(verifyAudit),
@@ -108,7 +108,7 @@ func listAudit(s *session) error {
 	}
 	err = s.printTable(operationHeader, rows)
 	if anyCut {
-		s.sayf("`etcdrescue audit show ID` has what is cut at a …")
+		s.sayf("Text that ends in … was cut; `etcdrescue audit show ID` prints all of it.")
 	}
 	return err
 }

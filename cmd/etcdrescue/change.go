@@ -33,8 +33,8 @@ func changeFlags(own ...cli.Flag) []cli.Flag {
 // guardedFlags are those of every command that changes keys.
 func guardedFlags(own ...cli.Flag) []cli.Flag {
 	return changeFlags(append(own,
-		&cli.StringSliceFlag{Name: "accept", Usage: "lift the objections of `GUARD[=KEY]`, which for a conflict skips the object; repeat it for each"},
-		&cli.StringSliceFlag{Name: "fenced", Usage: "you have powered off `NODE`; repeat it for each"},
+		&cli.StringSliceFlag{Name: "accept", Usage: "go on despite the objections of `GUARD[=KEY]`; accepting a conflict skips that object; repeat it for each"},
+		&cli.StringSliceFlag{Name: "fenced", Usage: "confirm that you have powered off `NODE`; repeat it for each"},
 		&cli.BoolFlag{Name: "retain-volumes", Usage: "first set Retain on each volume whose data would be destroyed"},
 		&cli.StringFlag{Name: planOutFlag, Usage: "make a dry run, and save its plan in a new `FILE` for apply"},
 		nodeReportFlag(), stuckAfterFlag(), settleFlag())...)
@@ -53,7 +53,8 @@ func overwriteFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "overwrite", Usage: "replace an object that exists, after backing it up"}
 }
 
-// changeAction is action for a command that changes etcd. An error that comes before the operation says so.
+// changeAction is [action] for a command that changes etcd. It adds "nothing was changed" to an error from before the operation began.
+// For a command that apply runs, apply's own changeAction adds that.
 func changeAction(run func(*session) error) cli.ActionFunc {
 	return action(func(s *session) error {
 		err := run(s)
@@ -64,7 +65,7 @@ func changeAction(run func(*session) error) cli.ActionFunc {
 	})
 }
 
-// rescuer checks the flags before it connects, so that a slip costs no time.
+// rescuer builds the Rescuer from the flags. It checks them before it connects, so that a mistake is reported at once.
 func (s *session) rescuer() (recover.Rescuer, error) {
 	r := recover.Rescuer{
 		Reason: s.String("reason"), DryRun: s.Bool("dry-run") || s.IsSet(planOutFlag), NoSnapshot: s.Bool("no-snapshot"), Settle: s.Duration("settle"),
@@ -104,7 +105,7 @@ func (s *session) rescuer() (recover.Rescuer, error) {
 		return r, withHint(usagef("%s needs --reason TEXT, for the audit log", s.Command.Name), "--dry-run shows the plan, and needs none")
 	default:
 		r.Store, err = s.openStore(source.Config{NeedLive: true})
-		// A reader that goes away must not kill a change midway.
+		// If the output is piped to a program that exits, such as head, that must not kill the change midway.
 		signal.Ignore(syscall.SIGPIPE)
 	}
 	if err != nil {
@@ -114,7 +115,7 @@ func (s *session) rescuer() (recover.Rescuer, error) {
 	return r, err
 }
 
-// apply carries out a request that needs nothing from the cluster to be made.
+// apply carries out a request that was built from the command line alone.
 func (s *session) apply(request plan.Request) error {
 	r, err := s.rescuer()
 	if err != nil {

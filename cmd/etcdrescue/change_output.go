@@ -22,7 +22,7 @@ import (
 // A long list is cut to this many lines on the screen. -o json always has all of it.
 const shownKeys, shownRemarks, shownObjections = 200, 20, 10
 
-// showPreview prints the plan as the result or, when that is to be JSON, as a message.
+// showPreview prints the plan. With -o json it prints to standard error, so that standard output holds only the JSON.
 func (s *session) showPreview(preview recover.Preview) {
 	if s.wantsJSON() {
 		stdout, itsScreen := s.out, s.screen
@@ -130,7 +130,7 @@ func (s *session) printChange(action backup.Action, key string) {
 	s.printPainted("  " + s.screen.paint(actionTones[action], fmt.Sprintf("%-6s", action)) + "  " + escape(key))
 }
 
-// printIrreversible puts what costs data first, so that a long list never cuts it in favour of less.
+// printIrreversible lists the effects that cost data first, so that cutting a long list drops the others.
 func (s *session) printIrreversible(p *plan.Plan) {
 	costsData := map[string]bool{}
 	for _, effect := range p.Effects {
@@ -165,7 +165,7 @@ func cut(lines []string, most int) []string {
 	return append(lines[:most:most], fmt.Sprintf("and %d more, which -o json lists", len(lines)-most))
 }
 
-// describeSkips gives a line for each reason.
+// describeSkips groups the skipped keys by reason, and gives one line for each reason.
 func describeSkips(index *cluster.Index, skips []plan.Skip) (lines []string) {
 	byReason := map[string][]string{}
 	for _, skip := range skips {
@@ -199,7 +199,7 @@ func (s *session) printResult(result recover.Result) error {
 		return s.printJSON(result)
 	}
 	s.printObjections(result.Objections)
-	if err := s.printMembers(result.Members); err != nil {
+	if err := s.printMemberSpace(result.Members); err != nil {
 		return err
 	}
 	switch {

@@ -8,25 +8,25 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 )
 
-// The API server has etcd compacted every five minutes, which can remove the revision that a command is reading.
-
-// follow is for a command that prints as it reads: it goes on at the newest revision, and says so when it ends.
-// A revision that was asked for is never left.
+// follow gives a view that survives compaction, for a command that prints as it reads and so cannot start again.
+// The API server compacts etcd every five minutes, which can remove the revision that is being read. The view then goes on
+// at the newest revision, and a warning says so when the command ends. If the user asked for a revision, the view stays at it.
 func (s *session) follow(opened *source.Source, view etcdstore.View, asked int64) etcdstore.View {
 	if !opened.Can().Live || asked != 0 {
 		return view
 	}
 	follower := etcdstore.Follow(opened.Data, view)
-	s.closeLater(moveWarning{s, follower})
+	s.closeLater(compactionWarning{s, follower})
 	return follower
 }
 
-type moveWarning struct {
+// compactionWarning reports each change of revision when the session closes it.
+type compactionWarning struct {
 	s        *session
 	follower *etcdstore.Follower
 }
 
-func (w moveWarning) Close() error {
+func (w compactionWarning) Close() error {
 	for _, move := range w.follower.Moves() {
 		place := "from " + move.Key + " on"
 		if key, after := strings.CutSuffix(move.Key, "\x00"); after || key == "" {

@@ -15,7 +15,7 @@ import (
 //go:embed packaging/completion.*
 var completionScripts embed.FS
 
-// shellCommands fit the program into a shell. The hidden ones serve the completion scripts and the package build.
+// shellCommands are those for shell completion and the man page. The completion scripts and the package build call the hidden ones.
 func shellCommands() []*cli.Command {
 	return []*cli.Command{
 		{

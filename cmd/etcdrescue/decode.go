@@ -42,7 +42,7 @@ func runDecode(s *session) error {
 	if err != nil {
 		return err
 	}
-	store, err := s.keylessStore()
+	store, err := s.emptyStore()
 	if err != nil {
 		return err
 	}

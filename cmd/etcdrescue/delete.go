@@ -14,7 +14,7 @@ func deleteCommand() *cli.Command {
 			"  etcdrescue delete pod db-0 -n ledger --fenced node-d --reason 'node-d is powered off'\n" +
 			"  etcdrescue delete events --all -A --reason 'event flood'",
 		Flags: guardedFlags(selectionFlags(
-			&cli.StringFlag{Name: "finding", Usage: "the objects of the type that a finding of `CHECK` concerns"},
+			&cli.StringFlag{Name: "finding", Usage: "only the objects of that type that a finding of `CHECK` concerns"},
 			&cli.StringFlag{Name: "cascade", Value: "background", Usage: "`MODE`: background takes dependents along, and orphan keeps them"},
 		)...),
 		Action: changeAction(runDelete),

@@ -41,7 +41,8 @@ func (s *session) diagnoseOptions() diagnose.Options {
 	return diagnose.Options{StuckAfter: s.Duration("stuck-after"), Tool: s.invocation(), Health: s.health}
 }
 
-// loadIndex reads the whole cluster. A snapshot's checksum is verified meanwhile, and a wrong one outranks whatever else it caused.
+// loadIndex reads the whole cluster. A snapshot's checksum is verified at the same time. If it is wrong, that error
+// is returned in place of any other, as the damage probably caused the others.
 func (s *session) loadIndex() (*cluster.Index, error) { return s.loadIndexWith(source.Config{}) }
 
 func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
@@ -58,7 +59,7 @@ func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
 	if !verify && opened.Can().Checksum {
 		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
 	}
-	defer s.checkMembersMeanwhile(opened)()
+	defer s.startHealthCheck(opened)()
 	var index *cluster.Index
 	store, err := opened.Store(s.ctx, 0)
 	if err == nil {
@@ -85,8 +86,9 @@ func (s *session) printCaveats(caveats []string) {
 	}
 }
 
-// checkMembersMeanwhile starts on live etcd's health, within what is quick. The function that it returns waits for that.
-func (s *session) checkMembersMeanwhile(opened *source.Source) (wait func()) {
+// startHealthCheck asks live etcd's members for their health in the background, and compares their data only if the
+// database is small enough for that to be quick. s.health is set once wait returns.
+func (s *session) startHealthCheck(opened *source.Source) (wait func()) {
 	var running sync.WaitGroup
 	if opened.Live != nil {
 		running.Go(func() {

@@ -22,8 +22,8 @@ import (
 func diffCommand() *cli.Command {
 	return &cli.Command{
 		Name: "diff", Category: groupLook, Usage: "show what differs between two snapshots, revisions or members", ArgsUsage: "A B [TARGET...]",
-		Description: "A side is a snapshot's path, `live`, or a member's URL, each perhaps with @REVISION or @TIME; or one of\n" +
-			"those two alone, of the source that the flags name. Two URLs are compared exactly, at the newest revision\n" +
+		Description: "A side is a snapshot's path, `live`, or a member's URL, and may end in @REVISION or @TIME. A bare REVISION\n" +
+			"or @TIME refers to the source that the flags name. Two URLs are compared exactly, at the newest revision\n" +
 			"that both have. With targets, only those are compared; a namespace or CRD comes with its content.\n" +
 			"The exit code is 3 if they differ.\n\nExamples:\n" +
 			"  etcdrescue diff @02:00 live deploy/web -n shop\n" +
@@ -54,7 +54,8 @@ func parseDiffSide(arg string) diffSide {
 	if revision, err := strconv.ParseUint(arg[at+1:], 10, 63); err == nil {
 		return diffSide{Source: arg[:max(at, 0)], Revision: int64(revision)}
 	}
-	// After a leading @, or after live@, nothing else could be meant.
+	// After a leading @, or after live@, only a TIME can be meant, so a bad one is kept to be reported as such.
+	// An empty one becomes a space, as "" would mean that no time was given.
 	if _, isTime := parseTime(arg[at+1:], time.Now()); at >= 0 && (isTime || at == 0 || arg[:at] == "live") {
 		return diffSide{Source: arg[:at], time: cmp.Or(arg[at+1:], " ")}
 	}
@@ -141,7 +142,7 @@ func (s *session) diffKeys(stores [2]*registry.Store, targets []registry.Target)
 	return keys, nil
 }
 
-// openDiffSides fills in the sides' revisions.
+// openDiffSides opens both sides, and fills in their revisions. With oneRevision, it reads both at the newest that they share.
 func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2]*registry.Store, err error) {
 	// The side that may be discovered is opened first, as its prefixes and keys serve the other too.
 	order := []int{0, 1}
@@ -172,7 +173,7 @@ func (s *session) openDiffSides(sides *[2]diffSide, oneRevision bool) (stores [2
 				return stores, fmt.Errorf("%s has no revision in common with the other side: %w", sides[i].Source, err)
 			}
 		}
-		// Members are compared at one revision or not at all.
+		// A comparison of members must fail on a compaction, rather than go on at another revision.
 		if !oneRevision {
 			stores[i].View = s.follow(sources[sides[i].Source], stores[i].View, sides[i].Revision)
 		}

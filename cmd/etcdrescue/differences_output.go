@@ -11,7 +11,7 @@ import (
 // A preview shows this many objects, and this many fields of each. -o json has them all.
 const shownDifferences, shownFields = 10, 15
 
-// printDifferences shows what a plan overwrites, or would but for a conflict.
+// printDifferences shows what a plan overwrites, and what it would overwrite if a conflict did not stop it.
 func (s *session) printDifferences(index *cluster.Index, differences []inspect.Difference) {
 	if len(differences) == 0 {
 		return

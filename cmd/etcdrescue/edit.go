@@ -46,7 +46,7 @@ func runEdit(s *session) error {
 	edit, err := plan.StartEdit(s.ctx, r.Store, target)
 	switch {
 	case plan.Uneditable(err):
-		// The plan meets the same obstacle, and its refusal is audited.
+		// Apply refuses for the same reason, and records the refusal in the audit log.
 		return s.conclude(r.Apply(s.ctx, edit))
 	case err != nil:
 		return err

@@ -9,7 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
-var encodeLimit = inputLimit{8 << 20, "give one manifest; etcd takes no value over 1.5 MiB unless it is set to"}
+var encodeLimit = inputLimit{8 << 20, "give one manifest; by default etcd takes no value over 1.5 MiB"}
 
 func encodeCommand() *cli.Command {
 	return &cli.Command{
@@ -40,7 +40,7 @@ func runEncode(s *session) error {
 	if err != nil {
 		return err
 	}
-	store, err := s.keylessStore()
+	store, err := s.emptyStore()
 	if err != nil {
 		return err
 	}

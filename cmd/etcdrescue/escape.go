@@ -12,13 +12,13 @@ import (
 
 // escape spells out whatever a terminal would obey or hide, so that text from the cluster stays text.
 func escape(text string) string {
-	if isPlainASCII(text) || utf8.ValidString(text) && !strings.ContainsFunc(text, isHidden) {
+	if isPlainASCII(text) || utf8.ValidString(text) && !strings.ContainsFunc(text, isNonGraphic) {
 		return text
 	}
 	var b strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
-		if isHidden(r) || (r == utf8.RuneError && size == 1) {
+		if isNonGraphic(r) || (r == utf8.RuneError && size == 1) {
 			b.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			b.WriteString(text[:size])
@@ -37,11 +37,11 @@ func isPlainASCII(text string) bool {
 	return true
 }
 
-func isHidden(r rune) bool { return !unicode.IsGraphic(r) }
+func isNonGraphic(r rune) bool { return !unicode.IsGraphic(r) }
 
 // escapeJSON escapes the hidden characters that encoding/json leaves as they are. The value stays the same.
 func escapeJSON(data []byte) []byte {
-	needed := func(r rune) bool { return r >= 0x7f && isHidden(r) }
+	needed := func(r rune) bool { return r >= 0x7f && isNonGraphic(r) }
 	var out []byte
 	for {
 		i := bytes.IndexFunc(data, needed)

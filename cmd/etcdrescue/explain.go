@@ -13,7 +13,7 @@ import (
 func explainCommand() *cli.Command {
 	return &cli.Command{
 		Name: "explain", Category: groupLook, Usage: "show what blocks one object, the evidence, and the fix for each cause", ArgsUsage: "TARGET",
-		Description: "It takes any object, stuck or not. The exit code is 3 if the chain has a problem.\n" +
+		Description: "It takes any object, stuck or not. The exit code is 3 if it, or anything that holds it, has a problem.\n" +
 			"With --if-deleted it shows instead what a plain kubectl delete would take along.\n\n" +
 			"Examples:\n  etcdrescue explain ns/payments\n  etcdrescue explain pod db-0 -n ledger --all\n  etcdrescue explain sts/db -n ledger --if-deleted",
 		Flags: []cli.Flag{

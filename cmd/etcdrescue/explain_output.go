@@ -14,7 +14,7 @@ import (
 // Without --all, each level of a tree and each list of an explanation stop at this many.
 const shownHolders = 12
 
-// shownOf is how many of a list to print. One line that says "1 more" would save nothing.
+// shownOf is how many of n items to print. It never hides just one, as the line "and 1 more" would take its place.
 func (s *session) shownOf(n, most int) int {
 	if s.Bool("all") || n <= most+1 {
 		return n
@@ -29,7 +29,7 @@ func (s *session) cutUnlessAll(lines []string) []string {
 	return lines
 }
 
-// printExplanation ends with the fixes, which then stay on the screen.
+// printExplanation prints the fixes last, so that they are still on the screen when it ends.
 func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation) {
 	s.printWrappedAs(toneHeading, "", "", index.Name(e.Key)+": "+e.Summary)
 	s.printf("")
@@ -46,9 +46,9 @@ func (s *session) printExplanation(index *cluster.Index, e diagnose.Explanation)
 
 func (s *session) printCauses(index *cluster.Index, e diagnose.Explanation) {
 	fixes, all := fixPrinter{session: s, indent: "  ", effects: true}, s.Bool("all")
-	seen, shown, around := map[diagnose.CheckName]int{}, map[string]bool{}, false
+	seen, shown, bypassed := map[diagnose.CheckName]int{}, map[string]bool{}, false
 	own := slices.DeleteFunc(slices.Clone(e.Findings), func(f diagnose.Finding) bool { return f.Key != e.Key })
-	s.printCancels(fixes, e.Causes, own, shown)
+	s.printCancelFixes(fixes, e.Causes, own, shown)
 	for i, cause := range e.Causes {
 		if seen[cause.Cause.Check]++; !all && seen[cause.Cause.Check] > shownCauses {
 			continue
@@ -60,7 +60,7 @@ func (s *session) printCauses(index *cluster.Index, e diagnose.Explanation) {
 			fixes.printAlternatives(cause.Others)
 			markShown(shown, cause.Others)
 		}
-		around = around || goesAround(cause.Advice)
+		bypassed = bypassed || bypassesController(cause.Advice)
 	}
 	for _, f := range own {
 		advice := f.Advice()
@@ -73,11 +73,11 @@ func (s *session) printCauses(index *cluster.Index, e diagnose.Explanation) {
 		}
 	}
 	hidden := len(unshown(shown, e.Fixes))
-	if around || hidden > 0 {
+	if bypassed || hidden > 0 {
 		s.printf("")
 	}
-	if around {
-		s.printWrapped("", "", healFirst)
+	if bypassed {
+		s.printWrapped("", "", restartFirstAdvice)
 	}
 	s.printHiddenCauses(seen)
 	if hidden > 0 {
@@ -85,9 +85,9 @@ func (s *session) printCauses(index *cluster.Index, e diagnose.Explanation) {
 	}
 }
 
-// printCancels comes before the fixes that would finish the deletion. It offers each way to keep an object once,
-// and leaves to a cause that is in doubt those of its own.
-func (s *session) printCancels(fixes fixPrinter, causes []diagnose.Cause, own []diagnose.Finding, shown map[string]bool) {
+// printCancelFixes prints each way to cancel the deletion once, ahead of the fixes that would finish it.
+// It skips those of a cause that is in doubt, as [fixPrinter.printSteps] prints them under that cause.
+func (s *session) printCancelFixes(fixes fixPrinter, causes []diagnose.Cause, own []diagnose.Finding, shown map[string]bool) {
 	var offers []diagnose.Advice
 	for _, f := range own {
 		offers = append(offers, f.Advice())
@@ -130,7 +130,7 @@ func (s *session) printCauseHeading(index *cluster.Index, e diagnose.Explanation
 	s.printf("")
 	s.printWrappedAs(severityTone(f.Severity), "", "    ", fmt.Sprintf("%s: %s [%s]", title, index.Name(f.Key), f.Check))
 	if cause.Behind {
-		s.printWrapped("  ", "  ", fmt.Sprintf("Its finalizer %s waits behind what is above. Deal with that first, and go on only if it then stays.",
+		s.printWrapped("  ", "  ", fmt.Sprintf("Its finalizer %s waits behind what is above. Deal with that first, and go on only if the finalizer is still there afterwards.",
 			strings.Join(f.OwnFinalizers(), " and ")))
 	} else {
 		s.printWrapped("  ", "  ", f.Summary)
@@ -172,7 +172,7 @@ func (s *session) printLink(index *cluster.Index, link diagnose.Link, lead, inde
 	}
 }
 
-// branchOf indents the rest of a wrapped line in a tree, and keeps the line to its children whole.
+// branchOf is the indent for the wrapped lines of a tree's node. It continues the vertical line down to the node's children.
 func branchOf(children int) string {
 	if children > 0 {
 		return "│   "

@@ -48,7 +48,7 @@ func runExport(s *session) error {
 	if err := exported.Write(s.ctx, durable.OS{}, dir); errors.Is(err, fs.ErrExist) {
 		return withHint(err, "give an --out-dir that does not hold these files")
 	} else if err != nil {
-		// Even after an interruption, as some files may be there.
+		// An interrupt ends here too: its usual "nothing was changed" would be false, as some files may have been written.
 		return &exitError{exitFailed, fmt.Errorf("writing to %s: %w", dir, err)}
 	}
 	if !s.wantsJSON() {
@@ -72,7 +72,7 @@ func (s *session) makeExport() (*export.Export, *cluster.Index, error) {
 		return nil, nil, err
 	}
 	s.busy("reading objects")
-	// It stays at one revision, or fails.
+	// An export must be of one revision, so a compaction meanwhile is an error.
 	index, err := plan.LoadPast(s.ctx, opened.Store)
 	if err != nil {
 		return nil, nil, err

@@ -36,7 +36,7 @@ func (s *session) printFieldChanges(fields []inspect.Field, note string) {
 	}
 }
 
-// printReplacement gives each value a line of its own, if one would not hold both.
+// printReplacement prints the old and the new value on one line if they fit, and otherwise on a line each.
 func (s *session) printReplacement(path, before, after string) {
 	lead := "    ~ " + path + ":"
 	if room := s.screen.width; columnsOf(lead+" "+before+" -> "+after) <= room || (!s.screen.fitted && len(before+after) <= shownValue) {

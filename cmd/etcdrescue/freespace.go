@@ -27,7 +27,7 @@ func runFreeSpace(s *session) error {
 	return s.conclude(r.FreeSpace(s.ctx))
 }
 
-func (s *session) printMembers(members []recover.MemberSpace) error {
+func (s *session) printMemberSpace(members []recover.MemberSpace) error {
 	if len(members) == 0 {
 		return nil
 	}

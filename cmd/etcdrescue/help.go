@@ -17,7 +17,7 @@ const (
 	groupKeep   = "Keep"
 )
 
-// helpPage lays help out for the screen. urfave/cli's own sorts the groups by name, and pads every flag to the longest.
+// helpPage lays help out for the screen. urfave/cli's own layout sorts the groups by name, and pads every flag to the longest.
 type helpPage struct {
 	out io.Writer
 	screen
@@ -95,7 +95,7 @@ func (p helpPage) entry(column int, term, meaning string) {
 	p.print(tonePlain, p.wrap(lead, indent, meaning)...)
 }
 
-// describeFlag is the library's text, without its second spelling of a flag that repeats, or a switch's default.
+// describeFlag gives urfave/cli's text for a flag, without the "[ --flag X ]" of one that repeats or the "(default: false)" of a switch.
 func describeFlag(flag cli.Flag) (spelling, meaning string) {
 	spelling, meaning, _ = strings.Cut(flag.String(), "\t")
 	spelling, _, _ = strings.Cut(spelling, " [ ")

@@ -95,7 +95,7 @@ var hintTable = []struct {
 
 	// Changing etcd. The hints that depend on how far a change got are in [session.changeHint].
 	{afterChange, wraps(plan.ErrAltered), "get the file that was approved, or make a new plan with --plan-out"},
-	{afterChange, wraps(etcdstore.ErrRejected), "mend what etcd says, such as its --max-request-bytes or this user's role, and run the same command again"},
+	{afterChange, wraps(etcdstore.ErrRejected), "fix what etcd complains of, such as its --max-request-bytes or this user's role, and run the same command again"},
 	{afterChange, wraps(plan.ErrNotFound), "`etcdrescue history TARGET` shows whether it has just gone, and `etcdrescue undelete TARGET` brings it back"},
 	{afterChange, wraps(plan.ErrStale), "run the same command again to see the new plan"},
 	{afterChange, wraps(backup.ErrNoRoom), "give --state-dir on another disk, or --no-snapshot: the backup of the keys is still made"},

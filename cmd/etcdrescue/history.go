@@ -24,7 +24,7 @@ func historyCommand() *cli.Command {
 			"  etcdrescue history /registry/pods/ledger/db-0 --snapshot backup.db",
 		Flags: momentFlags(namespaceFlag(), sinceFlag(), showSecretsFlag(), outputFlag(),
 			&cli.BoolFlag{Name: "oneline", Usage: "one line for each revision, with the paths of the fields that changed"},
-			&cli.BoolFlag{Name: "no-status", Usage: "leave out changes of status, and the writes that made no other"}),
+			&cli.BoolFlag{Name: "no-status", Usage: "leave out changes of status, and the writes that changed only status"}),
 		Action: action(runHistory),
 	}
 }

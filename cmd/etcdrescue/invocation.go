@@ -31,7 +31,7 @@ func (s *session) invocation() string {
 	return shell.Join(words...)
 }
 
-// onCommandLine tells a global flag from its environment variable, which IsSet does not.
+// onCommandLine reports whether a global flag was typed. IsSet is also true if only its environment variable is set.
 func (s *session) onCommandLine(name string) bool {
 	given, _ := s.App.Metadata[orderedArgsKey].([]string)
 	for _, word := range given {

@@ -42,7 +42,7 @@ func (j *jsonStream) add(item any) error {
 	if !j.started {
 		lead, j.started = j.opening, true
 	}
-	j.s.makeWay()
+	j.s.clearProgressForResult()
 	_, err := fmt.Fprintf(j.s.out, "%s\n    %s", lead, escapeJSON(compactJSON(item)))
 	return err
 }

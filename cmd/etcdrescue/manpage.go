@@ -8,11 +8,11 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// runManPage writes the help of every command as one page. urfave/cli's own leaves out the descriptions, and so the examples.
+// runManPage writes the help of every command as one page. urfave/cli's own man page leaves out the descriptions, and so the examples.
 func runManPage(s *session) error {
 	app, page := newApp(), roffPage{s.out}
 	page.request(fmt.Sprintf(`TH ETCDRESCUE 1 "" %q`, "etcdrescue "+app.Version), "")
-	page.request("nh", "") // a hyphen would pass for part of a flag or a variable
+	page.request("nh", "") // no hyphenation: an added hyphen would pass for part of a flag or a variable
 	page.request("SH NAME", app.Name+" - "+app.Usage)
 	page.request("SH SYNOPSIS", app.Name+" COMMAND [ARGUMENT...] [FLAG...]")
 	page.request("SH DESCRIPTION", "")
@@ -29,7 +29,7 @@ type roffPage struct{ out io.Writer }
 
 var roffEscapes = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "^", `\(ha`, "\n.", "\n\\&.")
 
-// request writes a request, and the text that it applies to.
+// request writes a roff request, and the text that it applies to.
 func (p roffPage) request(request, text string) {
 	_, _ = fmt.Fprint(p.out, "."+request+roffEscapes.Replace(strings.TrimSuffix("\n"+text, "\n"))+"\n")
 }

@@ -11,7 +11,7 @@ const timeForms = "a TIME is RFC 3339, '2026-12-25 02:13', 02:13, or how long ag
 
 var daysAgo = regexp.MustCompile(`^(\d{1,5})d(.*)$`)
 
-// parseTime reads a TIME. One without a zone is in now's, and a time of day is the last such moment up to now.
+// parseTime reads a TIME. One without a zone is in the zone of now. A time of day means its last occurrence up to now.
 func parseTime(text string, now time.Time) (t time.Time, ok bool) {
 	if t, err := time.Parse(time.RFC3339, text); err == nil {
 		return t, true
@@ -47,7 +47,7 @@ func timeOfDay(text string, day time.Time) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// parseWindow reads --since and --until, either of which may be empty. It names the flag that is no TIME.
+// parseWindow reads --since and --until, either of which may be empty. bad names the flag whose value is not a TIME.
 func parseWindow(sinceText, untilText string, now time.Time) (since, until time.Time, bad string) {
 	var ok bool
 	if since, ok = parseTime(sinceText, now); sinceText == "" {

@@ -89,7 +89,7 @@ func (s *session) printNode(report *node.Report) error {
 	if len(report.Problems())+len(report.Gaps) == 0 {
 		s.printf("Nothing is plainly wrong here.")
 	}
-	s.printProse("To compare it with etcd, run where that can be reached:")
+	s.printProse("To compare it with etcd, run this on a machine that can reach etcd:")
 	s.printCommand("  ", node.Feed(report.Node, "etcdrescue scan"))
 	return nil
 }

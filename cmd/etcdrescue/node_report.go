@@ -18,7 +18,7 @@ func nodeReportFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: nodeReportName, Usage: "compare etcd with what `FILE` says, from etcdrescue node -o json; - is standard input; repeat it for each node"}
 }
 
-// nodeReports must be called before etcd is read, so that etcd is never older than a report.
+// nodeReports reads --node-report. Call it before reading etcd, so that what is read from etcd is never older than a report.
 func (s *session) nodeReports() (reports []*node.Report, err error) {
 	for _, path := range s.StringSlice(nodeReportName) {
 		file := os.Stdin

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// describeObjections gives the first few of each guard, so that many of one never hide another.
+// describeObjections gives the first few of each guard, so that many from one guard never hide another guard's.
 func describeObjections(objections []plan.Objection) (lines []string) {
 	for _, guard := range plan.Guards() {
 		var own []string
@@ -22,7 +22,7 @@ func describeObjections(objections []plan.Objection) (lines []string) {
 	return lines
 }
 
-// printObjections ends with the ways past them, safest first, as the first is the one that gets pasted.
+// printObjections ends with the flags that lift the objections. The safest comes first, as that is the one most likely to be pasted.
 func (s *session) printObjections(objections []plan.Objection) {
 	if len(objections) == 0 {
 		return
@@ -65,7 +65,7 @@ func onlySkips(objections []plan.Objection) bool {
 	return !slices.ContainsFunc(objections, func(o plan.Objection) bool { return !o.Skips })
 }
 
-// printAcceptance takes the objections of one guard.
+// printAcceptance prints the --accept that lifts these objections, which all come from one guard.
 func (s *session) printAcceptance(objections []plan.Objection) {
 	guard := objections[0].Guard
 	them, scope, value := "it", "", string(guard)+"="+objections[0].Key

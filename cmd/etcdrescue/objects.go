@@ -16,7 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// reading is the cluster that the flags name, at the moment that they name.
+// reading is an open source, with a reader at the revision that the flags ask for.
 type reading struct {
 	*served.Reader
 	source *source.Source
@@ -76,7 +76,7 @@ func (s *session) selectedObjects() (*served.Reader, []served.Query, error) {
 	return reader, queries, err
 }
 
-// lastStates is for --deleted. It says how far back that reaches.
+// lastStates opens the past for --deleted, and tells the user how far back it goes.
 func (s *session) lastStates(opened *source.Source) (*timeline.LastStates, error) {
 	record, err := s.openPast(opened)
 	if err != nil {
@@ -91,18 +91,18 @@ func (s *session) lastStates(opened *source.Source) (*timeline.LastStates, error
 	for _, gap := range described {
 		s.sayf("%s", describeGap(gap))
 	}
-	doubts := &doubtWarning{s: s}
-	s.closeLater(doubts)
-	return &timeline.LastStates{Record: record, Doubt: doubts.add}, err
+	inexact := &inexactCopyWarning{s: s}
+	s.closeLater(inexact)
+	return &timeline.LastStates{Record: record, Doubt: inexact.add}, err
 }
 
-// doubtWarning names, when the command ends, the deleted objects whose last state is not known exactly.
-type doubtWarning struct {
+// inexactCopyWarning names, when the command ends, the deleted objects whose last state is not known exactly.
+type inexactCopyWarning struct {
 	s           *session
 	stale, lost []string
 }
 
-func (w *doubtWarning) add(c *past.Copy) {
+func (w *inexactCopyWarning) add(c *past.Copy) {
 	if c.Certainty == past.Lost {
 		w.lost = append(w.lost, c.Key)
 	} else {
@@ -110,7 +110,7 @@ func (w *doubtWarning) add(c *past.Copy) {
 	}
 }
 
-func (w *doubtWarning) Close() error {
+func (w *inexactCopyWarning) Close() error {
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(w.stale))) {
 		w.s.sayf("warning: the copy of %s is possibly stale", key)
 	}
@@ -120,7 +120,8 @@ func (w *doubtWarning) Close() error {
 	return nil
 }
 
-// reportUnprinted says what a result lacks, and decides the exit code: 3 for damage among other objects, and 1 if something else is missing.
+// reportUnprinted names the objects that were not printed, and decides the exit code: 3 if a list had an unreadable object,
+// and 1 if the only object asked for is unreadable, or if one is missing or locked.
 func (s *session) reportUnprinted(store *registry.Store, result output.Result, queries []served.Query) error {
 	if len(result.Opaque) > 0 {
 		s.sayf("note: %s listed by key alone: %v", amount.Count(len(result.Opaque), "opaque object"), result.Opaque[0].Err)

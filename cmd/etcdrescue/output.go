@@ -24,11 +24,11 @@ func (s *session) printLines(t tone, lines []string) {
 
 // printPainted writes a line whose every part has been through [screen.paint] or [escape].
 func (s *session) printPainted(line string) {
-	s.makeWay()
+	s.clearProgressForResult()
 	_, _ = fmt.Fprintln(s.out, line)
 }
 
-// sayf writes a sentence to the person rather than to the result, escaped as printf does.
+// sayf writes a message to standard error, escaped as printf does.
 func (s *session) sayf(format string, args ...any) {
 	s.say(screenOf(os.Stderr).fit("", "  ", fmt.Sprintf(format, args...)))
 }
@@ -60,7 +60,7 @@ func outputFlag(more ...string) cli.Flag {
 
 func (s *session) wantsJSON() bool { return s.String("output") == "json" }
 
-// printProse prints a sentence, which stays one line unless a person is reading.
+// printProse prints a sentence. It wraps on a terminal, and stays one line in a pipe.
 func (s *session) printProse(format string, args ...any) { s.printProseAs(tonePlain, format, args...) }
 
 func (s *session) printProseAs(t tone, format string, args ...any) {

@@ -105,14 +105,14 @@ func (s *session) revisionAt(opened *source.Source, lead, text string) (revision
 	case err != nil:
 		return 0, fmt.Errorf("%s%s is %s: %w", lead, text, utc(t), err)
 	case atMost > revision:
-		s.sayf("note: %s%s is %s, at revision %d; the clock cannot tell whether those up to %d came before it too", lead, text, utc(t), revision, atMost)
+		s.sayf("note: %s%s is %s, at revision %d; the clock cannot tell whether the revisions up to %d came before it too", lead, text, utc(t), revision, atMost)
 	default:
 		s.sayf("note: %s%s is %s, at revision %d", lead, text, utc(t), revision)
 	}
 	return revision, nil
 }
 
-// resolvePast gives the keys of targets whose very type may have been deleted.
+// resolvePast gives the keys of targets. It also looks their types up in the past, as a CRD may have been deleted too.
 func (s *session) resolvePast(store *registry.Store, record *past.Past, targets []registry.Target) (keys []string, err error) {
 	if len(targets) == 0 {
 		return nil, nil
@@ -147,7 +147,7 @@ func (s *session) resolvePastTypes(store *registry.Store, record *past.Past, nam
 	return resources, err
 }
 
-// ownWrites reads this tool's audit log, if there is one. A log that cannot be read only leaves changes uncredited.
+// ownWrites reads this tool's audit log, if there is one. If it cannot be read, the command goes on without naming this tool's changes.
 func (s *session) ownWrites(store *registry.Store) timeline.OwnWrites {
 	log, err := s.readAuditLog()
 	if err != nil {

@@ -47,5 +47,5 @@ func describeTimeInProse(m past.Moment) string {
 	return "at " + describeTime(m, time.RFC3339)
 }
 
-// preciseEnough is about what Lease renewals give.
+// preciseEnough is the uncertainty that is not worth printing. It is about the interval at which Leases are renewed.
 const preciseEnough = 2 * time.Second

@@ -18,8 +18,8 @@ type spinner struct {
 	done, total atomic.Int64
 	stop, gone  chan struct{}
 	due         time.Time
-	// apart is set if results go to a file, where they cannot meet the line.
-	apart bool
+	// resultsToFile is set if standard output is a file, so that printing a result cannot garble the progress line.
+	resultsToFile bool
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
@@ -40,7 +40,7 @@ func (s *session) busy(label string) (advance func(done, total int64)) {
 	s.idle()
 	if isTerminal(os.Stderr) {
 		_ = s.out.Flush()
-		s.spinner, sp.apart = sp, isFile(os.Stdout)
+		s.spinner, sp.resultsToFile = sp, isFile(os.Stdout)
 		go sp.draw(escape(label))
 	}
 	return func(done, total int64) {
@@ -49,9 +49,9 @@ func (s *session) busy(label string) (advance func(done, total int64)) {
 	}
 }
 
-// makeWay is called before a result is printed.
-func (s *session) makeWay() {
-	if s.spinner != nil && !s.spinner.apart {
+// clearProgressForResult clears the progress line if a result that is about to be printed could land on it.
+func (s *session) clearProgressForResult() {
+	if s.spinner != nil && !s.spinner.resultsToFile {
 		s.idle()
 	}
 }

@@ -9,9 +9,9 @@ import (
 func removeFinalizerCommand() *cli.Command {
 	return &cli.Command{
 		Name: "remove-finalizer", Category: groupChange, Usage: "remove one finalizer, and finish the deletion if it was the last", ArgsUsage: "TARGET...",
-		Description: "A deletion is finished under the guards of delete.\n\nExamples:\n" +
+		Description: "If that finishes a deletion, the guards of delete apply.\n\nExamples:\n" +
 			"  etcdrescue remove-finalizer svc/web -n shop --finalizer service.k8s.aws/resources --dry-run",
-		Flags:  guardedFlags(namespaceFlag(), &cli.StringSliceFlag{Name: "finalizer", Usage: "the `NAME` of the one to remove"}),
+		Flags:  guardedFlags(namespaceFlag(), &cli.StringSliceFlag{Name: "finalizer", Usage: "the `NAME` of the finalizer to remove"}),
 		Action: changeAction(runRemoveFinalizer),
 	}
 }

@@ -21,8 +21,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// A report has this many lines of the timeline, the newest operations up to this many, and this much of a command or a reason.
-const reportedLines, reportedOperations, reportedText = 25, 200, 300
+// The most that a report shows.
+const (
+	reportedLines      = 25  // lines of the timeline
+	reportedOperations = 200 // operations, the newest
+	reportedText       = 300 // characters of a command or a reason
+)
 
 func reportCommand() *cli.Command {
 	return &cli.Command{
@@ -53,7 +57,7 @@ func runReport(s *session) (err error) {
 	if options.Since, options.Until, err = s.window(); err != nil {
 		return err
 	}
-	if options.Authors.Requests, err = s.readRequests(options.Since); err != nil {
+	if options.Authors.Requests, err = s.readAPIAuditLogs(options.Since); err != nil {
 		return err
 	}
 	index, err := s.loadIndexWith(source.Config{AllHistory: true})
@@ -70,7 +74,7 @@ func runReport(s *session) (err error) {
 	if page.Verdict = verdict; notes > 0 {
 		page.Verdict += ", and " + amount.Count(notes, "note")
 	}
-	// An interrupt is no failure of one part, for the page to mention.
+	// An interrupt must end the command, and not give a page with parts missing.
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
@@ -99,7 +103,7 @@ func reportNames(index *cluster.Index) func(key string) handover.Name {
 	}
 }
 
-// writePage spells out hidden characters too, which the template would leave to reverse or hide the text around them.
+// writePage also escapes invisible characters. html/template passes them through, and they can reverse or hide the text around them.
 func writePage(path string, page handover.Page) error {
 	var html bytes.Buffer
 	if err := handover.Write(&html, page); err != nil {
@@ -115,8 +119,9 @@ func writePage(path string, page handover.Page) error {
 	}, nil)
 }
 
-// failure lets the rest of a report stand when one part cannot be read, as happens on a sick cluster.
-func (s *session) failure(part string, err error) string {
+// partFailure warns that a part of the report could not be read, and gives the text that the page shows in its place.
+// On an unhealthy cluster the other parts are still worth writing.
+func (s *session) partFailure(part string, err error) string {
 	if err == nil || s.ctx.Err() != nil {
 		return ""
 	}
@@ -134,7 +139,7 @@ func (s *session) reportDatastore(index *cluster.Index) (d handover.Datastore) {
 	s.busy("measuring")
 	var err error
 	d.Stats, err = registry.StartOver(s.ctx, index.Store, 0, func(store *registry.Store) (inspect.Stats, error) { return inspect.Measure(s.ctx, store, 1) })
-	d.Failure = s.failure("the sizes", err)
+	d.Failure = s.partFailure("the sizes", err)
 	return d
 }
 
@@ -146,16 +151,16 @@ func (s *session) reportPast(options timeline.Options) (p handover.Past) {
 		return err
 	})
 	if err != nil {
-		return handover.Past{Failure: s.failure("the timeline", err)}
+		return handover.Past{Failure: s.partFailure("the timeline", err)}
 	}
-	lines, left := fitScreen(timeline.Fold(p.Timeline.Entries, reportedLines), reportedLines)
+	lines, left := dropOldestLines(timeline.Fold(p.Timeline.Entries, reportedLines), reportedLines)
 	rows, inferred := timelineRows(p.Timeline.Catalog, lines)
 	p.Lines = handover.Table{Header: timelineHeader, Rows: rows}
 	if inferred {
 		p.Remarks = append(p.Remarks, inferredRemark)
 	}
 	if left > 0 {
-		p.Remarks = append(p.Remarks, fmt.Sprintf("Not listed: %s, the oldest and least grave.", amount.Count(left, "more line")))
+		p.Remarks = append(p.Remarks, fmt.Sprintf("Not listed: %s, the oldest, with deletions left out last.", amount.Count(left, "more line")))
 	}
 	if p.Timeline.Hidden > 0 {
 		p.Remarks = append(p.Remarks, fmt.Sprintf("Routine churn is left out: %s.", amount.Count(p.Timeline.Hidden, "change")))
@@ -175,7 +180,7 @@ func (s *session) reportPast(options timeline.Options) (p handover.Past) {
 func (s *session) reportOperations(index *cluster.Index) (o handover.Operations) {
 	log, err := s.readAuditLog()
 	if err != nil {
-		return handover.Operations{Failure: s.failure("the operations", err)}
+		return handover.Operations{Failure: s.partFailure("the operations", err)}
 	}
 	o.Head, o.Damage = log.Head(), log.Damage
 	var rows [][]string

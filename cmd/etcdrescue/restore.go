@@ -32,7 +32,7 @@ func restoreCommand() *cli.Command {
 			"  etcdrescue restore ns/shop --from last-night.db --to-namespace shop-then --reason 'to compare'\n" +
 			"  etcdrescue restore secrets -l app=web -n shop --from last-night.db --reason 'deleted by mistake'",
 		Flags: guardedFlags(selectionFlags(
-			&cli.StringSliceFlag{Name: "from", Usage: "the snapshot to take them from; or repeat it for each `PATH` where the past is kept"},
+			&cli.StringSliceFlag{Name: "from", Usage: "take them from the snapshot at `PATH`; with --at or --revision, repeat it for each backup or data folder"},
 			&cli.Int64Flag{Name: "revision", Usage: "take them from revision `N`", DefaultText: "the snapshot's newest"},
 			&cli.StringFlag{Name: "at", Usage: "take them from `TIME`: 02:13, '2026-12-25 02:13', RFC 3339, or 40m ago as 40m"},
 			&cli.BoolFlag{Name: "include-generated", Usage: "also restore what controllers make again: Events, owned pods, endpoints and attachments"},
@@ -48,7 +48,8 @@ func dropOwnersFlag() cli.Flag {
 	return &cli.BoolFlag{Name: "drop-owners", Usage: "bring back an object whose owners are all gone, without its references to them"}
 }
 
-// restoreRequest reads what is to be restored, without its source. An empty shell variable must never turn a part or a copy into the whole.
+// restoreRequest reads what is to be restored, without its source.
+// An empty --field or --to-namespace, as from an unset shell variable, must never fall back to restoring whole objects in place.
 func (s *session) restoreRequest() (request plan.Restore, err error) {
 	request = plan.Restore{
 		Generated: s.Bool("include-generated"), DropOwners: s.Bool("drop-owners"), Fields: s.StringSlice("field"), ToNamespace: s.String("to-namespace"),
@@ -185,12 +186,13 @@ func (s *session) checkNotTooLate(from *source.Source, index *cluster.Index, tar
 		if err != nil {
 			return err
 		}
-		// A snapshot as it stands is always a fair source, even of a namespace that was stuck in it. The plan says what it lacks.
+		// A snapshot at its newest revision is always allowed as a source, even of a namespace that was already terminating in it.
+		// The plan then says what the snapshot lacks.
 		return plan.CheckNotTooLate(s.ctx, index, record, keys, from == s.cluster || index.Store.Revision() != newest.Revision())
 	})
 	late, ok := errors.AsType[*plan.TooLateError](err)
 	if !ok {
-		// The plan names a target that is missing, and needs no advice to do so.
+		// This check only gives advice, so its own errors are dropped. The plan reports a target that is missing.
 		return s.ctx.Err()
 	}
 	words := slices.Concat([]string{"restore"}, index.Words(late.Key), s.fromWords())

@@ -16,7 +16,7 @@ import (
 func salvageCommand() *cli.Command {
 	return &cli.Command{
 		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
-		Description: "Of a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
+		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
 			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
 			"read is modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is written all the same.\n\nExamples:\n" +
 			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
@@ -39,7 +39,7 @@ func runSalvage(s *session) error {
 	if dir, found := past.MemberFolder(damaged); found && damaged != "" {
 		return s.salvageMember(dir, path)
 	} else if s.IsSet("from") {
-		return usagef("--from goes with a member's data folder, and %q is none", damaged)
+		return usagef("--from goes with a member's data folder, and %q is not one", damaged)
 	}
 	bare, err := s.unpackDamaged(damaged)
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// cleanupProcess removes a folder once this process has ended, even by SIGKILL. etcd opens its files by
-// name as it runs, so a sandbox's cannot be unlinked at the start, as an unpacked backup is.
+// cleanupProcess removes a folder once this process has ended, even by SIGKILL. An unpacked backup is
+// simply unlinked once it is open, but a sandbox's files cannot be, as etcd opens them by name while it runs.
 type cleanupProcess struct {
 	shell *exec.Cmd
 	// lifeline is the shell's standard input. The kernel closes it when this process dies.
@@ -18,7 +18,7 @@ type cleanupProcess struct {
 
 func startCleanupProcess(folder string) (*cleanupProcess, error) {
 	// It has a session of its own, and the folder is not among its arguments, so that
-	// a kill of this process's group, or of everything called etcdrescue, passes it by.
+	// a kill of this process's group, or of everything called etcdrescue, does not kill it too.
 	shell := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM; read -r _; rm -rf -- "$FOLDER"`)
 	shell.Env = []string{"FOLDER=" + folder, "PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
 	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

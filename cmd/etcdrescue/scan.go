@@ -22,8 +22,8 @@ const prometheusFormat = "prometheus"
 func scanCommand() *cli.Command {
 	return &cli.Command{
 		Name: "scan", Category: groupLook, Usage: "list everything stuck, orphaned or unreadable, root causes first",
-		Description: "The exit code is 3 if there is a problem; notes alone give 0. With -n, causes outside the\n" +
-			"namespace are kept.\n\nExamples:\n  etcdrescue scan\n  etcdrescue scan -n shop --check pod-stuck\n  etcdrescue scan --snapshot backup.db -o json\n" +
+		Description: "The exit code is 3 if there is a problem; notes alone give 0. With -n, a cause outside the\n" +
+			"namespace is still listed if it holds up something inside.\n\nExamples:\n  etcdrescue scan\n  etcdrescue scan -n shop --check pod-stuck\n  etcdrescue scan --snapshot backup.db -o json\n" +
 			"  etcdrescue scan -o prometheus --ignore value-locked",
 		Flags: []cli.Flag{
 			namespaceFlag(), allNamespacesFlag(), stuckAfterFlag(), nodeReportFlag(), skipHashCheckFlag(), outputFlag(prometheusFormat), ignoreFlag(),
@@ -34,7 +34,7 @@ func scanCommand() *cli.Command {
 	}
 }
 
-// scanResult is a report, and what it is a report of.
+// scanResult is the findings, with the time, revision and number of keys that they are about.
 type scanResult struct {
 	// Time is the moment that was judged. It is absent if nothing in a snapshot tells.
 	Time     time.Time `json:"time,omitzero"`
@@ -120,17 +120,17 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	if len(groups) > 0 {
 		s.printAs(toneHeading, "%s%s", findingLead("SEVERITY", "CHECK"), "OBJECT")
 	}
-	seen, around := map[diagnose.CheckName]int{}, false
+	seen, bypassed := map[diagnose.CheckName]int{}, false
 	for _, group := range groups {
 		if seen[group.Cause.Check]++; s.Bool("all") || seen[group.Cause.Check] <= shownCauses {
 			advice := group.Cause.Advice()
-			around = around || goesAround(advice)
+			bypassed = bypassed || bypassesController(advice)
 			s.printGroup(index, group, advice)
 		}
 	}
 	s.printHiddenCauses(seen)
-	if around {
-		s.printWrapped("", "", healFirst)
+	if bypassed {
+		s.printWrapped("", "", restartFirstAdvice)
 	}
 	s.printCaveats(result.Caveats)
 	if result.Ignored > 0 {
@@ -154,7 +154,7 @@ func (s *session) printScan(index *cluster.Index, result scanResult) {
 	}
 }
 
-// printHiddenCauses takes the number of causes that each check found.
+// printHiddenCauses says how many causes were left out. seen counts all the causes of each check.
 func (s *session) printHiddenCauses(seen map[diagnose.CheckName]int) {
 	for _, check := range diagnose.Checks() {
 		if hidden := seen[check.Name] - shownCauses; hidden > 0 && !s.Bool("all") {

@@ -13,7 +13,7 @@ func ignoreFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "ignore", Usage: "leave out the findings of `CHECK[=KEY]`, but not what they hold up; repeat it for each"}
 }
 
-// ignoreRule is a check on one etcd key or, if that is empty, on all.
+// ignoreRule matches a check's finding on one etcd key, or on every key if key is empty.
 type ignoreRule struct {
 	check diagnose.CheckName
 	key   string

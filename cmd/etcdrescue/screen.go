@@ -20,7 +20,8 @@ const (
 // screen is how text is laid out for one output file.
 type screen struct {
 	width int
-	// fitted is set if the width is a person's. Otherwise a program may be reading, so a message or a table's row stays one line.
+	// fitted is set if the width comes from a terminal or from COLUMNS. Otherwise a program may be reading,
+	// so a message or a table's row stays one line.
 	fitted  bool
 	colored bool
 }
@@ -41,7 +42,7 @@ func screenOf(file *os.File) screen {
 	return sc
 }
 
-// tone is how much a text matters. The words always say as much, for those who see no colour.
+// tone is how much a text matters. The words must say the same, for those who see no colour.
 type tone int
 
 const (

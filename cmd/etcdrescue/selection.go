@@ -34,7 +34,7 @@ func (s *session) targetsOrSelection() ([]registry.Target, *plan.Selection, erro
 	case s.IsSet("namespace") && (selection.AllNamespaces || selection.Namespace == ""):
 		return nil, nil, usagef("give -n with a namespace, or -A, and not both")
 	case s.Bool("all") && (s.IsSet("selector") || s.IsSet("finding")):
-		return nil, nil, usagef("--all cannot be narrowed: leave it out")
+		return nil, nil, usagef("--all cannot be narrowed by -l or --finding: leave --all out")
 	}
 	var err error
 	if s.IsSet("selector") {

@@ -15,8 +15,8 @@ import (
 func snapshotSaveCommand() *cli.Command {
 	return &cli.Command{
 		Name: "save", Usage: "save a snapshot of live etcd, or of a moment in the past, and verify it", ArgsUsage: "FILE",
-		Description: "The file is one that etcdutl accepts. An existing file is never overwritten, and a database's\n" +
-			"size of the disk must stay free. A moment of the past is refused unless all of it is on record.\n\nExamples:\n" +
+		Description: "The file is one that etcdutl accepts. An existing file is never overwritten, and the disk must\n" +
+			"still have the database's size free afterwards. A moment of the past is refused unless all of it is on record.\n\nExamples:\n" +
 			"  etcdrescue snapshot save before.db\n" +
 			"  etcdrescue snapshot save then.db --at 02:13 --from /var/lib/etcd --from /backups",
 		Flags: momentFlags(outputFlag()), Action: action(saveSnapshot),
@@ -36,7 +36,7 @@ func saveSnapshot(s *session) error {
 	case s.IsSet("from"):
 		return usagef("snapshot save reads --from only for --at or --revision")
 	}
-	live, err := s.dial()
+	live, err := s.openLive()
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func savePastSnapshot(s *session, path string) error {
 	if err != nil {
 		return err
 	}
-	// The new file gets a checksum of its own, which must not come to vouch for damage.
+	// Verify the source first: the new file gets a valid checksum, which would hide any damage that was copied into it.
 	if err := opened.Verify(s.ctx); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func savePastSnapshot(s *session, path string) error {
 		return err
 	})
 	if errors.Is(err, past.ErrGap) {
-		return withHint(err, "give --from a member's data folder and a backup from since its oldest WAL file, or bring back single objects with `etcdrescue undelete`")
+		return withHint(err, "give --from a member's data folder and a backup that is newer than the start of its oldest WAL file, or bring back single objects with `etcdrescue undelete`")
 	} else if err != nil {
 		return err
 	}

@@ -105,7 +105,7 @@ func (s *session) verifyBackup(path string) (verified verifiedBackup, err error)
 	if err != nil {
 		return verified, err
 	}
-	// A folder may hold more packed backups than there is room to unpack.
+	// Close it now rather than when the command ends: there may not be room to unpack all of a folder's backups at once.
 	defer func() { err = errors.Join(err, opened.Close()) }()
 	if verified.SnapshotInfo, err = backup.VerifySnapshot(s.ctx, opened.File); err != nil {
 		return verified, err
@@ -125,7 +125,7 @@ func (s *session) verifyBackup(path string) (verified verifiedBackup, err error)
 
 func (s *session) printVerified(b verifiedBackup) {
 	s.printProse("Verified %s: %s", b.Path, describeSnapshot(b.SnapshotInfo))
-	when := "at a time that nothing in it tells"
+	when := "at an unknown time"
 	if !b.Time.IsZero() {
 		when = "as of " + b.Time.Format(time.RFC3339)
 	}

@@ -17,7 +17,7 @@ func (s *session) openSource(config source.Config) (_ *source.Source, err error)
 	if config.From, err = s.pastPaths(); err != nil {
 		return nil, err
 	}
-	// To restore, --from is the other side: it cannot stand in for the cluster too.
+	// For restore, --from is where the objects come from, so it cannot also stand in for the cluster that they go to.
 	config.OrPastAlone = config.OrPastAlone || (len(config.From) > 0 && s.Command.Name != "restore")
 	if dir, err := s.stateDir(); err == nil {
 		config.OwnBackups = filepath.Join(dir, "operations")
@@ -42,7 +42,7 @@ func (s *session) open(config source.Config) (_ *source.Source, err error) {
 	if config.Unpack, err = s.unpackOptions(); err != nil {
 		return nil, err
 	}
-	opened, err := source.Open(s.ctx, s.withReadingFlags(config))
+	opened, err := source.Open(s.ctx, s.withCommonFlags(config))
 	if err != nil {
 		return nil, asUsageError(err)
 	}
@@ -50,8 +50,9 @@ func (s *session) open(config source.Config) (_ *source.Source, err error) {
 	return opened, nil
 }
 
-// checkFilesUnchanged ends a look command. Each read checks its file, but a value is printed some time after it was read.
-// A command that changes something copies what it reads, and must not report a failure once it has written.
+// checkFilesUnchanged fails a look command if a file that it read was overwritten meanwhile. Each read checks its file too,
+// but a value is printed some time after it was read. Other commands skip this check: they copy what they read,
+// and must not report a failure once they have written.
 func (s *session) checkFilesUnchanged() error {
 	for _, closer := range s.opened {
 		if opened, ok := closer.(*source.Source); ok && opened.File != nil && s.Command.Category == groupLook {
@@ -72,8 +73,8 @@ func (s *session) openStore(config source.Config) (*registry.Store, error) {
 	return opened.Store(s.ctx, 0)
 }
 
-// dial is for a command that wants live etcd itself.
-func (s *session) dial() (*etcdstore.Live, error) {
+// openLive is for a command that needs the connection to live etcd, and not its keys.
+func (s *session) openLive() (*etcdstore.Live, error) {
 	opened, err := s.openSource(source.Config{NeedLive: true})
 	if err != nil {
 		return nil, err
@@ -81,9 +82,9 @@ func (s *session) dial() (*etcdstore.Live, error) {
 	return opened.Live, nil
 }
 
-// keylessStore has the flags' prefixes and cipher, for values that come from no source.
-func (s *session) keylessStore() (*registry.Store, error) {
-	empty := source.Empty(s.withReadingFlags(source.Config{}))
+// emptyStore has the flags' prefixes and cipher, for values that come from no source.
+func (s *session) emptyStore() (*registry.Store, error) {
+	empty := source.Empty(s.withCommonFlags(source.Config{}))
 	s.closeLater(empty)
 	return empty.Store(s.ctx, 0)
 }

@@ -37,8 +37,8 @@ func sourceFlags() []cli.Flag {
 	}
 }
 
-// withReadingFlags adds the flags that hold for every source, and prints what opening it has to say.
-func (s *session) withReadingFlags(config source.Config) source.Config {
+// withCommonFlags adds the flags that apply to every source, and an observer that prints progress and warnings.
+func (s *session) withCommonFlags(config source.Config) source.Config {
 	config.Prefixes, config.EncryptionConfigs, config.HostRoot = s.StringSlice("prefix"), s.StringSlice("encryption-config"), s.String("host-root")
 	config.Observer = source.Observer{
 		Discovered: s.sayDiscovered,
@@ -57,7 +57,7 @@ func (s *session) etcdConfig(endpoints []string) (config etcdstore.Config, err e
 		User: s.String("user"), Password: s.String("password"),
 		DialTimeout: s.Duration("dial-timeout"), CommandTimeout: s.Duration("command-timeout"),
 	}
-	// An empty shell variable must not turn a rehearsal into the real thing.
+	// An empty shell variable must not fall back to discovery, which would send a rehearsal to this node's real etcd.
 	if len(endpoints) == 0 && s.onCommandLine("endpoints") {
 		return config, withHint(usagef("--endpoints is empty"), giveSourceHint)
 	}
@@ -71,7 +71,7 @@ func (s *session) etcdConfig(endpoints []string) (config etcdstore.Config, err e
 	return config, err
 }
 
-// checkPath refuses a path that cannot be meant.
+// checkPath refuses an empty path, and "-" when standard input is a terminal.
 func checkPath(path string) error {
 	switch {
 	case path == "":
@@ -106,7 +106,7 @@ func readAgeIdentities(path string) ([]age.Identity, error) {
 	defer func() { _ = file.Close() }()
 	identities, err := age.ParseIdentities(file)
 	if err != nil {
-		// The library's words may quote a line of the file.
+		// age's own error is dropped, as it may quote a line of the file, and so a private key.
 		return nil, withHint(fmt.Errorf("%s is not a file of age identities, as age-keygen writes", path),
 			"for a passphrase, an SSH key or a plugin, pipe the snapshot through `age --decrypt` and give - as the file")
 	}

@@ -89,7 +89,7 @@ func (s *session) printStatsGroups(title, unnamed string, groups []inspect.Group
 	header, width := []string{title, "KEYS", "LIVE", "HISTORY", ""}, barWidth
 	if s.screen.fitted {
 		// A bar's two parts may each be rounded up.
-		width = max(0, min(width, s.screen.width-startOfLast(columnWidths(append(rows, header)))-1))
+		width = max(0, min(width, s.screen.width-lastColumnStart(columnWidths(append(rows, header)))-1))
 	}
 	for i, g := range groups[:min(len(groups), top)] {
 		largest := groups[0].Live + groups[0].History

@@ -19,7 +19,7 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Category: groupLook, Usage: "check etcd's members, their agreement, and the control plane's heartbeats",
-		Description: "It finds the other members by itself, and hashes one at a time. It needs no quorum. The exit code is 3\n" +
+		Description: "It finds the other members by itself, and compares their data by hashing one member at a time. It needs no quorum. The exit code is 3\n" +
 			"if there is a problem.\n\nExamples:\n  etcdrescue status\n  etcdrescue status -o json",
 		Flags: []cli.Flag{outputFlag()}, Action: action(runStatus),
 	}

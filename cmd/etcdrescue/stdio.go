@@ -19,7 +19,7 @@ type verbatimOutput struct {
 func (s *session) verbatim() io.Writer { return verbatimOutput{s, isTerminal(os.Stdout)} }
 
 func (o verbatimOutput) Write(data []byte) (int, error) {
-	if o.s.makeWay(); !o.terminal {
+	if o.s.clearProgressForResult(); !o.terminal {
 		return o.s.out.Write(data)
 	}
 	var safe bytes.Buffer

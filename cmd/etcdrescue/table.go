@@ -12,7 +12,7 @@ import (
 
 const (
 	columnGap = "  "
-	// minWrappedColumn is the least in which a table's last column is still worth wrapping.
+	// minWrappedColumn is the narrowest width at which a table's last column is still worth wrapping.
 	minWrappedColumn = 30
 )
 
@@ -57,7 +57,7 @@ func columnWidths(rows [][]string) []int {
 	return widths
 }
 
-func startOfLast(widths []int) (start int) {
+func lastColumnStart(widths []int) (start int) {
 	for _, width := range widths[:len(widths)-1] {
 		start += width + len(columnGap)
 	}
@@ -70,7 +70,7 @@ func (sc screen) fitColumns(widths []int) (kept []int, lastStart int) {
 		kept = append(kept, i)
 	}
 	for {
-		lastStart = startOfLast(widths)
+		lastStart = lastColumnStart(widths)
 		if !sc.fitted || len(kept) == 1 || lastStart+min(widths[len(widths)-1], minWrappedColumn) <= sc.width {
 			return kept, lastStart
 		}

@@ -42,7 +42,7 @@ func runTimeline(s *session) (err error) {
 	if i := slices.IndexFunc(types, func(name string) bool { return strings.Contains(name, "/") }); i >= 0 {
 		return withHint(usagef("timeline takes types, and %q names an object", types[i]), "`etcdrescue history` follows one object")
 	}
-	if options.Authors.Requests, err = s.readRequests(options.Since); err != nil {
+	if options.Authors.Requests, err = s.readAPIAuditLogs(options.Since); err != nil {
 		return err
 	}
 	opened, err := s.openSource(source.Config{OrPastAlone: true})
@@ -65,7 +65,7 @@ func runTimeline(s *session) (err error) {
 	})
 }
 
-func (s *session) readRequests(since time.Time) (*timeline.Requests, error) {
+func (s *session) readAPIAuditLogs(since time.Time) (*timeline.Requests, error) {
 	if !s.IsSet("audit-log") {
 		return nil, nil
 	}

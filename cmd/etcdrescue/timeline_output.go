@@ -24,7 +24,7 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 		room = len(found.Entries)
 	}
 	lines := timeline.Fold(found.Entries, room)
-	lines, left := fitScreen(lines, room)
+	lines, left := dropOldestLines(lines, room)
 	rows, inferred := timelineRows(catalog, lines)
 	if len(rows) == 0 {
 		s.printf("Nothing is on record there.")
@@ -36,7 +36,7 @@ func (s *session) printTimeline(found timeline.Timeline, options timeline.Option
 		s.printProse(inferredRemark)
 	}
 	if left > 0 {
-		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest and least grave. Narrow the window, or add -o json.", amount.Count(left, "more line")))
+		s.printWrapped("", "", fmt.Sprintf("Not shown: %s, the oldest, with deletions left out last. Narrow the window, or add -o json.", amount.Count(left, "more line")))
 	}
 	if found.Hidden > 0 {
 		s.printProse("Routine churn is hidden: %s. --all shows it.", amount.Count(found.Hidden, "change"))
@@ -61,8 +61,8 @@ func timelineRows(catalog *registry.Catalog, lines []timeline.Line) (rows [][]st
 	return rows, inferred
 }
 
-// fitScreen drops the oldest lines, and deletions only when nothing else is left to drop.
-func fitScreen(lines []timeline.Line, room int) (kept []timeline.Line, left int) {
+// dropOldestLines cuts the lines down to room, oldest first. It drops deletions only when nothing else is left to drop.
+func dropOldestLines(lines []timeline.Line, room int) (kept []timeline.Line, left int) {
 	left = max(0, len(lines)-room)
 	excess := left
 	for _, removals := range []bool{false, true} {
@@ -143,7 +143,7 @@ func describeCounts(catalog *registry.Catalog, counts map[registry.Resource]int)
 	return strings.Join(parts, ", ")
 }
 
-// suggestUndelete shows the command on the last deletion of an object.
+// suggestUndelete prints an undelete command for the most recently deleted object, as an example.
 func (s *session) suggestUndelete(catalog *registry.Catalog, lines []timeline.Line) {
 	for _, line := range slices.Backward(lines) {
 		if head := line.Heads[0]; line.Action == timeline.Deleted && head.Ref.Name != "" {

@@ -24,7 +24,7 @@ func undeleteCommand() *cli.Command {
 	return &cli.Command{
 		Name: "undelete", Category: groupChange, Usage: "bring back what was deleted, from etcd's history, its WAL and backups", ArgsUsage: "[TARGET]...",
 		Description: "Each object returns as it was just before its deletion began, with what that deletion took along. With no\n" +
-			"target, it is everything deleted since a time, but for what controllers routinely retire.\n\nExamples:\n" +
+			"target, it brings back everything deleted after --since, except what controllers routinely delete.\n\nExamples:\n" +
 			"  etcdrescue undelete ns/shop --dry-run\n" +
 			"  etcdrescue undelete deploy/web -n shop --reason 'deleted by mistake'\n" +
 			"  etcdrescue undelete --since 02:10 --until 02:15 --from /var/lib/etcd --from /backups --reason 'a bad prune'",
@@ -65,7 +65,7 @@ func runUndelete(s *session) (err error) {
 	result, err := r.Apply(s.ctx, request)
 	if errors.Is(err, plan.ErrNoCopy) {
 		result.Lost = request.Found.Lost
-		err = withHint(err, "give --from a backup of any age in which it still was")
+		err = withHint(err, "give --from a backup of any age that still has it")
 	}
 	return s.conclude(result, err)
 }

@@ -5,8 +5,8 @@ import "github.com/urfave/cli/v2"
 func undoCommand() *cli.Command {
 	return &cli.Command{
 		Name: "undo", Category: groupChange, Usage: "take an operation back, finished or not", ArgsUsage: "ID|last",
-		Description: "It puts back the very bytes from the operation's backup, owners first, and never overwrites what was\n" +
-			"created or changed since. `last` is the newest operation that is no undo and no free-space.\n\nExamples:\n" +
+		Description: "It puts back the exact bytes from the operation's backup, owners first, and never overwrites what was\n" +
+			"created or changed since. `last` is the newest operation that is neither an undo nor a free-space.\n\nExamples:\n" +
 			"  etcdrescue undo last --dry-run\n  etcdrescue undo 20261225-031500-k3vq --reason 'wrong namespace'",
 		Flags: guardedFlags(overwriteFlag()), Action: changeAction(runUndo),
 	}

@@ -9,7 +9,8 @@ import (
 // columnsOf is how much of a terminal's line a text takes once it is escaped.
 func columnsOf(text string) int { return displaywidth.String(escape(text)) }
 
-// fill sets words on lines that end in tail, all but the last. The first starts with lead, and the others with indent.
+// fill breaks words into lines that fit the screen. The first line starts with lead, and the others with indent.
+// Every line but the last ends in tail.
 func (sc screen) fill(lead, indent, tail string, words []string) []string {
 	var lines []string
 	line, empty := lead, true
@@ -34,7 +35,7 @@ func (sc screen) wrap(lead, indent, text string) []string {
 	return sc.fill(lead, indent, "", proseWords(escape(text)))
 }
 
-// fit is wrap for a person, and one line for a program.
+// fit wraps the text if the screen is fitted, and otherwise leaves it as one line for a program to read.
 func (sc screen) fit(lead, indent, text string) []string {
 	if !sc.fitted || columnsOf(lead+text) <= sc.width {
 		return []string{lead + text}
@@ -79,7 +80,7 @@ func (sc screen) wrapCommand(indent, command string) []string {
 	return sc.fill(indent, indent+"  ", ` \`, words)
 }
 
-// fitCommand is a command after the words that lead to it: one line for a program, or if that fits.
+// fitCommand lays out a command after the words that introduce it. They share one line if it fits, or if the screen is not fitted.
 func (sc screen) fitCommand(lead, command string) []string {
 	if line := lead + " " + command; !sc.fitted || columnsOf(line) <= sc.width {
 		return []string{line}

@@ -51,7 +51,7 @@ type total struct {
 	Count  string
 }
 
-// axis is seconds since 1970, or revisions. It has bars of step each, from start.
+// axis is seconds since 1970, or revisions. It begins at start, and each of its bars is step wide.
 type axis struct {
 	byTime            bool
 	start, step, bars int64
@@ -124,7 +124,8 @@ func datedWithin(entries []*timeline.Entry, seconds float64) []*timeline.Entry {
 	return slices.DeleteFunc(slices.Clone(entries), func(e *timeline.Entry) bool { return e.Precision == nil || *e.Precision > seconds })
 }
 
-// chooseAxis also gives the changes that it can place. One that may lie hours from its bar would pass for a burst there.
+// chooseAxis gives a time axis if most changes are dated well enough, and otherwise an axis of revisions. It also gives the
+// changes to draw. Those with too vague a time are left out, as they would pile up in one bar and look like a burst.
 func chooseAxis(all []*timeline.Entry) (axis, []*timeline.Entry) {
 	if bounded := datedWithin(all, math.Inf(1)); len(bounded) > 0 {
 		if dated := datedWithin(bounded, float64(max(axisOver(bounded, true).step, tolerance))); len(dated) > len(all)/2 {

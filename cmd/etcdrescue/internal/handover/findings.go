@@ -6,9 +6,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
-// The page spells out this many causes of each check, with this many symptoms each. It lists this many findings of each
-// check, and folds a list that is longer than openList.
-const detailedCauses, namedSymptoms, listedFindings, openList = 5, 10, 5000, 25
+// The most that the page shows.
+const (
+	detailedCauses = 5    // causes of each check, with their evidence and steps
+	namedSymptoms  = 10   // symptoms of each such cause
+	listedFindings = 5000 // findings of each check
+	openList       = 25   // findings in a list that starts unfolded
+)
 
 type findings struct {
 	// Causes are the first few problems of each check. Alike counts the rest.

@@ -23,7 +23,7 @@ const (
 
 // graph has causes on the left, and what they hold up to their right.
 type graph struct {
-	// Drawings have no arrow between them, so a printed page can break there.
+	// No arrow joins one drawing to another, so a printed page can break between them.
 	Drawings []drawing
 	// Folded is set if a box stands for many findings. TooDeep counts those beyond the last column.
 	Folded  bool
@@ -173,7 +173,7 @@ func arrow(from, to *box) string {
 	if to.column == from.column+1 {
 		return fmt.Sprintf("M%d %d", x, y) + curve(x, y, endX, endY)
 	}
-	// Behind a box, it would seem to come from that.
+	// An arrow that skips a column runs between two rows. If it passed behind a box, it would seem to start there.
 	between, lastGap := from.Y+boxHeight+rowGap/2, to.X-columnGap
 	return fmt.Sprintf("M%d %d", x, y) + curve(x, y, x+columnGap, between) + fmt.Sprintf(" H%d", lastGap) + curve(lastGap, between, endX, endY)
 }

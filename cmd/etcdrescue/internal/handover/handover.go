@@ -16,7 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// Page is all that is said.
+// Page is the content of a report.
 type Page struct {
 	// Verdict is a few words, such as "No problems".
 	Verdict string
@@ -59,7 +59,7 @@ type Table struct {
 	Left   int
 }
 
-// Past is what happened. In this and the other parts, Failure says why there is nothing else.
+// Past is what happened. In this and the other parts, Failure is set if the part could not be read, and says why.
 type Past struct {
 	Failure  string
 	Timeline timeline.Timeline
@@ -117,7 +117,7 @@ func Write(w io.Writer, page Page) error {
 	}{page, arrangeFindings(page.Report, causes), drawGraph(page.Report, page.Name), drawChart(page.Past.Timeline), drawSpace(page.Datastore.Stats)})
 }
 
-// step is a fix, and the part that it plays.
+// step is a fix, with the label that introduces it.
 type step struct {
 	Label string
 	diagnose.Fix
