@@ -233,6 +233,25 @@ func TestALongChainNeedsNoDeepStack(t *testing.T) {
 	}
 }
 
+func TestFindingTopOwnersTakesLinearWork(t *testing.T) {
+	clustertest.RequireLinear(t, func(n int) func() {
+		// Each ConfigMap controls the next one, and a pod.
+		var text strings.Builder
+		text.WriteString("configmaps/shop/c0 {}\n")
+		for i := range n {
+			owned := fmt.Sprintf("{metadata: {ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: c%d, uid: c%[1]d, controller: true}]}}", i)
+			fmt.Fprintf(&text, "configmaps/shop/c%d %s\npods/shop/p%[1]d %[2]s\n", i+1, owned)
+		}
+		index := clustertest.Index(t, text.String())
+		return func() {
+			remarks := forecast.New(index).Run(forecast.Change{Removed: index.All(registry.Pods)}).Remarks()
+			if len(remarks) != 2 || !strings.HasPrefix(remarks[0].Text, "ConfigMap c0 will replace") {
+				t.Fatalf("want c0 as the top owner of every pod, got %v", remarks)
+			}
+		}
+	})
+}
+
 func BenchmarkBulkDelete(b *testing.B) {
 	for _, n := range []int{10_000, 100_000} {
 		index := chain(b, n)

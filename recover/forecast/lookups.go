@@ -21,7 +21,7 @@ type lookups struct {
 
 	containers   map[*cluster.Object]*container
 	surplus      map[*cluster.Object][]*cluster.Object
-	topOwners    map[*cluster.Object]registry.Owner
+	topOwnerOf   func(*cluster.Object) registry.Owner
 	usages       map[string]usage
 	podWitnesses *[]*cluster.Object
 }

@@ -1,8 +1,11 @@
 package forecast
 
 import (
+	"cmp"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 )
 
 // replacement is every controller of Kubernetes that makes an object again.
@@ -47,14 +50,34 @@ func (r *run) replaces(o *cluster.Object) bool {
 	return !gone && (owner == nil || r.live(owner))
 }
 
+// topOwner is the last owner in the chain above an object that has a controller, such as the Deployment of a pod.
+// In a cycle of owners it is one of the cycle.
 func (l *lookups) topOwner(o *cluster.Object) registry.Owner {
 	ref := *o.Controller()
 	owner, _ := l.index.Owner(o, ref)
 	if owner == nil {
 		return ref
 	}
-	return cached(&l.topOwners, owner, func() registry.Owner {
-		chain := l.index.OwnerChain(o)
-		return chain[len(chain)-1]
-	})
+	if l.topOwnerOf == nil {
+		// Fold remembers the answer for every owner on the way, so that a long chain is walked only once.
+		l.topOwnerOf = graph.Fold(l.nextOwner, func(own, above registry.Owner) registry.Owner { return cmp.Or(above, own) })
+	}
+	return cmp.Or(l.topOwnerOf(owner), ref)
+}
+
+// nextOwner is one step of [cluster.Index.OwnerChain]. ref is zero if o has no owner, or that owner is gone.
+// found is empty unless etcd holds the owner.
+func (l *lookups) nextOwner(o *cluster.Object) (ref registry.Owner, found []*cluster.Object) {
+	if len(o.Owners) == 0 {
+		return registry.Owner{}, nil
+	}
+	ref = *cmp.Or(o.Controller(), &o.Owners[0])
+	owner, gone := l.index.Owner(o, ref)
+	switch {
+	case gone:
+		return registry.Owner{}, nil
+	case owner == nil:
+		return ref, nil
+	}
+	return ref, []*cluster.Object{owner}
 }

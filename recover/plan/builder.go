@@ -22,6 +22,8 @@ type builder struct {
 	*cluster.Index
 	Options
 	progress Progress
+	// writing is set if this run has changed anything. Working that out takes a pass over progress, so it is done once.
+	writing  bool
 	plan     *Plan
 	objected map[Acceptance]bool
 	said     map[string]bool
@@ -40,7 +42,7 @@ type builder struct {
 
 func newBuilder(index *cluster.Index, options Options, progress Progress) *builder {
 	return &builder{
-		Index: index, Options: options, progress: progress, plan: &Plan{Targets: progress.Targets},
+		Index: index, Options: options, progress: progress, writing: progress.writing(), plan: &Plan{Targets: progress.Targets},
 		objected: map[Acceptance]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
 		retainsAll: options.RetainVolumes, fenced: sets.New(options.Fenced...), model: sync.OnceValue(func() *forecast.Model { return forecast.New(index) }),
 	}

@@ -10,7 +10,7 @@ import (
 
 // noteDifference records how a stored value differs from what its key holds now. Only a plan that is shown needs that.
 func (b *builder) noteDifference(ctx context.Context, key string, value []byte) error {
-	if b.progress.writing() {
+	if b.writing {
 		return nil
 	}
 	now, err := stored(ctx, b.Store, key)

@@ -72,7 +72,7 @@ func (c *restoreSet) dropTooLarge(ctx context.Context) error {
 func (b *builder) guardQuota(ctx context.Context) error {
 	limits, known := b.Store.Source.(etcdstore.Limits)
 	puts := slices.DeleteFunc(b.plan.Changes(), func(c Change) bool { return c.Action == backup.Delete })
-	if !known || len(puts) == 0 || b.progress.writing() || slices.Contains(b.Status.Alarms, etcdstore.AlarmNoSpace) {
+	if !known || len(puts) == 0 || b.writing || slices.Contains(b.Status.Alarms, etcdstore.AlarmNoSpace) {
 		return nil
 	}
 	var needed, unfinished int64

@@ -40,9 +40,9 @@ func (b *builder) guardMembers(ctx context.Context) error {
 // keysReliedOn lists the keys that the plan changes or backs up, and those that the guards read to judge them.
 // Once writing has begun, it leaves out what an earlier plan has had compared.
 func (b *builder) keysReliedOn() []string {
-	keys, writing := slices.Clone(b.plan.Targets), b.progress.writing()
+	keys := slices.Clone(b.plan.Targets)
 	for _, change := range slices.Concat(b.plan.Changes(), b.plan.Collateral) {
-		if _, compared := b.progress.Planned[change.Key]; compared && writing {
+		if _, compared := b.progress.Planned[change.Key]; compared && b.writing {
 			continue
 		}
 		keys = append(keys, change.Key)

@@ -180,11 +180,16 @@ func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
 			names[ref.Namespace] = append(names[ref.Namespace], s.From.Words(s.From.Key(ref))[0])
 		}
 	}
+	// A command is as long as its list of names, so it is built once and shared.
+	commands := make(map[string]string, len(names))
+	for namespace, names := range names {
+		commands[namespace] = s.commandToBring(names, namespace)
+	}
 	for _, key := range keys {
 		ref := byKey[key]
 		missing, name := Missing{Key: key, NeededBy: neededBy[ref]}, s.From.Name(s.From.Key(ref))
 		if s.mayBeFound(ref) {
-			missing.Command = s.commandToBring(names[ref.Namespace], ref.Namespace)
+			missing.Command = commands[ref.Namespace]
 			s.say("%s needs %s, which this cluster lacks.", s.From.Name(missing.NeededBy), name)
 		} else {
 			s.say("%s needs %s, which this cluster lacks, and the source too.", s.From.Name(missing.NeededBy), name)

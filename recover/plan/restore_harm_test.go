@@ -94,3 +94,22 @@ func TestARestoreNamesWhatIsMissing(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", strings.Join(got, ", "), want)
 	}
 }
+
+func TestListingWhatIsMissingTakesLinearWork(t *testing.T) {
+	clustertest.RequireLinear(t, func(n int) func() {
+		var text strings.Builder
+		for i := range n {
+			fmt.Fprintf(&text, "storageclasses/class-%d {}\npersistentvolumeclaims/shop/data-%[1]d {spec: {storageClassName: class-%[1]d}}\n", i)
+		}
+		now, request := clustertest.Index(t, ""), plan.Restore{From: clustertest.Index(t, text.String()), Targets: key("namespaces/shop")}
+		return func() {
+			p, err := plan.Make(t.Context(), now, request, plan.Options{}, plan.Progress{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			if len(p.Missing) != n || strings.Count(p.Missing[0].Command, "/class-") != n {
+				t.Fatalf("want %d missing classes, and one command that names them all; got %d", n, len(p.Missing))
+			}
+		}
+	})
+}
