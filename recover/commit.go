@@ -14,36 +14,38 @@ import (
 )
 
 const (
-	// maxRebases bounds the tries at one busy key between two plans, which keeps the guards' view of other keys fresh.
+	// maxRebases limits the tries at one busy key before the run plans again, so that the guards never judge by old data for long.
 	maxRebases = 10
-	// maxRejected tells a few keys that etcd will not take from a user who may change none.
+	// maxRejected limits the keys that etcd may reject before the run stops. A few may just be too large or forbidden; more
+	// suggest that this etcd user may change nothing.
 	maxRejected = 20
 )
 
 var (
 	// errIncomplete means that some of a stage was not written, and only a new plan can tell what to do about it.
 	errIncomplete = errors.New("other writers changed keys of the stage")
-	// errHeldUp is errIncomplete for a change that later ones in its stage count on.
-	errHeldUp = fmt.Errorf("%w, and the rest must wait", errIncomplete)
+	// errStageBlocked is errIncomplete where the rest of the stage depends on the missing change, and so must not be written.
+	errStageBlocked = fmt.Errorf("%w, and the rest must wait", errIncomplete)
 )
 
-// silenceError is a call that failed without saying whether it had taken effect.
-type silenceError struct{ cause error }
+// noAnswerError is a call that failed without saying whether it had taken effect.
+type noAnswerError struct{ cause error }
 
-func (e *silenceError) Error() string { return "writing to etcd: " + e.cause.Error() }
-func (e *silenceError) Unwrap() error { return e.cause }
+func (e *noAnswerError) Error() string { return "writing to etcd: " + e.cause.Error() }
+func (e *noAnswerError) Unwrap() error { return e.cause }
 
-// commitStage writes the changes in order, in as few transactions as may be.
+// commitStage writes the changes in order, in as few transactions as possible.
 func (o *operation) commitStage(ctx context.Context, stage []plan.Change) error {
 	advance := o.step("writing to etcd")
 	var batches [][]plan.Change
 	for rest := stage; len(rest) > 0; rest = rest[len(batches[len(batches)-1]):] {
-		batches = append(batches, rest[:fitting(rest, o.index.Status.MaxTxnWrites)])
+		batches = append(batches, rest[:batchSize(rest, o.index.Status.MaxTxnWrites)])
 	}
 	return o.commitEach(ctx, batches, func(done int) { advance(int64(done), int64(len(batches))) })
 }
 
-// commitEach goes on past a change that cannot be made, so that one key does not hold up the rest, unless they count on it.
+// commitEach commits the batches in order. It goes on after a change that cannot be made, so that one key does not hold up the
+// rest, unless the rest depends on that change.
 func (o *operation) commitEach(ctx context.Context, batches [][]plan.Change, advance func(done int)) error {
 	var incomplete error
 	for i, batch := range batches {
@@ -51,7 +53,7 @@ func (o *operation) commitEach(ctx context.Context, batches [][]plan.Change, adv
 		if err == nil {
 			err = o.commitBatch(ctx, batch)
 		}
-		if errors.Is(err, errHeldUp) || (err != nil && !errors.Is(err, errIncomplete)) {
+		if errors.Is(err, errStageBlocked) || (err != nil && !errors.Is(err, errIncomplete)) {
 			return err
 		}
 		incomplete = cmp.Or(incomplete, err)
@@ -73,38 +75,39 @@ func (o *operation) commitBatch(ctx context.Context, batch []plan.Change) error 
 		case !rejected && !errors.Is(err, etcdstore.ErrMismatch):
 			return err
 		case len(o.unanswered) > 0:
-			return errHeldUp // the other writer may be our own earlier try
+			return errStageBlocked // the other writer may be our own earlier try
 		case len(batch) > 1 && (rejected || try > 0):
 			err := o.commitEach(ctx, slices.Collect(slices.Chunk(batch, (len(batch)+1)/2)), func(int) {})
 			if err != nil && !errors.Is(err, errIncomplete) {
 				return err
 			}
-			return worse(incomplete, err)
+			return moreSevere(incomplete, err)
 		case rejected && len(o.progress.Rejected) == maxRejected:
 			return fmt.Errorf("%s and %d other keys: %w", batch[0].Key, maxRejected, err)
 		case rejected:
 			o.progress.Rejected[batch[0].Key] = err
-			return worse(incomplete, o.leaveOut(batch[0]))
+			return moreSevere(incomplete, o.leaveOut(batch[0]))
 		case try == maxRebases || ctx.Err() != nil:
-			return worse(incomplete, o.leaveOut(batch[0]))
+			return moreSevere(incomplete, o.leaveOut(batch[0]))
 		}
 		if batch, err = o.rebase(ctx, batch); err != nil && !errors.Is(err, errIncomplete) {
 			return err
 		}
-		incomplete = worse(incomplete, err)
+		incomplete = moreSevere(incomplete, err)
 	}
 	return incomplete
 }
 
-// worse picks between two results that are each nil, errIncomplete or errHeldUp.
-func worse(a, b error) error {
-	if errors.Is(a, errHeldUp) {
+// moreSevere picks between two results, each of which is nil, errIncomplete or errStageBlocked, in rising order of severity.
+func moreSevere(a, b error) error {
+	if errors.Is(a, errStageBlocked) {
 		return a
 	}
 	return cmp.Or(b, a)
 }
 
-// rebase reads a batch's keys again, and returns what can still be written, backed up. With errIncomplete, that is not all.
+// rebase reads a batch's keys again, backs up those that have changed, and returns the changes that can still be written. The
+// error is errIncomplete or errStageBlocked if it had to leave some out.
 func (o *operation) rebase(ctx context.Context, batch []plan.Change) (kept []plan.Change, incomplete error) {
 	now := make(map[string]*etcdstore.KeyValue, len(batch))
 	view, err := o.store.Source.View(ctx, 0)
@@ -115,16 +118,16 @@ func (o *operation) rebase(ctx context.Context, batch []plan.Change) (kept []pla
 		})
 	}
 	if err != nil {
-		return nil, &silenceError{err}
+		return nil, &noAnswerError{err}
 	}
 	var rebased []plan.Change
-	// With its own key unchanged, a lone change failed over a key that it relies on, or its lease.
+	// If a lone change's own key is as expected, it failed because of a key that it relies on, or because of its lease.
 	if len(batch) == 1 && asExpected(batch[0], now[batch[0].Key]) {
 		return nil, o.leaveOut(batch[0])
 	}
 	for _, change := range batch {
 		switch kv := now[change.Key]; {
-		case errors.Is(incomplete, errHeldUp):
+		case errors.Is(incomplete, errStageBlocked):
 		case asExpected(change, kv):
 			kept = append(kept, change)
 		case kv == nil && change.Action == backup.Delete:
@@ -149,15 +152,16 @@ func (o *operation) rebase(ctx context.Context, batch []plan.Change) (kept []pla
 	return kept, cmp.Or(err, incomplete)
 }
 
-// leaveOut says whether the rest of a stage can go ahead without a change. Dependents count on their owner going
-// first, a volume on its pods going first, and an owner's deletion on the references to it having been removed.
+// leaveOut gives the error for dropping a change from its stage: errStageBlocked if later changes depend on it, and otherwise
+// errIncomplete. An owner must be deleted before its dependents, and a pod before its volumes. References to an owner must be
+// removed before that owner is deleted.
 func (o *operation) leaveOut(change plan.Change) error {
 	object := o.index.Get(change.Key)
 	switch {
 	case object == nil:
 	case change.Action == backup.Delete && (len(o.index.Dependents(object.UID)) > 0 || (object.Pod() != nil && len(object.Pod().Claims) > 0)),
 		change.Action == backup.Update && slices.ContainsFunc(o.plan.Stages[0], func(c plan.Change) bool { return c.Action == backup.Delete }):
-		return errHeldUp
+		return errStageBlocked
 	}
 	return errIncomplete
 }
@@ -170,8 +174,9 @@ func keysOf(changes []plan.Change) []string {
 	return keys
 }
 
-// fitting is how many of the changes go into one transaction: at least one. maxWrites is the source's own limit, or 0.
-func fitting(changes []plan.Change, maxWrites int) int {
+// batchSize is how many of the changes fit into one transaction, and at least 1. maxWrites is the source's own limit, or 0 for
+// none.
+func batchSize(changes []plan.Change, maxWrites int) int {
 	var guards, size int
 	for i, change := range changes {
 		guards, size = guards+1+len(change.Relies), size+2*len(change.Key)+len(change.Value)
@@ -205,16 +210,17 @@ func (o *operation) commit(ctx context.Context, batch []plan.Change) error {
 		}
 	case !errors.Is(err, etcdstore.ErrMismatch) && !errors.Is(err, etcdstore.ErrRejected):
 		o.unanswered = append(o.unanswered, batch...)
-		return &silenceError{err}
+		return &noAnswerError{err}
 	}
 	return err
 }
 
+// applied records a write that is known to have landed.
 func (o *operation) applied(change plan.Change, revision int64) {
 	object := o.index.Get(change.Key)
-	arrived := change.Action != backup.Create && object != nil && object.CreateRevision > o.began
+	arrived := change.Action != backup.Create && object != nil && object.CreateRevision > o.startRevision
 	o.advanced = o.advanced || (!arrived && o.progress.Applied[change.Key] != plan.ThisRun)
 	o.unsettled, o.progress.Applied[change.Key] = true, plan.ThisRun
-	o.note(change, landed, revision)
+	o.noteOutcome(change, landed, revision)
 	o.result.Changes = append(o.result.Changes, audit.Change{Action: string(change.Action), Key: change.Key})
 }

@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	// After a pause, the first renewal comes as kube-controller-manager wakes. By the second, its caches have had an interval to catch up.
+	// renewalsWanted is 2 because a paused kube-controller-manager renews its Lease as soon as it wakes. Only by the second
+	// renewal have its caches had time to catch up.
 	renewalsWanted = 2
 	leasePoll      = 200 * time.Millisecond
 	// defaultLeaseDuration is kube-controller-manager's own, for a Lease that cannot be read.
 	defaultLeaseDuration = 15 * time.Second
-	// maxLeaseSilence bounds the wait where a Lease lasts much longer than that.
+	// maxLeaseSilence limits the wait for a renewal, however long the Lease says that it lasts.
 	maxLeaseSilence = time.Minute
 )
 
@@ -28,13 +29,13 @@ type controllerWatch struct {
 	key    string
 	// seen is the Lease as last read, or nil if there is none.
 	seen *etcdstore.KeyValue
-	// heard is when it was last renewed, and limit how long its holder may stay silent and still come back.
-	heard time.Time
-	limit time.Duration
+	// lastRenewal is when the Lease was last renewed. If limit passes without another renewal, its holder is taken to have exited.
+	lastRenewal time.Time
+	limit       time.Duration
 }
 
 func (o *operation) watchControllers(ctx context.Context) *controllerWatch {
-	w := &controllerWatch{source: o.store.Source, key: o.index.Key(controllersLease), heard: time.Now(), limit: defaultLeaseDuration}
+	w := &controllerWatch{source: o.store.Source, key: o.index.Key(controllersLease), lastRenewal: time.Now(), limit: defaultLeaseDuration}
 	object := o.index.Get(w.key)
 	if object == nil {
 		return w
@@ -51,9 +52,9 @@ func (o *operation) watchControllers(ctx context.Context) *controllerWatch {
 	if seconds := lease.Spec.LeaseDurationSeconds; seconds != nil {
 		w.limit = min(time.Duration(*seconds)*time.Second, maxLeaseSilence)
 	}
-	// A renewal since the plan was shown outweighs the Lease's own time, which is by another machine's clock.
-	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(w.heard) && (o.Approval != nil || object.ModRevision <= o.approved.Revision) {
-		w.heard = renewed.Time
+	// renewTime comes from another machine's clock, so it is not trusted if the Lease has been written since the plan was shown.
+	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(w.lastRenewal) && (o.Approval != nil || object.ModRevision <= o.approved.Revision) {
+		w.lastRenewal = renewed.Time
 	}
 	return w
 }
@@ -69,14 +70,14 @@ func (w *controllerWatch) poll(ctx context.Context) (read, renewed bool) {
 		return false, false
 	}
 	if renewed = kv.ModRevision != w.seen.ModRevision; renewed {
-		w.heard = time.Now()
+		w.lastRenewal = time.Now()
 	}
 	w.seen = kv
 	return true, renewed
 }
 
-// await returns once the Lease has been renewed twice from now on, and least has passed. It reports false
-// instead once the Lease has been silent for so long that its holder has exited, and remembers nothing.
+// await waits until the Lease has been renewed twice from now on, and least has passed. It reports false if there is no Lease, if
+// the Lease is silent for longer than its limit, or if ctx ends. Each call looks at the Lease afresh.
 func (w *controllerWatch) await(ctx context.Context, least time.Duration) (seen bool) {
 	if w.seen == nil {
 		sleep(ctx, least)
@@ -93,7 +94,7 @@ func (w *controllerWatch) await(ctx context.Context, least time.Duration) (seen 
 		switch {
 		case renewals >= renewalsWanted:
 			return sleep(ctx, time.Until(earliest))
-		case time.Since(w.heard) > w.limit && !time.Now().Before(earliest), !sleep(ctx, leasePoll):
+		case time.Since(w.lastRenewal) > w.limit && !time.Now().Before(earliest), !sleep(ctx, leasePoll):
 			return false
 		}
 	}
@@ -108,7 +109,8 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// settle lets controllers react to what has been written. If anything counts on their having seen it, it waits for evidence that they run.
+// settle gives controllers time to react to what has been written. If reliedOn is set, what follows depends on their having seen
+// it, so settle also waits for evidence that they are running.
 func (o *operation) settle(ctx context.Context, controllers *controllerWatch, reliedOn bool) error {
 	o.step("letting controllers react")
 	switch o.unsettled = false; {
@@ -116,7 +118,7 @@ func (o *operation) settle(ctx context.Context, controllers *controllerWatch, re
 		sleep(ctx, o.Settle)
 	case controllers.await(ctx, o.Settle) || ctx.Err() != nil:
 	case controllers.seen == nil:
-		o.addNote("kube-controller-manager holds no Lease here, so there was no evidence to wait for that controllers have seen this: they got only --settle (%s).", o.Settle)
+		o.addNote("kube-controller-manager holds no Lease here, so there is no evidence that controllers have seen this. The run only paused for --settle (%s).", o.Settle)
 	default:
 		o.addNote("kube-controller-manager is not renewing its Lease, so there is no evidence that controllers have seen this. Once they run, check the result with scan.")
 	}

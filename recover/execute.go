@@ -12,38 +12,39 @@ import (
 )
 
 const (
-	// maxSetbacks bounds the rounds that bring the operation no nearer its end.
-	maxSetbacks = 12
-	// maxSilences bounds, more tightly, those that each cost a whole timeout.
-	maxSilences = 3
-	// maxWatches bounds the wait for a purge that was running when its deletion was cancelled.
-	maxWatches = 60
+	// maxStalledRounds bounds the rounds that bring the operation no nearer its end.
+	maxStalledRounds = 12
+	// maxNoAnswers limits the calls that etcd does not answer. It is lower, because each of them costs a whole timeout.
+	maxNoAnswers = 3
+	// maxPurgeWaits limits the rounds spent waiting for a purge that was already running when cancel-delete cleared its deletion.
+	maxPurgeWaits = 60
 )
 
-// pace counts what keeps an operation from running for ever.
-type pace struct {
-	// began is the revision of the first plan after the confirmation.
-	began int64
-	// advanced is set by the first change to a key that did not arrive after that. There are only so many of those.
+// rounds holds the state of the loop in execute, with the counts that keep it from running for ever.
+type rounds struct {
+	// startRevision is the revision of the first plan after the confirmation.
+	startRevision int64
+	// advanced is set if this round made the first change to some key, other than one that another writer created after
+	// startRevision. That counts as progress, because the number of such keys is finite.
 	advanced bool
 	// unsettled is set while controllers have had no time to see the last write.
-	unsettled          bool
-	setbacks, silences int
+	unsettled                bool
+	stalledRounds, noAnswers int
 }
 
-// execute writes a stage, lets controllers react and plans again, until a fresh plan has nothing left to do.
-// If a purge is running, it watches that to its end so as to say all that was lost.
+// execute writes a stage, lets controllers react and plans again, until a fresh plan has nothing left to do. If a purge is still
+// deleting objects, execute waits for it to end, so that the result lists everything that was lost.
 func (o *operation) execute(ctx context.Context) error {
 	if err := o.replan(ctx); err != nil {
 		return err
 	}
-	o.began = o.index.Store.Revision()
+	o.startRevision = o.index.Store.Revision()
 	controllers := o.watchControllers(ctx)
-	for lost, watches := 0, 0; len(o.plan.Stages) > 0 || len(o.plan.Lost) > lost; {
+	for lost, purgeWaits := 0, 0; len(o.plan.Stages) > 0 || len(o.plan.Lost) > lost; {
 		lost = len(o.plan.Lost)
 		left, reliedOn := o.changesLeft(), o.nextStageIsReliedOn()
 		if left == 0 {
-			if watches++; watches > maxWatches {
+			if purgeWaits++; purgeWaits > maxPurgeWaits {
 				o.addNote("The purge is still running, so more will be lost than is listed.")
 				break
 			}
@@ -58,7 +59,7 @@ func (o *operation) execute(ctx context.Context) error {
 		if err := o.replan(ctx); err != nil {
 			return err
 		}
-		if err := o.countSetback(left); err != nil {
+		if err := o.countStalledRound(left); err != nil {
 			return err
 		}
 	}
@@ -73,13 +74,14 @@ func (o *operation) changesLeft() (n int) {
 	return n
 }
 
-// nextStageIsReliedOn is false only for a last stage of deletes: no later write counts on it, and nothing in it must survive.
+// nextStageIsReliedOn reports whether controllers must have seen the next stage before the run goes on. That is so unless it is
+// the last stage and only deletes: then no later write depends on it, and it writes nothing that they could delete again.
 func (o *operation) nextStageIsReliedOn() bool {
 	return len(o.plan.Stages) != 1 || slices.ContainsFunc(o.plan.Stages[0], func(c plan.Change) bool { return c.Action != backup.Delete })
 }
 
-// writeStage writes the plan's first stage. Where other writers get in the way, it plans again at once and goes on
-// with what is left of that same stage: anything else must wait until controllers have seen this.
+// writeStage writes the plan's first stage. If other writers get in the way, it plans again at once and goes on with what is left
+// of the same stage. Keys of later stages must wait until controllers have seen this one.
 func (o *operation) writeStage(ctx context.Context) error {
 	inStage := map[string]bool{}
 	for _, change := range o.plan.Stages[0] {
@@ -91,25 +93,25 @@ func (o *operation) writeStage(ctx context.Context) error {
 		if err == nil {
 			err = o.commitStage(ctx, stage)
 		}
-		silence, silent := errors.AsType[*silenceError](err)
+		noAnswer, gotNoAnswer := errors.AsType[*noAnswerError](err)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil:
 			return nil
-		case silent:
-			if o.silences++; o.silences == maxSilences {
+		case gotNoAnswer:
+			if o.noAnswers++; o.noAnswers == maxNoAnswers {
 				return err
 			}
 		case !errors.Is(err, errIncomplete) && !errors.Is(err, etcdstore.ErrCompacted):
 			return err
 		}
-		if err := o.replan(ctx); err != nil && silent {
-			return errors.Join(silence, err)
+		if err := o.replan(ctx); err != nil && gotNoAnswer {
+			return errors.Join(noAnswer, err)
 		} else if err != nil {
 			return err
 		}
-		if err := o.countSetback(left); err != nil || len(o.plan.Stages) == 0 {
+		if err := o.countStalledRound(left); err != nil || len(o.plan.Stages) == 0 {
 			return err
 		}
 		stage = slices.DeleteFunc(slices.Clone(o.plan.Stages[0]), func(c plan.Change) bool { return !inStage[c.Key] })
@@ -117,7 +119,8 @@ func (o *operation) writeStage(ctx context.Context) error {
 	return nil
 }
 
-// replan reads what has changed, learns the fate of unanswered writes, plans what is left, and holds that to the approved plan.
+// replan reads what has changed in etcd, finds out what became of unanswered writes, plans what is left, and checks the new plan
+// against the approved one.
 func (o *operation) replan(ctx context.Context) error {
 	o.step("reading etcd again")
 	err := etcdstore.RetryCompacted(func() error {
@@ -144,16 +147,17 @@ func (o *operation) replan(ctx context.Context) error {
 	return o.checkPlan(ctx)
 }
 
-// countSetback gives up on writers that undo or outrun the operation. left is the size of the plan before this round.
-func (o *operation) countSetback(left int) error {
+// countStalledRound counts a round that made no progress, and fails after too many: other writers are then reverting the
+// operation's changes, or creating keys faster than it removes them. left is the size of the plan before this round.
+func (o *operation) countStalledRound(left int) error {
 	advanced := o.advanced
 	if o.advanced = false; advanced || len(o.plan.Stages) == 0 || o.changesLeft() < left {
 		return nil
 	}
-	if o.setbacks++; o.setbacks < maxSetbacks {
+	if o.stalledRounds++; o.stalledRounds < maxStalledRounds {
 		return nil
 	}
-	return fmt.Errorf("gave up after %d rounds, as other writers keep changing or creating keys such as %s", o.setbacks, o.plan.Stages[0][0].Key)
+	return fmt.Errorf("gave up after %d rounds, as other writers keep changing or creating keys such as %s", o.stalledRounds, o.plan.Stages[0][0].Key)
 }
 
 func (o *operation) addNote(format string, args ...any) {

@@ -24,12 +24,12 @@ type MemberSpace struct {
 func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
 	o := r.newOperation(nil)
 	o.command = []string{"free-space"}
-	keeper, ok := r.Store.Source.(etcdstore.Maintainer)
+	maintainer, ok := r.Store.Source.(etcdstore.Maintainer)
 	if !ok {
 		return o.conclude(ctx, errors.New("only live etcd can be compacted and defragmented"))
 	}
 	return o.run(ctx, func(ctx context.Context) error {
-		members, err := o.showFreeSpace(ctx, keeper)
+		members, err := o.showFreeSpace(ctx, maintainer)
 		if err != nil || o.DryRun {
 			return err
 		}
@@ -39,22 +39,22 @@ func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
 		if err := o.takeSnapshot(ctx); err != nil {
 			return err
 		}
-		if err := o.intend(nil, nil); err != nil {
+		if err := o.recordIntent(nil, nil); err != nil {
 			return err
 		}
-		return o.freeSpace(ctx, keeper, members)
+		return o.freeSpace(ctx, maintainer, members)
 	})
 }
 
-func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintainer) (members []etcdstore.Member, err error) {
+func (o *operation) showFreeSpace(ctx context.Context, maintainer etcdstore.Maintainer) (members []etcdstore.Member, err error) {
 	if err := o.load(ctx); err != nil {
 		return nil, err
 	}
 	o.plan = &plan.Plan{Name: "free-space"}
-	if err := o.obstacle(); err != nil {
+	if err := o.refusal(); err != nil {
 		return nil, err
 	}
-	if members, err = keeper.Members(ctx); err != nil {
+	if members, err = maintainer.Members(ctx); err != nil {
 		return nil, err
 	}
 	// The leader goes last, so that at most one election follows.
@@ -78,28 +78,28 @@ func (o *operation) showFreeSpace(ctx context.Context, keeper etcdstore.Maintain
 	}
 	if o.index.Status.Kine {
 		p.Irreversible = []string{"All but the newest history is compacted away, so restore --revision and undelete can no longer reach it. The snapshot does not hold it."}
-		o.notes = append(o.notes, "kine reuses the room. SQLite's file shrinks when kine next starts; an SQL server's is its own affair.")
+		o.notes = append(o.notes, "kine reuses the freed space. SQLite's file shrinks when kine next starts; an SQL server manages its own files.")
 	}
 	p.Consequences, o.plan = append(p.Consequences, o.notes...), p
 	o.show()
 	return defragmented, nil
 }
 
-func (o *operation) freeSpace(ctx context.Context, keeper etcdstore.Maintainer, members []etcdstore.Member) error {
+func (o *operation) freeSpace(ctx context.Context, maintainer etcdstore.Maintainer, members []etcdstore.Member) error {
 	o.step("compacting")
-	o.maintained = true
-	if err := keeper.Compact(ctx); err != nil {
+	o.freeSpaceBegun = true
+	if err := maintainer.Compact(ctx); err != nil {
 		return err
 	}
 	for _, member := range members {
 		o.step("defragmenting " + member.Name)
-		after, err := keeper.Defragment(ctx, member)
+		after, err := maintainer.Defragment(ctx, member)
 		if err != nil {
 			return err
 		}
 		o.result.Members = append(o.result.Members, MemberSpace{Name: member.Name, Endpoint: member.Endpoint, Before: member.Size, After: after})
 	}
-	err := keeper.DisarmNoSpace(ctx)
+	err := maintainer.DisarmNoSpace(ctx)
 	if errors.Is(err, etcdstore.ErrStillFull) {
 		return fmt.Errorf("%w: delete what `scan` or `stats` shows, or raise --quota-backend-bytes, and run free-space again", err)
 	}

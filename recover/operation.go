@@ -27,26 +27,27 @@ type operation struct {
 	command []string
 	// locked is set while this run holds the state folder, and so may append to the log.
 	locked bool
-	// closes is set for the undo of an unfinished operation, which is recorded even if it finds nothing to do.
-	closes bool
+	// undoesUnfinished is set for the undo of an unfinished operation. That undo is recorded even if it finds nothing to do, so
+	// that the operation no longer counts as unfinished.
+	undoesUnfinished bool
 	// parts counts the intents under id, those of earlier runs included.
 	parts int
-	// intended is set once this run has written an intent.
-	intended bool
+	// intentRecorded is set once this run has written an intent.
+	intentRecorded bool
 	// recorded holds the accepted objections that its intents list.
 	recorded map[audit.Objection]bool
 	snapshot *audit.File
-	// saved holds, by key, the change that the newest backup entry allows.
+	// saved holds, by key, the change for which the newest backup entry was written. No other change may be committed.
 	saved map[string]plan.Change
 	// collateral holds the revision at which each key that controllers may delete was backed up.
 	collateral map[string]int64
 	// written holds, by key, the size of each value that was sent after the index was read.
 	written map[string]int
 	ledger
-	pace
-	// maintained is set once free-space has begun, which changes etcd without changing a key.
-	maintained bool
-	result     Result
+	rounds
+	// freeSpaceBegun is set once free-space has begun, which changes etcd without changing a key.
+	freeSpaceBegun bool
+	result         Result
 }
 
 func (r Rescuer) newOperation(request plan.Request) *operation {
@@ -95,13 +96,13 @@ func (o *operation) run(ctx context.Context, steps func(context.Context) error) 
 	return o.conclude(ctx, steps(ctx))
 }
 
-// change is the protocol, from the first plan to the verification.
-func (o *operation) change(ctx context.Context, complete func(context.Context) error) error {
+// runProtocol takes the steps of docs/safety.md, from the first plan to the verification. complete is as in prepare.
+func (o *operation) runProtocol(ctx context.Context, complete func(context.Context) error) error {
 	if err := o.prepare(ctx, o.Approval, complete); err != nil {
 		return err
 	}
 	o.show()
-	err := o.obstacle()
+	err := o.refusal()
 	if o.Approval != nil && err == nil {
 		err = o.checkPlan(ctx)
 	}
@@ -142,7 +143,7 @@ func (o *operation) reportPlan() {
 	p := o.plan
 	o.result.Objections = append([]plan.Objection{}, p.Objections...)
 	o.result.Lost, o.result.Recovery = slices.Concat(p.Lost, p.NoCopy), p.Recovery
-	if !o.intended {
+	if !o.intentRecorded {
 		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
 		o.result.Consequences, o.result.Copies, o.result.Missing = slices.Concat(p.Consequences, p.Irreversible), p.Copies, p.Missing
 		o.result.Differences = p.Differences

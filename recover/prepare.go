@@ -65,8 +65,8 @@ func (p *planner) step(label string) func(done, total int64) {
 	return p.announce(label)
 }
 
-// prepare makes the first plan, and the value that later ones are held to. complete, if not nil, fills
-// in a request that depends on what etcd and the audit log hold.
+// prepare makes the first plan, and the [plan.Approved] that later plans are checked against. complete, if not nil, fills in a
+// request that depends on what etcd and the audit log hold, as an undo does.
 func (p *planner) prepare(ctx context.Context, approval *Approval, complete func(context.Context) error) error {
 	if err := p.load(ctx); err != nil {
 		return err
@@ -95,7 +95,7 @@ func (p *planner) prepare(ctx context.Context, approval *Approval, complete func
 	return nil
 }
 
-// load reads the newest revision, whichever the store was opened at.
+// load indexes the newest revision, even if the store was opened at an older one.
 func (p *planner) load(ctx context.Context) error {
 	p.step("reading etcd")
 	earlier := p.index
@@ -106,7 +106,7 @@ func (p *planner) load(ctx context.Context) error {
 	case earlier == nil:
 		p.index, err = cluster.Load(ctx, store)
 	default:
-		// It is refreshed through the store that cannot write.
+		// The caller's index is refreshed through the planner's store, which cannot write.
 		readOnly := *earlier
 		store.View, readOnly.Store = earlier.Store.View, store
 		p.index, err = readOnly.Refresh(ctx)
@@ -163,8 +163,8 @@ func (p *planner) preview() Preview {
 	return preview
 }
 
-// obstacle is why the current plan must not be carried out, if anything is.
-func (p *planner) obstacle() error {
+// refusal gives the reason why the current plan must not be carried out, or nil.
+func (p *planner) refusal() error {
 	status := p.index.Status
 	puts := slices.ContainsFunc(p.plan.Changes(), func(c plan.Change) bool { return c.Action != backup.Delete })
 	switch {
@@ -186,7 +186,7 @@ func (p *planner) obstacle() error {
 	return nil
 }
 
-// checkPlan is passed by every plan before any of it is written.
+// checkPlan checks the current plan against the approved one. Every plan must pass it before any of its keys is written.
 func (p *planner) checkPlan(ctx context.Context) error {
 	if len(p.plan.Stages) == 0 && len(p.plan.Objections) == 0 {
 		return nil
@@ -194,5 +194,5 @@ func (p *planner) checkPlan(ctx context.Context) error {
 	if err := p.approved.Check(ctx, p.index, p.plan, p.progress); err != nil {
 		return refusef("%w", err)
 	}
-	return p.obstacle()
+	return p.refusal()
 }

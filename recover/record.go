@@ -12,12 +12,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// intend syncs the record that allows the next writes.
-func (o *operation) intend(changes []plan.Change, part *audit.File) error {
-	intent := o.record(audit.Intent)
+// recordIntent appends and syncs the intent record, which must be on disk before the changes are written.
+func (o *operation) recordIntent(changes []plan.Change, part *audit.File) error {
+	intent := o.newRecord(audit.Intent)
 	intent.Part, intent.Backup, intent.Changes = o.parts+1, part, auditChanges(changes)
 	intent.Accepted, intent.Fenced, intent.Overwrite = o.newlyAccepted(), o.options.Fenced, o.options.Overwrite
-	if !o.intended {
+	if !o.intentRecorded {
 		intent.Targets, intent.Snapshot, intent.NoSnapshot = o.progress.Targets, o.snapshot, o.NoSnapshot
 		for _, problem := range plan.Problems(o.index) {
 			intent.Problems = append(intent.Problems, audit.Problem{Check: string(problem.Check), Key: problem.Key})
@@ -26,10 +26,10 @@ func (o *operation) intend(changes []plan.Change, part *audit.File) error {
 	if err := o.log.Append(o.State.Disk, intent); err != nil {
 		return err
 	}
-	if !o.intended {
+	if !o.intentRecorded {
 		o.result.Changes = []audit.Change{}
 	}
-	o.parts, o.intended = o.parts+1, true
+	o.parts, o.intentRecorded = o.parts+1, true
 	return nil
 }
 
@@ -45,7 +45,7 @@ func (o *operation) newlyAccepted() (fresh []audit.Objection) {
 
 // conclude decides the status, and audits it.
 func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
-	changed := o.parts > 0 && (o.progress.Started() || o.maintained)
+	changed := o.parts > 0 && (o.progress.Started() || o.freeSpaceBegun)
 	switch {
 	case err == nil && o.DryRun:
 		o.result.Status = audit.Planned
@@ -62,14 +62,14 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	default:
 		o.result.Status = audit.Failed
 	}
-	if !o.intended && o.result.Status != audit.Refused && o.result.Status != audit.Planned {
+	if !o.intentRecorded && o.result.Status != audit.Refused && o.result.Status != audit.Planned {
 		o.result.Changes = []audit.Change{}
 	}
-	// A mistyped target, or a request with nothing to do, is no event.
-	if !o.locked || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.closes) {
+	// A mistyped target, or a request with nothing to do, is not worth an audit record.
+	if !o.locked || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.undoesUnfinished) {
 		return o.result, err
 	}
-	outcome := o.record(audit.Outcome)
+	outcome := o.newRecord(audit.Outcome)
 	outcome.Status, outcome.Objections = o.result.Status, auditObjections(o.result.Objections)
 	outcome.Made, outcome.Unsure = o.made, o.unsureKeys()
 	if changed {
@@ -91,7 +91,7 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	return o.result, err
 }
 
-func (o *operation) record(event audit.Event) audit.Record {
+func (o *operation) newRecord(event audit.Event) audit.Record {
 	host, _ := os.Hostname()
 	r := audit.Record{Event: event, Operation: o.id, Command: o.command, Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
 	if o.index != nil {

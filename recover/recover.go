@@ -35,7 +35,7 @@ var ErrRefused = errors.New("refused")
 type Rescuer struct {
 	// Store's source must be an [etcdstore.Server], except for a dry run.
 	Store *registry.Store
-	// Index, if set, is of the same cluster a moment ago. Only what has changed since is then read.
+	// Index, if set, is a recent index of the same cluster. Only what has changed since is then read.
 	Index *cluster.Index
 	State backup.State
 	// Reason is required, and goes into the audit log.
@@ -45,7 +45,7 @@ type Rescuer struct {
 	NodeReports []*node.Report
 	// DryRun stops once the plan is shown. It changes neither etcd nor the state folder, and needs no Reason.
 	DryRun bool
-	// PlanOut makes the run a dry one that saves its plan in a new file of this name.
+	// PlanOut, if set, makes this a dry run that saves its plan in a new file of this name.
 	PlanOut string
 	// Approval, if set, holds the run to a plan that was saved. That plan's options then replace Guards.
 	Approval *Approval
@@ -58,7 +58,7 @@ type Rescuer struct {
 	Show func(Preview)
 	// Confirm asks the operator to type name. If it is nil, every change is refused.
 	Confirm func(name string) error
-	// Step announces slow work, and returns a function that is told how far it is. It may be nil.
+	// Step announces slow work, and returns the function to which its progress is reported. It may be nil.
 	Step func(label string) (advance func(done, total int64))
 }
 
@@ -79,7 +79,7 @@ type Preview struct {
 	Approved *plan.Approved
 	// Resumes is the ID of the unfinished operation that this run would finish, if any.
 	Resumes string
-	// Warnings are about the state folder.
+	// Warnings are about the state folder and the node reports.
 	Warnings []string
 }
 
@@ -107,7 +107,7 @@ type Result struct {
 	Notes []string `json:"notes,omitempty"`
 	// Copies says where an undelete found what it brings back.
 	Copies []plan.Copy `json:"copies,omitempty"`
-	// Lost and Recovery are those of [plan.Plan], as they stood at the end. Lost also has its NoCopy.
+	// Lost and Recovery are those of the last [plan.Plan]. Lost also includes that plan's NoCopy.
 	Lost     []string `json:"lost,omitempty"`
 	Recovery []string `json:"recovery,omitempty"`
 	// Missing is what the restored objects need, and the cluster lacks.
@@ -120,7 +120,7 @@ type Result struct {
 	AuditHead string `json:"auditHead,omitempty"`
 }
 
-// Prepare plans a request as [Rescuer.Apply] would, and only reads. Objections are in the plan, and are no error.
+// Prepare plans a request as [Rescuer.Apply] would, and only reads. Objections are returned in the plan, not as an error.
 func (r Rescuer) Prepare(ctx context.Context, request plan.Request) (Preview, error) {
 	p := r.newPlanner(request)
 	if err := p.prepare(ctx, r.Approval, nil); err != nil {
@@ -133,5 +133,5 @@ func (r Rescuer) Prepare(ctx context.Context, request plan.Request) (Preview, er
 // The error is nil only for the statuses [audit.Done] and [audit.Planned].
 func (r Rescuer) Apply(ctx context.Context, request plan.Request) (Result, error) {
 	o := r.newOperation(request)
-	return o.run(ctx, func(ctx context.Context) error { return o.change(ctx, nil) })
+	return o.run(ctx, func(ctx context.Context) error { return o.runProtocol(ctx, nil) })
 }

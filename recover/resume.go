@@ -17,15 +17,15 @@ type unfinished struct {
 	*audit.Operation
 	planned map[string]plan.Change
 	applied map[string]plan.Run
-	// unrecorded is what it did and had no time to write down.
+	// unrecorded holds the writes that it made, but did not get to record in the log.
 	unrecorded ledger
 }
 
 // findUnfinished looks for a run of the same request that stopped midway on this etcd, and takes up its progress.
 func (p *planner) findUnfinished(ctx context.Context) error {
-	// Only a dry run gets here without the log. It needs none, and may be run by someone who cannot read it.
+	// A real run has read the log already. A dry run can do without it, and its user may lack the right to read it.
 	if err := p.readLog(); err != nil {
-		p.warnings = append(p.warnings, "a real run might resume an unfinished one, which cannot be told: "+err.Error())
+		p.warnings = append(p.warnings, "cannot tell whether a real run would resume an unfinished operation: "+err.Error())
 		return nil
 	}
 	for _, earlier := range slices.Backward(p.log.Operations()) {
@@ -33,13 +33,13 @@ func (p *planner) findUnfinished(ctx context.Context) error {
 		if !earlier.Open() || len(earlier.Intents) == 0 || first.Cluster != p.cluster || !slices.Equal(first.Command, p.request.Words()) {
 			continue
 		}
-		past, err := p.readPast(earlier)
+		logged, err := p.readLogged(earlier)
 		if err != nil {
-			// What it left is a job like any other.
+			// This run then plans what is left as a new operation.
 			p.warnings = append(p.warnings, "an unfinished run of this command cannot be resumed: "+err.Error())
 			continue
 		}
-		if p.resumes, err = p.resume(ctx, past); err != nil {
+		if p.resumes, err = p.resume(ctx, logged); err != nil {
 			return err
 		} else if p.resumes != nil {
 			p.progress.Fixed, p.progress.Targets = true, earlier.Intents[0].Targets
@@ -50,39 +50,39 @@ func (p *planner) findUnfinished(ctx context.Context) error {
 	return nil
 }
 
-// resume returns nil for an operation that this run must not continue.
-func (p *planner) resume(ctx context.Context, past *pastOperation) (*unfinished, error) {
-	if why, err := p.contradiction(ctx, past); err != nil || why != "" {
-		p.warnings = append(p.warnings, "the unfinished operation "+past.ID+" is not resumed, as this etcd does not show it: "+why)
+// resume works out from etcd how far an unfinished operation got. It returns nil for one that this run must not continue.
+func (p *planner) resume(ctx context.Context, logged *loggedOperation) (*unfinished, error) {
+	if why, err := p.contradiction(ctx, logged); err != nil || why != "" {
+		p.warnings = append(p.warnings, "the unfinished operation "+logged.ID+" is not resumed, as this etcd does not show it: "+why)
 		return nil, err
 	}
-	u := &unfinished{Operation: past.Operation, planned: map[string]plan.Change{}, applied: map[string]plan.Run{}}
+	u := &unfinished{Operation: logged.Operation, planned: map[string]plan.Change{}, applied: map[string]plan.Run{}}
 	last := map[string]backup.Entry{}
-	for _, entry := range past.entries {
-		if past.Intended(entry.Key) {
+	for _, entry := range logged.entries {
+		if logged.Intended(entry.Key) {
 			last[entry.Key] = entry
 		}
 	}
 	err := readKeys(ctx, p.index.Store, slices.Collect(maps.Keys(last)), func(key string, now *etcdstore.KeyValue) error {
 		change := p.changeOf(ctx, last[key])
 		u.planned[key] = plan.Change{Action: change.Action, Key: key, UID: change.UID, Edit: change.Edit}
-		_, recorded := past.Made(key)
-		if !past.MayHaveChanged(key) && change.Action != backup.Delete {
+		_, recorded := logged.Made(key)
+		if !logged.MayHaveChanged(key) && change.Action != backup.Delete {
 			return nil
 		}
-		verdict, revision, err := p.fate(ctx, change, now, past.Intents[0].Revision)
-		// What returned and has been deleted again is still to do.
+		verdict, revision, err := p.judgeWrite(ctx, change, now, logged.Intents[0].Revision)
+		// An object that the operation created, and that has been deleted since, must be created again.
 		if verdict == landed || (recorded && change.Action == backup.Update) {
 			u.applied[key] = plan.EarlierRun
 		}
-		if !recorded && past.MayHaveChanged(key) {
-			u.unrecorded.note(change, verdict, revision)
+		if !recorded && logged.MayHaveChanged(key) {
+			u.unrecorded.noteOutcome(change, verdict, revision)
 		}
 		return err
 	})
 	if edit, isEdit := p.request.(plan.Edit); isEdit && err == nil {
 		if entry, saved := last[edit.Key]; !saved || !edit.Repeats(ctx, p.index.Store, entry, u.applied[edit.Key] != 0) {
-			p.warnings = append(p.warnings, "the operation "+past.ID+" is another edit of this object, and stays unfinished")
+			p.warnings = append(p.warnings, "the operation "+logged.ID+" is another edit of this object, and stays unfinished")
 			return nil, nil
 		}
 	}

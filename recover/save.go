@@ -24,7 +24,7 @@ func (o *operation) isSaved(change plan.Change) bool {
 func (o *operation) savePlanned(ctx context.Context) error {
 	changes := slices.DeleteFunc(o.plan.Changes(), o.isSaved)
 	collateral := slices.DeleteFunc(slices.Clone(o.plan.Collateral), func(c plan.Change) bool {
-		// Once writing has begun, a newer version may already show the controllers' work.
+		// Once writing has begun, the first backup of a key is kept: a newer version may already have been changed by controllers.
 		saved, known := o.collateral[c.Key]
 		_, ours := o.progress.Planned[c.Key]
 		return ours || (known && (saved == c.ModRevision || o.progress.Started()))
@@ -65,7 +65,7 @@ func (o *operation) save(revision int64, changes, collateral []plan.Change, read
 	if err != nil {
 		return err
 	}
-	if err := o.intend(changes, &audit.File{Name: filepath.Base(file), SHA256: sum}); err != nil {
+	if err := o.recordIntent(changes, &audit.File{Name: filepath.Base(file), SHA256: sum}); err != nil {
 		return err
 	}
 	for _, change := range changes {

@@ -19,18 +19,18 @@ import (
 func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 	o := r.newOperation(plan.Undo{Operation: id})
 	return o.run(ctx, func(ctx context.Context) error {
-		past, err := o.findUndoable(id)
+		logged, err := o.findUndoable(id)
 		if errors.Is(err, backup.ErrDamaged) {
 			return refusef("%w", err)
 		} else if err != nil {
 			return err
 		}
-		o.command, o.closes = plan.Undo{Operation: past.ID}.Words(), past.Open()
-		return o.change(ctx, func(ctx context.Context) error { return o.requestUndo(ctx, past) })
+		o.command, o.undoesUnfinished = plan.Undo{Operation: logged.ID}.Words(), logged.Open()
+		return o.runProtocol(ctx, func(ctx context.Context) error { return o.requestUndo(ctx, logged) })
 	})
 }
 
-func (p *planner) findUndoable(id string) (*pastOperation, error) {
+func (p *planner) findUndoable(id string) (*loggedOperation, error) {
 	if err := p.readLog(); err != nil {
 		return nil, err
 	}
@@ -50,43 +50,43 @@ func (p *planner) findUndoable(id string) (*pastOperation, error) {
 	case operation.Intents[0].Backup == nil:
 		return nil, fmt.Errorf("operation %s changed no key, and has no undo: it was %s", operation.ID, strings.Join(operation.Intents[0].Command, " "))
 	}
-	return p.readPast(operation)
+	return p.readLogged(operation)
 }
 
-// requestUndo makes the request from the backup entries that there is still reason to reverse.
-func (p *planner) requestUndo(ctx context.Context, past *pastOperation) error {
-	undo := plan.Undo{Operation: past.ID, Cluster: past.Intents[0].Cluster, Collateral: map[string]bool{}}
-	if first := past.Intents[0]; first.Version > 1 {
+// requestUndo builds the undo request from the backup entries that still need to be reversed.
+func (p *planner) requestUndo(ctx context.Context, logged *loggedOperation) error {
+	undo := plan.Undo{Operation: logged.ID, Cluster: logged.Intents[0].Cluster, Collateral: map[string]bool{}}
+	if first := logged.Intents[0]; first.Version > 1 {
 		undo.Problems = map[plan.Problem]bool{}
 		for _, problem := range first.Problems {
 			undo.Problems[plan.Problem{Check: diagnose.CheckName(problem.Check), Key: problem.Key}] = true
 		}
 	}
-	undoneBy, err := p.undoneBy(ctx, past.Operation)
+	undoneBy, err := p.undoneBy(ctx, logged.Operation)
 	if err != nil {
 		return err
 	}
 	// A key that the operation only meant to delete may have been collected because of what it did delete.
-	wanted := func(e backup.Entry) bool { return e.Action == backup.Delete || past.MayHaveChanged(e.Key) }
+	wanted := func(e backup.Entry) bool { return e.Action == backup.Delete || logged.MayHaveChanged(e.Key) }
 	switch {
-	case past.ChangedNothing():
-		p.notes = append(p.notes, fmt.Sprintf("Operation %s changed no key, so there is nothing to undo.", past.ID))
+	case logged.ChangedNothing():
+		p.notes = append(p.notes, fmt.Sprintf("Operation %s changed no key, so there is nothing to undo.", logged.ID))
 		undo.Cluster, wanted = p.cluster, func(backup.Entry) bool { return false }
 	case undoneBy != nil:
 		conflicts := skippedConflicts(undoneBy)
-		p.notes = append(p.notes, fmt.Sprintf("Operation %s is already undone, by %s.", past.ID, undoneBy.ID))
+		p.notes = append(p.notes, fmt.Sprintf("Operation %s is already undone, by %s.", logged.ID, undoneBy.ID))
 		if len(conflicts) > 0 {
 			p.notes = append(p.notes, "Only the conflicts that were skipped then can still be undone, with --overwrite.")
 		}
 		undo.Cluster, wanted = p.cluster, func(e backup.Entry) bool { return p.options.Overwrite && conflicts[e.Key] }
 	case undo.Cluster == p.cluster:
-		if undo.Foreign, err = p.contradiction(ctx, past); err != nil {
+		if undo.Foreign, err = p.contradiction(ctx, logged); err != nil {
 			return err
 		}
 	}
-	undo.Entries = slices.DeleteFunc(past.entries, func(e backup.Entry) bool { return !wanted(e) })
+	undo.Entries = slices.DeleteFunc(logged.entries, func(e backup.Entry) bool { return !wanted(e) })
 	for _, entry := range undo.Entries {
-		if !past.Intended(entry.Key) {
+		if !logged.Intended(entry.Key) {
 			undo.Collateral[entry.Key] = true
 		}
 	}
@@ -94,7 +94,8 @@ func (p *planner) requestUndo(ctx context.Context, past *pastOperation) error {
 	return nil
 }
 
-// undoneBy is the undo that reversed an operation on this etcd and still stands, if any. One that was rehearsed elsewhere does not count.
+// undoneBy finds the undo that reversed an operation on this etcd, and that has not been undone itself. It gives nil if there is
+// none. An undo that was rehearsed on a sandbox does not count.
 func (p *planner) undoneBy(ctx context.Context, operation *audit.Operation) (*audit.Operation, error) {
 	for _, undo := range slices.Backward(p.log.Operations()) {
 		if undo.Records[0].Sequence <= operation.Records[0].Sequence {
@@ -103,11 +104,11 @@ func (p *planner) undoneBy(ctx context.Context, operation *audit.Operation) (*au
 		if undo.Undoes() != operation.ID || undo.Status != audit.Done || undo.Records[0].Cluster != p.cluster {
 			continue
 		}
-		past, err := p.readPast(undo)
+		logged, err := p.readLogged(undo)
 		if err != nil {
 			return nil, refusef("whether operation %s is already undone cannot be told: %w", operation.ID, err)
 		}
-		if why, err := p.contradiction(ctx, past); err != nil {
+		if why, err := p.contradiction(ctx, logged); err != nil {
 			return nil, err
 		} else if why != "" {
 			continue

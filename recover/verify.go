@@ -13,13 +13,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// verify checks that what was written has stayed. That nothing is left to delete, the last plan has shown.
+// verify checks that what was created or updated is still there. Deletes need no check: the last plan found nothing left to
+// delete.
 func (o *operation) verify(ctx context.Context) error {
 	for _, key := range o.unsureKeys() {
 		o.addNote("etcd never answered a write to %s, and whether it was applied could not be told. The key is in the backup.", o.index.Name(key))
 	}
 	for _, skip := range o.plan.Skipped {
-		if _, planned := o.progress.Planned[skip.Key]; planned && o.intended {
+		if _, planned := o.progress.Planned[skip.Key]; planned && o.intentRecorded {
 			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s: %s.", o.index.Name(skip.Key), skip.Why))
 		}
 	}
@@ -29,7 +30,7 @@ func (o *operation) verify(ctx context.Context) error {
 	var collected []string
 	for _, made := range o.result.Changes {
 		change, now := o.saved[made.Key], o.index.Get(made.Key)
-		if change.Action == backup.Delete || !o.intended || change.Lease != 0 {
+		if change.Action == backup.Delete || !o.intentRecorded || change.Lease != 0 {
 			continue
 		}
 		if now != nil && now.Deletion == nil {
@@ -38,7 +39,7 @@ func (o *operation) verify(ctx context.Context) error {
 		written := cluster.Read(ctx, o.index.Store, etcdstore.KeyValue{Key: change.Key, Value: change.Value})
 		switch gone := now == nil || (now.Deletion != nil && written.Deletion == nil); {
 		case !gone || !written.IsAPIObject():
-		case change.Action == backup.Create && len(written.Owners) > 0 && !o.dying(written):
+		case change.Action == backup.Create && len(written.Owners) > 0 && !o.expectedToGo(written):
 			collected = append(collected, made.Key)
 		default:
 			o.result.Notes = append(o.result.Notes, fmt.Sprintf("%s was written, and a controller has since deleted it.", o.index.Name(made.Key)))
@@ -55,14 +56,15 @@ func (o *operation) verify(ctx context.Context) error {
 	return errors.Join(failures...)
 }
 
-// dying reports whether an object was bound to go again: an undo puts back deletion states too.
-func (o *operation) dying(written *cluster.Object) bool {
+// expectedToGo reports whether it is normal for an object that was written to be deleted again. For one thing, an undo puts back
+// deletion states too.
+func (o *operation) expectedToGo(written *cluster.Object) bool {
 	for _, ref := range []registry.Ref{cluster.NamespaceRef(written.Namespace), cluster.DefinitionRef(written.Resource)} {
-		// A container that this operation wrote and that is gone again has finished its purge.
+		// If this operation wrote the Namespace or CRD and it is gone again, its purge has finished.
 		if container := o.index.Find(ref); (container != nil && container.Deletion != nil) || (container == nil && o.progress.Applied[o.index.Key(ref)] != 0) {
 			return true
 		}
 	}
-	// Its controller is free to scale a pod down.
+	// A pod's controller may delete it at any time, to scale down.
 	return written.Deletion != nil || written.Resource == registry.Pods
 }

@@ -111,9 +111,10 @@ func (e *exporter) includes(o *cluster.Object) bool {
 	return chosen
 }
 
-func (e *exporter) leavesOut(ctx context.Context, o *cluster.Object) string {
+// whyLeftOut says why an object gets no file, or "" if it gets one.
+func (e *exporter) whyLeftOut(ctx context.Context, o *cluster.Object) string {
 	if !e.chosen[o] {
-		if why := e.madeByController(ctx, o); why != "" {
+		if why := e.whyGenerated(ctx, o); why != "" {
 			return why
 		}
 	}
@@ -123,7 +124,7 @@ func (e *exporter) leavesOut(ctx context.Context, o *cluster.Object) string {
 	return ""
 }
 
-func (e *exporter) madeByController(ctx context.Context, o *cluster.Object) string {
+func (e *exporter) whyGenerated(ctx context.Context, o *cluster.Object) string {
 	switch why := generated.Anew(ctx, e.index, o); {
 	case why != "":
 		return why
@@ -139,7 +140,7 @@ func (e *exporter) madeByController(ctx context.Context, o *cluster.Object) stri
 
 // add gives an object a file, or says why it has none. resources holds the version in which each resource is exported.
 func (e *exporter) add(ctx context.Context, o *cluster.Object, resources map[registry.Resource]served.Resource) (err error) {
-	if why := e.leavesOut(ctx, o); why != "" {
+	if why := e.whyLeftOut(ctx, o); why != "" {
 		e.Skipped = append(e.Skipped, Omission{o.Key, why})
 		return nil
 	}

@@ -21,7 +21,8 @@ func pathOf(ref registry.Ref) string {
 	return filepath.Join(folder, fileName(string(ref.Resource)), fileName(ref.Name)+".yaml")
 }
 
-// fileName keeps a name from the cluster to one ordinary entry of a folder. Different names stay different.
+// fileName escapes a name from the cluster, so that it is one path element and neither hidden nor read as a flag. Different names
+// stay different.
 func fileName(name string) string {
 	const longest = 200
 	safe := url.QueryEscape(name)
@@ -35,7 +36,7 @@ func fileName(name string) string {
 	return safe
 }
 
-// Write puts the files under dir, for their owner alone to read. If any of them exists, it writes none.
+// Write puts the files under dir, readable only by their owner. If any of them exists, it writes none.
 func (e *Export) Write(ctx context.Context, disk durable.FS, dir string) error {
 	for _, file := range e.Files {
 		if err := durable.Absent(filepath.Join(dir, file.Path)); err != nil {

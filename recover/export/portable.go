@@ -15,7 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
-// writtenByControllers are annotations that describe the cluster which an object was in.
+// writtenByControllers are annotations that only make sense in the cluster that the object came from.
 var writtenByControllers = []string{
 	appsv1.DeprecatedTemplateGeneration, "batch.kubernetes.io/job-tracking",
 	"autoscaling.alpha.kubernetes.io/conditions", "autoscaling.alpha.kubernetes.io/current-metrics",
@@ -24,10 +24,11 @@ var writtenByControllers = []string{
 
 func (e *exporter) note(o *cluster.Object, text string) { e.noted[text] = append(e.noted[text], o) }
 
-// makePortable goes on where [served.Form.Export] stops. That is for the same cluster, and this for any.
+// makePortable prepares a manifest for any cluster. [served.Form.Export] has only prepared it for the cluster that it came from.
 func (e *exporter) makePortable(o *cluster.Object, stored served.Object, manifest *unstructured.Unstructured) {
 	remove := func(path ...string) { unstructured.RemoveNestedField(manifest.Object, path...) }
-	// A controller adds its own finalizer, and where it does not run, nothing would remove one.
+	// A controller adds its finalizer again by itself. In a cluster without that controller, nothing would ever remove the
+	// finalizer.
 	remove("metadata", "finalizers")
 	annotations := manifest.GetAnnotations()
 	if maps.DeleteFunc(annotations, func(name, _ string) bool { return slices.Contains(writtenByControllers, name) }); len(annotations) == 0 {
@@ -67,7 +68,8 @@ func (e *exporter) makePortable(o *cluster.Object, stored served.Object, manifes
 	}
 }
 
-// unbind frees a claim from a volume that was made for it and stays behind. It would wait for that one for ever.
+// unbind removes a claim's volumeName if a controller chose that volume and the export lacks it. The claim would otherwise wait
+// for the volume for ever.
 func (e *exporter) unbind(o *cluster.Object, stored served.Object, manifest *unstructured.Unstructured) {
 	claim := o.Claim()
 	if claim == nil || claim.Volume == "" || e.includes(e.index.Find(cluster.VolumeRef(claim.Volume))) {

@@ -25,17 +25,19 @@ type Change struct {
 	// Requests go through the API server.
 	Requests []Request
 
-	// Sweep removes from etcd, too, all that would be collected or stranded without what is removed, as a plan does.
+	// Sweep makes the change act as a plan does: it also removes from etcd everything that would be garbage-collected or stranded
+	// without the Removed objects. This package calls that a sweep.
 	Sweep bool
 	// Orphan makes a sweep leave dependents in place, without their references to what goes.
 	Orphan bool
-	// Departed are objects that have already gone, and whose content and dependents a sweep takes up. They have no Key, only a Ref or a UID.
+	// Departed are objects that have already gone. A sweep removes their content and dependents. They have no Key, only a Ref or a
+	// UID.
 	Departed []*cluster.Object
 	// Replaced are objects that go because another is put at their key, for a sweep that is not given the new values.
 	Replaced []*cluster.Object
 	// Spared holds keys that a sweep leaves in place.
 	Spared map[string]bool
-	// Retained, if set, tells the volumes and snapshots whose data is kept whatever their policy says.
+	// Retained, if set, reports whether the data of a volume or snapshot is kept whatever its policy says.
 	Retained func(*cluster.Object) bool
 	// Fenced lists nodes that are known to be powered off.
 	Fenced []string
@@ -55,7 +57,7 @@ const (
 	Lift
 	// Taint marks a Node as out of service.
 	Taint
-	// Cancel clears a deletionTimestamp. Only a write to etcd can do that; this stands for one, at less cost.
+	// Cancel clears a deletionTimestamp. Only a write to etcd can do that, but a request is cheaper to forecast than a write.
 	Cancel
 	// Resume has the controllers take up a deletion that began while they were stopped.
 	Resume
@@ -77,7 +79,7 @@ type Forecast struct {
 	Releases []Release
 	// Orphans are the dependents that a sweep leaves in place, and which must lose their references to the owners that go.
 	Orphans []*cluster.Object
-	// Touched counts the objects that the forecast had to follow, which is what it cost.
+	// Touched counts the objects that the forecast had to follow. It is the measure that [Model.RunWithin] limits.
 	Touched int
 
 	index   *cluster.Index
@@ -102,9 +104,10 @@ type Departure struct {
 	rank   int
 }
 
-// Release is stored data that loses the object that kept it.
+// Release is a volume that loses its claim, or a VolumeSnapshotContent that loses its VolumeSnapshot.
 type Release struct {
-	// Volume is the PersistentVolume or VolumeSnapshotContent. Claim is the claim or VolumeSnapshot, or else Volume again.
+	// Volume is the PersistentVolume or VolumeSnapshotContent. Claim is the claim or VolumeSnapshot; if there is none, it equals
+	// Volume.
 	Volume, Claim *cluster.Object
 	// Root is the object of the change that leads to it.
 	Root *cluster.Object
@@ -134,7 +137,7 @@ func (m *Model) WaitsFor(o *cluster.Object, finalizer string) []*cluster.Object 
 // Run forecasts a change. If it writes values, that costs a pass over the index.
 func (m *Model) Run(change Change) *Forecast { return m.RunWithin(change, math.MaxInt) }
 
-// RunWithin is [Model.Run] for a change that touches no more than limit objects. For any other it gives up there, and returns nil.
+// RunWithin is [Model.Run] with a limit on the objects that the change may touch. Past that limit it stops, and returns nil.
 func (m *Model) RunWithin(change Change, limit int) *Forecast {
 	after := m
 	if len(change.Written) > 0 {

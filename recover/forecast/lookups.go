@@ -19,11 +19,11 @@ type lookups struct {
 	attached              memo[[2]string]
 	mounted               memo[mount]
 
-	containers   map[*cluster.Object]*container
-	surplus      map[*cluster.Object][]*cluster.Object
-	topOwnerOf   func(*cluster.Object) registry.Owner
-	usages       map[string]usage
-	podWitnesses *[]*cluster.Object
+	containers  map[*cluster.Object]*container
+	surplus     map[*cluster.Object][]*cluster.Object
+	topOwnerOf  func(*cluster.Object) registry.Owner
+	usages      map[string]usage
+	podEvidence *[]*cluster.Object
 }
 
 // memo lists objects by key.
@@ -50,8 +50,8 @@ func cached[V any](table *map[*cluster.Object]V, o *cluster.Object, compute func
 	return value
 }
 
-// beside finds the object of that resource and name in o's namespace, or nil.
-func (l *lookups) beside(o *cluster.Object, resource registry.Resource, name string) *cluster.Object {
+// inNamespaceOf finds the object of that resource and name in o's namespace, or nil.
+func (l *lookups) inNamespaceOf(o *cluster.Object, resource registry.Resource, name string) *cluster.Object {
 	return l.index.Find(registry.Ref{Resource: resource, Namespace: o.Namespace, Name: name})
 }
 
@@ -59,7 +59,7 @@ func (l *lookups) beside(o *cluster.Object, resource registry.Resource, name str
 func (l *lookups) claimsOf(o *cluster.Object) (claims []*cluster.Object) {
 	if pod := o.Pod(); pod != nil {
 		for _, name := range pod.Claims {
-			if claim := l.beside(o, registry.Claims, name); claim != nil {
+			if claim := l.inNamespaceOf(o, registry.Claims, name); claim != nil {
 				claims = append(claims, claim)
 			}
 		}

@@ -13,14 +13,14 @@ type rule struct {
 	written func(r *run, old, o *cluster.Object)
 	// marked follows the start of a deletion through the API.
 	marked func(r *run, o *cluster.Object)
-	// gone follows the end of an object, however it came. Of a departed object only the Ref or the UID may be known.
+	// gone follows an object's removal, by whatever means. For one of [Change.Departed], only the Ref or the UID may be known.
 	gone func(r *run, o *cluster.Object)
 	// ended runs for every object that went, when nothing more follows.
 	ended func(r *run, o *cluster.Object)
 
 	// finalizers says, for each finalizer that the controller removes, what it waits for first.
 	finalizers []finalizerRule
-	// needs lists the objects without which the controller would delete o, or take it for lost.
+	// needs lists the objects that must exist before o is created, or the controller would delete o or mark it as lost.
 	needs func(o *cluster.Object) []registry.Ref
 }
 
@@ -32,7 +32,7 @@ type finalizerRule struct {
 	waitsFor func(r *run, o *cluster.Object) hold
 }
 
-func nothing(*run, *cluster.Object) hold { return hold{} }
+func noHold(*run, *cluster.Object) hold { return hold{} }
 
 var rules = []rule{
 	collector, purge, podCollection, protection, ephemeralVolumes, reclaim, attachments, statefulSets,

@@ -12,7 +12,7 @@ const byDetaching = "no pod on its node needs the volume any more"
 // itself on a fenced node, or the pod's replacement would meet Multi-Attach.
 var attachments = rule{
 	gone: func(r *run, o *cluster.Object) {
-		if o.Resource == registry.Nodes && r.sweeps(o) && r.vacated(o) && r.fenced(o.Name) {
+		if o.Resource == registry.Nodes && r.sweeps(o) && r.nameIsFree(o) && r.fenced(o.Name) {
 			for _, attachment := range r.index.AttachmentsOn(o.Name) {
 				r.remove(attachment, o, "its node is off")
 			}
@@ -55,7 +55,7 @@ type mount struct {
 	node  string
 }
 
-// mountedBy lists the pods there that have not finished.
+// mountedBy lists the unfinished pods that use a claim on one node.
 func (l *lookups) mountedBy(at mount) []*cluster.Object {
 	return l.mounted.get(at, func(add func(mount, *cluster.Object)) {
 		for _, claim := range l.index.All(registry.Claims) {
@@ -77,7 +77,7 @@ func (r *run) detach(attachment, claim, pod *cluster.Object) {
 	users := hold{by: r.mountedBy(mount{claim.Ref, node})}
 	r.await(attachment, []hold{users}, func() {
 		if r.later {
-			return // another pod keeps it, which is no doing of the change
+			return // another pod still uses the volume, so this change does not detach it
 		}
 		if r.fenced(node) && r.sweeps(pod) {
 			r.remove(attachment, pod, byDetaching)

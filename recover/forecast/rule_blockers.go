@@ -22,7 +22,7 @@ var blockers = rule{
 		for _, blocker := range r.before.allBlockers() {
 			if now := r.index.Get(blocker.Key); !r.isBlocker(now) {
 				r.retry(blocker, now)
-			} else if r.outdatesQuote(blocker, now) {
+			} else if r.mayMendBlamed(blocker, now) {
 				r.fate(now).lifted = true
 				r.retry(blocker, now)
 			}
@@ -43,9 +43,9 @@ var blockers = rule{
 	},
 }
 
-// outdatesQuote reports whether a write may have mended a configuration or binding that a condition still blames, as
-// conditions tell of the time before it.
-func (r *run) outdatesQuote(before, now *cluster.Object) bool {
+// mayMendBlamed reports whether a write may have mended a webhook configuration or policy binding that a condition still blames.
+// Conditions describe the time before the write, so they do not prove that it still fails.
+func (r *run) mayMendBlamed(before, now *cluster.Object) bool {
 	if !r.outages.Fails(now) || r.outages.IsBroken(now) {
 		return false
 	}
@@ -72,8 +72,8 @@ func (l *lookups) allBlockers() []*cluster.Object {
 	return cluster.Where(l.index.Objects(), l.isBlocker)
 }
 
-// admits says when the API server refuses to delete an object. It reports false if it always will. What a dead webhook fails
-// is still followed, as it succeeds once that is mended.
+// admits records an effect if the API server refuses to delete an object, and reports false if it always will. A deletion that
+// only a dead webhook refuses is still forecast, because it succeeds once the webhook is mended.
 func (r *run) admits(o *cluster.Object) bool {
 	if o.Resource == registry.Namespaces && slices.Contains([]string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}, o.Name) {
 		r.say(Refused, "The API server never deletes ", o, ".")
@@ -85,7 +85,7 @@ func (r *run) admits(o *cluster.Object) bool {
 	return true
 }
 
-// blockedBy is the dead webhooks that fail an operation on an object.
+// blockedBy is a hold that lasts until the dead webhooks that fail an operation on o are mended.
 func (r *run) blockedBy(o *cluster.Object, operation admissionv1.OperationType) hold {
 	return r.untilMended(r.webhooksOver(o, operation))
 }
@@ -110,7 +110,7 @@ func (r *run) lift(blocker *cluster.Object) {
 	r.queue = append(r.queue, func() { r.retry(blocker, blocker) })
 }
 
-// retry takes up what a blocker held before the change. cause is what its key holds now.
+// retry continues the deletions that a blocker held up before the change. cause is the object now at the blocker's key.
 func (r *run) retry(blocker, cause *cluster.Object) {
 	if r.before.outages.BreaksLists(blocker) {
 		for _, c := range r.containersOf(cause) {
@@ -126,7 +126,7 @@ func (r *run) retry(blocker, cause *cluster.Object) {
 		r.finish(o, cause, "nothing blocks its deletion any more")
 		for _, c := range r.containersOf(o) {
 			if r.terminating(c) {
-				r.blame(c, cause, "its purge goes on")
+				r.recordCause(c, cause, "its purge goes on")
 				r.purge(c)
 			}
 		}

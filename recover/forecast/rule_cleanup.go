@@ -5,7 +5,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// skippedCleanup is what no controller does: the work of a finalizer that someone else removes, or that goes with its key.
+// skippedCleanup reports the finalizers whose controllers never get to do their work, because someone else removes the finalizer
+// or deletes the object's key.
 var skippedCleanup = rule{
 	written: func(r *run, old, o *cluster.Object) {
 		// Cancelling a deletion drops the finalizers that only served it.

@@ -35,7 +35,7 @@ var collector = rule{
 		}
 	},
 	finalizers: []finalizerRule{
-		{finalizer.Orphan, "", nothing},
+		{finalizer.Orphan, "", noHold},
 		{finalizer.Foreground, "", func(r *run, o *cluster.Object) hold {
 			return hold{by: r.index.Dependents(o.UID), while: func(dependent *cluster.Object) bool {
 				return !r.peek(dependent).disowned && blocksOwner(dependent, o)
@@ -52,7 +52,8 @@ func (r *run) inForeground(o *cluster.Object) bool {
 	return r.terminating(o) && r.hasFinalizer(o, finalizer.Foreground)
 }
 
-// orphans reports whether an owner that has gone leaves its dependents in place. A key that is merely deleted in etcd never does.
+// orphans reports whether an owner that has gone leaves its dependents in place. Deleting the owner's key in etcd never has that
+// result by itself: only a sweep can strip the references.
 func (r *run) orphans(owner *cluster.Object) bool {
 	if r.peek(owner).removed {
 		return r.Sweep && (r.Orphan || owner.HasFinalizer(finalizer.Orphan))
@@ -78,7 +79,7 @@ func (r *run) releaseDependents(owner *cluster.Object) {
 	}
 }
 
-// dependents goes by name for an owner whose UID cannot be read.
+// dependents lists an owner's dependents. It finds them by the owner's name if its UID cannot be read.
 func (l *lookups) dependents(owner *cluster.Object) []*cluster.Object {
 	if !owner.Opaque() {
 		return l.index.Dependents(owner.UID)
@@ -97,16 +98,16 @@ func (l *lookups) dependents(owner *cluster.Object) []*cluster.Object {
 // collect deletes an object unless an owner keeps it.
 func (r *run) collect(o, cause *cluster.Object) {
 	f := r.fate(o)
-	for ; f.settled < len(o.Owners); f.settled++ {
-		if owner, gone := r.index.Owner(o, o.Owners[f.settled]); !gone && (owner == nil || (r.present(owner) && !r.inForeground(owner))) {
+	for ; f.ownersChecked < len(o.Owners); f.ownersChecked++ {
+		if owner, gone := r.index.Owner(o, o.Owners[f.ownersChecked]); !gone && (owner == nil || (r.present(owner) && !r.inForeground(owner))) {
 			f.disowned = true
 			r.wake(o)
 			return
 		}
 	}
-	if i := slices.IndexFunc(o.Owners, func(ref registry.Owner) bool { return r.unserved(o, ref) }); i >= 0 && !r.sweeps(cause) {
-		r.blame(o, cause, byCollector)
-		what := "the kind " + o.Owners[i].Kind + " to be served in " + o.Owners[i].APIVersion + ", as the garbage collector cannot look its owner up"
+	if owner := r.unservedOwner(o); owner != nil && !r.sweeps(cause) {
+		r.recordCause(o, cause, byCollector)
+		what := "the kind " + owner.Kind + " to be served in " + owner.APIVersion + ", as the garbage collector cannot look its owner up"
 		r.await(o, []hold{indefinitely(o, what)}, func() { r.delete(o, cause, byCollector) })
 		return
 	}
@@ -116,8 +117,8 @@ func (r *run) collect(o, cause *cluster.Object) {
 	r.take(o, cause, byCollector)
 }
 
-// passOnForeground has a dependent wait for its own dependents. If one of those already waits, the collector takes
-// that for a cycle, and stops the dependent from blocking its owners.
+// passOnForeground makes a dependent wait for its own dependents, as foreground deletion does. If one of those is already waiting,
+// the garbage collector assumes a cycle, and stops the dependent from blocking its owners.
 func (r *run) passOnForeground(o *cluster.Object) {
 	r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
 	f := r.fate(o)

@@ -14,7 +14,7 @@ var endpoints = rule{
 		if o.Resource != registry.Services || o.Key == "" {
 			return
 		}
-		if backends := r.beside(o, registry.Endpoints, o.Name); r.live(backends) && r.vacated(o) {
+		if backends := r.inNamespaceOf(o, registry.Endpoints, o.Name); r.live(backends) && r.nameIsFree(o) {
 			r.take(backends, o, "Endpoints are deleted with the Service of their name")
 			if r.later && o.Deletion == nil {
 				r.say(Unknown, "Older versions of Kubernetes, such as 1.20, delete ", backends, " as soon as the deletion of the Service begins.")

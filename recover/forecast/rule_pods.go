@@ -6,10 +6,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// podCollection is the kubelet, which confirms that a pod has stopped, and the pod garbage collector, which does without that.
+// podCollection is the two ways in which a pod's deletion ends: the kubelet confirms that the pod has stopped, or the pod garbage
+// collector deletes it without confirmation.
 var podCollection = rule{
 	gone: func(r *run, o *cluster.Object) {
-		if o.Resource != registry.Nodes || !r.vacated(o) {
+		if o.Resource != registry.Nodes || !r.nameIsFree(o) {
 			return
 		}
 		const how = "the pods of a missing node are deleted by force, about a minute later"
@@ -43,7 +44,7 @@ var podCollection = rule{
 		}
 	},
 	finalizers: []finalizerRule{
-		{finalizer.JobTracking, registry.Pods, nothing},
+		{finalizer.JobTracking, registry.Pods, noHold},
 	},
 	needs: func(o *cluster.Object) []registry.Ref {
 		if pod := o.Pod(); pod != nil {

@@ -19,10 +19,10 @@ var purge = rule{
 			}
 		}
 	},
-	last:   (*run).addLoans,
+	last:   (*run).addPurgeRisks,
 	marked: func(r *run, o *cluster.Object) { r.purge(o) },
 	gone: func(r *run, o *cluster.Object) {
-		if content := r.index.Inside(o.Ref); len(content) > 0 && r.sweeps(o) && r.vacated(o) {
+		if content := r.index.Inside(o.Ref); len(content) > 0 && r.sweeps(o) && r.nameIsFree(o) {
 			for _, inner := range content {
 				r.remove(inner, o, "it would be stranded")
 			}
@@ -46,12 +46,13 @@ var purge = rule{
 	},
 }
 
-// container sorts the content of a Namespace or CRD as a purge meets it.
+// container is the content of a Namespace or CRD, sorted by the part that it plays in a purge.
 type container struct {
 	pods []*cluster.Object
 	// unlistable are the objects that keep the purge from listing their resource.
 	unlistable map[registry.Resource][]*cluster.Object
-	// obstacles are the pods and the unlistable objects. awaited are the content and the dead APIServices.
+	// obstacles hold up the purge of the rest: they are the pods and the unlistable objects. awaited hold up the Namespace's
+	// finalizer: they are all the content, and the dead APIServices.
 	obstacles, awaited []*cluster.Object
 	// unpurged is set if some of the content is not being deleted yet.
 	unpurged bool
@@ -93,9 +94,9 @@ func (r *run) purge(o *cluster.Object) {
 	r.fate(o).purging = true
 	c := r.container(o)
 	r.purgeLists(o, c.pods)
-	foreseen := !r.later
+	startedInFirstRound := !r.later
 	r.await(o, []hold{{by: c.pods}}, func() {
-		if foreseen && r.later {
+		if startedInFirstRound && r.later {
 			r.say(Unknown, "A pod stays in ", o, ". Kubernetes 1.33 and later purge nothing else there until it has gone; earlier versions purge the rest at once.")
 		}
 		r.purgeLists(o, r.index.Inside(o.Ref))
@@ -127,12 +128,12 @@ func (r *run) deleteContent(inner, o *cluster.Object) {
 	}
 }
 
-// resumePurge follows the end of one obstacle to a purge that was under way before the change.
+// resumePurge continues a purge of o that was stuck before the change, now that one of its obstacles has gone.
 func (r *run) resumePurge(o, obstacle *cluster.Object) {
 	if !r.terminating(o) || r.peek(o).purging || !r.container(o).unpurged {
 		return
 	}
-	r.blame(o, obstacle, "its purge goes on")
+	r.recordCause(o, obstacle, "its purge goes on")
 	r.fate(o).purging = true
 	c := r.container(o)
 	r.await(o, []hold{r.untilMended(c.obstacles)}, func() {
@@ -140,7 +141,8 @@ func (r *run) resumePurge(o, obstacle *cluster.Object) {
 			r.purgeLists(o, r.index.Inside(o.Ref))
 			return
 		}
-		// A scan asks this for each of many stuck pods, so the purge is run once, and only what it releases is kept.
+		// A scan forecasts this for each of many stuck pods. So the rest of the purge is simulated once per container, and only
+		// the volumes that it releases are remembered.
 		if c.atRisk == nil {
 			whole := newRun(r.rules, r.lookups, r.lookups, Change{})
 			whole.later = true
@@ -148,21 +150,22 @@ func (r *run) resumePurge(o, obstacle *cluster.Object) {
 			whole.drain()
 			c.atRisk = &whole.result.Releases
 		}
-		r.borrowed = append(r.borrowed, loan{*c.atRisk, r.fate(o).root})
+		r.purgeRisks = append(r.purgeRisks, purgeRisk{*c.atRisk, r.fate(o).root})
 	})
 }
 
-// loan is what another run released, which this one leads to as well.
-type loan struct {
+// purgeRisk is the volumes that a stuck purge would release once it goes on, and the object of this change that leads to that.
+type purgeRisk struct {
 	releases []Release
 	root     *cluster.Object
 }
 
-// addLoans comes last, so that what this run knows of a volume counts first.
-func (r *run) addLoans() {
-	for _, loan := range r.borrowed {
-		for _, release := range loan.releases {
-			if release.Root = loan.root; r.retained(release.Volume) {
+// addPurgeRisks adds those volumes to the result. It runs last, so that a volume which this run has followed itself is not listed
+// twice.
+func (r *run) addPurgeRisks() {
+	for _, risk := range r.purgeRisks {
+		for _, release := range risk.releases {
+			if release.Root = risk.root; r.retained(release.Volume) {
 				release.Loss = Effect{}
 			}
 			if f := r.peek(release.Volume); !f.released && !f.removed {

@@ -27,10 +27,10 @@ var reclaim = rule{
 		switch {
 		case o.Resource == registry.Claims && o.Key != "":
 			// A volume that is only reserved by name, or that was waiting to be erased already, loses nothing.
-			if pv := r.index.VolumeOf(o); pv != nil && !r.dueBefore(pv) && (pv.Opaque() || pv.Volume().ClaimUID != "") {
+			if pv := r.index.VolumeOf(o); pv != nil && !r.wasDueForReclaim(pv) && (pv.Opaque() || pv.Volume().ClaimUID != "") {
 				r.release(pv, o, r.index.Name(o.Key)+" goes")
 			}
-		case o.Resource == registry.Volumes && r.peek(o).removed && o.Key != "" && r.vacated(o):
+		case o.Resource == registry.Volumes && r.peek(o).removed && o.Key != "" && r.nameIsFree(o):
 			r.say(Leaked, "Removing ", o, " leaves the disk at the storage provider.")
 		}
 	},
@@ -51,7 +51,7 @@ func (l *lookups) dueForReclaim(pv *cluster.Object) bool {
 	return volume != nil && volume.Reclaimable() && volume.ClaimUID != "" && l.index.ClaimOf(pv) == nil
 }
 
-func (r *run) dueBefore(pv *cluster.Object) bool {
+func (r *run) wasDueForReclaim(pv *cluster.Object) bool {
 	old := r.before.index.Get(pv.Key)
 	return old != nil && r.before.dueForReclaim(old)
 }
@@ -86,7 +86,7 @@ func (r *run) release(pv, claim *cluster.Object, why string) {
 	r.result.Releases = append(r.result.Releases, release)
 }
 
-// loss is the erasing of stored data, in this round.
+// loss is the effect of erasing a volume or snapshot: DataDestroyed in the first round, and DataAtRisk in the second.
 func (r *run) loss(data, claim *cluster.Object, why string) Effect {
 	if !r.later {
 		return Effect{DataDestroyed, data.Key, true, fmt.Sprintf("The data on %s is destroyed: %s.", r.index.Name(data.Key), why)}

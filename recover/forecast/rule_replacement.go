@@ -5,13 +5,14 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 )
 
 // replacement is every controller of Kubernetes that makes an object again.
 var replacement = rule{
 	ended: func(r *run, o *cluster.Object) {
-		if o.Namespace == "" || !r.live(r.index.Find(cluster.NamespaceRef(o.Namespace))) || !r.vacated(o) {
+		if o.Namespace == "" || !r.live(r.index.Find(cluster.NamespaceRef(o.Namespace))) || !r.nameIsFree(o) {
 			return
 		}
 		switch {
@@ -27,10 +28,10 @@ var replacement = rule{
 			}
 		case o.Resource == "replicasets.apps" && r.replaces(o):
 			r.say(Recreated, "The owner of ", o, " makes its current ReplicaSet again.")
-		case o.Resource == registry.ServiceAccounts && o.Name == "default", o.Resource == registry.ConfigMaps && o.Name == "kube-root-ca.crt":
+		case generated.IsDefaultAccount(o), generated.IsRootCA(o):
 			r.say(Recreated, "Kubernetes makes ", o, " again.")
 		case o.Resource == registry.Endpoints:
-			if service := r.beside(o, registry.Services, o.Name); r.present(service) && service.Service() != nil && service.Service().Selects {
+			if service := r.inNamespaceOf(o, registry.Services, o.Name); r.present(service) && service.Service() != nil && service.Service().Selects {
 				r.say(Recreated, "Kubernetes makes ", o, " again.")
 			}
 		}

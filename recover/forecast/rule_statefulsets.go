@@ -28,7 +28,7 @@ var statefulSets = rule{
 		}
 		if spec := set.StatefulSet(); spec.DeletesClaims && isSurplus(o, set) {
 			for _, template := range spec.ClaimTemplates {
-				r.take(r.beside(o, registry.Claims, template+"-"+o.Name), o, "its StatefulSet has whenScaled: Delete")
+				r.take(r.inNamespaceOf(o, registry.Claims, template+"-"+o.Name), o, "its StatefulSet has whenScaled: Delete")
 			}
 		}
 		// This pod may be what a scale-down was waiting for.
@@ -75,12 +75,12 @@ func (r *run) scaleDown(set, cause *cluster.Object) {
 		return pods
 	})
 	for i, pod := range surplus {
-		var turn hold
+		var previousPod hold
 		if !set.StatefulSet().Parallel {
-			turn.by = surplus[max(0, i-1):i]
+			previousPod.by = surplus[max(0, i-1):i]
 		}
 		if pod.Deletion == nil {
-			r.await(pod, []hold{turn}, func() { r.delete(pod, cause, "its StatefulSet is scaled down") })
+			r.await(pod, []hold{previousPod}, func() { r.delete(pod, cause, "its StatefulSet is scaled down") })
 		}
 	}
 }

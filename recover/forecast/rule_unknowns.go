@@ -12,7 +12,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// unknowns says where the forecast ends: at operators, at keys that are kept in another etcd, and at values that cannot be read.
+// unknowns reports what cannot be forecast: the reactions of operators, keys that are kept in another etcd, and values that cannot
+// be read.
 var unknowns = rule{
 	written: func(r *run, old, o *cluster.Object) {
 		switch {
@@ -22,7 +23,7 @@ var unknowns = rule{
 			r.say(Unknown, "If the spec of ", o, " changes, its controller may replace or remove pods, and their ephemeral volumes go with them.")
 		}
 	},
-	last: (*run).sayWhatIsHidden,
+	last: (*run).sayUnreadableOwners,
 	gone: func(r *run, o *cluster.Object) {
 		if o.Key == "" {
 			return
@@ -45,8 +46,8 @@ var unknowns = rule{
 
 var workloads = []registry.Resource{"deployments.apps", "replicasets.apps", "daemonsets.apps", cluster.StatefulSets, "replicationcontrollers"}
 
-// sayWhatIsHidden names the objects that cannot be read, and that might belong to something that goes.
-func (r *run) sayWhatIsHidden() {
+// sayUnreadableOwners names the objects that cannot be read, and that might belong to something that goes.
+func (r *run) sayUnreadableOwners() {
 	var namespaces []string
 	for _, d := range r.result.Departures {
 		if o := d.Object; !d.Later && o.IsAPIObject() && o.Resource != registry.Events && o.Resource != registry.Namespaces {
@@ -59,7 +60,7 @@ func (r *run) sayWhatIsHidden() {
 		namespaces = namespaces[:1] // an owner outside any namespace may have dependents in all
 	}
 	for _, namespace := range namespaces {
-		// One effect with no key stands for them all, or an encrypted cluster's every Secret would be listed for every change.
+		// One effect without a key stands for all of them. Otherwise every change to an encrypted cluster would list every Secret.
 		hidden := r.opaqueIn(namespace)
 		if i := slices.IndexFunc(hidden, r.present); i >= 0 {
 			r.result.general = append(r.result.general, Effect{Kind: Unknown, Irreversible: true, Text: "The owners of some objects cannot be read, such as " +
@@ -90,7 +91,8 @@ func (m *Model) Unseen(claim *cluster.Object) string {
 	return m.volumesElsewhere(claim)
 }
 
-// podsElsewhere needs a sign of a pod, as a cluster may simply have none.
+// podsElsewhere says why pods must be kept in another etcd, or "". An etcd without pods is not proof enough, as the cluster may
+// simply have none.
 func (l *lookups) podsElsewhere(claim *cluster.Object) string {
 	if len(l.index.All(registry.Pods)) > 0 {
 		return ""
@@ -99,16 +101,16 @@ func (l *lookups) podsElsewhere(claim *cluster.Object) string {
 	if claim.Deletion != nil && claim.HasFinalizer(finalizer.ClaimProtection) && l.controllersHaveSeen(claim) && len(l.webhooksOver(claim, admissionv1.Update)) == 0 {
 		return "Kubernetes still protects the claim as one that is in use" + verdict
 	}
-	if l.podWitnesses == nil {
-		l.podWitnesses = new(cluster.Where(l.index.Objects(), witnessesPod))
+	if l.podEvidence == nil {
+		l.podEvidence = new(cluster.Where(l.index.Objects(), countsPods))
 	}
-	if witnesses := *l.podWitnesses; len(witnesses) > 0 {
-		return l.index.Name(witnesses[0].Key) + " tells of running pods" + verdict
+	if evidence := *l.podEvidence; len(evidence) > 0 {
+		return l.index.Name(evidence[0].Key) + " shows that pods are running" + verdict
 	}
 	return ""
 }
 
-func witnessesPod(o *cluster.Object) bool {
+func countsPods(o *cluster.Object) bool {
 	if backends := o.Backends(); backends != nil {
 		return slices.ContainsFunc(backends.Endpoints, func(e cluster.Endpoint) bool { return e.Pod != "" })
 	}
@@ -122,8 +124,8 @@ func (l *lookups) volumesElsewhere(o *cluster.Object) string {
 	return "it is Bound, yet this etcd holds no volume, so volumes may be kept in another"
 }
 
-// controllersHaveSeen reports whether kube-controller-manager has renewed its Lease since an object was written, or is not
-// yet due to. It does so every two seconds.
+// controllersHaveSeen reports whether kube-controller-manager has renewed its Lease since an object was written, or so recently
+// that the next renewal is not yet due. It renews every two seconds.
 func (l *lookups) controllersHaveSeen(o *cluster.Object) bool {
 	lease := l.index.Find(registry.Ref{Resource: registry.Leases, Namespace: "kube-system", Name: "kube-controller-manager"})
 	return lease != nil && (lease.ModRevision > o.ModRevision || l.index.Clock.Now.Sub(lease.Renewed()) < 3*time.Second)

@@ -61,7 +61,7 @@ var uses = []use{
 	{finalizer.ServiceRange, cluster.ServiceRanges, strandedAddresses},
 }
 
-// pendingClaims use the claim or snapshot that they are still being filled from.
+// pendingClaims pairs each Pending claim with the claim or snapshot that it is still being filled from.
 func pendingClaims(x *cluster.Index, pair func(registry.Ref, *cluster.Object)) {
 	for _, o := range x.All(registry.Claims) {
 		if claim := o.Claim(); claim != nil && claim.Phase == corev1.ClaimPending {
@@ -70,7 +70,8 @@ func pendingClaims(x *cluster.Index, pair func(registry.Ref, *cluster.Object)) {
 	}
 }
 
-// strandedAddresses use a ServiceCIDR if no other that stays covers them. The user is the address's Service, while it has one.
+// strandedAddresses pairs a ServiceCIDR with the addresses that no other remaining ServiceCIDR covers. The user is the address's
+// Service or, if it has none, the IPAddress itself.
 func strandedAddresses(x *cluster.Index, pair func(registry.Ref, *cluster.Object)) {
 	for _, ip := range x.All(registry.IPAddresses) {
 		if ip.Address() == nil || ip.Address().Service.Name == "" {
@@ -96,7 +97,7 @@ type usage struct {
 	used  map[*cluster.Object][]registry.Ref
 }
 
-// usage leaves out what lacks the finalizer, so that it is empty on most clusters.
+// usage gives the table for one finalizer. It leaves out objects that lack the finalizer, so it is empty on most clusters.
 func (l *lookups) usage(u use) usage {
 	if known, ok := l.usages[u.finalizer]; ok {
 		return known

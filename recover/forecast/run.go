@@ -12,7 +12,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// run is one forecast in the making. Its index has the change's writes, and still holds all that goes.
+// run is the state of one forecast. Its index includes the change's writes, and still holds the objects that go: fates says which
+// have gone.
 type run struct {
 	*lookups
 	Change
@@ -31,8 +32,8 @@ type run struct {
 	// later is set in the second round.
 	later bool
 
-	remarks  map[remarkID]*remark
-	borrowed []loan
+	remarks    map[remarkID]*remark
+	purgeRisks []purgeRisk
 }
 
 // fate is what has happened to one object so far.
@@ -43,8 +44,8 @@ type fate struct {
 	// finalizers are those that it still has.
 	finalizers []string
 
-	// asked is set once the API server has had a request to delete it, and finishing once its finalizers are being waited for.
-	asked, finishing bool
+	// deleteRequested is set once the API server has had a request to delete it, and finishing once its finalizers are being waited for.
+	deleteRequested, finishing bool
 	// removed is set if its key is deleted or overwritten in etcd, and replaced in the second case.
 	gone, removed, replaced bool
 	later                   bool
@@ -54,9 +55,9 @@ type fate struct {
 	forced, tainted, lifted bool
 	// These are set once a purge, a scale-down, a detachment or a release of it is under way.
 	purging, scaling, detaching, released bool
-	// settled counts the first of its owners that are known not to keep it.
-	settled int
-	// collectedBy is an owner whose deletion cascades to it. disowned is set once the collector has cut it loose from its owners that go.
+	// ownersChecked counts the owners, from the first on, that are known not to keep it. They need not be looked at again.
+	ownersChecked int
+	// collectedBy is an owner whose deletion cascades to it. disowned is set once it no longer blocks the deletion of its owners.
 	collectedBy *cluster.Object
 	disowned    bool
 }
@@ -69,6 +70,7 @@ func newRun(rules []rule, before, after *lookups, change Change) *run {
 	}
 }
 
+// fate gives the record of an object for writing, and so counts the object as touched.
 func (r *run) fate(o *cluster.Object) *fate {
 	f := r.fates[o]
 	if f == nil {
@@ -84,6 +86,7 @@ func (r *run) fate(o *cluster.Object) *fate {
 // untouched is the fate of an object that nothing has happened to. It is only read.
 var untouched fate
 
+// peek gives the record of an object for reading only.
 func (r *run) peek(o *cluster.Object) *fate {
 	if f := r.fates[o]; f != nil {
 		return f
@@ -94,14 +97,14 @@ func (r *run) peek(o *cluster.Object) *fate {
 func (r *run) present(o *cluster.Object) bool { return o != nil && !r.peek(o).gone }
 
 func (r *run) terminating(o *cluster.Object) bool {
-	return r.present(o) && (o.Deletion != nil || r.peek(o).asked)
+	return r.present(o) && (o.Deletion != nil || r.peek(o).deleteRequested)
 }
 
 // live is true of an object that is there, and is not being deleted.
 func (r *run) live(o *cluster.Object) bool { return r.present(o) && !r.terminating(o) }
 
-// vacated reports whether no other object has taken the name of one that has gone.
-func (r *run) vacated(o *cluster.Object) bool {
+// nameIsFree reports whether no other object has taken the name of one that has gone.
+func (r *run) nameIsFree(o *cluster.Object) bool {
 	if o.Key == "" {
 		return o.IsAPIObject() && !r.present(r.index.Find(o.Ref))
 	}
@@ -117,8 +120,8 @@ func (r *run) dropFinalizers(o *cluster.Object, names ...string) {
 	f.finalizers = slices.DeleteFunc(slices.Clone(f.finalizers), func(name string) bool { return slices.Contains(names, name) })
 }
 
-// blame records why an object goes. The first cause stands.
-func (r *run) blame(o, cause *cluster.Object, how string) *fate {
+// recordCause records why an object goes. The first cause stands.
+func (r *run) recordCause(o, cause *cluster.Object, how string) *fate {
 	f := r.fate(o)
 	if f.how == "" {
 		if f.how = how; cause != nil && cause != o {
@@ -132,7 +135,7 @@ func (r *run) start() {
 	for _, o := range r.Departed {
 		f := r.fate(o)
 		f.gone, f.removed = true, true
-		r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
+		r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
 	}
 	for _, o := range r.Replaced {
 		r.replace(o)
@@ -177,7 +180,7 @@ func (r *run) update(old, o *cluster.Object) {
 		switch {
 		case o.Deletion == nil:
 		case old == nil || old.Deletion == nil:
-			r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+			r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
 			r.finish(o, nil, "its deletion resumes")
 		case len(r.fate(o).finalizers) < len(r.fate(old).finalizers):
 			r.finish(o, nil, "its deletion goes on")
@@ -198,7 +201,7 @@ func (r *run) request(request Request) {
 		r.dropFinalizers(o, request.Finalizer)
 		r.skipFinalizer(o, request.Finalizer)
 		if o.Deletion != nil {
-			r.fate(o).asked = true
+			r.fate(o).deleteRequested = true
 			r.finish(o, nil, "the API server finishes its deletion")
 		}
 	case Cancel:
@@ -206,8 +209,8 @@ func (r *run) request(request Request) {
 		kept.Deletion = nil
 		r.update(o, &kept)
 	case Resume:
-		r.blame(o, nil, "its deletion goes on")
-		r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+		r.recordCause(o, nil, "its deletion goes on")
+		r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
 		r.finish(o, nil, "its deletion goes on")
 	case Lift:
 		r.lift(o)
@@ -216,8 +219,8 @@ func (r *run) request(request Request) {
 	}
 }
 
-// announce has every rule react, once those that are due already have.
-func (r *run) announce(o *cluster.Object, reaction func(rule) func(*run, *cluster.Object)) {
+// notifyRules queues every rule's reaction to an object, behind the reactions that are already due.
+func (r *run) notifyRules(o *cluster.Object, reaction func(rule) func(*run, *cluster.Object)) {
 	r.queue = append(r.queue, func() {
 		for _, rule := range r.rules {
 			if react := reaction(rule); react != nil {
@@ -228,7 +231,7 @@ func (r *run) announce(o *cluster.Object, reaction func(rule) func(*run, *cluste
 	})
 }
 
-// take is the deletion of o by a controller, which a sweep does in its place.
+// take deletes o as a controller would or, if cause is part of a sweep, removes it from etcd in the controller's place.
 func (r *run) take(o, cause *cluster.Object, how string) {
 	if r.sweeps(cause) {
 		r.remove(o, cause, how)
@@ -237,6 +240,7 @@ func (r *run) take(o, cause *cluster.Object, how string) {
 	}
 }
 
+// sweeps reports whether the objects that cause takes along are removed from etcd too, and not left to controllers.
 func (r *run) sweeps(cause *cluster.Object) bool { return r.Sweep && !r.later && r.peek(cause).removed }
 
 // remove deletes a key in etcd, whatever holds the object.
@@ -244,29 +248,30 @@ func (r *run) remove(o, cause *cluster.Object, how string) {
 	if r.present(o) && !r.Spared[o.Key] {
 		f := r.fate(o)
 		f.removed, f.how = true, ""
-		r.blame(o, cause, how)
-		r.vanish(o)
+		r.recordCause(o, cause, how)
+		r.markGone(o)
 	}
 }
 
 // delete asks the API server to delete an object.
 func (r *run) delete(o, cause *cluster.Object, how string) {
-	if !r.present(o) || r.peek(o).asked {
+	if !r.present(o) || r.peek(o).deleteRequested {
 		return
 	}
-	f := r.blame(o, cause, how)
+	f := r.recordCause(o, cause, how)
 	r.await(o, []hold{r.blockedBy(o, admissionv1.Delete)}, func() {
-		if f.asked || f.gone {
+		if f.deleteRequested || f.gone {
 			return
 		}
-		if f.asked = true; o.Deletion == nil {
-			r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
+		if f.deleteRequested = true; o.Deletion == nil {
+			r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
 		}
 		r.finish(o, cause, how)
 	})
 }
 
-// deleteInBackground is a delete that names that policy, as kubectl and the namespace controller do. It overrides the object's own.
+// deleteInBackground is a delete with the propagation policy Background, which kubectl and the namespace controller send. It
+// overrides an orphan or foregroundDeletion finalizer on the object.
 func (r *run) deleteInBackground(o, cause *cluster.Object, how string) {
 	if r.present(o) && (o.HasFinalizer(finalizer.Orphan) || o.HasFinalizer(finalizer.Foreground)) {
 		r.dropFinalizers(o, finalizer.Orphan, finalizer.Foreground)
@@ -274,13 +279,13 @@ func (r *run) deleteInBackground(o, cause *cluster.Object, how string) {
 	r.delete(o, cause, how)
 }
 
-// finish lets an object that is being deleted go, once all that holds it has let go. Of any other object it does nothing.
+// finish lets a terminating object go once nothing holds it any more. It ignores an object that is not terminating.
 func (r *run) finish(o, cause *cluster.Object, how string) {
 	if !r.terminating(o) || r.peek(o).finishing {
 		return
 	}
-	r.blame(o, cause, how).finishing = true
-	r.queue = append(r.queue, func() { r.await(o, r.holds(o), func() { r.vanish(o) }) })
+	r.recordCause(o, cause, how).finishing = true
+	r.queue = append(r.queue, func() { r.await(o, r.holds(o), func() { r.markGone(o) }) })
 }
 
 // holds lists all that an object's deletion waits for.
@@ -293,7 +298,7 @@ func (r *run) holds(o *cluster.Object) (holds []hold) {
 	case len(f.finalizers) > 0:
 		// Removing a finalizer is an update, which needs every webhook on its way.
 		holds = append(holds, r.blockedBy(o, admissionv1.Update))
-	case !f.asked && o.Pod() == nil:
+	case !f.deleteRequested && o.Pod() == nil:
 		holds = append(holds, indefinitely(o, "another request to delete it"))
 	}
 	if o.Opaque() {
@@ -316,14 +321,14 @@ func (r *run) finalizerHold(o *cluster.Object, name string) hold {
 	return indefinitely(o, "the finalizer "+name)
 }
 
-func (r *run) vanish(o *cluster.Object) {
+func (r *run) markGone(o *cluster.Object) {
 	f := r.fate(o)
 	if f.gone {
 		return
 	}
 	f.gone, f.later = true, r.later
 	r.result.Departures = append(r.result.Departures, Departure{Object: o, Cause: f.cause, Removed: f.removed, Later: f.later, how: f.how, heldBy: f.heldBy})
-	r.announce(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
+	r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.gone })
 }
 
 func (r *run) drain() {
@@ -339,7 +344,7 @@ func (r *run) drain() {
 	}
 }
 
-// conclude gives nil if the run has gone past its limit.
+// conclude runs both rounds and then the rules' final hooks. It gives nil if the run has gone past its limit.
 func (r *run) conclude() *Forecast {
 	r.drain()
 	r.later = true

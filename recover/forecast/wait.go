@@ -24,7 +24,8 @@ type wait struct {
 	over    bool
 }
 
-// waits parks each wait on the first object that holds it, so that every holder is passed over once.
+// waits holds the waits that have not ended. Each is parked on the first object that holds it, and is looked at again only when
+// something happens to that object. So no holder is checked twice after it has let go.
 type waits struct {
 	parkedOn map[*cluster.Object][]*wait
 	parked   []*wait
@@ -34,7 +35,7 @@ type waits struct {
 func (r *run) await(subject *cluster.Object, holds []hold, then func()) {
 	w := &wait{subject: subject, holds: holds, then: then}
 	if r.later {
-		r.giveUp(w)
+		r.assumeEnded(w)
 	} else if !r.advance(w) {
 		r.parked = append(r.parked, w)
 	}
@@ -77,28 +78,30 @@ func (r *run) wake(o *cluster.Object) {
 	}
 }
 
-// endWaits starts the second round. Every wait is explained before any ends, as ending one would change the others.
+// endWaits starts the second round, which supposes that every wait ends. It first records what each was waiting for, because
+// ending one wait can release another.
 func (r *run) endWaits() {
 	for _, w := range r.parked {
 		if !w.over {
-			r.explain(w)
+			r.recordHolder(w)
 		}
 	}
 	for _, w := range r.parked {
 		if !w.over {
-			r.giveUp(w)
+			r.assumeEnded(w)
 		}
 	}
 	r.drain()
 }
 
-func (r *run) giveUp(w *wait) {
-	r.explain(w)
+func (r *run) assumeEnded(w *wait) {
+	r.recordHolder(w)
 	w.over = true
 	w.then()
 }
 
-func (r *run) explain(w *wait) {
+// recordHolder notes what a wait's subject is waiting for, unless that is known already.
+func (r *run) recordHolder(w *wait) {
 	f := r.fate(w.subject)
 	if f.heldBy != "" {
 		return

@@ -92,8 +92,8 @@ func (f *Forecast) SomeEffects(limit int) (effects []Effect, omitted int) {
 	return append(effects, f.general...), omitted
 }
 
-// Remarks gives the effects other than losses and departures in few sentences: one for all the objects that share an effect,
-// with the key of the first.
+// Remarks gives the effects other than losses and departures, in short form: objects that share an effect get one sentence
+// together, under the key of the first.
 func (f *Forecast) Remarks() []Effect {
 	effects := make([]Effect, len(f.remarks))
 	for i, remark := range f.remarks {
@@ -102,7 +102,8 @@ func (f *Forecast) Remarks() []Effect {
 	return append(effects, f.general...)
 }
 
-// IsNews is false of an object that was being deleted before the change, and is still left waiting after it.
+// IsNews reports whether a departure is worth reporting. It is not if the object was already being deleted, is not named by the
+// change, and still has to wait afterwards.
 func (d Departure) IsNews() bool { return !d.Later || d.Object.Deletion == nil || d.Cause == nil }
 
 func (d Departure) kind() Kind {

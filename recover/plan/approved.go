@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,8 +13,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
-// Approved is what an operation may do: the plan that was shown, without the revisions and bytes that
-// a busy cluster outdates at once. Every later plan is held to it by [Approved.Check].
+// Approved is what an operation may do: the plan that was shown, without the revisions and bytes, which on a busy cluster are out
+// of date at once. [Approved.Check] checks every later plan against it.
 type Approved struct {
 	// Command is the request's words.
 	Command []string `json:"command"`
@@ -77,8 +76,8 @@ func (a *Approved) Freeze(progress *Progress) {
 	}
 }
 
-// Check names the first thing in a later plan that was not approved, in an error that wraps [ErrStale].
-// A plan may always do less: objects that have gone by themselves, and other writers' updates, do not count.
+// Check returns an error that wraps [ErrStale] and names the first thing in a later plan that was not approved. A plan may always
+// do less: objects may have gone by themselves. Other writers' updates to an approved key do not count either.
 func (a *Approved) Check(ctx context.Context, index *cluster.Index, p *Plan, progress Progress) error {
 	shown := make(map[string]ApprovedKey, len(a.Keys))
 	for _, key := range a.Keys {
@@ -100,7 +99,7 @@ func (a *Approved) Check(ctx context.Context, index *cluster.Index, p *Plan, pro
 		case approved.UID != change.UID:
 			return fmt.Errorf("%w: %s is now another object, with the UID %s", ErrStale, index.Name(change.Key), change.UID)
 		default:
-			return fmt.Errorf("%w: it would now write something else to %s than was shown", ErrStale, index.Name(change.Key))
+			return fmt.Errorf("%w: what it would now write to %s is not what was shown", ErrStale, index.Name(change.Key))
 		}
 	}
 	return a.checkEffects(p, s)
@@ -133,8 +132,8 @@ func (a *Approved) newSweeper(ctx context.Context, index *cluster.Index, p *Plan
 	return s
 }
 
-// checkObjections lets --accept GUARD, given for every key, cover the objects in a sweep. It covers
-// no other objection that was not shown, but for a conflict: accepting one only ever skips a key.
+// checkObjections fails on an objection that stands, and on an accepted one that was not shown. There are two exceptions: --accept
+// GUARD without a key covers the objects in a sweep, and an accepted conflict always passes, because it only skips a key.
 func (a *Approved) checkObjections(p *Plan, s *sweeper) error {
 	shown := map[Acceptance]bool{}
 	for _, objection := range a.Accepted {
@@ -149,7 +148,8 @@ func (a *Approved) checkObjections(p *Plan, s *sweeper) error {
 	return nil
 }
 
-// checkEffects lets a sweep cover what happens to the swept object itself, unless that puts data at risk.
+// checkEffects fails on an irreversible effect that was not shown. It allows one on an object in a sweep, unless it puts data at
+// risk or makes two writers.
 func (a *Approved) checkEffects(p *Plan, s *sweeper) error {
 	shown := map[forecast.Effect]bool{}
 	for _, effect := range a.Effects {
@@ -165,18 +165,4 @@ func (a *Approved) checkEffects(p *Plan, s *sweeper) error {
 		}
 	}
 	return nil
-}
-
-// Options are what the operator has said about the guards.
-type Options struct {
-	Accept []Acceptance `json:"accept,omitempty"`
-	// Fenced lists nodes that the operator has powered off.
-	Fenced []string `json:"fenced,omitempty"`
-	// RetainVolumes sets Retain on a volume whose data would otherwise be destroyed.
-	RetainVolumes bool `json:"retainVolumes,omitempty"`
-	// Overwrite lets a restore or an undo replace an object that exists.
-	Overwrite  bool          `json:"overwrite,omitempty"`
-	StuckAfter time.Duration `json:"stuckAfterNanoseconds"`
-	// Tool starts every suggested command of this tool, already quoted. The default is "etcdrescue".
-	Tool string `json:"-"`
 }

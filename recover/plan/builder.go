@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// builder is what every kind of plan is made with.
+// builder holds a plan while it is made, with the helpers that every kind of request uses.
 type builder struct {
 	*cluster.Index
 	Options
@@ -27,12 +28,12 @@ type builder struct {
 	plan     *Plan
 	objected map[Acceptance]bool
 	said     map[string]bool
-	// wasThere is set for an undo. It tells the problems that the cluster had before the operation.
-	wasThere func(Problem) bool
-	allowed  map[Sweep]bool
+	// predatesOperation is set only for an undo. It reports whether the cluster had a problem before the operation that is undone.
+	predatesOperation func(Problem) bool
+	allowed           map[Sweep]bool
 	// retained lists the volumes that this plan sets to Retain.
 	retained map[string]bool
-	// retainsAll is the operator's own --retain-volumes, which a kind of plan cannot turn on.
+	// retainsAll is set only if the operator gave --retain-volumes. RetainVolumes differs in that a restore turns it on by itself.
 	retainsAll bool
 	// fenced is Fenced as a set.
 	fenced sets.Set[string]
@@ -52,17 +53,18 @@ func (b *builder) stage(changes ...Change) { b.plan.Stages = append(b.plan.Stage
 
 func (b *builder) skip(key, why string) { b.plan.Skipped = append(b.plan.Skipped, Skip{key, why}) }
 
+// say adds a consequence to the plan, unless the same sentence is there already.
 func (b *builder) say(format string, args ...any) {
 	b.plan.Consequences = b.appendOnce(b.plan.Consequences, fmt.Sprintf(format, args...))
 }
 
-// The kinds of effect that only our own plans have.
+// The kinds of effect that come from the plan itself, and not from the forecast.
 const (
 	effectRetained forecast.Kind = "retained"
 	effectTooLarge forecast.Kind = "too-large"
 )
 
-// addIrreversible records an effect that outlasts an undo. One that was not shown stops the operation.
+// addIrreversible records an effect that an undo cannot reverse. If a later plan has one that was not shown, the operation stops.
 func (b *builder) addIrreversible(kind forecast.Kind, key, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	b.plan.Effects = append(b.plan.Effects, forecast.Effect{Kind: kind, Key: key, Irreversible: true, Text: text})
@@ -86,7 +88,8 @@ func (b *builder) appendOnce(lines []string, line string) []string {
 	return append(lines, line)
 }
 
-// resolve fixes the targets' keys against a catalog, unless an earlier plan has: by now their CRD may be gone.
+// resolve turns the targets into keys with a catalog. If an earlier plan has done so, it keeps those keys, because the targets'
+// CRD may be gone by now.
 func (b *builder) resolve(targets []registry.Target, catalog *registry.Catalog) error {
 	if !b.progress.Fixed {
 		seen := map[string]bool{}
@@ -101,7 +104,7 @@ func (b *builder) resolve(targets []registry.Target, catalog *registry.Catalog) 
 		}
 	}
 	if len(b.plan.Targets) == 0 {
-		return fmt.Errorf("%w: there is none", registry.ErrBadTarget)
+		return fmt.Errorf("%w: no target was given", registry.ErrBadTarget)
 	}
 	key := b.plan.Targets[0]
 	b.plan.Name = key[strings.LastIndex(key, "/")+1:]
@@ -123,7 +126,7 @@ func (b *builder) lookUp(ctx context.Context, key string) (*cluster.Object, erro
 	return cluster.Read(ctx, b.Store, *kv), nil
 }
 
-func (b *builder) notFound(index *cluster.Index, key string) error {
+func notFound(index *cluster.Index, key string) error {
 	ref, isObject := index.Store.Layout.Parse(key)
 	if !isObject {
 		return fmt.Errorf("the key %s was %w; a target is one exact key, never a prefix", key, ErrNotFound)
@@ -136,6 +139,11 @@ func (b *builder) notFound(index *cluster.Index, key string) error {
 	return fmt.Errorf("%s was %w: there is no key %s", index.Name(key), ErrNotFound, key)
 }
 
+// notFoundInSource is the error for a target that the source of a restore lacks.
+func notFoundInSource(source *cluster.Index, ref registry.Ref) error {
+	return fmt.Errorf("at revision %d, %w", source.Store.Revision(), notFound(source, source.Key(ref)))
+}
+
 // replaced reports whether the object at a planned key is a later one, which came after the operation began.
 func (b *builder) replaced(o *cluster.Object) bool {
 	planned, ok := b.progress.Planned[o.Key]
@@ -146,6 +154,7 @@ func (b *builder) replaced(o *cluster.Object) bool {
 	return b.progress.Started() && (planned.UID != Identity(o) || (planned.Action == backup.Delete && b.progress.Applied[o.Key] == ThisRun))
 }
 
+// stored reads a key that must exist.
 func stored(ctx context.Context, store *registry.Store, key string) (etcdstore.KeyValue, error) {
 	kv, err := store.Get(ctx, key)
 	if err != nil {
@@ -179,6 +188,11 @@ func (b *builder) ownerless(o *cluster.Object) bool { return b.model().Collects(
 
 func (b *builder) kubectl(verb, key string, flags ...string) string {
 	return shell.Join(slices.Concat([]string{"kubectl", verb}, b.Words(key), flags)...)
+}
+
+// toolCommand is a command of this tool for the operator to paste.
+func (b *builder) toolCommand(words ...string) string {
+	return cmp.Or(b.Tool, "etcdrescue") + " " + shell.Join(words...)
 }
 
 func targetWords(command string, targets []registry.Target) []string {

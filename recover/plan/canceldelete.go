@@ -3,11 +3,11 @@ package plan
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // CancelDelete keeps objects that are being deleted, with the content and dependents that their deletion has marked.
@@ -31,7 +31,7 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 	s := &cancelling{repair: b.newRepair(), seen: map[*cluster.Object]bool{}}
 	var targets []*cluster.Object
 	for _, key := range b.plan.Targets {
-		o, err := s.subject(key)
+		o, err := s.findTarget(key)
 		switch {
 		case err != nil:
 			return err
@@ -43,7 +43,7 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 		}
 	}
 	for _, o := range targets {
-		if s.wouldGoAgain(o) {
+		if s.guardDeletedAgain(o) {
 			continue
 		}
 		s.keep(o, o)
@@ -72,11 +72,11 @@ func (s *cancelling) allowLaterMarks(o *cluster.Object) {
 	s.allow(Sweep{Action: backup.Update, Edit: editClearDeletion, Scope: Dependents, Text: "cancelled deletions of the dependents of what is kept"})
 }
 
-// wouldGoAgain objects to keeping what a controller would delete again at once.
-func (s *cancelling) wouldGoAgain(o *cluster.Object) bool {
+// guardDeletedAgain objects to keeping an object that a controller would delete again at once, and reports whether o is one.
+func (s *cancelling) guardDeletedAgain(o *cluster.Object) bool {
 	above := []*cluster.Object{s.Find(cluster.NamespaceRef(o.Namespace)), s.Find(cluster.DefinitionRef(o.Resource))}
 	if len(o.Owners) == 1 {
-		if owner, _ := s.Owner(o, o.Owners[0]); owner != nil && owner.HasFinalizer("foregroundDeletion") {
+		if owner, _ := s.Owner(o, o.Owners[0]); owner != nil && owner.HasFinalizer(finalizer.Foreground) {
 			above = append(above, owner)
 		}
 	}
@@ -92,17 +92,18 @@ func (s *cancelling) wouldGoAgain(o *cluster.Object) bool {
 	return why != ""
 }
 
+// keep cancels the deletion of o, and of the content and dependents that were marked because target was deleted.
 func (s *cancelling) keep(o, target *cluster.Object) {
 	if (o.Deletion != nil || s.finalizedMeanwhile(o)) && !s.skipsRejected(o.Key) {
 		s.kept = append(s.kept, o)
-		s.sayOfKept(o)
+		s.sayWhatKeepingMeans(o)
 	}
 	for _, child := range slices.Concat(s.Inside(o.Ref), s.Dependents(o.UID)) {
 		if s.seen[child] || (child.Deletion == nil && s.progress.Applied[child.Key] == 0) {
 			continue
 		}
 		s.seen[child] = true
-		if why := s.spares(child, target); why != "" {
+		if why := s.whyNotCancelled(child, target); why != "" {
 			s.skip(child.Key, why)
 		} else {
 			s.keep(child, target)
@@ -110,14 +111,15 @@ func (s *cancelling) keep(o, target *cluster.Object) {
 	}
 }
 
-// finalizedMeanwhile finds a namespace on which a purge that was already running has left its last marks.
+// finalizedMeanwhile reports whether a purge that was already running has changed a Namespace after its deletion was cancelled, by
+// removing its finalizer or setting conditions. The Namespace must then be cleared again.
 func (s *cancelling) finalizedMeanwhile(o *cluster.Object) bool {
 	state := o.NamespaceState()
-	return state != nil && (!slices.Contains(state.Finalizers, "kubernetes") || len(state.Failures) > 0)
+	return state != nil && (!slices.Contains(state.Finalizers, finalizer.Namespace) || len(state.Failures) > 0)
 }
 
-// spares says why a child's own deletion is left to run.
-func (s *cancelling) spares(child, target *cluster.Object) string {
+// whyNotCancelled says why the deletion of a target's content or dependent is left to run, or "" if it is cancelled too.
+func (s *cancelling) whyNotCancelled(child, target *cluster.Object) string {
 	_, planned := s.progress.Planned[child.Key]
 	switch {
 	case child.Fault != nil:
@@ -128,16 +130,14 @@ func (s *cancelling) spares(child, target *cluster.Object) string {
 		return "its kubelet has been told to stop it, and never starts it again"
 	case s.ownerless(child):
 		return "its owners are gone, so it would be deleted again"
-	case target.Deletion != nil && began(child).Before(began(target)),
+	case target.Deletion != nil && child.Deletion.Requested().Before(target.Deletion.Requested()),
 		target.Deletion == nil && !planned && (s.progress.Spared[child.Key] || s.progress.Applied[target.Key] == EarlierRun):
 		return "its own deletion began earlier"
 	}
 	return ""
 }
 
-func began(o *cluster.Object) time.Time { return o.Deletion.Deadline.Add(-o.Deletion.Grace) }
-
-func (s *cancelling) sayOfKept(o *cluster.Object) {
+func (s *cancelling) sayWhatKeepingMeans(o *cluster.Object) {
 	var partner *cluster.Object
 	switch {
 	case o.Pod() != nil && o.Pod().Node != "":

@@ -33,11 +33,11 @@ type Change struct {
 	// Ownerless is set if the object's owners are already gone.
 	Ownerless bool
 
-	// rewrite makes Edit.
+	// rewrite, if set, computes Value from the key's current value, so that the change can be made again on a newer version.
 	rewrite func(registry.Value) (registry.Value, error)
 	// overwrites is set if Value is to replace the object whatever has been written to it.
 	overwrites bool
-	// summary is the object that is deleted, or Value as the index would hold it if the planner has read that already.
+	// summary is the index's form of the object that is deleted or, if the planner has decoded it already, of Value.
 	summary *cluster.Object
 }
 
@@ -57,7 +57,7 @@ const (
 // partialEdit is a change to part of an object, which can be made again on a newer version of it.
 type partialEdit struct {
 	name EditName
-	// detail tells it from another edit of the same name.
+	// detail goes into the change's Hash, to distinguish two edits of the same name.
 	detail []byte
 	apply  func(registry.Value) (registry.Value, error)
 }
@@ -85,11 +85,11 @@ func (b *builder) update(ctx context.Context, o *cluster.Object, edit partialEdi
 		return Change{}, err
 	}
 	change := Change{Action: backup.Update, Key: o.Key, UID: Identity(o), Edit: edit.name, Hash: hash([]byte(edit.name), edit.detail), rewrite: edit.apply}
-	return change.on(ctx, b.Store, kv)
+	return change.against(ctx, b.Store, kv)
 }
 
-// on makes the change to one version of its key.
-func (c Change) on(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) (Change, error) {
+// against gives the change as it must be written over one version of its key.
+func (c Change) against(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) (Change, error) {
 	if c.ModRevision = kv.ModRevision; c.rewrite == nil {
 		return c, nil
 	}
@@ -109,14 +109,14 @@ func (c Change) on(ctx context.Context, store *registry.Store, kv etcdstore.KeyV
 	return c, err
 }
 
-// Rebase gives the same change for a newer version of its key, without planning again. That takes far less
-// time, and so can fit between two writes to a busy object. It reports false unless the guards would
-// see in the newer version just what they saw in index: then only a new plan can tell what to do.
+// Rebase gives the same change for a newer version of its key. That is far quicker than planning again, and so can fit between two
+// writes to a busy object. It reports false if the newer version differs from the one in index in anything that a guard looks at:
+// only a new plan can then tell what to do.
 func (c Change) Rebase(ctx context.Context, index *cluster.Index, newer etcdstore.KeyValue) (Change, bool) {
 	planned := index.Get(c.Key)
 	if planned == nil || (c.Action != backup.Delete && c.rewrite == nil && !c.overwrites) || !planned.Alike(cluster.Read(ctx, index.Store, newer)) {
 		return c, false
 	}
-	rebased, err := c.on(ctx, index.Store, newer)
+	rebased, err := c.against(ctx, index.Store, newer)
 	return rebased, err == nil
 }

@@ -29,7 +29,7 @@ type copying struct {
 	original string
 }
 
-// CheckNamespace says why name cannot be a namespace's.
+// CheckNamespace returns an error if name is not valid for a namespace.
 func CheckNamespace(name string) error {
 	if len(validation.IsDNS1123Label(name)) > 0 {
 		return fmt.Errorf("%w: %q is no name for a namespace, which has up to 63 lower-case letters, digits and inner dashes", registry.ErrBadTarget, name)
@@ -50,7 +50,7 @@ func (r Restore) buildCopy(ctx context.Context, b *builder) error {
 		return err
 	}
 	for _, old := range slices.SortedFunc(maps.Keys(c.wanted), func(a, b *cluster.Object) int { return strings.Compare(a.Key, b.Key) }) {
-		if err := c.bring(ctx, old); err != nil {
+		if err := c.planObject(ctx, old); err != nil {
 			return err
 		}
 	}
@@ -79,7 +79,7 @@ func (c *copying) gather(ctx context.Context) error {
 		case namespace == "":
 			return fmt.Errorf("%w: %s is in no namespace, so it cannot be copied to another", registry.ErrBadTarget, c.From.Name(key))
 		case old == nil:
-			return fmt.Errorf("at revision %d, %w", c.From.Store.Revision(), c.notFound(c.From, c.From.Key(ref)))
+			return notFoundInSource(c.From, ref)
 		case namespace == c.ToNamespace:
 			return fmt.Errorf("%w: %s is the original's own namespace; leave out --to-namespace to restore there", registry.ErrBadTarget, namespace)
 		case c.original != "" && c.original != namespace:
@@ -98,7 +98,7 @@ func (c *copying) gather(ctx context.Context) error {
 	}
 	namespace := c.From.Find(cluster.NamespaceRef(c.original))
 	if namespace == nil {
-		return fmt.Errorf("at revision %d, %w", c.From.Store.Revision(), c.notFound(c.From, c.From.Key(cluster.NamespaceRef(c.original))))
+		return notFoundInSource(c.From, cluster.NamespaceRef(c.original))
 	}
 	c.wanted[namespace] = named
 	return nil
@@ -137,8 +137,8 @@ func (c *copying) refOfCopy(old *cluster.Object) registry.Ref {
 	return registry.Ref{Resource: old.Resource, Namespace: c.ToNamespace, Name: old.Name}
 }
 
-// leavesOut says why an object is not copied, as far as the index tells.
-func (c *copying) leavesOut(ctx context.Context, old *cluster.Object) string {
+// whyLeftOut says why an object is not copied, as far as the index tells.
+func (c *copying) whyLeftOut(ctx context.Context, old *cluster.Object) string {
 	isNamed, rule := c.wanted[old] == named, ruleForCopy(old.Resource)
 	if why := generated.Anew(ctx, c.From, old); why != "" && !isNamed {
 		return why
@@ -149,7 +149,7 @@ func (c *copying) leavesOut(ctx context.Context, old *cluster.Object) string {
 	case old.Token() != nil:
 		return "it holds the token of the original's ServiceAccount"
 	case rule.unlessNamed != "" && !isNamed:
-		return rule.unlessNamed + namedComes
+		return rule.unlessNamed + nameItHint
 	case old.Is(cluster.Unreadable) || old.Is(cluster.Foreign):
 		return "it is unreadable in the source"
 	case old.Untyped:
@@ -160,14 +160,15 @@ func (c *copying) leavesOut(ctx context.Context, old *cluster.Object) string {
 	return ""
 }
 
-const namedComes = "; name it to copy it"
+const nameItHint = "; name it to copy it"
 
-func (c *copying) bring(ctx context.Context, old *cluster.Object) error {
+func (c *copying) planObject(ctx context.Context, old *cluster.Object) error {
 	key := c.Key(c.refOfCopy(old))
 	current := c.Get(key)
-	// The first two may have been made since by Kubernetes, and a claim may hold data by now.
+	// These are never overwritten. Kubernetes may have made the Namespace or the default ServiceAccount since, and a claim may
+	// hold data by now.
 	keepsCurrent := old.Resource == registry.Namespaces || generated.IsDefaultAccount(old) || old.Resource == registry.Claims
-	switch why := c.leavesOut(ctx, old); {
+	switch why := c.whyLeftOut(ctx, old); {
 	case c.progress.Applied[key] != 0:
 		return nil
 	case why != "":
@@ -202,7 +203,7 @@ func (c *copying) bring(ctx context.Context, old *cluster.Object) error {
 	return err
 }
 
-// makeCopy gives nil for an object that its content rules out.
+// makeCopy gives the key and value of an object's copy, or nil if a rule leaves the object out because of its content.
 func (c *copying) makeCopy(ctx context.Context, old, current *cluster.Object) (*etcdstore.KeyValue, error) {
 	value, err := readValue(ctx, c.From.Store, old.Key)
 	if err != nil {
@@ -216,19 +217,19 @@ func (c *copying) makeCopy(ctx context.Context, old, current *cluster.Object) (*
 	o := copied{Unstructured: &unstructured.Unstructured{Object: fields}, copying: c, key: c.Key(ref)}
 	if rule.actsOutside != nil && c.wanted[old] != named {
 		if why := rule.actsOutside(o); why != "" {
-			c.skip(c.keyOf(old), why+namedComes)
+			c.skip(c.keyOf(old), why+nameItHint)
 			return nil, nil
 		}
 	}
 	if unknown, _ := value.UnknownFields(); len(unknown) > 0 {
 		c.say("%s comes without the fields that this build does not know: %s.", c.Name(o.key), strings.Join(unknown, ", "))
 	}
-	// Every plan of one operation must write the same bytes, so the UID is derived, and not drawn.
+	// Every plan of one operation must write the same bytes, so the UID is derived from the original's, and not random.
 	uid := types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte(string(old.UID)+o.key)).String())
 	if current != nil && current.UID != "" {
 		uid = current.UID
 	}
-	o.renew(ref, uid)
+	o.resetMetadata(ref, uid)
 	if rule.adapt != nil {
 		rule.adapt(o)
 	}

@@ -16,9 +16,9 @@ import (
 
 // copyRule is how one resource is copied to another namespace. The zero value copies it as it is.
 type copyRule struct {
-	// never and unlessNamed say why all its objects are left out.
+	// never, if set, says why the resource is never copied. unlessNamed says why its objects are copied only if they are named.
 	never, unlessNamed string
-	// actsOutside says why one object is left out unless it is named, if it is.
+	// actsOutside is unlessNamed for a single object. It gives "" for one that is safe to copy.
 	actsOutside func(copied) string
 	// adapt changes a copy so that it takes nothing from its original.
 	adapt func(copied)
@@ -60,7 +60,7 @@ var copyRules = map[registry.Resource]copyRule{
 	"ingresses.networking.k8s.io":          {unlessNamed: "it would share the original's hosts", adapt: copied.moveHosts},
 }
 
-// ruleForCopy trusts no resource that it does not know.
+// ruleForCopy gives the rule for a resource. An unknown resource is copied only if it is named, and with a warning.
 func ruleForCopy(resource registry.Resource) copyRule {
 	if rule, known := copyRules[resource]; known {
 		return rule
@@ -111,9 +111,10 @@ func itemsOf(list any) (found []map[string]any) {
 	return found
 }
 
-// renew leaves only a name and labels of the metadata. Annotations and finalizers are instructions to
-// controllers: to publish a DNS name, to mirror a Secret into other namespaces, to release a disk.
-func (o copied) renew(ref registry.Ref, uid types.UID) {
+// resetMetadata gives the copy its own name, namespace and UID, and keeps only the labels and the creation time of the rest.
+// Annotations and finalizers must go, because they are instructions to controllers: to publish a DNS name, to mirror a Secret into
+// other namespaces, to release a disk.
+func (o copied) resetMetadata(ref registry.Ref, uid types.UID) {
 	counted := o.GetGeneration() > 0
 	maps.DeleteFunc(o.at("metadata"), func(field string, _ any) bool { return field != "labels" && field != "creationTimestamp" })
 	o.SetName(ref.Name)
@@ -164,7 +165,7 @@ func (o copied) loadBalancer() string {
 	return ""
 }
 
-// makeHeadless needs no address. Only the API server can allocate one.
+// makeHeadless turns a Service into a headless one, which needs no cluster IP. Only the API server could allocate a new one.
 func (o copied) makeHeadless() {
 	spec := o.at("spec")
 	if spec["type"] == string(corev1.ServiceTypeExternalName) {
@@ -222,17 +223,17 @@ func (o copied) unbind() {
 
 func (o copied) scaleToZero() {
 	o.at("spec")["replicas"] = int64(0)
-	o.sayOfPods("Workloads come scaled to zero: kubectl scale starts one.", "spec", "template", "spec")
+	o.sayHowPodsStart("Workloads come scaled to zero: kubectl scale starts one.", "spec", "template", "spec")
 }
 
 func (o copied) selectNoNode() {
 	o.at("spec", "template", "spec", "nodeSelector")[pausedLabel] = "true"
-	o.sayOfPods("DaemonSets come with the node selector "+pausedLabel+", which no node has: removing it starts one.", "spec", "template", "spec")
+	o.sayHowPodsStart("DaemonSets come with the node selector "+pausedLabel+", which no node has: removing it starts one.", "spec", "template", "spec")
 }
 
 func (o copied) suspend() {
 	o.at("spec")["suspend"] = true
-	o.sayOfPods("CronJobs come suspended.", "spec", "jobTemplate", "spec", "template", "spec")
+	o.sayHowPodsStart("CronJobs come suspended.", "spec", "jobTemplate", "spec", "template", "spec")
 }
 
 // holdJob uses parallelism, as a Job cannot be suspended before Kubernetes 1.21. The API server wants a Job's own UID in its selector.
@@ -246,14 +247,15 @@ func (o copied) holdJob() {
 			}
 		}
 	}
-	o.sayOfPods("Jobs come with a parallelism of 0: raising it runs one again, even if it had finished.", "spec", "template", "spec")
+	o.sayHowPodsStart("Jobs come with a parallelism of 0: raising it runs one again, even if it had finished.", "spec", "template", "spec")
 }
 
 // ownVolumes are the fields of a pod's volume that name nothing outside its namespace.
 var ownVolumes = []string{"name", "configMap", "secret", "emptyDir", "projected", "downwardAPI", "persistentVolumeClaim", "ephemeral", "image"}
 
-// sayOfPods says how a workload is held, and what its pods would share with the original's once it is not.
-func (o copied) sayOfPods(held string, podSpec ...string) {
+// sayHowPodsStart says how a copied workload is kept from starting pods, and what those would share with the original's once
+// started.
+func (o copied) sayHowPodsStart(held string, podSpec ...string) {
 	o.copying.say("%s", held)
 	o.copying.say("A pod that you start in the copy has the original's settings and credentials, and reaches whatever those name.")
 	spec, _ := o.get(podSpec...).(map[string]any)

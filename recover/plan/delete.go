@@ -54,10 +54,10 @@ func (d Delete) build(ctx context.Context, b *builder) error {
 			b.guardProtected(key, nil)
 			r.addContent(ref)
 		case !b.progress.Fixed:
-			return b.notFound(b.Index, key)
+			return notFound(b.Index, key)
 		}
 	}
-	r.addRemainder()
+	r.addLeftovers()
 	b.guardTargets(targets, findings)
 	if len(targets) == 1 && d.Selection == nil {
 		b.plan.Kubectl = b.kubectlDelete(targets[0], d.Orphan)
@@ -89,7 +89,7 @@ func (b *builder) kubectlDelete(o *cluster.Object, orphan bool) string {
 	case !o.IsAPIObject() || o.Fault != nil || o.Misfiled != nil:
 		return ""
 	case o.Resource == registry.Pods && len(o.Finalizers) == 0 && o.Deletion != nil:
-		// Not where a fence is due: kubectl would skip that guard.
+		// This is not offered for a pod whose node must be fenced first, because kubectl would bypass that guard.
 		if node := o.Pod().Node; b.nodeState(node).MayBeAlive() || (!o.InStatefulSet() && len(o.Pod().Claims) == 0) {
 			return b.kubectl("delete", o.Key, "--grace-period=0", "--force")
 		}
@@ -97,14 +97,14 @@ func (b *builder) kubectlDelete(o *cluster.Object, orphan bool) string {
 		return b.kubectl("delete", o.Key, "--cascade=orphan")
 	case o.Deletion == nil:
 		return b.kubectl("delete", o.Key)
-	case len(o.Finalizers) > 0 && !orphan && !hasOwnDeletion(o.Resource):
+	case len(o.Finalizers) > 0 && !orphan && !unsafeToStripFinalizers(o.Resource):
 		return b.kubectl("patch", o.Key, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 	}
 	return ""
 }
 
-// hasOwnDeletion is true where stripping finalizers would strand content, or get round a guard.
-func hasOwnDeletion(resource registry.Resource) bool {
+// unsafeToStripFinalizers is true where stripping finalizers would strand content, or get round a guard.
+func unsafeToStripFinalizers(resource registry.Resource) bool {
 	switch resource {
 	case registry.Namespaces, registry.Definitions, registry.Pods, registry.Claims, registry.Volumes, registry.VolumeAttachments:
 		return true

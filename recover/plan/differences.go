@@ -27,7 +27,7 @@ func (b *builder) noteDifference(ctx context.Context, key string, value []byte) 
 	return nil
 }
 
-// noteDifferences covers each object that would replace another, whether it does or is held back by a conflict.
+// noteDifferences does so for each object that would replace another, including those that a conflict holds back.
 func (c *restoreSet) noteDifferences(ctx context.Context, offered []*restoredObject) error {
 	for _, r := range offered {
 		if r.current != nil && (c.returns(r.Key) || c.objected[Acceptance{Conflict, r.Key}]) {

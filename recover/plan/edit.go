@@ -107,7 +107,7 @@ func (e Edit) build(ctx context.Context, b *builder) error {
 		return err
 	}
 	r := b.newRepair()
-	o, err := r.subject(e.Key)
+	o, err := r.findTarget(e.Key)
 	if err == nil && o != nil && b.progress.Applied[e.Key] != ThisRun {
 		err = e.apply(ctx, r, o)
 	}
@@ -151,7 +151,8 @@ func (e Edit) applyTo(current registry.Value) (registry.Value, error) {
 	return value, nil
 }
 
-// Repeats reports whether this is the edit that an earlier run backed up in entry, and not another of the same key.
+// Repeats reports whether this is the same edit that an earlier run backed up in entry, and not another edit of the same key.
+// landed says whether that run's write was applied.
 func (e Edit) Repeats(ctx context.Context, store *registry.Store, entry backup.Entry, landed bool) bool {
 	if entry.Action == backup.Create {
 		return false
@@ -213,15 +214,14 @@ func (r *repair) edit(ctx context.Context, o *cluster.Object, value registry.Val
 }
 
 func checkIdentity(before, after map[string]any) error {
-	for _, path := range []string{
-		"kind", "metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion",
-		"metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds",
-	} {
+	identity := []string{"kind", "metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion"}
+	deletionState := []string{"metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds"}
+	for _, path := range slices.Concat(identity, deletionState) {
 		was, _, _ := unstructured.NestedFieldNoCopy(before, strings.Split(path, ".")...)
 		is, _, _ := unstructured.NestedFieldNoCopy(after, strings.Split(path, ".")...)
 		switch {
 		case reflect.DeepEqual(was, is):
-		case strings.Contains(path, "deletion"):
+		case slices.Contains(deletionState, path):
 			return fmt.Errorf("%w: it changes %s; use cancel-delete or delete", ErrUnsafeEdit, path)
 		default:
 			return fmt.Errorf("%w: it changes %s", ErrUnsafeEdit, path)
@@ -230,7 +230,7 @@ func checkIdentity(before, after map[string]any) error {
 	return nil
 }
 
-// checkVersion lets a custom resource be relabelled as a version that its CRD has, and nothing else.
+// checkVersion allows apiVersion to change only for a custom resource, and only to a version that its CRD has.
 func (r *repair) checkVersion(o, next *cluster.Object) error {
 	if next.APIVersion == o.APIVersion {
 		return nil
@@ -242,7 +242,8 @@ func (r *repair) checkVersion(o, next *cluster.Object) error {
 	return nil
 }
 
-// rebase makes the change from before to after in now. If now has changed the same field, it returns the field's path.
+// rebase is a three-way merge: it applies the difference between before and after to now. If now has changed the same field in
+// another way, clash is that field's path.
 func rebase(before, after, now any) (merged any, clash []string) {
 	switch {
 	case reflect.DeepEqual(before, after):

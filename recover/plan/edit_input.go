@@ -24,7 +24,7 @@ func (e Edit) YAML() ([]byte, error) {
 	return append([]byte("# This is the object as it is stored. Save it unchanged, or empty, to change nothing.\n"), text...), err
 }
 
-// SetYAML takes the edited object. Text that holds none changes nothing.
+// SetYAML takes the edited object. Text that is empty, or only comments, changes nothing.
 func (e *Edit) SetYAML(text []byte) error {
 	data, err := oneDocument(text)
 	if err != nil {
@@ -54,7 +54,8 @@ func (e *Edit) Patch(text []byte) error {
 	return err
 }
 
-// oneDocument gives nil for text that is only comments. It refuses a second document and a repeated key, which would be dropped in silence.
+// oneDocument converts YAML or JSON to JSON, and gives nil for text that is only comments. It refuses a second document and a
+// repeated key, which would otherwise be dropped silently.
 func oneDocument(text []byte) (data []byte, err error) {
 	// YAML lets a document start on the line of its ---, and the reader does not.
 	text = bytes.TrimPrefix(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("--- "))

@@ -8,9 +8,10 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Controllers take an object whose metadata.generation they have already seen to have no new spec.
+// A controller ignores a new spec if it has already seen the object's metadata.generation, so these functions raise that.
 
-// raiseIfSpecChanged does to an edited object what the API server does: anything but metadata and status counts as spec.
+// raiseIfSpecChanged raises an edited object's generation if its spec has changed. As in the API server, everything but metadata
+// and status counts as spec.
 func raiseIfSpecChanged(current, edited map[string]any) {
 	spec := func(object map[string]any) map[string]any {
 		rest := map[string]any{}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Guard names a reason to refuse a plan.
@@ -35,6 +36,20 @@ func Guards() []Guard {
 	}
 }
 
+// Options are what the operator has said about the guards.
+type Options struct {
+	Accept []Acceptance `json:"accept,omitempty"`
+	// Fenced lists nodes that the operator has powered off.
+	Fenced []string `json:"fenced,omitempty"`
+	// RetainVolumes sets Retain on a volume whose data would otherwise be destroyed.
+	RetainVolumes bool `json:"retainVolumes,omitempty"`
+	// Overwrite lets a restore or an undo replace an object that exists.
+	Overwrite  bool          `json:"overwrite,omitempty"`
+	StuckAfter time.Duration `json:"stuckAfterNanoseconds"`
+	// Tool starts every suggested command of this tool, already quoted. The default is "etcdrescue".
+	Tool string `json:"-"`
+}
+
 // Objection is one guard against one key.
 type Objection struct {
 	Guard   Guard  `json:"guard"`
@@ -44,7 +59,7 @@ type Objection struct {
 	Firm bool `json:"-"`
 	// Proof is set if a node report lifted it, and not the operator.
 	Proof string `json:"-"`
-	// Safe is a flag that meets it with nothing lost, if there is one.
+	// Safe is a flag that resolves the objection without losing anything, if there is one.
 	Safe string `json:"-"`
 	// Skips is set if accepting it only leaves the object alone.
 	Skips bool `json:"-"`

@@ -7,7 +7,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// guardForeignCiphertext looks at values that come from another cluster. A key's name proves nothing there: many clusters call theirs key1.
+// guardForeignCiphertext makes sure that this cluster's API server can decrypt the values that come from another cluster. The name
+// of an encryption key proves nothing, as many clusters call theirs key1.
 func (c *restoreSet) guardForeignCiphertext(ctx context.Context) error {
 	inUse := map[registry.Resource]encryptionKey{}
 	for _, r := range c.sorted() {
@@ -21,19 +22,19 @@ func (c *restoreSet) guardForeignCiphertext(ctx context.Context) error {
 		if r.Fault != nil || c.Store.Cipher == nil {
 			continue
 		}
-		// Sealing again picks the file that opens what this cluster last wrote of the resource.
+		// Encrypting again picks the configuration that can decrypt this cluster's newest value of the resource.
 		if err := c.rewrite(ctx, r, etcdstore.KeyValue{Key: r.Key, Value: r.value, Lease: r.Lease}); err != nil {
 			return err
 		}
 		provider, name, encrypted := registry.EncryptedWith(r.value)
 		if _, asked := inUse[r.Resource]; encrypted && !asked {
-			witnesses, err := c.Store.LastWritten(ctx, r.Resource)
+			lastWritten, err := c.Store.LastWritten(ctx, r.Resource)
 			if err != nil {
 				return err
 			}
 			var key encryptionKey
-			if len(witnesses) > 0 {
-				key.provider, key.name, _ = registry.EncryptedWith(witnesses[0].Value)
+			if len(lastWritten) > 0 {
+				key.provider, key.name, _ = registry.EncryptedWith(lastWritten[0].Value)
 			}
 			inUse[r.Resource] = key
 		}

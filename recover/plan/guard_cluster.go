@@ -9,7 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// guardCluster compares identities. The one way for a cluster to have none is to have lost kube-system, which may be what returns.
+// guardCluster objects if a backup or snapshot comes from another cluster. A cluster that has lost kube-system has no identity to
+// compare, and passes if the plan brings kube-system back.
 func (c *restoreSet) guardCluster(ctx context.Context, what string, theirs types.UID) error {
 	ours, key := c.Identity(), c.Key(cluster.NamespaceRef("kube-system"))
 	if ours == theirs || (ours == "" && c.returns(key)) {

@@ -17,10 +17,12 @@ import (
 // guardConflicts drops what cannot return. Dropping an owner can strand its dependents, which are then dropped too.
 func (c *restoreSet) guardConflicts() {
 	taken := c.takenAddresses()
-	// yielded holds the keys that gave way to what controllers made while the operation ran.
+	// yielded holds the objects that were dropped because a controller made a new one while the operation ran. stranded holds
+	// those that were dropped because their owner is absent.
 	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
 	queue := c.sorted()
-	// What counts on an object is looked at again when that is dropped: its dependents, and the claims that name a volume.
+	// When an object is dropped, those that depend on it are checked again: its dependents, and the claims that name it as their
+	// volume.
 	dependents, claims := map[types.UID][]*restoredObject{}, map[registry.Ref][]*restoredObject{}
 	for _, r := range queue {
 		for _, owner := range r.Owners {
@@ -37,15 +39,15 @@ func (c *restoreSet) guardConflicts() {
 			continue
 		}
 		why := c.conflict(r, taken)
-		if why == "" && !c.remade(r) {
+		if why == "" && !c.replacedByController(r) {
 			continue
 		}
 		delete(c.returning, r.Key)
 		queue = append(append(queue, dependents[r.UID]...), claims[r.Ref]...)
 		switch {
-		case c.remade(r) && r.current.UID == r.UID:
+		case c.replacedByController(r) && r.current.UID == r.UID:
 			c.skip(r.Key, "its owner's controller has already adopted it")
-		case c.remade(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
+		case c.replacedByController(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
 			yielded[r.UID] = true
 			c.skip(r.Key, "its controller has already made a new one")
 		case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
@@ -58,9 +60,9 @@ func (c *restoreSet) guardConflicts() {
 	}
 }
 
-// remade reports whether a controller has been quicker to replace or adopt an object than this operation was to put it back.
-// What it made stays, even with --overwrite: that was given for the objects that were shown.
-func (c *restoreSet) remade(r *restoredObject) bool {
+// replacedByController reports whether a controller replaced or adopted an object before this operation could put it back. The
+// controller's object stays even with --overwrite, because the operator gave that flag for the objects that were shown.
+func (c *restoreSet) replacedByController(r *restoredObject) bool {
 	if !c.progress.Started() || r.current == nil || (c.Overwrite && c.progress.Planned[r.Key].Action == backup.Update) {
 		return false
 	}
@@ -112,7 +114,8 @@ func (c *restoreSet) addressConflict(r *restoredObject, taken map[string]*cluste
 	return ""
 }
 
-// volumeConflict is not lifted by --overwrite: that would hand one claim's data to another.
+// volumeConflict says why a returning claim or volume would take a disk that another has now. --overwrite does not lift this,
+// because it would hand one claim's data to another.
 func (c *restoreSet) volumeConflict(r *restoredObject) string {
 	if pv := c.volumeOf(r); pv.Volume() != nil && pv.Volume().Claim != (registry.Ref{}) && !pv.Volume().HeldFor(r.Object) {
 		// A claim that was already broken may be healed, or have an update reversed.

@@ -47,7 +47,7 @@ func (b *builder) guardData(ctx context.Context, releases []forecast.Release, pl
 			}
 			first = append(first, changes...)
 		case release.Loss.Kind == forecast.DataAtRisk && claim != pv && planned[claim.Key] == nil && claim.Deletion != nil:
-			// Its deletion was asked for elsewhere, and this plan does not finish it. The effect is shown.
+			// The claim was already being deleted, and this plan does not finish that. So the risk is only shown as an effect.
 		case canRetain:
 			b.recordObjection(Objection{Guard: VolumeReclaim, Key: claim.Key, Summary: release.Loss.Text + " --retain-volumes keeps it", Safe: "--retain-volumes"})
 		default:
@@ -57,7 +57,7 @@ func (b *builder) guardData(ctx context.Context, releases []forecast.Release, pl
 	return first, nil
 }
 
-// relyOn has a change fail if a volume whose policy was looked at changes first.
+// relyOn makes a change's transaction fail if the volume at key is modified first, since a guard has judged by its policy.
 func (b *builder) relyOn(key string, change *Change) {
 	pv := b.Get(key)
 	if pv == nil || change == nil || change.Key == key || len(change.Relies) >= maxRelies {
@@ -68,7 +68,7 @@ func (b *builder) relyOn(key string, change *Change) {
 	}
 }
 
-// keepData makes a volume safe from reclaim. own is what the plan does to it anyway, if anything.
+// keepData gives the changes that make a volume safe from reclaim. own is the plan's existing change to that volume, or nil.
 func (b *builder) keepData(ctx context.Context, pv *cluster.Object, own *Change) ([]Change, error) {
 	switch {
 	case own == nil:

@@ -5,8 +5,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// guardEncryption keeps a restore from writing a value that the API server could not open: one is enough to keep it from being ready.
-// It reports whether the value may still be offered.
+// guardEncryption keeps a restore from writing a value that the API server could not decrypt: a single one keeps the API server
+// from becoming ready. It reports whether the value may still be restored.
 func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 	switch locked := old.Lock(); {
 	case locked != nil && locked.Cause != nil:

@@ -67,25 +67,25 @@ func (c *restoreSet) dropTooLarge(ctx context.Context) error {
 	return nil
 }
 
-// guardQuota objects before the first write to a plan that would raise NOSPACE, which stops every write in the cluster.
-// Later the database's size includes the operation's own writes, and to stop would leave the job half done.
+// guardQuota objects to a plan that would raise NOSPACE, which stops every write in the cluster. It checks only before the first
+// write: afterwards the database's size includes the operation's own writes, and stopping would leave the job half done.
 func (b *builder) guardQuota(ctx context.Context) error {
 	limits, known := b.Store.Source.(etcdstore.Limits)
 	puts := slices.DeleteFunc(b.plan.Changes(), func(c Change) bool { return c.Action == backup.Delete })
 	if !known || len(puts) == 0 || b.writing || slices.Contains(b.Status.Alarms, etcdstore.AlarmNoSpace) {
 		return nil
 	}
-	var needed, unfinished int64
+	var needed, txnSize int64
 	largest := puts[0]
 	for _, change := range puts {
 		size := int64(len(change.Key) + len(change.Value))
-		needed, unfinished = needed+diskSize(size), min(unfinished+size, etcdstore.MaxTxnBytes)
+		needed, txnSize = needed+diskSize(size), min(txnSize+size, etcdstore.MaxTxnBytes)
 		if len(change.Value) > len(largest.Value) {
 			largest = change
 		}
 	}
 	// etcd compares the file's size plus each transaction with the quota, and fills free pages before the file grows.
-	peak := max(b.Status.Size+max(unfinished, int64(len(largest.Value))), b.Status.SizeInUse+needed)
+	peak := max(b.Status.Size+max(txnSize, int64(len(largest.Value))), b.Status.SizeInUse+needed)
 	quota, err := limits.Quota(ctx)
 	switch {
 	case ctx.Err() != nil:
@@ -105,4 +105,18 @@ func diskSize(size int64) int64 {
 	const rowOverhead = 64
 	size += rowOverhead
 	return size + min(size/2, pageSize)
+}
+
+// sayTransactionLimit says what is lost on kine, where a transaction holds only one key.
+func (b *builder) sayTransactionLimit() {
+	if b.Status.MaxTxnWrites != 1 {
+		return
+	}
+	changes := b.plan.Changes()
+	if len(changes) > 1 {
+		b.say("kine writes one key at a time, so controllers see the keys of a stage change one by one.")
+	}
+	if slices.ContainsFunc(changes, func(c Change) bool { return len(c.Relies) > 0 }) {
+		b.say("The volumes that the guards looked at are checked just before each write, and not within it.")
+	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// guardMembers objects where the plan rests on one member's word and another member says otherwise.
-// The backup would hold only that member's bytes, and an undo would spread them to all.
+// guardMembers objects if etcd's members hold different versions of a key that the plan changes or relies on. The backup would
+// hold only one member's bytes, and an undo would spread those to all.
 func (b *builder) guardMembers(ctx context.Context) error {
 	members, replicated := b.Store.Source.(etcdstore.Replicated)
 	if !replicated || b.Status.NoQuorum || len(b.plan.Stages) == 0 {
@@ -50,7 +50,7 @@ func (b *builder) keysReliedOn() []string {
 			keys = append(keys, guard.Key)
 		}
 		if o := b.Get(change.Key); o != nil {
-			for _, ref := range b.neighbours(o) {
+			for _, ref := range b.relatedRefs(o) {
 				keys = append(keys, b.Key(ref))
 			}
 		}
@@ -59,8 +59,8 @@ func (b *builder) keysReliedOn() []string {
 	return slices.Compact(keys)
 }
 
-// neighbours are an object's namespace, owners, node, claims and volume.
-func (b *builder) neighbours(o *cluster.Object) (refs []registry.Ref) {
+// relatedRefs are an object's namespace, owners, node, claims and volume.
+func (b *builder) relatedRefs(o *cluster.Object) (refs []registry.Ref) {
 	if o.Namespace != "" {
 		refs = append(refs, cluster.NamespaceRef(o.Namespace))
 	}
@@ -84,18 +84,4 @@ func (b *builder) neighbours(o *cluster.Object) (refs []registry.Ref) {
 		}
 	}
 	return refs
-}
-
-// sayTransactionLimit tells what a source of one-key transactions cannot promise.
-func (b *builder) sayTransactionLimit() {
-	if b.Status.MaxTxnWrites != 1 {
-		return
-	}
-	changes := b.plan.Changes()
-	if len(changes) > 1 {
-		b.say("kine writes one key at a time, so controllers see the keys of a stage change one by one.")
-	}
-	if slices.ContainsFunc(changes, func(c Change) bool { return len(c.Relies) > 0 }) {
-		b.say("The volumes that the guards looked at are checked just before each write, and not within it.")
-	}
 }

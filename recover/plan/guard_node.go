@@ -12,7 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
-// nodeState is the index's verdict with the operator's word added.
+// nodeState is a node's state in the index, or NodeFenced if --fenced names it and no heartbeat contradicts that.
 func (b *builder) nodeState(name string) cluster.NodeState {
 	state := b.NodeState(name)
 	if !state.MayBeAlive() && b.fenced.Has(name) {
@@ -21,7 +21,7 @@ func (b *builder) nodeState(name string) cluster.NodeState {
 	return state
 }
 
-// guardFenced refuses a claim that the heartbeats contradict: the operator may have powered off the wrong machine.
+// guardFenced refuses --fenced for a node that may be alive: the operator may have powered off the wrong machine.
 func (b *builder) guardFenced() {
 	for _, name := range slices.Sorted(maps.Keys(b.fenced)) {
 		if state := b.NodeState(name); state.MayBeAlive() {
@@ -61,7 +61,7 @@ func (b *builder) guardAttachment(o *cluster.Object) {
 	b.requireFence(o, a.Node, "its disk may be mounted there still, and would be free to attach elsewhere")
 }
 
-// guardPod lets a node report overrule both the heartbeats and the operator's word.
+// guardPod objects to removing a pod that may still run. A node report overrules both the heartbeats and --fenced.
 func (b *builder) guardPod(o *cluster.Object) {
 	pod := o.Pod()
 	m, state := b.Machine(pod.Node), b.nodeState(pod.Node)

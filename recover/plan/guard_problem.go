@@ -13,7 +13,7 @@ type Problem struct {
 	Key   string
 }
 
-// Problems lists those that a cluster has.
+// Problems lists every [Problem] that a cluster has.
 func Problems(index *cluster.Index) (problems []Problem) {
 	for _, f := range diagnose.Breakages(index) {
 		problems = append(problems, Problem{f.Check, f.Key})
@@ -43,7 +43,7 @@ func (b *builder) guardNewProblems(written []*cluster.Object, gone []string) {
 		case known[problem]:
 		case returning[f.Key] && !f.BreaksOthers():
 			// An object that returns broken is no worse off than when it was gone.
-		case b.wasThere != nil && b.wasThere(problem):
+		case b.predatesOperation != nil && b.predatesOperation(problem):
 			b.say("This puts back the problem %s on %s: %s.", f.Check, b.Name(f.Key), summary)
 		default:
 			b.addObjection(NewProblem, f.Key, "scan would then report %s on %s: %s", f.Check, b.Name(f.Key), summary)

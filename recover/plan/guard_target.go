@@ -7,14 +7,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
-// findings runs the checks, at most once and only if asked.
+// findings returns a function that runs the checks on its first call, and remembers what they found.
 func (b *builder) findings() func() []diagnose.Finding {
 	return sync.OnceValue(func() []diagnose.Finding {
 		return diagnose.Scan(b.Index, diagnose.Options{StuckAfter: b.StuckAfter, NoFixes: true}).Findings
 	})
 }
 
-// guardTargets objects to deleting what kubectl could delete, and what cannot be seen.
+// guardTargets objects to a target that kubectl could delete, and to one that is encrypted and so cannot be checked.
 func (b *builder) guardTargets(targets []*cluster.Object, findings func() []diagnose.Finding) {
 	concerned := sync.OnceValue(func() func(*cluster.Object) bool {
 		return diagnose.Concerned(diagnose.Report{Findings: findings()}.Actionable().Findings)

@@ -27,17 +27,17 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 		if users := cluster.Where(r.PodsUsing(claim.Ref), r.stays); len(users) > 0 {
 			r.addObjection(VolumeInUse, o.Key, "%s is used by %s, which the plan does not remove", r.Name(o.Key), r.Some(users))
 		}
-		r.guardHidden(o, "may use it", registry.Pods, claim.Namespace)
+		r.guardUnreadable(o, "may use it", registry.Pods, claim.Namespace)
 		// Once the operation has begun, it may itself have removed the last pod or volume.
 		if why := r.model().Unseen(claim); why != "" && !r.progress.Started() {
 			r.addObjection(Unverifiable, o.Key, "%s cannot be checked: %s", r.Name(o.Key), why)
 		}
 	} else if o.Opaque() {
-		r.guardHidden(o, "may be bound to it", registry.Claims, "")
+		r.guardUnreadable(o, "may be bound to it", registry.Claims, "")
 	}
 	if pv == nil {
 		if o.Opaque() {
-			r.guardHidden(o, "may be its volume", registry.Volumes, "")
+			r.guardUnreadable(o, "may be its volume", registry.Volumes, "")
 		}
 		return
 	}
@@ -46,11 +46,11 @@ func (r *removal) guardVolumeUse(o *cluster.Object) {
 			r.addObjection(VolumeInUse, o.Key, "the volume %s is attached to %s, which is %s", pv.Name, node, describeAlive(state))
 		}
 	}
-	r.guardHidden(o, "may attach it", registry.VolumeAttachments, "")
+	r.guardUnreadable(o, "may attach it", registry.VolumeAttachments, "")
 }
 
-// guardHidden objects if an unreadable object that stays could change a guard's answer about o.
-func (r *removal) guardHidden(o *cluster.Object, doubt string, resource registry.Resource, namespace string) {
+// guardUnreadable objects if an unreadable object that stays could change a guard's answer about o.
+func (r *removal) guardUnreadable(o *cluster.Object, doubt string, resource registry.Resource, namespace string) {
 	opaque, known := r.opaque[resource]
 	if !known {
 		opaque = cluster.Where(r.All(resource), (*cluster.Object).Opaque)

@@ -45,7 +45,8 @@ func (c *restoreSet) definitionReturns(owner registry.Owner) bool {
 	return c.returningKinds[kind]
 }
 
-// dropGoneOwners lets an object return by itself, without the references for which it would be collected.
+// dropGoneOwners strips the owner references of each returning object whose owners are all gone, so that the garbage collector
+// leaves it alone.
 func (c *restoreSet) dropGoneOwners(ctx context.Context) error {
 	for _, r := range c.sorted() {
 		if !c.lacksOwners(r) {

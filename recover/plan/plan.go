@@ -56,7 +56,7 @@ type Plan struct {
 	// Objections still stand. Accepted ones were lifted by the operator.
 	Objections, Accepted []Objection
 	Skipped              []Skip
-	// Consequences are said, and do not block. Irreversible ones outlast an undo.
+	// Consequences are shown to the operator, and block nothing. Irreversible are those that an undo cannot reverse.
 	Consequences, Irreversible []string
 	// Kubectl is a command that would do instead, if there is one.
 	Kubectl string
@@ -72,7 +72,7 @@ type Plan struct {
 	NoCopy []string
 	// Missing is what the objects that return need, and the cluster lacks.
 	Missing []Missing
-	// Left counts the objects that match a bulk request but arrived after its keys were fixed.
+	// Left counts the objects that match a bulk request, but were created after its keys were fixed, and so are left alone.
 	Left int
 	// Name is what the operator types to confirm.
 	Name string
@@ -125,7 +125,7 @@ func Make(ctx context.Context, index *cluster.Index, request Request, options Op
 	if err := request.build(ctx, b); err != nil {
 		return nil, err
 	}
-	if err := b.foresee(ctx); err != nil {
+	if err := b.addForecast(ctx); err != nil {
 		return nil, err
 	}
 	b.plan.Stages = slices.DeleteFunc(b.plan.Stages, func(stage []Change) bool { return len(stage) == 0 })

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // maxVersionsBack bounds the search for the write that began a deletion.
@@ -20,7 +19,7 @@ const maxVersionsBack = 200
 // reportPurge lists what the deletion of a namespace, a CRD or an owner has already taken, and how to get it back.
 func (b *builder) reportPurge(ctx context.Context, o *cluster.Object) error {
 	if !isContainer(o) {
-		if o.HasFinalizer("foregroundDeletion") {
+		if o.HasFinalizer(finalizer.Foreground) {
 			b.say("Dependents of %s that have already gone do not return, though its controller may make them again.", b.Name(o.Key))
 		}
 		return nil
@@ -47,7 +46,7 @@ func (b *builder) reportPurge(ctx context.Context, o *cluster.Object) error {
 		}
 	}
 	restore := func(source ...string) string {
-		return cmp.Or(b.Tool, "etcdrescue") + " " + shell.Join(slices.Concat([]string{"restore"}, b.Words(o.Key), source, []string{"--accept", "conflict", "--reason", "purged by mistake"})...)
+		return b.toolCommand(slices.Concat([]string{"restore"}, b.Words(o.Key), source, []string{"--accept", "conflict", "--reason", "purged by mistake"})...)
 	}
 	switch {
 	case !exact:
@@ -61,7 +60,8 @@ func (b *builder) reportPurge(ctx context.Context, o *cluster.Object) error {
 	return nil
 }
 
-// beforeDeletion is the cluster just before an object's deletion began or, if that is not exact, as far back as can be seen.
+// beforeDeletion gives a view of the cluster just before an object's deletion began. If etcd's history does not reach that far,
+// exact is false, and the view is the oldest that was found.
 func (b *builder) beforeDeletion(ctx context.Context, o *cluster.Object) (view etcdstore.View, exact bool, err error) {
 	view = b.Store.View
 	version, deleting := o, o.Deletion != nil

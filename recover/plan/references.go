@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Missing is an object that the cluster lacks, and that something which returns refers to.
@@ -28,12 +26,12 @@ const (
 	clusterRoleBindings registry.Resource = "clusterrolebindings.rbac.authorization.k8s.io"
 )
 
-// reference is a kind of field that names another object. It is known by its name wherever it
-// stands, so that it is found in pod templates and in operators' own resources alike.
+// reference is a kind of field that names another object. It is recognised by its field name at any depth, so that it is found in
+// pod templates and in operators' own resources alike.
 type reference struct {
 	// apiVersion and kind are the other object's, unless the field gives them itself.
 	apiVersion, kind string
-	// optional is set if the name means something even without such an object.
+	// optional is set if the name is valid even without such an object. It is then reported only if the source has the object.
 	optional bool
 }
 
@@ -55,12 +53,14 @@ var references = map[string]reference{
 	"cert-manager.io/cluster-issuer": {apiVersion: "cert-manager.io/v1", kind: "ClusterIssuer"},
 }
 
-// holdsData is true of resources whose field names are the user's own, or that name nothing.
-func holdsData(resource registry.Resource) bool {
+// hasNoReferences is true of resources that are not searched for references: their field names are the user's own data, or name
+// nothing.
+func hasNoReferences(resource registry.Resource) bool {
 	return resource == registry.Secrets || resource == registry.ConfigMaps || resource == registry.Events || resource == registry.Definitions
 }
 
-// nameMissing lists what the returning objects need and the cluster lacks. None of it returns unasked: it is shared with other namespaces.
+// nameMissing lists what the returning objects need and the cluster lacks. Those objects are not restored unless they are asked
+// for, because other namespaces may share them.
 func (s *restoring) nameMissing(ctx context.Context) error {
 	if s.progress.Started() {
 		return nil
@@ -76,7 +76,7 @@ func (s *restoring) nameMissing(ctx context.Context) error {
 		}
 	}
 	for _, old := range s.order {
-		if s.returns(s.keyOf(old)) && !holdsData(old.Resource) {
+		if s.returns(s.keyOf(old)) && !hasNoReferences(old.Resource) {
 			queue = append(queue, old)
 		}
 	}
@@ -139,7 +139,7 @@ func (s *restoring) resolveReference(known reference, content any, namespace str
 	return registry.Ref{Resource: t.Resource, Namespace: namespace, Name: name}, true
 }
 
-// findBindings looks the other way, for the lost bindings that gave a returning ServiceAccount its rights.
+// findBindings follows references backwards: it finds the lost role bindings that gave a returning ServiceAccount its rights.
 func (s *restoring) findBindings(ctx context.Context, need func(ref registry.Ref, by string, optional bool)) error {
 	for _, old := range slices.Concat(s.From.All(clusterRoleBindings), s.From.All(roleBindings)) {
 		if old.Fault != nil || s.Find(old.Ref) != nil || s.returns(s.keyOf(old)) {
@@ -168,7 +168,7 @@ func (s *restoring) subjects(ctx context.Context, kv etcdstore.KeyValue) []rbacv
 	return binding.Subjects
 }
 
-// listMissing gives one command for all that is missing in each namespace, or in none.
+// listMissing adds the missing objects to the plan. Those of one namespace share one command, and so do the cluster-scoped ones.
 func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
 	byKey, names := map[string]registry.Ref{}, map[string][]string{}
 	for ref := range neededBy {
@@ -183,7 +183,7 @@ func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
 	// A command is as long as its list of names, so it is built once and shared.
 	commands := make(map[string]string, len(names))
 	for namespace, names := range names {
-		commands[namespace] = s.commandToBring(names, namespace)
+		commands[namespace] = s.commandToRestore(names, namespace)
 	}
 	for _, key := range keys {
 		ref := byKey[key]
@@ -192,20 +192,20 @@ func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
 			missing.Command = commands[ref.Namespace]
 			s.say("%s needs %s, which this cluster lacks.", s.From.Name(missing.NeededBy), name)
 		} else {
-			s.say("%s needs %s, which this cluster lacks, and the source too.", s.From.Name(missing.NeededBy), name)
+			s.say("%s needs %s, which this cluster lacks. The source lacks it too.", s.From.Name(missing.NeededBy), name)
 		}
 		s.plan.Missing = append(s.plan.Missing, missing)
 	}
 }
 
 func (s *restoring) mayBeFound(ref registry.Ref) bool {
-	return s.searchWords != nil || s.From.Find(ref) != nil
+	return s.undeleteWords != nil || s.From.Find(ref) != nil
 }
 
-func (s *restoring) commandToBring(names []string, namespace string) string {
+func (s *restoring) commandToRestore(names []string, namespace string) string {
 	words := slices.Concat([]string{"restore"}, s.sourceWords())
-	if s.searchWords != nil {
-		words = slices.Clone(s.searchWords)
+	if s.undeleteWords != nil {
+		words = slices.Clone(s.undeleteWords)
 	}
 	if words = slices.Insert(words, 1, names...); namespace != "" {
 		words = append(words, "-n", namespace)
@@ -213,5 +213,5 @@ func (s *restoring) commandToBring(names []string, namespace string) string {
 	if s.objected[Acceptance{OtherCluster, s.Key(cluster.NamespaceRef("kube-system"))}] {
 		words = append(words, "--accept", string(OtherCluster))
 	}
-	return cmp.Or(s.Tool, "etcdrescue") + " " + shell.Join(append(words, "--reason", "needed by what was restored")...)
+	return s.toolCommand(append(words, "--reason", "needed by what was restored")...)
 }

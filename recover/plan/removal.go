@@ -9,15 +9,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// removal is a set of objects that go. The forecast's sweep closes it over all that would be stranded or collected without them.
-// Every kind of plan that makes an object vanish does it through one, so that the guards see it.
+// removal is a set of objects that go. The forecast extends it by everything that would be stranded or garbage-collected without
+// them. Every kind of plan removes objects through a removal, so that the guards see them all.
 type removal struct {
 	*builder
 	// change is what is asked to go.
 	change forecast.Change
-	// going holds every object that goes, each with the one that takes it along, or nil. Until sweep, it has only what was added.
+	// going holds every object that goes, each with the one that takes it along, or nil. Until expand runs, it has only what was added.
 	going map[*cluster.Object]*cluster.Object
 	// overwritten ones go because another object is put at their key.
 	overwritten map[*cluster.Object]bool
@@ -55,8 +56,9 @@ func (r *removal) addContent(ref registry.Ref) {
 	r.change.Departed = append(r.change.Departed, &cluster.Object{Ref: ref})
 }
 
-// addRemainder takes up what an operation's earlier writes have cut loose: the content and dependents of keys that are gone.
-func (r *removal) addRemainder() {
+// addLeftovers removes what the operation's earlier writes have left behind: the content and dependents of keys that are already
+// gone.
+func (r *removal) addLeftovers() {
 	if !r.progress.Started() {
 		return
 	}
@@ -76,8 +78,8 @@ func (r *removal) addRemainder() {
 	}
 }
 
-// sweep works out all that goes.
-func (r *removal) sweep() *forecast.Forecast {
+// expand asks the forecast for everything that goes with the objects that were added.
+func (r *removal) expand() *forecast.Forecast {
 	for key := range r.progress.Rejected {
 		r.change.Spared[key] = true
 	}
@@ -94,9 +96,9 @@ func (r *removal) sweep() *forecast.Forecast {
 // stages runs the guards over everything that goes, and orders the writes:
 //
 //  1. Namespaces and CRDs go. An absent one refuses creates, so that controllers cannot refill it.
-//  2. The rest goes, owners first, in as few transactions as may be.
+//  2. The rest goes, owners first, in as few transactions as possible.
 func (r *removal) stages(ctx context.Context) ([][]Change, error) {
-	f := r.sweep()
+	f := r.expand()
 	for _, key := range slices.Sorted(maps.Keys(r.progress.Rejected)) {
 		if r.progress.Planned[key].Action == backup.Delete && r.Get(key) != nil && !slices.Contains(r.plan.Targets, key) {
 			r.skipsRejected(key)
@@ -128,8 +130,9 @@ func (r *removal) stages(ctx context.Context) ([][]Change, error) {
 	if len(locked) > 0 {
 		r.say("Encrypted, and backed up as they are, unread: %s.", cluster.Tally(locked))
 	}
-	r.allowArrivals(objects)
-	// With no pause between a strip and the deletion, a live owner gets no time to adopt its dependents again.
+	r.allowSweeps(objects)
+	// Owner references are stripped in the same stage as the owner is deleted, so that the owner has no time to adopt its
+	// dependents again.
 	if len(containers) > 0 {
 		return [][]Change{append(strips, containers...), rest}, nil
 	}
@@ -140,8 +143,8 @@ func (b *builder) deletion(o *cluster.Object) Change {
 	return Change{Action: backup.Delete, Key: o.Key, UID: Identity(o), ModRevision: o.ModRevision, Ownerless: b.ownerless(o), summary: o}
 }
 
-// allowArrivals adds the sweeps for what controllers make while the removal is read and carried out.
-func (r *removal) allowArrivals(objects []*cluster.Object) {
+// allowSweeps adds the sweeps for objects that controllers create while the operator reads the plan, or while it is carried out.
+func (r *removal) allowSweeps(objects []*cluster.Object) {
 	var emptied []string
 	for _, o := range slices.Concat(objects, r.change.Departed) {
 		if (isContainer(o) || o.Resource == registry.Nodes) && !r.overwritten[o] {
@@ -158,7 +161,7 @@ func (r *removal) allowArrivals(objects []*cluster.Object) {
 	if !r.change.Orphan {
 		r.allow(Sweep{Action: backup.Delete, Scope: Dependents, Text: "deletes of the dependents of what is deleted"})
 	}
-	if r.change.Orphan || slices.ContainsFunc(objects, func(o *cluster.Object) bool { return o.HasFinalizer("orphan") }) {
+	if r.change.Orphan || slices.ContainsFunc(objects, func(o *cluster.Object) bool { return o.HasFinalizer(finalizer.Orphan) }) {
 		r.allow(Sweep{Action: backup.Update, Edit: editRemoveOwners, Scope: Dependents, Text: "removals of owner references to what is deleted"})
 	}
 	if r.RetainVolumes {

@@ -29,7 +29,7 @@ func (f RemoveFinalizer) build(ctx context.Context, b *builder) error {
 	}
 	r := b.newRepair()
 	for _, key := range b.plan.Targets {
-		o, err := r.subject(key)
+		o, err := r.findTarget(key)
 		if err == nil && o != nil {
 			err = f.removeFrom(ctx, r, o)
 		}
@@ -62,7 +62,7 @@ func (f RemoveFinalizer) removeFrom(ctx context.Context, r *repair, o *cluster.O
 	if err == nil {
 		err = r.replace(ctx, o, r.summarize(ctx, o, value), edit)
 	}
-	if i := slices.Index(o.Finalizers, f.Finalizer); i >= 0 && len(r.plan.Targets) == 1 && (r.stays(o) || !hasOwnDeletion(o.Resource)) {
+	if i := slices.Index(o.Finalizers, f.Finalizer); i >= 0 && len(r.plan.Targets) == 1 && (r.stays(o) || !unsafeToStripFinalizers(o.Resource)) {
 		r.plan.Kubectl = r.kubectl("patch", o.Key, "--type=json", "-p", finalizer.RemovalPatch(i, f.Finalizer))
 	}
 	return err

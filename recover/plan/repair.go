@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// repair is changes to objects in place. One that removes the last finalizer finishes the deletion instead.
+// repair is a set of changes to objects in place. A change that removes the last finalizer becomes a delete instead.
 type repair struct {
 	*removal
 	updates []Change
@@ -19,14 +19,14 @@ type repair struct {
 
 func (b *builder) newRepair() *repair { return &repair{removal: b.newRemoval(false)} }
 
-// subject is the object to repair at a target's key, or nil if nothing is left to do there.
-func (r *repair) subject(key string) (*cluster.Object, error) {
+// findTarget gives the object to repair at a target's key, or nil if nothing is left to do there.
+func (r *repair) findTarget(key string) (*cluster.Object, error) {
 	o := r.Get(key)
 	switch _, isObject := r.Store.Layout.Parse(key); {
 	case !isObject:
 		return nil, fmt.Errorf("%w: %s is no API object, and only those can be repaired", registry.ErrBadTarget, key)
 	case o == nil && !r.progress.Fixed:
-		return nil, r.notFound(r.Index, key)
+		return nil, notFound(r.Index, key)
 	case o == nil && !r.progress.Started() && r.progress.Planned[key].Action == backup.Update:
 		return nil, fmt.Errorf("%w: %s has gone meanwhile", ErrStale, r.Name(key))
 	case o == nil || r.skipsRejected(key):
@@ -47,8 +47,8 @@ func (r *repair) summarize(ctx context.Context, o *cluster.Object, value registr
 	return cluster.Read(ctx, r.Store, etcdstore.KeyValue{Key: o.Key, Value: value.Bytes()})
 }
 
-// replace makes an edit, which turns o into next, unless the API server would delete the object on such an update.
-// Nothing does that after a write to etcd.
+// replace plans the edit that turns o into next. If the API server would delete the object on such an update, it plans a delete
+// instead, because nothing would finish the deletion after a direct write to etcd.
 func (r *repair) replace(ctx context.Context, o, next *cluster.Object, edit partialEdit) error {
 	held := len(next.Finalizers) > 0 || (next.NamespaceState() != nil && len(next.NamespaceState().Finalizers) > 0)
 	if next.Deletion != nil && next.Deletion.Grace == 0 && !held {
@@ -68,7 +68,7 @@ func (r *repair) replace(ctx context.Context, o, next *cluster.Object, edit part
 }
 
 func (r *repair) finish(ctx context.Context) error {
-	r.addRemainder()
+	r.addLeftovers()
 	stages, err := r.stages(ctx)
 	var updates []Change
 	for _, change := range r.updates {

@@ -19,7 +19,7 @@ type Restore struct {
 	From *cluster.Index
 	// File names the snapshot behind From. It is empty if From is an earlier revision of the same etcd.
 	File string
-	// Paths are where the past was said to be kept, if From is a revision of this cluster's stitched past.
+	// Paths are the --from arguments, if From is a revision of the cluster's past.
 	Paths []string
 	// Give Targets or Selection.
 	Targets   []registry.Target
@@ -64,25 +64,28 @@ func (r Restore) sourceWords() []string {
 	return append(words, "--revision", strconv.FormatInt(r.From.Store.Revision(), 10))
 }
 
-// want says how strongly an object is wanted, which decides what happens if it exists or is generated.
-type want int
+// wantLevel says why an object is part of a restore. That decides what happens if it exists already, or is generated.
+type wantLevel int
 
 const (
 	// needed objects are brought only if they are missing.
-	needed want = iota + 1
+	needed wantLevel = iota + 1
 	// contained ones are in a namespace, CRD or selection that was asked for.
 	contained
+	// named ones are targets themselves.
 	named
 )
 
+// restoring is a [Restore] while it is planned. It picks objects from the source, and offers them to its restoreSet.
 type restoring struct {
 	*restoreSet
 	Restore
-	wanted map[*cluster.Object]want
+	wanted map[*cluster.Object]wantLevel
 	order  []*cluster.Object
 	keys   map[registry.Resource]map[encryptionKey]bool
-	// searchWords, if set, are a command that looks for an object further back than From reaches.
-	searchWords []string
+	// undeleteWords is set for an [Undelete]. It is the command to suggest for a missing object, which may have been deleted
+	// before From.
+	undeleteWords []string
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
@@ -102,13 +105,13 @@ func (r Restore) build(ctx context.Context, b *builder) error {
 func (r Restore) newRestoring(b *builder) *restoring {
 	// A restore never costs a volume its data, even by overwriting a claim.
 	b.RetainVolumes = true
-	return &restoring{restoreSet: b.newRestoreSet(), Restore: r, wanted: map[*cluster.Object]want{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
+	return &restoring{restoreSet: b.newRestoreSet(), Restore: r, wanted: map[*cluster.Object]wantLevel{}, keys: map[registry.Resource]map[encryptionKey]bool{}}
 }
 
 // finish plans the return of what is wanted.
 func (s *restoring) finish(ctx context.Context) (err error) {
 	for _, old := range s.order {
-		if err := s.bring(ctx, old); err != nil {
+		if err := s.planObject(ctx, old); err != nil {
 			return err
 		}
 	}
@@ -132,7 +135,7 @@ func (s *restoring) makeStages(ctx context.Context) (err error) {
 	if err == nil {
 		s.plan.Stages, err = s.stages(ctx)
 	}
-	s.guardDyingContainers()
+	s.guardTerminatingContainers()
 	return err
 }
 
@@ -183,7 +186,7 @@ func (s *restoring) gather(ctx context.Context) error {
 		old := s.From.Find(ref)
 		switch {
 		case old == nil:
-			return fmt.Errorf("at revision %d, %w", s.From.Store.Revision(), s.notFound(s.From, s.From.Key(ref)))
+			return notFoundInSource(s.From, ref)
 		case old.Is(cluster.Unreadable):
 			return fmt.Errorf("%s is unreadable at revision %d too: %w", s.Name(key), s.From.Store.Revision(), old.Fault.Err)
 		case s.replacesUnreadable(key):
@@ -199,13 +202,15 @@ func (s *restoring) gather(ctx context.Context) error {
 	return nil
 }
 
-// replacesUnreadable reports whether a key is merely unreadable, or was until this operation: all that belongs to it is then still there.
+// replacesUnreadable reports whether a key holds an unreadable value, or did until this operation. The object was then never
+// deleted, so its content and dependents need not be restored.
 func (s *restoring) replacesUnreadable(key string) bool {
 	current := s.Get(key)
 	return (current != nil && current.Is(cluster.Unreadable)) || s.progress.Planned[key].Edit == ReplaceUnreadable
 }
 
-// allowReturns adds the sweeps for what the garbage collector or a purge has yet to take from a target.
+// allowReturns adds the sweeps for a target's content and dependents that the garbage collector or a purge has not deleted yet,
+// but may.
 func (s *restoring) allowReturns(old *cluster.Object) {
 	key, asOf := s.keyOf(old), fmt.Sprintf("as of revision %d", s.From.Store.Revision())
 	if isContainer(old) {
@@ -224,15 +229,15 @@ func (s *restoring) allowReturns(old *cluster.Object) {
 
 func (s *restoring) keyOf(old *cluster.Object) string { return s.Key(old.Ref) }
 
-// wish is an object, or nil, and how strongly it is wanted.
-type wish struct {
+// wantedObject is an object, or nil, and how strongly it is wanted.
+type wantedObject struct {
 	old   *cluster.Object
-	level want
+	level wantLevel
 }
 
 // want adds an object and, depth first, all that comes with it.
-func (s *restoring) want(old *cluster.Object, level want) {
-	for stack := []wish{{old, level}}; len(stack) > 0; {
+func (s *restoring) want(old *cluster.Object, level wantLevel) {
+	for stack := []wantedObject{{old, level}}; len(stack) > 0; {
 		w := stack[len(stack)-1]
 		if stack = stack[:len(stack)-1]; w.old == nil || s.wanted[w.old] >= w.level {
 			continue
@@ -247,28 +252,29 @@ func (s *restoring) want(old *cluster.Object, level want) {
 	}
 }
 
-// comesWith lists what a wanted object needs and, unless it is a container that is only needed itself, what belongs to it.
-func (s *restoring) comesWith(old *cluster.Object) []wish {
-	if s.skipsAsGenerated(old) != "" {
+// comesWith lists what a wanted object needs: its Namespace, CRD and volume. It also lists the object's content and dependents,
+// except for a Namespace or CRD that is restored only because another object needs it.
+func (s *restoring) comesWith(old *cluster.Object) []wantedObject {
+	if s.whySkippedAsGenerated(old) != "" {
 		return nil
 	}
-	wishes := []wish{{s.From.Find(cluster.NamespaceRef(old.Namespace)), needed}, {s.From.Find(cluster.DefinitionRef(old.Resource)), needed}}
+	related := []wantedObject{{s.From.Find(cluster.NamespaceRef(old.Namespace)), needed}, {s.From.Find(cluster.DefinitionRef(old.Resource)), needed}}
 	if old.Resource == registry.Claims {
-		wishes = append(wishes, wish{s.From.VolumeOf(old), needed})
+		related = append(related, wantedObject{s.From.VolumeOf(old), needed})
 	}
 	if s.wanted[old] == needed && isContainer(old) {
-		return wishes
+		return related
 	}
 	for _, inner := range s.From.Inside(old.Ref) {
-		wishes = append(wishes, wish{inner, contained})
+		related = append(related, wantedObject{inner, contained})
 	}
 	for _, dependent := range s.From.Dependents(old.UID) {
-		wishes = append(wishes, wish{dependent, needed})
+		related = append(related, wantedObject{dependent, needed})
 	}
-	return wishes
+	return related
 }
 
-func (s *restoring) skipsAsGenerated(old *cluster.Object) string {
+func (s *restoring) whySkippedAsGenerated(old *cluster.Object) string {
 	if s.Generated || s.wanted[old] == named {
 		return ""
 	}
@@ -278,24 +284,25 @@ func (s *restoring) skipsAsGenerated(old *cluster.Object) string {
 	// An ephemeral volume's claim goes with its pod.
 	if controller := old.Controller(); controller != nil && controller.Kind == "Pod" {
 		if pod, _ := s.From.Owner(old, *controller); pod != nil && s.wanted[pod] != named && generated.Transient(s.From, pod) != "" {
-			return "it belongs to a pod that is made anew"
+			return "it belongs to a pod that its controller makes again"
 		}
 	}
 	return ""
 }
 
-func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
+// planObject offers one wanted object to the restoreSet, or skips it.
+func (s *restoring) planObject(ctx context.Context, old *cluster.Object) error {
 	key := s.keyOf(old)
 	current := s.Get(key)
 	// Every namespace gets its own copy of the cluster's CA.
-	soft := s.wanted[old] == needed || (s.wanted[old] != named && generated.IsRootCA(old))
-	switch why := s.skipsAsGenerated(old); {
+	onlyIfMissing := s.wanted[old] == needed || (s.wanted[old] != named && generated.IsRootCA(old))
+	switch why := s.whySkippedAsGenerated(old); {
 	case s.progress.Applied[key] != 0:
 		return nil
 	case why != "":
 		s.skip(key, why)
 		return nil
-	case soft && current != nil && !current.Is(cluster.Unreadable):
+	case onlyIfMissing && current != nil && !current.Is(cluster.Unreadable):
 		if current.Deletion != nil && old.Deletion == nil && !isContainer(old) {
 			s.skip(key, "it still exists, but is being deleted: cancel-delete keeps it")
 		}
@@ -333,8 +340,8 @@ func (s *restoring) bring(ctx context.Context, old *cluster.Object) error {
 	return err
 }
 
-// guardDyingContainers objects to restoring into a namespace or CRD that would purge it again.
-func (s *restoring) guardDyingContainers() {
+// guardTerminatingContainers objects to restoring into a namespace or CRD that would purge it again.
+func (s *restoring) guardTerminatingContainers() {
 	for _, r := range s.sorted() {
 		for _, ref := range []registry.Ref{cluster.NamespaceRef(r.Namespace), cluster.DefinitionRef(r.Resource)} {
 			// Replacing an unreadable value is how a purge gets moving again.

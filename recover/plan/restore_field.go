@@ -18,7 +18,7 @@ import (
 // ErrNoField means that a path names no field of an object, now or in the source.
 var ErrNoField = errors.New("there is no such field")
 
-// CheckField says why text is no path that [Restore] can take as one of its Fields.
+// CheckField returns an error if text is not a valid path for the Fields of a [Restore].
 func CheckField(text string) error {
 	_, err := fieldpath.Parse(text)
 	return err
@@ -27,7 +27,7 @@ func CheckField(text string) error {
 // buildFields edits each target, so that the fields asked for are as they were and all others stay.
 func (r Restore) buildFields(ctx context.Context, b *builder) error {
 	if r.Selection != nil || r.ToNamespace != "" {
-		return fmt.Errorf("%w: fields are restored to named objects, where they are", registry.ErrBadTarget)
+		return fmt.Errorf("%w: --field works only on objects that are named, and not with --to-namespace", registry.ErrBadTarget)
 	}
 	paths := make([]fieldpath.Path, len(r.Fields))
 	for i, text := range r.Fields {
@@ -41,7 +41,7 @@ func (r Restore) buildFields(ctx context.Context, b *builder) error {
 	}
 	f := &fieldRestore{repair: b.newRepair(), from: r.From, paths: paths}
 	for _, key := range b.plan.Targets {
-		o, err := f.subject(key)
+		o, err := f.findTarget(key)
 		if errors.Is(err, ErrNotFound) {
 			return fmt.Errorf("%w; only an object that exists can have single fields restored", err)
 		}
@@ -70,7 +70,7 @@ type fieldRestore struct {
 func (f *fieldRestore) source(o *cluster.Object) (*cluster.Object, error) {
 	switch old := f.from.Find(o.Ref); {
 	case old == nil:
-		return nil, fmt.Errorf("at revision %d, %w", f.from.Store.Revision(), f.notFound(f.from, f.from.Key(o.Ref)))
+		return nil, notFoundInSource(f.from, o.Ref)
 	case old.Is(cluster.Locked):
 		f.addFirmObjection(Unverifiable, o.Key, "the fields of %s cannot be read in the source: it is %v", f.Name(o.Key), old.Fault.Err)
 		return nil, nil
@@ -111,13 +111,13 @@ func (f *fieldRestore) restore(ctx context.Context, o *cluster.Object) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.Name(o.Key), err)
 	}
-	edit := Edit{Key: o.Key}
-	var detail []byte
-	for into, from := range map[*[]byte]any{&edit.Before: now, &edit.After: after, &detail: changes} {
-		if *into, err = json.Marshal(from); err != nil {
-			return err
-		}
+	beforeJSON, beforeErr := json.Marshal(now)
+	afterJSON, afterErr := json.Marshal(after)
+	detail, detailErr := json.Marshal(changes)
+	if err := errors.Join(beforeErr, afterErr, detailErr); err != nil {
+		return err
 	}
+	edit := Edit{Key: o.Key, Before: beforeJSON, After: afterJSON}
 	value, err := edit.applyTo(current)
 	if err != nil {
 		return err
@@ -126,7 +126,7 @@ func (f *fieldRestore) restore(ctx context.Context, o *cluster.Object) error {
 		return err
 	}
 	if old.UID != o.UID {
-		f.say("%s is another object of the same name than the source holds.", f.Name(o.Key))
+		f.say("%s is not the object that the source holds: it has the same name, but another UID.", f.Name(o.Key))
 	}
 	f.say("Nothing validates the restored fields against the rest of the object, as the API server would.")
 	if !f.guardCollisions(o, f.summarize(ctx, o, value)) {
@@ -135,7 +135,7 @@ func (f *fieldRestore) restore(ctx context.Context, o *cluster.Object) error {
 	return f.edit(ctx, o, value, partialEdit{editPatch, detail, edit.applyTo})
 }
 
-// readWhole decodes an object of which a decode and an encode would lose nothing.
+// readWhole decodes an object, and fails if decoding and encoding it again would lose anything.
 func readWhole(ctx context.Context, store *registry.Store, key string) (registry.Value, map[string]any, error) {
 	value, err := readValue(ctx, store, key)
 	if err == nil {
@@ -159,7 +159,7 @@ func (f *fieldRestore) changedValues(ctx context.Context, o, old *cluster.Object
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", f.Name(o.Key), err)
 		case is == nil && was == nil && !f.progress.Fixed:
-			return nil, f.noField(ctx, o, old, path)
+			return nil, f.noFieldError(ctx, o, old, path)
 		case !reflect.DeepEqual(is, was):
 			changes[path.String()] = [2]any{is, was}
 		}
@@ -167,9 +167,10 @@ func (f *fieldRestore) changedValues(ctx context.Context, o, old *cluster.Object
 	return changes, nil
 }
 
-// noField names the fields that do differ, as one of them was probably meant.
-func (f *fieldRestore) noField(ctx context.Context, o, old *cluster.Object, path fieldpath.Path) error {
-	const mostNamed = 8
+// noFieldError is the error for a path that neither copy has. It names the fields that do differ, as one of them was probably
+// meant.
+func (f *fieldRestore) noFieldError(ctx context.Context, o, old *cluster.Object, path fieldpath.Path) error {
+	const maxNamed = 8
 	now, err := stored(ctx, f.Store, o.Key)
 	if err != nil {
 		return err
@@ -182,7 +183,7 @@ func (f *fieldRestore) noField(ctx context.Context, o, old *cluster.Object, path
 	other.Value = then.Bytes()
 	var differing []string
 	for _, field := range inspect.Compare(ctx, f.Store, now, other).Fields {
-		if !field.Under("status") && !field.Under("metadata", "generation") && len(differing) < mostNamed {
+		if !field.Under("status") && !field.Under("metadata", "generation") && len(differing) < maxNamed {
 			differing = append(differing, field.Path)
 		}
 	}
@@ -198,7 +199,7 @@ func (f *fieldRestore) guardCollisions(o, next *cluster.Object) bool {
 	set, returning := f.newRestoreSet(), &restoredObject{Object: next, current: o}
 	why := set.addressConflict(returning, set.takenAddresses())
 	if was, is := o.Claim(), next.Claim(); was != nil && is != nil && was.Volume != is.Volume {
-		returning.current = nil // to its new volume, it is a claim that arrives
+		returning.current = nil // for the volume that it now names, it counts as a new claim
 	}
 	if why == "" {
 		why = set.volumeConflict(returning)

@@ -30,8 +30,8 @@ func (e *TooLateError) Error() string {
 	return fmt.Sprintf("%s had been deleted by revision %d, but the source's history has it up to revision %d", e.Name, e.At, e.Before)
 }
 
-// CheckNotTooLate gives a [*TooLateError] if an earlier revision has a target that store lacks or, with midPurge set, more of its content.
-// record is the past behind store.
+// CheckNotTooLate gives a [*TooLateError] if index lacks a target that an earlier revision has. With midPurge set, it also gives
+// one if a purge had already deleted some of a target's content. record is the past that index was read from.
 func CheckNotTooLate(ctx context.Context, index *cluster.Index, record *past.Past, keys []string, midPurge bool) error {
 	store := index.Store
 	for _, key := range keys {

@@ -24,17 +24,19 @@ type restoredObject struct {
 	value []byte
 	// current is what the key holds now, if anything.
 	current *cluster.Object
-	// expected is set if current is the very state that is being reversed, and so no conflict.
+	// expected is set if current is exactly what the operation that is undone wrote. Replacing it is then not a conflict.
 	expected bool
 	// ownerless is set if its owners were already gone when it was removed.
 	ownerless bool
 }
 
-// restoreSet is the objects that return, by key. Restore and undo share its conflicts, its order and its care of volumes.
+// restoreSet is the objects that return, by key. Restore and undo share it, and so find conflicts, order writes and protect
+// volumes in the same way.
 type restoreSet struct {
 	*builder
 	returning map[string]*restoredObject
-	// offered lists what returns, as sorted left it and with any later offers. unsorted is set by those.
+	// offered caches the values of returning for sorted. It may still hold dropped objects, and unsorted is set once one is
+	// appended.
 	offered  []*restoredObject
 	unsorted bool
 	byUID    map[types.UID]*restoredObject
@@ -64,16 +66,17 @@ func (c *restoreSet) sorted() []*restoredObject {
 	return slices.Clone(c.offered)
 }
 
-// offer adds a stored value. A volume is set to Retain on the way, unless it only reverses an update of one that can be reclaimed anyway.
+// offer adds a value to what returns, unless its key holds that already. A volume is set to Retain, except where an undo only
+// reverses an update of a volume that can be reclaimed as it is.
 func (c *restoreSet) offer(ctx context.Context, kv etcdstore.KeyValue, current *cluster.Object, expected bool) (*restoredObject, error) {
 	r := &restoredObject{Object: cluster.Read(ctx, c.Store, kv), value: kv.Value, current: current, expected: expected}
 	if current != nil {
-		if same, err := c.holds(ctx, r); err != nil || same {
+		if same, err := c.alreadyStored(ctx, r); err != nil || same {
 			return r, err
 		}
 	}
-	armed := expected && current.Volume() != nil && current.Volume().Reclaimable()
-	if r.Volume() != nil && r.Volume().Reclaimable() && !armed {
+	alreadyReclaimable := expected && current.Volume() != nil && current.Volume().Reclaimable()
+	if r.Volume() != nil && r.Volume().Reclaimable() && !alreadyReclaimable {
 		policy := r.Volume().Reclaim
 		if err := c.rewrite(ctx, r, kv, registry.RetainVolume()); err != nil {
 			return nil, err
@@ -81,7 +84,7 @@ func (c *restoreSet) offer(ctx context.Context, kv etcdstore.KeyValue, current *
 		c.say("%s has the reclaim policy Retain, not %s as before, so that nothing here can destroy its data.", c.Name(r.Key), policy)
 		if current == nil {
 			c.say("Check that the disk of %s still exists: it may have been reclaimed meanwhile.", c.Name(r.Key))
-		} else if same, err := c.holds(ctx, r); err != nil || same {
+		} else if same, err := c.alreadyStored(ctx, r); err != nil || same {
 			return r, err
 		}
 	}
@@ -107,8 +110,9 @@ func (c *restoreSet) rewrite(ctx context.Context, r *restoredObject, kv etcdstor
 	return nil
 }
 
-// holds reports whether the key already has the returning object, whatever its encryption, and even if an overwrite has raised its generation.
-func (c *restoreSet) holds(ctx context.Context, r *restoredObject) (bool, error) {
+// alreadyStored reports whether the key already holds the returning object. It ignores encryption, and a generation that an
+// overwrite has raised.
+func (c *restoreSet) alreadyStored(ctx context.Context, r *restoredObject) (bool, error) {
 	now, err := stored(ctx, c.Store, r.Key)
 	if err != nil || bytes.Equal(now.Value, r.value) {
 		return err == nil, err
@@ -159,7 +163,7 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	if err := c.noteDifferences(ctx, offered); err != nil {
 		return nil, err
 	}
-	c.displace()
+	c.removeOverwritten()
 	c.sayIfOutOfRange()
 	stages, err := c.removal.stages(ctx)
 	if err != nil {
@@ -182,22 +186,23 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 				return nil, err
 			}
 			changes = append(changes, change)
-			c.sayOfPod(r)
+			c.sayIfPodReturns(r)
 		}
 		stages = append(stages, changes)
 	}
 	return stages, nil
 }
 
-func (c *restoreSet) sayOfPod(r *restoredObject) {
+func (c *restoreSet) sayIfPodReturns(r *restoredObject) {
 	if pod := r.Pod(); pod != nil && pod.Node != "" && !pod.Finished() && !r.IsMirror() && r.current == nil {
 		c.say("A pod that returns gets new containers only if the old ones have stopped, and its restartPolicy is not Never. " +
 			"If they are still in their grace period, the kubelet kills them at its end, and leaves the pod Failed for good.")
 	}
 }
 
-// displace hands the objects that are overwritten by others to the removal.
-func (c *restoreSet) displace() {
+// removeOverwritten passes each object that is replaced by one with another UID to the removal, so that the guards see it and its
+// dependents go.
+func (c *restoreSet) removeOverwritten() {
 	for _, r := range c.sorted() {
 		switch {
 		case r.current == nil || r.current.Opaque() || r.Opaque():
@@ -209,8 +214,8 @@ func (c *restoreSet) displace() {
 	}
 }
 
-// protectVolumes looks at the volumes with the policy Delete that returning claims bind again.
-// It does not count on the garbage collector to see such a claim's owner in time.
+// protectVolumes handles the volumes with the policy Delete that returning claims bind again. It sets Retain if the claim has
+// owners, because the garbage collector may delete the claim before it sees them, or if --retain-volumes was given.
 func (c *restoreSet) protectVolumes(ctx context.Context) (changes []Change, err error) {
 	for _, r := range c.sorted() {
 		pv := c.volumeOf(r)
@@ -244,7 +249,7 @@ func (c *restoreSet) volumeOf(r *restoredObject) *cluster.Object {
 }
 
 func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, error) {
-	// Encryption gives other bytes each time.
+	// The hash is of the unencrypted value, because encryption gives different bytes each time.
 	plain := r.value
 	value, readErr := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value})
 	if readErr == nil {
@@ -275,7 +280,7 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, err
 	if service := r.Service(); service != nil && len(service.NodePorts) > 0 && r.current == nil {
 		c.say("The node ports of %s may be unreserved for about 2 minutes: create no NodePort Service until then.", c.Name(r.Key))
 	}
-	// An update that nobody has seen yet is reversed to the very bytes.
+	// Only an overwrite needs a higher generation. An undo of an update that nobody has changed since puts back the exact bytes.
 	if r.current == nil || r.expected || r.Fault != nil || r.current.Fault != nil || generation(value) == 0 {
 		return change, nil
 	}
@@ -284,5 +289,5 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, err
 		return change, err
 	}
 	change.rewrite = overwriteWith(value)
-	return change.on(ctx, c.Store, now)
+	return change.against(ctx, c.Store, now)
 }

@@ -100,7 +100,7 @@ func (e Edit) Seal(ctx context.Context, store *registry.Store) (*SavedEdit, erro
 	return &SavedEdit{sealed[0], sealed[1]}, nil
 }
 
-// Open gives the edit of the object at key that was saved.
+// Open decrypts a saved edit of the object at key.
 func (s *SavedEdit) Open(ctx context.Context, store *registry.Store, key string) (Edit, error) {
 	if s == nil {
 		return Edit{}, errors.New("the saved plan does not hold its edit")

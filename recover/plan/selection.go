@@ -32,7 +32,7 @@ const AllTypes = "all"
 func (s *Selection) byType(catalog *registry.Catalog) (selections []Selection) {
 	if _, err := catalog.Find(s.Type); err != nil {
 		for _, t := range catalog.Types() {
-			// A namespace was asked for, and a CRD may put objects of the whole cluster in a category.
+			// A category may include cluster-scoped CRDs. They are left out unless all namespaces were asked for.
 			if narrow := *s; slices.Contains(t.Categories, s.Type) && (t.Namespaced || s.AllNamespaces) {
 				narrow.Type = string(t.Resource)
 				selections = append(selections, narrow)
@@ -64,7 +64,7 @@ func (s *Selection) words(command string) []string {
 	return words
 }
 
-// choose lists the matching objects of an index, which for a restore is not the builder's own.
+// choose lists the objects of an index that a selection matches. For a restore, index is the source, and not the live cluster.
 func (b *builder) choose(ctx context.Context, index *cluster.Index, s *Selection, findings func() []diagnose.Finding) ([]*cluster.Object, error) {
 	b.plan.Name = s.Type
 	t, err := index.Catalog.Find(s.Type)

@@ -18,7 +18,7 @@ import (
 // Undelete brings back what was deleted, each object as it was just before its deletion began. Make it with [LoadUndelete].
 type Undelete struct {
 	Search timeline.Search
-	// Paths are where the past was said to be kept, for the request's words.
+	// Paths are the --from arguments, which the request's words repeat.
 	Paths []string
 	// DropOwners is as in [Restore].
 	DropOwners bool
@@ -93,7 +93,7 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 		return err
 	}
 	s := Restore{From: u.From, DropOwners: u.DropOwners}.newRestoring(b)
-	s.searchWords = append([]string{"undelete"}, fromWords(u.Paths)...)
+	s.undeleteWords = append([]string{"undelete"}, fromWords(u.Paths)...)
 	targets := map[string]bool{}
 	for _, key := range b.plan.Targets {
 		targets[key] = true
@@ -111,7 +111,8 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 	return nil
 }
 
-// chooseTargets takes, for a window, the objects with which its deletions began.
+// chooseTargets fixes the targets: the keys that were named or, for a window of time, the object that each deletion in it started
+// from.
 func (u Undelete) chooseTargets(b *builder) error {
 	if !b.progress.Fixed {
 		roots := map[string]bool{}
@@ -153,7 +154,7 @@ func (u Undelete) want(s *restoring, old *cluster.Object, isTarget bool) {
 		return
 	case same:
 		if level = needed; current.Deletion == nil && s.progress.Applied[old.Key] == 0 {
-			s.skip(old.Key, "it is there")
+			s.skip(old.Key, "it is there already")
 		}
 	case isNamed:
 		level = named
@@ -186,7 +187,7 @@ func (u Undelete) report(s *restoring) {
 		}
 	}
 	if len(borderline) > 0 {
-		s.say("The cluster's clock cannot tell whether %s went inside the window, or outside it.", s.Some(borderline))
+		s.say("The cluster's clock cannot tell whether %s went inside the window or outside it.", s.Some(borderline))
 	}
 	for _, key := range u.Found.Lost {
 		if ref, _ := s.Store.Layout.Parse(key); ref.Resource == registry.Namespaces {
@@ -195,7 +196,7 @@ func (u Undelete) report(s *restoring) {
 	}
 	for _, gap := range u.Found.Gaps {
 		if gap.AfterRevision > 0 {
-			s.say("Revisions %d to %d are not on record: what was both created and deleted then is unknown, and so is the order of what went.", gap.AfterRevision+1, gap.UntilRevision)
+			s.say("Revisions %d to %d are not on record: what was both created and deleted then is unknown, and so is the order of the deletions.", gap.AfterRevision+1, gap.UntilRevision)
 		} else {
 			s.say("The record starts at revision %d: what was deleted before that is unknown, and is not listed as lost.", gap.UntilRevision)
 		}

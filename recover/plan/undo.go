@@ -27,7 +27,8 @@ type Undo struct {
 	Entries []backup.Entry
 	// Collateral holds the keys that were backed up only because controllers might delete them.
 	Collateral map[string]bool
-	// Problems are those that the cluster had before the operation. If it is nil they are not known, and any is taken to be one.
+	// Problems are those that the cluster had before the operation. If it is nil they are not known, and every problem is taken to
+	// date from before.
 	Problems map[Problem]bool
 	// Foreign, if not empty, says how this etcd shows that the operation was not carried out on it.
 	Foreign string
@@ -38,7 +39,7 @@ func (u Undo) Words() []string { return []string{"undo", u.Operation} }
 
 func (u Undo) build(ctx context.Context, b *builder) error {
 	b.plan.Name = u.Operation
-	b.wasThere = func(problem Problem) bool { return u.Problems == nil || u.Problems[problem] }
+	b.predatesOperation = func(problem Problem) bool { return u.Problems == nil || u.Problems[problem] }
 	pending := slices.DeleteFunc(slices.Clone(u.Entries), func(entry backup.Entry) bool { return b.progress.Applied[entry.Key] != 0 })
 	slices.SortStableFunc(pending, func(a, b backup.Entry) int { return strings.Compare(a.Key, b.Key) })
 	undoing := &undoing{restoreSet: b.newRestoreSet(), collateral: u.Collateral, changed: map[*cluster.Object]bool{}}
@@ -73,8 +74,9 @@ type undoing struct {
 	changed map[*cluster.Object]bool
 }
 
-// original is the entry that holds a key as it was when the operation first changed it.
-// Later entries follow other writers, up to the point where the operation's own effects show.
+// original picks, from one key's entries, the one that holds the key as it was when the operation first changed it. A key is
+// backed up again whenever another writer gets to it first, so that is the last entry which shows none of the operation's own
+// effects.
 func (u *undoing) original(ctx context.Context, entries []backup.Entry) backup.Entry {
 	original := entries[0]
 	for _, entry := range entries[1:] {
@@ -93,6 +95,7 @@ func (u *undoing) original(ctx context.Context, entries []backup.Entry) backup.E
 	return original
 }
 
+// reverse plans the undo of one key, from all its backup entries.
 func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 	original, last := u.original(ctx, entries), entries[len(entries)-1]
 	current, err := u.lookUp(ctx, last.Key)
@@ -136,7 +139,8 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 	r.ownerless = original.Ownerless
 	if owner := r.Controller(); current == nil && r.Resource == registry.EndpointSlices && owner != nil && owner.Kind == "Endpoints" &&
 		u.Find(cluster.NamespaceRef(r.Namespace)) != nil {
-		// That happens as soon as they return, and this copy would then be deleted as a duplicate.
+		// The mirroring controller makes a new EndpointSlice as soon as the Endpoints return, and would then delete this one as a
+		// duplicate.
 		u.drop(r, "a controller mirrors the Endpoints again")
 		return nil
 	}
@@ -179,7 +183,8 @@ func (u *undoing) noteCreated(ctx context.Context, current *cluster.Object, now 
 	}
 }
 
-// sameIntent compares two versions of an object without what Kubernetes' controllers write to it, which is no change by someone.
+// sameIntent reports whether two versions of an object are equal apart from what Kubernetes' controllers write to it, such as its
+// status.
 func (b *builder) sameIntent(ctx context.Context, one, other etcdstore.KeyValue) bool {
 	intent := func(kv etcdstore.KeyValue) map[string]any {
 		value, err := b.Store.Read(ctx, kv)
@@ -216,10 +221,11 @@ func withoutTokens(index *cluster.Index, namespace string, secrets any) (kept []
 	return kept
 }
 
-// madeByControllers reports whether an object is transient, or one that Kubernetes made for what the operation created from the revision began on.
-// An older one was only adopted, and one that the operation wrote may hold someone's change.
-func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object, began int64) bool {
-	if u.changed[o] || o.CreateRevision < began {
+// madeByControllers reports whether Kubernetes made an object, so that an undo may remove it without a conflict. firstCreated is
+// the revision of the first object that the operation created. An object that is older was only adopted, and one that the
+// operation wrote may hold someone's later change, so those two count only if they are transient.
+func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object, firstCreated int64) bool {
+	if u.changed[o] || o.CreateRevision < firstCreated {
 		return generated.Transient(u.Index, o) != ""
 	}
 	return generated.Anew(ctx, u.Index, o) != ""
@@ -227,9 +233,9 @@ func (u *undoing) madeByControllers(ctx context.Context, o *cluster.Object, bega
 
 // removeCreated removes what the operation made, but not at the cost of anything that was made or changed since.
 func (u *undoing) removeCreated(ctx context.Context) {
-	ours, began := map[*cluster.Object]bool{}, u.Store.Revision()
+	ours, firstCreated := map[*cluster.Object]bool{}, u.Store.Revision()
 	for _, o := range u.created {
-		ours[o], began = !u.changed[o], min(began, o.CreateRevision)
+		ours[o], firstCreated = !u.changed[o], min(firstCreated, o.CreateRevision)
 	}
 	kept := map[*cluster.Object]bool{}
 	for again := true; again; {
@@ -239,10 +245,10 @@ func (u *undoing) removeCreated(ctx context.Context) {
 				u.removal.add(o)
 			}
 		}
-		u.removal.addRemainder()
-		for _, d := range u.removal.sweep().Removals() {
+		u.removal.addLeftovers()
+		for _, d := range u.removal.expand().Removals() {
 			o := d.Object
-			if ours[o] || u.Overwrite || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) || u.madeByControllers(ctx, o, began) {
+			if ours[o] || u.Overwrite || u.returns(o.Key) || u.progress.Planned[o.Key].UID == Identity(o) || u.madeByControllers(ctx, o, firstCreated) {
 				continue
 			}
 			// Keeping it means keeping whatever would take it along.

@@ -55,7 +55,7 @@ func (p Path) Under(names ...string) bool {
 var (
 	nameStep   = regexp.MustCompile(`^\.([\w#-]+)`)
 	quotedStep = regexp.MustCompile(`^\[("(?:[^"\\]|\\.)*")\]`)
-	// A label may hold a bracket itself, so it ends at the first one that another step, or nothing, follows.
+	// A label may itself contain a bracket, so it ends at the first ] that is followed by another step or by the end of the path.
 	itemStep = regexp.MustCompile(`(?s)^\[(\d+|\w+=.*?)\](?:[.\[]|$)`)
 	// A shell takes the double quotes out of data["app.yaml"].
 	unquotedStep = regexp.MustCompile(`^\['?([^\]'"*]+)'?\]`)
@@ -73,7 +73,7 @@ func Parse(text string) (path Path, err error) {
 	for rest != "" {
 		step, size := parseStep(rest)
 		if size == 0 {
-			return nil, fmt.Errorf("%q is no field path: it cannot be read from %q on", text, rest)
+			return nil, fmt.Errorf("%q is not a field path: the part %q cannot be parsed", text, rest)
 		}
 		path, rest = append(path, step), rest[size:]
 	}

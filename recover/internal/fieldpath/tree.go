@@ -19,7 +19,7 @@ func (p Path) Get(node any) (any, error) {
 	return node, nil
 }
 
-// child also gives an item's position, or -1.
+// child gives the field or item of node that the step names, or nil. position is the item's index in its list, or -1.
 func (s Step) child(node any) (child any, position int, err error) {
 	if s.Item == "" {
 		fields, _ := node.(map[string]any)
@@ -58,7 +58,7 @@ func Transfer(into, from map[string]any, paths []Path) (map[string]any, error) {
 	return object, nil
 }
 
-// gap holds the place of a removed item, so that the positions in later paths still hold.
+// gap stands in for a removed item, so that the positions in later paths stay valid.
 type gap struct{}
 
 func closeGaps(node any) any {
@@ -81,7 +81,7 @@ func closeGaps(node any) any {
 	return node
 }
 
-// transfer gives the new value of the node that the first depth steps lead to, or nil if it goes.
+// transfer gives the new value of the node that the first depth steps lead to, or nil if that node is removed.
 func (p Path) transfer(depth int, into, from any) (any, error) {
 	if depth == len(p) || (into == nil && from == nil) {
 		return from, nil
@@ -98,7 +98,7 @@ func (p Path) transfer(depth int, into, from any) (any, error) {
 	case now == nil && old == nil:
 		return into, nil
 	case step.Item != "" && depth+1 < len(p) && (now == nil || old == nil):
-		// Part of an item, such as a container that has only an image, would be no valid one.
+		// Part of an item, such as a container that has only an image, would not be valid.
 		return nil, fmt.Errorf("only one side has %s, so that item can only be restored whole", p[:depth+1])
 	}
 	value, err := p.transfer(depth+1, now, old)
@@ -111,7 +111,7 @@ func (p Path) transfer(depth int, into, from any) (any, error) {
 	items, isList := into.([]any)
 	switch items = slices.Clone(items); {
 	case !isList && into != nil:
-		return nil, fmt.Errorf("%s is no list now, so it can only be restored whole", p[:depth])
+		return nil, fmt.Errorf("%s is not a list now, so it can only be restored whole", p[:depth])
 	case position >= 0 && value == nil:
 		items[position] = gap{}
 	case position >= 0:

@@ -33,7 +33,7 @@ const (
 
 const controllerManager = "kube-controller-manager"
 
-// Finalizer describes one.
+// Finalizer describes a well-known finalizer.
 type Finalizer struct {
 	// Name matches as a prefix if it ends in a slash.
 	Name string

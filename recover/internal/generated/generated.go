@@ -10,7 +10,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// Transient says why an object is not worth bringing back, if it is not. An old copy would carry a dead lease or a stale status.
+// Transient says why an object is not worth bringing back, or "" if it is. An old copy of a transient object would carry an
+// expired lease or a stale status.
 func Transient(index *cluster.Index, o *cluster.Object) string {
 	switch o.Resource {
 	case registry.Events:
@@ -51,7 +52,8 @@ func IsDefaultAccount(o *cluster.Object) bool {
 	return o.Resource == registry.ServiceAccounts && o.Name == "default"
 }
 
-// Anew says why Kubernetes would make an object by itself, for a new namespace or a new owner, if it would. That includes what is [Transient].
+// Anew says why Kubernetes would make an object again by itself, for a new namespace or a new owner, or "" if it would not. That
+// includes everything that is [Transient].
 func Anew(ctx context.Context, index *cluster.Index, o *cluster.Object) string {
 	switch controller := o.Controller(); {
 	case IsRootCA(o) || (IsDefaultAccount(o) && isUntouched(ctx, index, o)):
@@ -64,7 +66,7 @@ func Anew(ctx context.Context, index *cluster.Index, o *cluster.Object) string {
 	return Transient(index, o)
 }
 
-// account is nil for one that is absent or cannot be read.
+// account reads a ServiceAccount. It gives nil for one that is absent or cannot be read.
 func account(ctx context.Context, index *cluster.Index, namespace, name string) *corev1.ServiceAccount {
 	kv, _ := index.Store.Get(ctx, index.Key(registry.Ref{Resource: registry.ServiceAccounts, Namespace: namespace, Name: name}))
 	if kv == nil {
@@ -77,6 +79,7 @@ func account(ctx context.Context, index *cluster.Index, namespace, name string) 
 	return &account
 }
 
+// isUntouched reports whether a ServiceAccount holds only what Kubernetes put there.
 func isUntouched(ctx context.Context, index *cluster.Index, o *cluster.Object) bool {
 	a := account(ctx, index, o.Namespace, o.Name)
 	if a == nil || len(a.Labels)+len(a.Annotations)+len(a.ImagePullSecrets) > 0 || a.AutomountServiceAccountToken != nil {

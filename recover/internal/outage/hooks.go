@@ -56,10 +56,10 @@ func (h *Hook) Service() *registry.Ref {
 	return &registry.Ref{Resource: registry.Services, Namespace: service.Namespace, Name: service.Name}
 }
 
-// isQuotedIn looks for the API server's own ways of naming what refused a request.
+// isQuotedIn reports whether an error message of the API server names this hook as what refused a request.
 func (h *Hook) isQuotedIn(message string) bool {
 	if h.Webhook != nil {
-		// A failed call that is quoted of a webhook that fails open dates from before it did.
+		// If the webhook fails open now, a message about a failed call must date from before it was set to, and does not count.
 		return strings.Contains(message, `admission webhook "`+h.Name+`"`) || (!h.failsOpen && strings.Contains(message, `webhook "`+h.Name+`"`))
 	}
 	return strings.Contains(message, "olicy '"+h.Name+"' with binding '"+h.Admitter.Name+"'") || strings.Contains(message, "olicy '"+h.Name+"' denied")
@@ -98,8 +98,8 @@ func (x *Outages) hooksOf(admitter *cluster.Object) (hooks []*Hook) {
 	return hooks
 }
 
-// parameterFault says why a policy that fails closed cannot find its parameters. Some are looked for in the request's namespace;
-// without a namespace it judges only the others.
+// parameterFault says why a policy that fails closed cannot find its parameters. Some bindings look for them in the request's
+// namespace; if namespace is empty, such a binding is not judged.
 func (x *Outages) parameterFault(hook *Hook, namespace string) string {
 	binding := hook.Admitter.PolicyBinding()
 	if binding == nil || hook.failsOpen {

@@ -30,7 +30,7 @@ import (
 type verdict int
 
 const (
-	passes verdict = iota
+	noMatch verdict = iota
 	// mayMatch is for a hook that selects by what etcd does not show, such as who asks.
 	mayMatch
 	matches
@@ -57,7 +57,7 @@ func (c *criteria) GetParsedObjectSelector() (labels.Selector, error)    { retur
 // namespaceLister shows the index's Namespaces to the matcher.
 type namespaceLister struct{ index *cluster.Index }
 
-// errNoNamespace is no NotFound, on which the matcher would ask an API server.
+// errNoNamespace must not be a NotFound error: on one of those, the matcher would ask an API server.
 var errNoNamespace = errors.New("the namespace is gone or cannot be read")
 
 func (l namespaceLister) Get(name string) (*corev1.Namespace, error) {
@@ -129,11 +129,12 @@ func (x *Outages) attempt(r Request) attempt {
 	return a
 }
 
-// selects leaves out the hook's matchConditions, which a policy reaches only after it has found its parameters.
+// selects matches a request against the hook's rules and selectors. It leaves out matchConditions, which a policy evaluates only
+// after it has found its parameters.
 func (x *Outages) selects(hook *Hook, a attempt) verdict {
 	// To the matcher, criteria without rules match all. That is right only for a binding.
 	if rules.IsExemptAdmissionConfigurationResource(a) || len(hook.criteria[0].resources.ResourceRules) == 0 {
-		return passes
+		return noMatch
 	}
 	result := matches
 	matcher := matching.NewMatcher(namespaceLister{x.index}, nil)
@@ -142,7 +143,7 @@ func (x *Outages) selects(hook *Hook, a attempt) verdict {
 			c, result = &criteria{c.resources, c.namespaces, labels.Everything()}, mayMatch
 		}
 		if matched, _, _, _ := matcher.Matches(a, &admission.RuntimeObjectInterfaces{EquivalentResourceMapper: a.served}, c); !matched {
-			return passes
+			return noMatch
 		}
 	}
 	return result
@@ -152,8 +153,8 @@ var conditionCompiler = sync.OnceValue(func() cel.ConditionCompiler {
 	return cel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
 })
 
-// needsMore reports whether a condition reads what only the real request has.
-func needsMore(condition admissionv1.MatchCondition) bool {
+// needsRealRequest reports whether a condition reads what only the real request has.
+func needsRealRequest(condition admissionv1.MatchCondition) bool {
 	return slices.ContainsFunc([]string{"userInfo", "authorizer", "params", "options"}, func(name string) bool {
 		return strings.Contains(condition.Expression, name)
 	})
@@ -168,7 +169,7 @@ func (h *Hook) meetsConditions(a attempt) verdict {
 	}
 	if h.compiled == nil {
 		var expressions []cel.ExpressionAccessor
-		for _, condition := range slices.DeleteFunc(slices.Clone(h.conditions), needsMore) {
+		for _, condition := range slices.DeleteFunc(slices.Clone(h.conditions), needsRealRequest) {
 			expressions = append(expressions, new(matchconditions.MatchCondition(condition)))
 		}
 		compiled := conditionCompiler().CompileCondition(expressions, cel.OptionalVariableDeclarations{}, environment.StoredExpressions)
@@ -181,8 +182,8 @@ func (h *Hook) meetsConditions(a attempt) verdict {
 	}, nil, nil)
 	switch {
 	case result.Error == nil && !result.Matches:
-		return passes
-	case result.Error != nil || slices.ContainsFunc(h.conditions, needsMore):
+		return noMatch
+	case result.Error != nil || slices.ContainsFunc(h.conditions, needsRealRequest):
 		return mayMatch
 	}
 	return matches

@@ -100,7 +100,7 @@ func (x *Outages) ConversionOf(o *cluster.Object) *cluster.Object {
 	return nil
 }
 
-// KeyIsLost reports whether a configuration was tried on an encrypted value, and is sure to lack its key.
+// KeyIsLost reports whether an object is encrypted with a key that the given encryption configuration is sure to lack.
 func KeyIsLost(o *cluster.Object) bool {
 	locked := o.Lock()
 	return locked != nil && locked.Cause != nil && locked.Provider != "kms" && !errors.Is(locked.Cause, registry.ErrNoRule)

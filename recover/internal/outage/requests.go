@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
-// Request is one that a deletion needs the API server to admit.
+// Request is an API request that must pass admission for a deletion to finish.
 type Request struct {
 	Object      *cluster.Object
 	Operation   admissionv1.OperationType
@@ -53,13 +53,13 @@ func (x *Outages) Requests(o *cluster.Object) (requests []Request) {
 type Interception struct {
 	Hook *Hook
 	Request
-	// Fault says why the hook is bound to fail the request. Quote is a condition or event that says it has.
+	// Fault says why the hook is bound to fail the request. Quote is the message of a condition or event that says it has done so.
 	Fault, Quote string
 	// Unsure is set if the hook also selects by what etcd does not show.
 	Unsure bool
 }
 
-// Refuses is false of a hook that is only a suspect.
+// Refuses reports whether the hook is known to fail the request. Otherwise it is only a suspect.
 func (i Interception) Refuses() bool { return i.Quote != "" || (i.Fault != "" && !i.Unsure) }
 
 // Interceptions lists the hooks in the way of some requests.
@@ -82,7 +82,8 @@ func (x *Outages) Fails(admitter *cluster.Object) bool {
 	return slices.ContainsFunc(x.failing, func(hook *Hook) bool { return hook.Admitter == admitter })
 }
 
-// IsBroken is [Outages.Fails] for a fault that etcd shows, and not one that is only known from a quote.
+// IsBroken reports whether etcd itself shows why a configuration or binding fails requests. [Outages.Fails] is also true of one
+// that is only blamed by a condition or event.
 func (x *Outages) IsBroken(admitter *cluster.Object) bool { return x.broken[admitter] }
 
 func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Interception) {
@@ -93,7 +94,7 @@ func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Intercep
 		a := x.attempt(r)
 		for _, hook := range hooks {
 			i, verdict := Interception{Hook: hook, Request: r, Fault: hook.Fault}, x.selects(hook, a)
-			if verdict == passes {
+			if verdict == noMatch {
 				continue
 			}
 			if binding := hook.Admitter.PolicyBinding(); binding != nil {
@@ -104,7 +105,7 @@ func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Intercep
 			if i.Fault == "" || hook.Webhook != nil {
 				verdict = min(verdict, hook.meetsConditions(a))
 			}
-			if verdict != passes {
+			if verdict != noMatch {
 				i.Unsure, i.Quote = verdict == mayMatch, x.quote(hook, r)
 				found = append(found, i)
 			}
@@ -148,23 +149,24 @@ func (x *Outages) complaintsOf(o *cluster.Object) (complaints []string) {
 	return complaints
 }
 
-// findFailing spares a forecast the hooks that are known to fail nothing, which on most clusters is all of them.
+// findFailing lists the hooks that are broken, or blamed for a failure. A forecast matches requests against only those, and most
+// clusters have none.
 func (x *Outages) findFailing() {
 	if len(x.Hooks) == 0 {
 		return
 	}
-	var complaints, emptied []string
+	var complaints, deletingIn []string
 	for _, o := range x.index.Objects() {
 		complaints = append(complaints, x.complaintsOf(o)...)
 		if o.Deletion != nil && o.Resource == registry.Namespaces {
-			emptied = append(emptied, o.Name)
-		} else if o.Deletion != nil && o.Namespace != "" && (len(emptied) == 0 || emptied[len(emptied)-1] != o.Namespace) {
-			emptied = append(emptied, o.Namespace)
+			deletingIn = append(deletingIn, o.Name)
+		} else if o.Deletion != nil && o.Namespace != "" && (len(deletingIn) == 0 || deletingIn[len(deletingIn)-1] != o.Namespace) {
+			deletingIn = append(deletingIn, o.Namespace)
 		}
 	}
 	all := strings.Join(complaints, "\n")
 	for _, hook := range x.Hooks {
-		broken := hook.Fault != "" || slices.ContainsFunc(emptied, func(name string) bool { return x.parameterFault(hook, name) != "" })
+		broken := hook.Fault != "" || slices.ContainsFunc(deletingIn, func(name string) bool { return x.parameterFault(hook, name) != "" })
 		if broken || hook.isQuotedIn(all) {
 			x.failing, x.broken[hook.Admitter] = append(x.failing, hook), x.broken[hook.Admitter] || broken
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// dropsAlphaAtV1 lists the groups whose alpha types left the API server no later than their v1 came.
+// dropsAlphaAtV1 lists the groups whose alpha types had been removed from the API server by the time it served their v1.
 var dropsAlphaAtV1 = []string{"policy", "resource.k8s.io", "flowcontrol.apiserver.k8s.io", "discovery.k8s.io"}
 
 // DroppedVersion is the version that an object is stored in, if the API server is known not to read it.
@@ -23,7 +23,7 @@ func (x *Outages) DroppedVersion(o *cluster.Object) string {
 		}
 		return version
 	}
-	// An API server reads many versions that it does not serve. Only their absence from this build, too, suggests that they are gone.
+	// An API server can read many versions that it does not serve, so an unserved version needs further evidence that it is gone.
 	if !x.StoredUnserved(o) {
 		return ""
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
-// foresee forecasts the finished stages, whatever kind of plan made them. That gives the plan its effects, what must be
-// backed up besides its own keys, and the guards on volumes' data and on new problems.
-func (b *builder) foresee(ctx context.Context) error {
+// addForecast runs the forecast on the finished stages of any kind of plan. From the result it adds the plan's effects and the
+// collateral keys to back up, and runs the guards on volumes' data and on new problems.
+func (b *builder) addForecast(ctx context.Context) error {
 	change, planned := forecast.Change{Fenced: b.Fenced}, make(map[string]*Change, len(b.plan.Targets))
 	for _, stage := range b.plan.Stages {
 		for i := range stage {

@@ -12,29 +12,30 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// fate is what became of a write that etcd never answered.
-type fate int
+// writeOutcome is what became of a write that etcd never answered.
+type writeOutcome int
 
 const (
-	// pending has not been applied, and may yet be: its key is still as it expects.
-	pending fate = iota
+	// pending means that the write has not been applied, but may still be: its key is in the state that it expects.
+	pending writeOutcome = iota
+	// landed means that the write was applied.
 	landed
-	// overtaken can no longer be applied, as another writer came first.
+	// overtaken means that the write can no longer be applied, because another writer came first.
 	overtaken
-	// unknowable would take history that has been compacted.
+	// unknowable means that only etcd's history could tell, and that has been compacted.
 	unknowable
 )
 
 // ledger is what a run has changed, for its outcome record.
 type ledger struct {
 	made []audit.Transaction
-	// unsure lists the keys of writes whose fate is unknowable.
+	// unsure lists the keys of writes whose outcome is unknowable.
 	unsure []string
 	// unanswered holds the writes that are pending.
 	unanswered []plan.Change
 }
 
-func (l *ledger) note(change plan.Change, verdict fate, revision int64) {
+func (l *ledger) noteOutcome(change plan.Change, verdict writeOutcome, revision int64) {
 	switch verdict {
 	case unknowable:
 		l.unsure = append(l.unsure, change.Key)
@@ -56,8 +57,9 @@ func (l *ledger) unsureKeys() []string {
 	return keys
 }
 
-// fate judges a write that was sent after the revision since, by what its key holds now. With landed, it gives the write's revision if that can be told.
-func (p *planner) fate(ctx context.Context, change plan.Change, now *etcdstore.KeyValue, since int64) (fate, int64, error) {
+// judgeWrite works out what became of a write that was sent after the revision since, from what its key holds now. For one that
+// landed, it also gives the revision, or 0 if that cannot be told.
+func (p *planner) judgeWrite(ctx context.Context, change plan.Change, now *etcdstore.KeyValue, since int64) (writeOutcome, int64, error) {
 	switch current := p.index.Get(change.Key); {
 	case asExpected(change, now):
 		return pending, 0, nil
@@ -70,7 +72,7 @@ func (p *planner) fate(ctx context.Context, change plan.Change, now *etcdstore.K
 	case now != nil && bytes.Equal(now.Value, change.Value):
 		return landed, now.ModRevision, nil
 	}
-	return p.fateInHistory(ctx, change, max(since, change.ModRevision))
+	return p.judgeWriteInHistory(ctx, change, max(since, change.ModRevision))
 }
 
 // asExpected reports whether a key is in the state that a change compares it with.
@@ -81,8 +83,9 @@ func asExpected(change plan.Change, kv *etcdstore.KeyValue) bool {
 	return kv.ModRevision == change.ModRevision
 }
 
-// fateInHistory bisects for the first write to a key after the state that a change expected. Only that one can be ours.
-func (p *planner) fateInHistory(ctx context.Context, change plan.Change, since int64) (fate, int64, error) {
+// judgeWriteInHistory bisects etcd's history for the first write to a key after the state that a change expected. Only that write
+// can be ours, because the transaction compares the key's mod revision.
+func (p *planner) judgeWriteInHistory(ctx context.Context, change plan.Change, since int64) (writeOutcome, int64, error) {
 	var first *etcdstore.KeyValue
 	var compacted int64
 	var failure error
@@ -130,7 +133,7 @@ func (o *operation) resolveUnanswered(ctx context.Context) error {
 		now, err := o.index.Store.Get(ctx, change.Key)
 		verdict, revision := pending, int64(0)
 		if err == nil {
-			verdict, revision, err = o.fate(ctx, change, now, o.began)
+			verdict, revision, err = o.judgeWrite(ctx, change, now, o.startRevision)
 		}
 		switch {
 		case err != nil:
@@ -141,7 +144,7 @@ func (o *operation) resolveUnanswered(ctx context.Context) error {
 		case verdict == landed:
 			o.applied(change, revision)
 		default:
-			o.note(change, verdict, 0)
+			o.noteOutcome(change, verdict, 0)
 		}
 	}
 	o.unanswered = still

@@ -15,16 +15,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// pastOperation is an operation in the audit log, with its backup.
-type pastOperation struct {
+// loggedOperation is an operation in the audit log, with its backup.
+type loggedOperation struct {
 	*audit.Operation
 	audit.Account
 	entries []backup.Entry
 }
 
-func (p *planner) readPast(operation *audit.Operation) (*pastOperation, error) {
-	past := &pastOperation{Operation: operation, Account: operation.Account()}
-	return past, p.records.ReadBackup(operation, func(entry backup.Entry) { past.entries = append(past.entries, entry) })
+func (p *planner) readLogged(operation *audit.Operation) (*loggedOperation, error) {
+	logged := &loggedOperation{Operation: operation, Account: operation.Account()}
+	return logged, p.records.ReadBackup(operation, func(entry backup.Entry) { logged.entries = append(logged.entries, entry) })
 }
 
 func formatEtcdID(id uint64) string {
@@ -34,61 +34,62 @@ func formatEtcdID(id uint64) string {
 	return strconv.FormatUint(id, 16)
 }
 
-// contradiction says how this etcd shows that an operation was not carried out on it, or returns "".
-// The UID of kube-system cannot tell: a sandbox, and an etcd that was rolled back, have the same.
-func (p *planner) contradiction(ctx context.Context, past *pastOperation) (string, error) {
-	if len(past.Intents) == 0 {
+// contradiction gives evidence that an operation in the log was not carried out on this etcd, or "" if there is none. The UID of
+// kube-system is not enough: a sandbox, or an etcd that was rolled back, has the same UID as the original.
+func (p *planner) contradiction(ctx context.Context, logged *loggedOperation) (string, error) {
+	if len(logged.Intents) == 0 {
 		return "", nil
 	}
-	reached := past.Intents[len(past.Intents)-1].Revision
-	for _, transaction := range past.Transactions {
+	reached := logged.Intents[len(logged.Intents)-1].Revision
+	for _, transaction := range logged.Transactions {
 		reached = max(reached, transaction.Revision)
 	}
 	if now := p.index.Store.Revision(); now < reached {
-		return fmt.Sprintf("that reached revision %d, and this etcd is at %d", reached, now), nil
+		return fmt.Sprintf("the operation reached revision %d, and this etcd is at %d", reached, now), nil
 	}
-	why, proved := p.judgeByKeys(past)
+	why, proved := p.judgeByKeys(logged)
 	if why != "" || proved {
 		return why, nil
 	}
-	why, proved, err := p.judgeByHistory(ctx, past)
-	theirs, ours := past.Intents[0].Etcd, formatEtcdID(p.index.Status.ClusterID)
+	why, proved, err := p.judgeByHistory(ctx, logged)
+	theirs, ours := logged.Intents[0].Etcd, formatEtcdID(p.index.Status.ClusterID)
 	if why == "" && !proved && theirs != "" && ours != "" && theirs != ours {
-		why = fmt.Sprintf("that ran on the etcd cluster %s, this is %s, and no key or revision here proves that it happened", theirs, ours)
+		why = fmt.Sprintf("the operation ran on the etcd cluster %s, this is %s, and no key or revision here proves that it happened", theirs, ours)
 	}
 	return why, err
 }
 
-// judgeByKeys compares each key's revisions with those that the operation found and left.
-func (p *planner) judgeByKeys(past *pastOperation) (why string, proved bool) {
+// judgeByKeys compares each key's revisions with those that the operation found and left. why is evidence that the operation did
+// not run here, and proved is set if a key shows that it did.
+func (p *planner) judgeByKeys(logged *loggedOperation) (why string, proved bool) {
 	keys, untouched, example := map[string]bool{}, 0, ""
-	for _, entry := range past.entries {
+	for _, entry := range logged.entries {
 		current, seen := p.index.Get(entry.Key), keys[entry.Key]
 		if keys[entry.Key] = true; seen || current == nil {
 			continue
 		}
-		made, known := past.Made(entry.Key)
+		made, known := logged.Made(entry.Key)
 		neverChanged := entry.Before != nil && current.CreateRevision == entry.Before.CreateRevision &&
 			(entry.Action == backup.Delete || current.ModRevision <= max(entry.Before.ModRevision, made.Revision-1))
 		switch name := p.index.Name(entry.Key); {
-		case entry.Before == nil && current.CreateRevision <= past.Intents[0].Revision:
-			return fmt.Sprintf("that found %s missing, and here it has existed since revision %d", name, current.CreateRevision), false
+		case entry.Before == nil && current.CreateRevision <= logged.Intents[0].Revision:
+			return fmt.Sprintf("the operation found %s missing, and here it has existed since revision %d", name, current.CreateRevision), false
 		case entry.Before != nil && predates(current, entry.Before):
-			return fmt.Sprintf("that found %s at revision %d, which it never had here", name, entry.Before.ModRevision), false
+			return fmt.Sprintf("the operation found %s at revision %d, which it never had here", name, entry.Before.ModRevision), false
 		case known && neverChanged && made.Action == string(entry.Action):
-			return fmt.Sprintf("that %sd %s, which has not happened here", made.Action, name), false
+			return fmt.Sprintf("the operation %sd %s, which has not happened here", made.Action, name), false
 		case neverChanged:
 			untouched, example = untouched+1, name
 		case made.Revision == 0:
 		case current.ModRevision == made.Revision || current.CreateRevision == made.Revision:
 			proved = true
 		case made.Action == string(backup.Create) && current.UID == entry.UID && !p.recordsCreation(current):
-			return fmt.Sprintf("that created %s at revision %d, and here it was created at %d", name, made.Revision, current.CreateRevision), false
+			return fmt.Sprintf("the operation created %s at revision %d, and here it was created at %d", name, made.Revision, current.CreateRevision), false
 		}
 	}
-	// Version 1 counts the changes that it made, and does not name them.
-	if len(past.Transactions) == 0 && untouched > max(0, len(keys)-past.Count) {
-		return fmt.Sprintf("that changed %d of its %d keys, and here %d never changed, such as %s", past.Count, len(keys), untouched, example), false
+	// A version 1 record only counts the changes that were made, and does not name them.
+	if len(logged.Transactions) == 0 && untouched > max(0, len(keys)-logged.Count) {
+		return fmt.Sprintf("the operation changed %d of its %d keys, and here %d never changed, such as %s", logged.Count, len(keys), untouched, example), false
 	}
 	return "", proved
 }
@@ -98,7 +99,7 @@ func predates(current *cluster.Object, version *etcdstore.KeyValue) bool {
 	return current.CreateRevision <= version.ModRevision && (current.CreateRevision != version.CreateRevision || current.ModRevision < version.ModRevision)
 }
 
-// recordsCreation reports whether some operation in the log put an object back, as it is now.
+// recordsCreation reports whether an operation in the log wrote at the revision at which an object was created.
 func (p *planner) recordsCreation(o *cluster.Object) bool {
 	if p.revisionsMade == nil {
 		p.revisionsMade = map[int64]bool{}
@@ -112,8 +113,8 @@ func (p *planner) recordsCreation(o *cluster.Object) bool {
 }
 
 // judgeByHistory looks for the operation's last transaction at its revision, if etcd still has that.
-func (p *planner) judgeByHistory(ctx context.Context, past *pastOperation) (why string, proved bool, err error) {
-	for _, transaction := range slices.Backward(past.Transactions) {
+func (p *planner) judgeByHistory(ctx context.Context, logged *loggedOperation) (why string, proved bool, err error) {
+	for _, transaction := range slices.Backward(logged.Transactions) {
 		if transaction.Revision == 0 || len(transaction.Changes) == 0 {
 			continue
 		}
@@ -131,7 +132,7 @@ func (p *planner) judgeByHistory(ctx context.Context, past *pastOperation) (why 
 		case (after != nil && after.ModRevision == transaction.Revision) || (before != nil && after == nil):
 			return "", true, nil
 		}
-		return fmt.Sprintf("that %sd %s at revision %d, and here that revision is another write", change.Action, p.index.Name(change.Key), transaction.Revision), false, nil
+		return fmt.Sprintf("the operation %sd %s at revision %d, and here that revision is another write", change.Action, p.index.Name(change.Key), transaction.Revision), false, nil
 	}
 	return "", false, nil
 }
