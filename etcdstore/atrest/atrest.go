@@ -46,7 +46,7 @@ func (r *Keyring) Warnings() []string {
 	return warnings
 }
 
-// Close hangs up on the KMS plugins that were dialled.
+// Close closes the connections to KMS plugins.
 func (r *Keyring) Close() error {
 	var err error
 	for _, c := range r.configs {

@@ -142,7 +142,7 @@ func TestAWrongCBCKeyOfTheSameNameIsPassedOver(t *testing.T) {
 	for range 3000 {
 		stored := sealed(t, writer, secretKey)
 		wantOpens(t, both, stored)
-		wantError(t, second(mistaken.Open(t.Context(), registry.Secrets, secretKey, stored)), "another key")
+		wantError(t, second(mistaken.Open(t.Context(), registry.Secrets, secretKey, stored)), "not the one that encrypted it")
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// ErrNotInUse means that the API server has written something that no given file could have, so its own file is another.
+// ErrNotInUse means that none of the given files can read what the API server last wrote, so it runs with a different file.
 var ErrNotInUse = errors.New("the encryption configuration is not the one that this cluster uses")
 
 // ForCluster is the keyring as a cipher for one cluster's stores. It seals only with a file that opens what the

@@ -38,7 +38,8 @@ func wholeGroup(group string) schema.GroupResource {
 func (c *config) entriesFor(resource registry.Resource) []entry {
 	name := schema.ParseGroupResource(string(resource))
 	if name.Group == "" && !resource.OfKubernetes() {
-		// The key of a built-in resource that this build does not know leaves out its group.
+		// The key of a built-in resource that this build does not know leaves out its group, so match by the plural alone.
+		// Taking the greatest group only makes the choice the same on every run.
 		for ruled := range c.rules {
 			if ruled.Resource == name.Resource && ruled.Group > name.Group {
 				name = ruled
@@ -109,7 +110,7 @@ func (c *config) decode(data []byte) (*apiserverv1.EncryptionConfiguration, erro
 	object, _, err := serializer.NewCodecFactory(scheme).UniversalDeserializer().Decode(data, nil, nil)
 	file, isConfig := object.(*apiserverv1.EncryptionConfiguration)
 	switch {
-	// The codec's words for the first two hold the whole file, keys and all.
+	// The codec's errors for a missing kind or version quote the whole file, with its keys, so they are never passed on.
 	case runtime.IsMissingKind(err), runtime.IsMissingVersion(err), runtime.IsNotRegisteredError(err), err == nil && !isConfig:
 		return nil, errors.New("its first document needs `apiVersion: apiserver.config.k8s.io/v1` and `kind: EncryptionConfiguration`")
 	case err != nil:

@@ -23,7 +23,7 @@ import (
 
 const (
 	defaultKMSTimeout = 3 * time.Second
-	// failureMemory spares each of thousands of values the same timeout or the same refusal.
+	// failureMemory is how long a plugin's failure is remembered, so that thousands of values do not each wait for the same timeout.
 	failureMemory = time.Minute
 )
 
@@ -111,7 +111,7 @@ func (k *kmsV2) TransformToStorage(ctx context.Context, plain []byte, key value.
 	return sealed, nil
 }
 
-// plugin is a KMS v2 client that fails at once when nothing listens. Upstream's waits, and logs.
+// plugin is a KMS v2 client that fails at once when nothing listens. The client in k8s.io/apiserver would wait for the socket, and log.
 type plugin struct {
 	socket     string
 	timeout    time.Duration

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 )
 
-var errWrongKey = errors.New("its key of that name is another key, or the value is damaged")
+var errWrongKey = errors.New("the key with that name is not the one that encrypted it, or the value is damaged")
 
 func (c *config) entriesOf(p apiserverv1.ProviderConfiguration) ([]entry, error) {
 	given := 0
@@ -61,7 +61,7 @@ func localEntries(provider string, keys []apiserverv1.Key, build func(secret []b
 	return entries, nil
 }
 
-// localKey gives every failure to decrypt the same, plain cause.
+// localKey is a key from the file itself. It reports every failure to decrypt as errWrongKey.
 type localKey struct {
 	value.Transformer
 	shortest int

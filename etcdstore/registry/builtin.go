@@ -12,7 +12,7 @@ type builtin struct {
 	kind, version string
 	namespaced    bool
 	short         string
-	// segment is given where the keys do not use the plural.
+	// segment is the part of a key after the prefix. It is given only where that is not the plural.
 	segment string
 	// all marks what `kubectl get all` shows.
 	all bool

@@ -15,8 +15,8 @@ var ErrUnknownType = errors.New("unknown resource type")
 // Catalog is the resources of one cluster.
 type Catalog struct {
 	layout Layout
-	// unproved holds the optional built-in resources of which no object was seen.
-	unproved   map[Resource]bool
+	// unseen holds the optional built-in resources of which no object was seen.
+	unseen   map[Resource]bool
 	types      []*Type
 	byResource map[Resource]*Type
 	byKind     map[schema.GroupKind]*Type
@@ -24,7 +24,7 @@ type Catalog struct {
 
 // NewCatalog starts with the built-in resources.
 func NewCatalog(layout Layout) *Catalog {
-	c := &Catalog{layout: layout, unproved: map[Resource]bool{}, byResource: map[Resource]*Type{}, byKind: map[schema.GroupKind]*Type{}}
+	c := &Catalog{layout: layout, unseen: map[Resource]bool{}, byResource: map[Resource]*Type{}, byKind: map[schema.GroupKind]*Type{}}
 	table := slices.Concat(builtins, optionalBuiltins)
 	if slices.ContainsFunc(layout.prefixes, isOpenShift) {
 		table = append(table, openShiftBuiltins...)
@@ -33,7 +33,7 @@ func NewCatalog(layout Layout) *Catalog {
 		c.Add(table[i].asType())
 	}
 	for _, b := range optionalBuiltins {
-		c.unproved[b.resource] = true
+		c.unseen[b.resource] = true
 	}
 	return c
 }
@@ -53,10 +53,10 @@ func (c *Catalog) Add(t *Type) {
 	}
 }
 
-// AddSeen notes that a resource has an object. It adds one that is known only from that, such as one whose CRD is gone.
+// AddSeen notes that a resource has an object. If the catalog lacks the resource, as when its CRD is gone, it is added.
 // apiVersion and kind may be empty.
 func (c *Catalog) AddSeen(ref Ref, apiVersion, kind string) {
-	delete(c.unproved, ref.Resource)
+	delete(c.unseen, ref.Resource)
 	if c.byResource[ref.Resource] == nil {
 		c.Add(&Type{
 			Resource: ref.Resource, Kind: kind, Singular: strings.ToLower(kind),
@@ -81,14 +81,14 @@ func (c *Catalog) ForKind(apiVersion, kind string) *Type {
 // A built-in resource that the cluster may not serve wins only if it has objects: "workloads" is Kueue's on most clusters.
 func (c *Catalog) Find(name string) (*Type, error) {
 	short, qualifier, _ := strings.Cut(strings.ToLower(name), ".")
-	var matches, unproved []*Type
+	var matches, unseen []*Type
 	for _, t := range c.types {
 		switch {
 		case !t.isCalled(short) || !t.isIn(qualifier):
 		case string(t.Resource) == name:
 			return t, nil
-		case c.unproved[t.Resource]:
-			unproved = append(unproved, t)
+		case c.unseen[t.Resource]:
+			unseen = append(unseen, t)
 		case c.Builtin(t.Resource):
 			return t, nil
 		default:
@@ -96,7 +96,7 @@ func (c *Catalog) Find(name string) (*Type, error) {
 		}
 	}
 	if len(matches) == 0 {
-		matches = unproved
+		matches = unseen
 	}
 	switch len(matches) {
 	case 0:

@@ -50,7 +50,8 @@ func DetectLayout(ctx context.Context, view etcdstore.View) (Layout, error) {
 	return NewLayout(append(clusters, slices.DeleteFunc(outermost, func(prefix string) bool { return !isOpenShift(prefix) })...)...), nil
 }
 
-// findSegment splits a key before the first place where the rest reads as a built-in object.
+// findSegment finds the shortest prefix after which a key names a built-in object. dir is that prefix
+// with the resource's segment, as in "/registry/pods/". Both are empty if the key names none.
 func findSegment(key string) (prefix, dir string) {
 	for i, c := range key {
 		if c != '/' {

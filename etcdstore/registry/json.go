@@ -7,10 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 )
 
-// asAPIServer lets through the two faults of syntax that the API server does.
+// asAPIServer allows duplicate names and invalid UTF-8, as the API server's decoder does.
 var asAPIServer = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// decodeJSON is several times as fast as the API server's decoder, and stricter. Whatever it refuses, that one judges.
+// decodeJSON first tries a decoder that is several times as fast as the API server's, but stricter.
+// If that refuses the data, the API server's decoder has the last word.
 func decodeJSON[T any](data []byte, into *T) error {
 	if jsonv2.Unmarshal(data, into, asAPIServer) == nil {
 		return nil
@@ -19,7 +20,7 @@ func decodeJSON[T any](data []byte, into *T) error {
 	return json.Unmarshal(data, into)
 }
 
-// inOnePass decodes a schema's nested schemas where they stand. Their own methods read each level again.
+// inOnePass decodes nested schemas straight from the stream. Their own UnmarshalJSON methods would parse the bytes again at each level.
 var inOnePass = jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(
 	jsonv2.UnmarshalFromFunc(func(d *jsontext.Decoder, s *apiextensions.JSONSchemaPropsOrArray) error {
 		return jsonv2.UnmarshalDecode(d, &s.Schema)

@@ -84,7 +84,7 @@ func (s *Store) At(ctx context.Context, revision int64) (*Store, error) {
 }
 
 // StartOver calls read with store and, if a compaction cuts it short, again with the store at revision; 0 means the newest.
-// A fixed revision is worth another try where it is only the start of history that has moved.
+// A fixed revision is tried again too, since the compaction may have removed only earlier history that read was walking.
 func StartOver[T any](ctx context.Context, store *Store, revision int64, read func(*Store) (T, error)) (result T, err error) {
 	next := store
 	err = etcdstore.RetryCompacted(func() (err error) {
@@ -154,7 +154,7 @@ func (s *Store) Read(ctx context.Context, kv etcdstore.KeyValue) (Value, error) 
 	value, err := ParseValue(plain)
 	if errors.Is(err, ErrUnknownEncoding) {
 		// A wrong aescbc key can pass the padding check.
-		locked.Cause = errors.New("it decrypts to noise, so the key is probably another of the same name")
+		locked.Cause = errors.New("it decrypts to noise, so it was probably encrypted with a different key of the same name")
 		return Value{}, locked
 	}
 	return value, err
@@ -174,7 +174,7 @@ func (s *Store) Seal(ctx context.Context, key string, value Value) ([]byte, erro
 	}
 	var sealed []byte
 	var err error
-	if cipher, looks := s.Cipher.(ClusterCipher); looks {
+	if cipher, needsCluster := s.Cipher.(ClusterCipher); needsCluster {
 		sealed, err = cipher.SealIn(ctx, s, ref.Resource, key, value.Bytes())
 	} else {
 		sealed, err = s.Cipher.Seal(ctx, ref.Resource, key, value.Bytes())

@@ -28,36 +28,37 @@ func (p *PodSummary) Finished() bool {
 	return p.Phase == corev1.PodSucceeded || p.Phase == corev1.PodFailed
 }
 
-// Pod reads the value as the pod of that name.
+// Pod reads the value as a pod. It needs the pod's name because the claims of ephemeral volumes are named after it.
 func (v Value) Pod(name string) (*PodSummary, error) {
 	body, err := v.protobufBody(func() Message { return new(corev1.Pod) })
 	if err != nil {
 		return nil, err
 	}
+	const spec, status = 2, 3
 	var pod PodSummary
 	var hostNetwork bool
 	var r wireReader
 	for top := range r.fields(body) {
-		if top.number != 2 && top.number != 3 {
+		if top.number != spec && top.number != status {
 			continue
 		}
 		for f := range r.fields(top.bytes) {
 			switch {
-			case top.number == 2 && f.number == 1:
+			case top.number == spec && f.number == 1: // volumes
 				pod.Claims = r.appendClaim(pod.Claims, name, f.bytes)
-			case top.number == 2 && f.number == 10:
+			case top.number == spec && f.number == 10: // nodeName
 				pod.Node = intern(f.bytes)
-			case top.number == 2 && f.number == 11:
+			case top.number == spec && f.number == 11: // hostNetwork
 				hostNetwork = f.integer != 0
-			case top.number == 3 && f.number == 6:
+			case top.number == status && f.number == 6: // podIP
 				pod.IP = string(f.bytes)
-			case top.number == 2 && f.number == 22:
+			case top.number == spec && f.number == 22: // tolerations
 				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.bytes)
-			case top.number == 3 && f.number == 1:
+			case top.number == status && f.number == 1: // phase
 				pod.Phase = corev1.PodPhase(intern(f.bytes))
-			case top.number == 3 && pod.Phase == corev1.PodFailed && f.number == 2:
+			case top.number == status && pod.Phase == corev1.PodFailed && f.number == 2: // conditions, and their reason
 				pod.Collected = pod.Collected || string(r.child(f.bytes, 5).bytes) == "DeletionByPodGC"
-			case top.number == 3 && pod.Phase == corev1.PodFailed && f.number == 8:
+			case top.number == status && pod.Phase == corev1.PodFailed && f.number == 8: // containerStatuses, and their state.running
 				_, running := r.nested(r.child(f.bytes, 2).bytes, 2)
 				pod.Collected = pod.Collected || running
 			}
@@ -69,6 +70,7 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 	return &pod, r.err
 }
 
+// appendClaim adds a volume's persistentVolumeClaim (field 10 of its source), or the claim of an ephemeral volume (field 29).
 func (r *wireReader) appendClaim(claims []string, pod string, volume []byte) []string {
 	source, _ := r.nested(volume, 2)
 	if claim, found := r.nested(source, 10); found {
@@ -111,11 +113,11 @@ func (v Value) Event() (event EventSummary, err error) {
 	for f := range r.fields(body) {
 		var at time.Time
 		switch f.number {
-		case 9:
+		case 9: // type
 			event.Warning = string(f.bytes) == corev1.EventTypeWarning
-		case 7, 10:
+		case 7, 10: // lastTimestamp, eventTime
 			at = r.time(f.bytes)
-		case 11:
+		case 11: // series, and its lastObservedTime
 			at = r.time(r.child(f.bytes, 2).bytes)
 		}
 		if at.After(event.Last) {

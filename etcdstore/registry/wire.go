@@ -82,7 +82,7 @@ func (r *wireReader) child(message []byte, number protowire.Number) (found wireF
 	return found
 }
 
-// nested is child for a field that holds a message. A decoder merges the repeats of such a field, which is to join their bytes.
+// nested is child for a field that holds a message. A decoder merges the repeats of such a field; joining their bytes has the same effect.
 func (r *wireReader) nested(message []byte, number protowire.Number) (content []byte, found bool) {
 	for f := range r.fields(message) {
 		switch {

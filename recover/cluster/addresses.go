@@ -18,10 +18,10 @@ import (
 // ServiceRanges are ServiceCIDRs.
 const ServiceRanges registry.Resource = "servicecidrs.networking.k8s.io"
 
-// Ranges are some ranges of addresses.
+// Ranges is a list of CIDR ranges.
 type Ranges []netip.Prefix
 
-// ParseRanges skips what is no CIDR, and repeats.
+// ParseRanges parses CIDRs. It leaves out duplicates, and text that is not a CIDR.
 func ParseRanges(cidrs []string) (ranges Ranges) {
 	for _, cidr := range cidrs {
 		if prefix, err := netip.ParsePrefix(strings.TrimSpace(cidr)); err == nil && !slices.Contains(ranges, prefix) {
@@ -76,10 +76,10 @@ type Allocation struct {
 	bitmap []byte
 }
 
-// Allocation reads such a bitmap.
+// Allocation reads one of the bitmaps under ranges/.
 func (o *Object) Allocation() *Allocation { return detailOf[Allocation](o) }
 
-// allocationOf is nil for any other key, and for a value that cannot be read.
+// allocationOf is nil for a key outside ranges/, and for a value that cannot be read.
 func allocationOf(layout registry.Layout, kv etcdstore.KeyValue) *Allocation {
 	if !strings.HasPrefix(kv.Key, allocationsDir(layout)) {
 		return nil
@@ -120,7 +120,8 @@ func (a *Allocation) Taken() (taken []string) {
 	return taken
 }
 
-// Allocations lists the bitmaps that are in use. Where ServiceCIDRs exist, those of addresses may no longer be kept up.
+// Allocations lists the bitmaps that are in use. Where ServiceCIDRs exist, the API server
+// may have stopped updating the address bitmaps, so only the one for node ports is listed.
 func (x *Index) Allocations() (bitmaps []*Object) {
 	names := []string{"servicenodeports"}
 	if len(x.All(ServiceRanges)) == 0 {

@@ -48,7 +48,7 @@ type Policy struct {
 	Parameters *admissionv1.ParamKind
 }
 
-// PolicyBinding puts a policy to work.
+// PolicyBinding is the binding of a mutating or validating admission policy. A policy without one has no effect.
 type PolicyBinding struct {
 	Policy     registry.Ref
 	Match      admissionv1.MatchResources
@@ -78,8 +78,9 @@ func (x *Index) ParametersOf(binding *PolicyBinding) []*Object {
 	return nil
 }
 
-// looksInside reports whether a configuration or binding selects requests by more of an object than its key.
-func (x *Index) looksInside(admitter *Object) bool {
+// selectsByContent reports whether a webhook configuration or policy binding has an object selector or match conditions.
+// To match a request against those takes the object's value, and not only its key.
+func (x *Index) selectsByContent(admitter *Object) bool {
 	selects := func(selector *metav1.LabelSelector) bool { return !selectorOf(selector).Empty() }
 	if binding := admitter.PolicyBinding(); binding != nil {
 		policy := x.Find(binding.Policy).Policy()

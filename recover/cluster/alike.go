@@ -13,6 +13,7 @@ import (
 // index does not keep, heartbeats, and the readiness of endpoints.
 func (o *Object) Alike(other *Object) bool { return reflect.DeepEqual(o.steady(), other.steady()) }
 
+// steady is a copy of the object without the fields that change all the time.
 func (o *Object) steady() Object {
 	steady := *o
 	steady.ModRevision, steady.Size, steady.Lease, steady.outline = 0, 0, 0, ""

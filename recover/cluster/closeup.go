@@ -9,7 +9,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// CloseUp is what is worth reading of one object, and too much to keep of all.
+// CloseUp is detail about one object that the index has no room to keep for all of them.
 type CloseUp struct {
 	Key string
 	// Pod is nil for any other object.
@@ -48,7 +48,8 @@ func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 	return c, err
 }
 
-// reread fails with [etcdstore.ErrCompacted] only if the object has changed since the index's revision.
+// reread fetches an object's value at the index's revision. If that has been compacted, the newest value
+// serves as long as the object has not changed; otherwise the error is [etcdstore.ErrCompacted].
 func (x *Index) reread(ctx context.Context, o *Object) (*etcdstore.KeyValue, error) {
 	kv, err := x.Store.Get(ctx, o.Key)
 	if errors.Is(err, etcdstore.ErrCompacted) {

@@ -59,7 +59,8 @@ func (x *Index) APIServerWrites() bool {
 	})
 }
 
-// LoadControlPlane reads only Leases, Nodes and the API servers' addresses, which is enough to judge the control plane. There may be none.
+// LoadControlPlane reads only Leases, Nodes and the API servers' addresses, which is enough to judge the control plane.
+// Unlike [Load], it is no error if there are none.
 func LoadControlPlane(ctx context.Context, store *registry.Store) (*Index, error) {
 	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) {
 		started := time.Now()

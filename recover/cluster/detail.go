@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Node is a Node's own account of itself. [Index.NodeState] gives the verdict.
+// Node is what a Node object says. [Index.NodeState] judges whether the machine is alive.
 type Node struct {
 	Ready          corev1.ConditionStatus
 	ReadyPosted    time.Time
@@ -82,9 +82,9 @@ type NamespaceState struct {
 	Labels labels.Set
 	// Finalizers are those of its spec.
 	Finalizers []string
-	// Failures are the namespace controller's own reports.
+	// Failures are the conditions that the namespace controller has set to True, each as "TYPE: MESSAGE".
 	Failures []string
-	// Errors are the messages of those that tell of a request that failed, and not merely of what remains.
+	// Errors are the messages of the Failures that report a failed request, rather than content that remains.
 	Errors []string
 }
 

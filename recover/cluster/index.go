@@ -66,7 +66,7 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
 		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{}, served: map[string]bool{},
 	}
-	// The two fill different maps.
+	// addNames and addRelations fill different maps, so they can run at the same time.
 	var halves sync.WaitGroup
 	for _, add := range []func(*Object){x.addNames, x.addRelations} {
 		halves.Go(func() {
@@ -93,7 +93,7 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 	return x
 }
 
-// numerous resources are found by bisection, as a map of them would be most of the index.
+// numerous reports whether a resource's objects are found by binary search. A map of them would be most of the index.
 func numerous(resource registry.Resource) bool {
 	return resource == registry.Pods || resource == registry.Events
 }
@@ -165,7 +165,7 @@ func DefinitionRef(resource registry.Resource) registry.Ref {
 // Objects is every key under the layout's prefixes, API object or not.
 func (x *Index) Objects() []*Object { return x.objects }
 
-// Resources lists those that have objects.
+// Resources lists the resources that have at least one object.
 func (x *Index) Resources() []registry.Resource { return slices.Sorted(maps.Keys(x.byResource)) }
 
 // All lists a resource's objects.

@@ -11,7 +11,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Now is the [Clock.Now] that an index of the store would have. It reads every key only if the control plane has no Lease.
+// Now gives the [Clock.Now] that an index of the store would have, without making one.
+// It reads every key only if the control plane has no Lease.
 func Now(ctx context.Context, store *registry.Store) (time.Time, error) {
 	status, err := store.Source.Status(ctx)
 	if err != nil || status.Live() {

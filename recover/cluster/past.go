@@ -55,13 +55,13 @@ func getAt(ctx context.Context, store *registry.Store, key string, revision int6
 	return kv, err
 }
 
-// LastSeen is a kept revision at which a missing namespace, CRD, volume or owner was about to go, or 0.
+// LastSeen is the last revision at which a missing namespace, CRD, volume or owner existed. It is 0 if history does not reach back to one.
 func (x *Index) LastSeen(key string) int64 { return x.lastSeen[key] }
 
 // findLastSeen bisects with single reads. A watch over all of history would make etcd load all of it.
 func (x *Index) findLastSeen(ctx context.Context) error {
-	witnesses := x.missing()
-	if len(witnesses) == 0 {
+	referrers := x.missing()
+	if len(referrers) == 0 {
 		return nil
 	}
 	oldest, err := x.Store.Source.Oldest(ctx)
@@ -69,13 +69,13 @@ func (x *Index) findLastSeen(ctx context.Context) error {
 		return err
 	}
 	x.lastSeen = map[string]int64{}
-	for key, witness := range witnesses {
+	for key, referrer := range referrers {
 		existed := func(revision int64) bool {
 			kv, failure := getAt(ctx, x.Store, key, revision)
 			err = cmp.Or(err, failure)
 			return kv != nil
 		}
-		starts := []int64{witness.ModRevision, witness.CreateRevision, oldest}
+		starts := []int64{referrer.ModRevision, referrer.CreateRevision, oldest}
 		if i := slices.IndexFunc(starts, existed); i >= 0 {
 			steps := sort.Search(int(x.Store.Revision()-starts[i]), func(n int) bool { return !existed(starts[i] + int64(n) + 1) })
 			x.lastSeen[key] = starts[i] + int64(steps)
@@ -89,10 +89,10 @@ func (x *Index) findLastSeen(ctx context.Context) error {
 
 // missing maps each key that is referred to but absent to an object that refers to it.
 func (x *Index) missing() map[string]*Object {
-	witnesses := map[string]*Object{}
-	note := func(ref registry.Ref, witness *Object) {
-		if len(witnesses) < maxMissingKeys && x.Find(ref) == nil {
-			witnesses[x.Key(ref)] = witness
+	referrers := map[string]*Object{}
+	note := func(ref registry.Ref, referrer *Object) {
+		if len(referrers) < maxMissingKeys && x.Find(ref) == nil {
+			referrers[x.Key(ref)] = referrer
 		}
 	}
 	for _, name := range x.MissingNamespaces() {
@@ -114,5 +114,5 @@ func (x *Index) missing() map[string]*Object {
 			}
 		}
 	}
-	return witnesses
+	return referrers
 }

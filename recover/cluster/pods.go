@@ -32,7 +32,7 @@ func (o *Object) HasStopped() bool {
 	return pod != nil && !pod.Collected && pod.Finished()
 }
 
-// seemsStopped also trusts the containers' own states, as a kubelet before 1.27 leaves the phase of a deleted pod as it was.
+// seemsStopped also trusts the containers' own states, because a kubelet before 1.27 does not update the phase of a deleted pod.
 // That is no proof: a container that has crashed looks the same until its restart is reported.
 func (o *Object) seemsStopped() bool {
 	return o.HasStopped() || (o.Deletion != nil && o.Deletion.Exited)

@@ -74,7 +74,7 @@ func releaseOf(value registry.Value) (*Release, error) {
 // BootstrapDir is where k3s and RKE2 keep their certificate authorities and keys, under a hash of the server token.
 const BootstrapDir = "/bootstrap/"
 
-// BootstrapKeys lists the keys there. They lie outside the cluster's prefixes.
+// BootstrapKeys lists the keys under [BootstrapDir]. They lie outside the cluster's prefixes.
 func (x *Index) BootstrapKeys() []string { return x.bootstrap }
 
 func (x *Index) findBootstrapKeys(ctx context.Context) error {
@@ -84,7 +84,7 @@ func (x *Index) findBootstrapKeys(ctx context.Context) error {
 		}
 		return nil
 	})
-	// k3s and RKE2 never turn on etcd's authentication, so this is neither.
+	// k3s and RKE2 never turn on etcd's authentication, so an etcd that denies access has no bootstrap keys of theirs.
 	if errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return nil
 	}

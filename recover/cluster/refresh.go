@@ -19,9 +19,9 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 		return nil, err
 	}
 	if behind := store.Revision() - x.Store.Revision(); behind >= 0 && behind <= etcdstore.MaxWatchRevisions {
-		// Whatever kept history from being read, a full read either gets past it or reports it.
+		// If history cannot be read, the full read below either succeeds or reports the same fault.
 		if changed, err := changesSince(ctx, store, x.Store.Revision()); err == nil {
-			return x.with(ctx, store, changed, started)
+			return x.afterEvents(ctx, store, changed, started)
 		}
 	}
 	return Load(ctx, store)
@@ -31,7 +31,7 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 const maxWatchBytes = 128 << 20
 
 // RefreshAfter is [Index.Refresh] for a caller that has put values since the index was read. written gives their sizes by key.
-// Where they are very many bytes, it reads every key again, and never many of those bytes at once.
+// If they add up to more than is worth reading as history, it reads every key again, in parts that each hold few of those values.
 func (x *Index) RefreshAfter(ctx context.Context, written map[string]int) (*Index, error) {
 	total := 0
 	for _, size := range written {
@@ -78,8 +78,8 @@ func changesSince(ctx context.Context, store *registry.Store, revision int64) (m
 	})
 }
 
-// with is the index after some changes. It decodes only those.
-func (x *Index) with(ctx context.Context, store *registry.Store, changed map[string]etcdstore.Event, pinned time.Time) (_ *Index, err error) {
+// afterEvents is the index after some changes in etcd. It decodes only the changed keys.
+func (x *Index) afterEvents(ctx context.Context, store *registry.Store, changed map[string]etcdstore.Event, pinned time.Time) (_ *Index, err error) {
 	if len(changed) == 0 {
 		same := *x
 		if same.Status, err = store.Source.Status(ctx); err != nil {

@@ -37,7 +37,7 @@ func (x *Index) IsCustom(resource registry.Resource) bool {
 	return !x.aggregated[resource.Group()] || x.Find(DefinitionRef(resource)) != nil
 }
 
-// MissingNamespaces lists those that have content but no key.
+// MissingNamespaces lists the namespaces that have content but no Namespace object.
 func (x *Index) MissingNamespaces() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(x.inNamespace)), func(name string) bool {
 		return x.Find(NamespaceRef(name)) != nil || len(x.Content(name)) == 0
@@ -72,8 +72,8 @@ func (x *Index) OwnerRef(o *Object, owner registry.Owner) (registry.Ref, bool) {
 	return ref, true
 }
 
-// Owner finds one of o's owners. With no object, gone tells an owner that is
-// surely gone from one that etcd cannot show, such as one that an aggregated API serves.
+// Owner finds one of o's owners. If found is nil, gone says whether the owner has surely been deleted.
+// It is false for an owner that this etcd would not hold anyway, such as one that an aggregated API serves.
 func (x *Index) Owner(o *Object, owner registry.Owner) (found *Object, gone bool) {
 	ref, known := x.OwnerRef(o, owner)
 	if known {

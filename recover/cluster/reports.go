@@ -98,7 +98,8 @@ func (x *Index) matchReport(report *node.Report) (m *Machine, flaw string) {
 	return m, ""
 }
 
-// knowsContentOf tells a node whose Node has been deleted from a node of another cluster.
+// knowsContentOf reports whether the cluster has any pod or volume in a report. That shows the machine
+// to be one of this cluster's even though its Node has been deleted.
 func (x *Index) knowsContentOf(report *node.Report) bool {
 	return slices.ContainsFunc(x.PodsOn(report.Node), func(o *Object) bool {
 		return slices.ContainsFunc(report.Pods, func(pod node.Pod) bool { return pod.UID == o.UID })
@@ -159,7 +160,7 @@ func (x *Index) podsSeenToEnd(ctx context.Context, keys map[string]bool) (map[ty
 		})
 	}
 	if errors.Is(err, etcdstore.ErrCompacted) {
-		return nil, nil // they then count as running, as the report says
+		return nil, nil // without history, the pods count as running, which is what the report says
 	}
 	return ended, err
 }
@@ -169,7 +170,7 @@ func PodRef(pod *node.Pod) registry.Ref {
 	return registry.Ref{Resource: registry.Pods, Namespace: pod.Namespace, Name: pod.Name}
 }
 
-// WithReports returns the index with what the reports add to it. They may have been matched with an earlier revision.
+// WithReports returns a copy of the index that also knows the reports. They may have been matched with an earlier revision.
 func (x *Index) WithReports(reports *Reports) *Index {
 	informed := *x
 	informed.reports = reports
@@ -201,7 +202,7 @@ func (m *Machine) ClusterTime(t time.Time) time.Time { return t.Add(-m.skew) }
 // At is when the report was taken, by the cluster's clock.
 func (m *Machine) At() time.Time { return m.ClusterTime(m.Taken) }
 
-// Pod is what the machine has of a pod in etcd. It is empty if there is no report, or that does not list the pod.
+// Pod is the report's entry for a pod in etcd. It is empty if there is no report, or the report does not list the pod.
 func (m *Machine) Pod(o *Object) *node.Pod {
 	if m != nil {
 		if i := slices.IndexFunc(m.Pods, func(pod node.Pod) bool { return pod.UID == o.UID }); i >= 0 {

@@ -14,10 +14,11 @@ import (
 // Serves reports whether an apiVersion has an APIService.
 func (x *Index) Serves(apiVersion string) bool { return x.served[apiVersion] }
 
-// ServesGroup reports whether any version of a group has one.
+// ServesGroup reports whether any version of a group has an APIService.
 func (x *Index) ServesGroup(group string) bool { return x.served[group+"/"] }
 
-// LacksVersion reports whether an apiVersion is known not to be served: it has no APIService, where the core group has.
+// LacksVersion reports whether an apiVersion is known not to be served: it has no APIService.
+// If even the core group has none, APIServices are missing from this view, and nothing is known.
 func (x *Index) LacksVersion(apiVersion string) bool { return x.served["v1"] && !x.served[apiVersion] }
 
 func (x *Index) addServed(api *Object) {

@@ -29,7 +29,7 @@ func (x *Index) BundleService() string {
 	return ""
 }
 
-// NodeService is the systemd unit that runs a node's kubelet. A node that is gone is taken to be like the rest.
+// NodeService is the systemd unit that runs a node's kubelet. A node that is gone is assumed to run the same distribution as the others.
 func (x *Index) NodeService(name string) string {
 	o := x.Find(NodeRef(name))
 	service := bundleService(o)

@@ -34,7 +34,7 @@ func (x *Index) Value(o *Object) (registry.Value, bool) {
 // Schemas gives the schema of each version of a CRD that has objects.
 func (x *Index) Schemas(crd *Object) map[string]*registry.Schema { return x.values[crd].schemas }
 
-// keepValues reads those values, unless an earlier index has them.
+// keepValues reads the values that are worth keeping, except those that an earlier index already has.
 func (x *Index) keepValues(ctx context.Context, earlier map[*Object]kept) error {
 	wanted := Where(x.worthKeeping(), func(o *Object) bool { return o != nil && o.Fault == nil })
 	values := make([]*kept, len(wanted))
@@ -76,7 +76,7 @@ func (x *Index) readValue(ctx context.Context, o *Object) (*kept, error) {
 	if err != nil || o.Definition() == nil {
 		return &kept{value: value}, err
 	}
-	// A schema that lists one schema for each item fails here. Only old CRDs have those, and the rest of it is still read.
+	// Decoding fails on `items` that are a list of schemas, which only old CRDs have. The rest of the schema is still read.
 	schemas, _ := value.Schemas()
 	return &kept{schemas: schemas}, nil
 }
@@ -91,7 +91,7 @@ func (x *Index) worthKeeping() []*Object {
 			bounded(x.ParametersOf(binding))
 		}
 	}
-	if slices.ContainsFunc(admitters, x.looksInside) {
+	if slices.ContainsFunc(admitters, x.selectsByContent) {
 		terminating := Where(x.objects, func(o *Object) bool { return o.Deletion != nil })
 		var next []*Object
 		for _, o := range terminating {

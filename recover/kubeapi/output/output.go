@@ -53,7 +53,7 @@ type Problem struct {
 	Locked bool
 }
 
-// rendered is one object, made ready on any core.
+// rendered is one object, ready to be written. Objects are rendered in parallel, and written in order.
 type rendered struct {
 	text  []byte
 	cells []string
@@ -71,7 +71,7 @@ type format interface {
 	end() error
 }
 
-// keyFormat is a format that has something to say of an object that is known only by its key.
+// keyFormat is a format that can list an object whose value could not be read.
 type keyFormat interface {
 	renderKey(o served.Object) rendered
 }

@@ -31,7 +31,7 @@ type template struct {
 	printer printers.ResourcePrinter
 	form    served.Form
 	single  bool
-	// escape is set for custom columns, which are a table. Other templates give the very text.
+	// escape is set for custom columns, which are a table. Other templates print values unchanged, for scripts.
 	escape func(string) string
 	items  []unstructured.Unstructured
 }
