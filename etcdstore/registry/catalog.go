@@ -16,7 +16,7 @@ var ErrUnknownType = errors.New("unknown resource type")
 type Catalog struct {
 	layout Layout
 	// unseen holds the optional built-in resources of which no object was seen.
-	unseen   map[Resource]bool
+	unseen     map[Resource]bool
 	types      []*Type
 	byResource map[Resource]*Type
 	byKind     map[schema.GroupKind]*Type

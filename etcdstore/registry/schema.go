@@ -2,11 +2,14 @@ package registry
 
 import (
 	"bytes"
+	"context"
 	"maps"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
 // Schema is the types that one version of a CRD gives its fields.
@@ -26,6 +29,20 @@ func (s *optionalSchema) UnmarshalJSON(data []byte) error {
 		return nil
 	}
 	return decodeJSON(data, &s.Schema)
+}
+
+// Schemas is [Value.Schemas] for a stored CRD that is already known to be readable.
+func (s *Store) Schemas(ctx context.Context, kv etcdstore.KeyValue) (_ map[string]*Schema, err error) {
+	// A CRD can be megabytes of JSON, which Read would scan once more only for its metadata.
+	value := Value{Encoding: JSON, body: kv.Value}
+	if !bytes.HasPrefix(kv.Value, []byte("{")) {
+		if value, err = s.Read(ctx, kv); err != nil {
+			return nil, err
+		}
+	}
+	// Decoding fails on `items` that are a list of schemas, which only old CRDs have. The rest of the schema is still read.
+	schemas, _ := value.Schemas()
+	return schemas, nil
 }
 
 // Schemas reads the value as a CRD, and gives each version's schema. That is nil for a version without one.

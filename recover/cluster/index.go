@@ -31,10 +31,12 @@ type Index struct {
 	inNamespace map[string][]*Object
 	dependents  map[types.UID][]*Object
 	// users lists the pods and attachments on a Node, the pods of a claim, the attachments of a volume and the endpoints of a Service.
-	users      map[registry.Ref][]*Object
-	heldFor    map[registry.Ref][]*Object
-	warnings   map[types.UID][]*Warning
-	aggregated map[string]bool
+	users   map[registry.Ref][]*Object
+	heldFor map[registry.Ref][]*Object
+	// byUniqueName has the CSI volumes. Of several with one handle, it has the first.
+	byUniqueName map[string]*Object
+	warnings     map[types.UID][]*Warning
+	aggregated   map[string]bool
 	// served has each apiVersion with an APIService, and each such group with a slash after it.
 	served    map[string]bool
 	lastSeen  map[string]int64
@@ -64,7 +66,7 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 		Store: store, Status: status, Catalog: registry.NewCatalog(store.Layout), objects: objects,
 		byResource: map[registry.Resource][]*Object{}, byRef: make(map[registry.Ref]*Object, named), inNamespace: map[string][]*Object{},
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
-		heldFor: map[registry.Ref][]*Object{}, aggregated: map[string]bool{}, served: map[string]bool{},
+		heldFor: map[registry.Ref][]*Object{}, byUniqueName: map[string]*Object{}, aggregated: map[string]bool{}, served: map[string]bool{},
 	}
 	// addNames and addRelations fill different maps, so they can run at the same time.
 	var halves sync.WaitGroup
@@ -130,6 +132,9 @@ func (x *Index) addRelations(o *Object) {
 		use(VolumeRef(detail.Volume))
 	case *Volume:
 		x.heldFor[detail.Claim] = append(x.heldFor[detail.Claim], o)
+		if detail.UniqueName != "" && x.byUniqueName[detail.UniqueName] == nil {
+			x.byUniqueName[detail.UniqueName] = o
+		}
 	case *Backends:
 		use(registry.Ref{Resource: registry.Services, Namespace: o.Namespace, Name: detail.Service})
 	case *Warning:

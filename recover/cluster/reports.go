@@ -108,13 +108,7 @@ func (x *Index) knowsContentOf(report *node.Report) bool {
 
 // VolumeAt finds the PersistentVolume that a CSI mount belongs to, or nil.
 func (x *Index) VolumeAt(mount node.Mount) *Object {
-	name := mount.UniqueName()
-	for _, pv := range x.All(registry.Volumes) {
-		if name != "" && pv.Volume() != nil && pv.Volume().UniqueName == name {
-			return pv
-		}
-	}
-	return nil
+	return x.byUniqueName[mount.UniqueName()]
 }
 
 func (x *Index) findStrays(ctx context.Context, m *Machine) error {

@@ -71,14 +71,13 @@ func (x *Index) readValue(ctx context.Context, o *Object) (*kept, error) {
 		}
 		return nil, err
 	}
+	if o.Definition() != nil {
+		schemas, err := x.Store.Schemas(ctx, *kv)
+		return &kept{schemas: schemas}, err
+	}
 	// The bytes of a file are only mapped, and may vanish with it.
 	value, err := x.Store.Read(ctx, etcdstore.KeyValue{Key: kv.Key, Value: bytes.Clone(kv.Value)})
-	if err != nil || o.Definition() == nil {
-		return &kept{value: value}, err
-	}
-	// Decoding fails on `items` that are a list of schemas, which only old CRDs have. The rest of the schema is still read.
-	schemas, _ := value.Schemas()
-	return &kept{schemas: schemas}, nil
+	return &kept{value: value}, err
 }
 
 func (x *Index) worthKeeping() []*Object {
