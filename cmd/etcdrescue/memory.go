@@ -23,7 +23,8 @@ func paceCollector() {
 
 // setHeadroom runs again after each collection.
 func setHeadroom(live []metrics.Sample) {
-	const smallestHeap = 4 << 20 // the runtime's own floor
+	// The percentage takes effect a collection late. One that suited a tiny heap would let a heap that has grown since multiply.
+	const smallestHeap = 32 << 20
 	metrics.Read(live)
 	debug.SetGCPercent(headroomPercent + int(100*headroomBytes/max(live[0].Value.Uint64(), smallestHeap)))
 	runtime.AddCleanup(new(*byte), setHeadroom, live)
