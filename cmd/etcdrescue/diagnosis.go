@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
+	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 func stuckAfterFlag() cli.Flag {
@@ -43,9 +44,11 @@ func (s *session) diagnoseOptions() diagnose.Options {
 
 // loadIndex reads the whole cluster. A snapshot's checksum is verified at the same time. If it is wrong, that error
 // is returned in place of any other, as the damage probably caused the others.
-func (s *session) loadIndex() (*cluster.Index, error) { return s.loadIndexWith(source.Config{}) }
+func (s *session) loadIndex() (*cluster.Index, error) { return s.loadIndexWith(source.Config{}, nil) }
 
-func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
+// loadIndexWith calls meanwhile, unless that is nil, while the checksum may still be running, as it takes longer than the index.
+// meanwhile must print nothing, and its result counts only if there is no error.
+func (s *session) loadIndexWith(config source.Config, meanwhile func(*cluster.Index)) (*cluster.Index, error) {
 	reports, err := s.nodeReports()
 	if err != nil {
 		return nil, err
@@ -59,12 +62,9 @@ func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
 	if !verify && opened.Can().Checksum {
 		s.sayf("warning: the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
 	}
-	defer s.startHealthCheck(opened)()
-	var index *cluster.Index
-	store, err := opened.Store(s.ctx, 0)
-	if err == nil {
-		s.busy("reading every key")
-		index, err = cluster.Load(s.ctx, store)
+	index, err := s.readCluster(opened, reports)
+	if err == nil && meanwhile != nil {
+		meanwhile(index)
 	}
 	if verify {
 		if wrong := opened.Verify(s.ctx); errors.Is(wrong, etcdstore.ErrChecksum) {
@@ -73,6 +73,17 @@ func (s *session) loadIndexWith(config source.Config) (*cluster.Index, error) {
 			return nil, wrong
 		}
 	}
+	return index, err
+}
+
+func (s *session) readCluster(opened *source.Source, reports []*node.Report) (*cluster.Index, error) {
+	defer s.startHealthCheck(opened)()
+	store, err := opened.Store(s.ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	s.busy("reading every key")
+	index, err := cluster.Load(s.ctx, store)
 	if err != nil {
 		return nil, err
 	}

@@ -60,7 +60,7 @@ func runReport(s *session) (err error) {
 	if options.Authors.Requests, err = s.readAPIAuditLogs(options.Since); err != nil {
 		return err
 	}
-	index, err := s.loadIndexWith(source.Config{AllHistory: true})
+	index, err := s.loadIndexWith(source.Config{AllHistory: true}, nil)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
@@ -60,11 +61,11 @@ func runScan(s *session) error {
 	if err != nil {
 		return err
 	}
-	index, err := s.loadIndex()
+	var result scanResult
+	index, err := s.loadIndexWith(source.Config{}, func(index *cluster.Index) { result = s.scan(index, checks, ignored) })
 	if err != nil {
 		return err
 	}
-	result := s.scan(index, checks, ignored)
 	switch s.String("output") {
 	case "json":
 		err = s.printJSON(result)
