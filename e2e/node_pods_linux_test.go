@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -245,6 +246,10 @@ func undoneDeletions(n realNode) {
 	n.delete("cancelled")
 	pids := []int{n.awaitSIGTERM(early), n.awaitSIGTERM(cancelled)}
 	n.Until("the kubelet to discard two pods' folders", func() bool { return n.onMachine(again).Folder == "" && n.onMachine(never).Folder == "" })
+	// The kubelet can keep a pod's final status after its folder, until a later housekeeping pass, and nothing on the
+	// machine shows that. A record that returns before then gets that status, and stays finished.
+	const housekeepingPeriod = 2 * time.Second
+	time.Sleep(4 * housekeepingPeriod)
 
 	n.says(0, "undo "+removal.Operation+quickly+confirmed, "gets new containers only if", "Failed for good")
 	n.says(0, "cancel-delete "+n.target("cancelled")+quickly+confirmed, "never starts it again")
@@ -254,7 +259,7 @@ func undoneDeletions(n realNode) {
 		n.c.AwaitPod(n.ns, name, "fail", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
 	}
 	n.c.AwaitPod(n.ns, "never", "end", func(pod *corev1.Pod) bool { return !isRunning(pod) })
-	n.Until("a new container", func() bool { return len(n.onMachine(again).Running) == 1 })
+	n.c.AwaitPod(n.ns, "again", "get a new container", func(*corev1.Pod) bool { return len(n.onMachine(again).Running) == 1 })
 	if running := slices.Concat(n.onMachine(early).Running, n.onMachine(cancelled).Running, n.onMachine(never).Running); len(running) > 0 {
 		n.t.Fatalf("these run again: %v", running)
 	}
