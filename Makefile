@@ -70,13 +70,14 @@ apidiff:
 	.ci/apidiff
 
 # Go runs one fuzz target at a time. FUZZ narrows them by name.
+# Inputs are not minimised, as that would take most of the time.
 FUZZTIME ?= 30s
 FUZZ ?= Fuzz
 fuzz:
 	@set -e; for package in $$(grep -rl --include='*_test.go' '^func Fuzz' . | sed 's|/[^/]*$$||' | sort -u); do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$package/*_test.go | grep -E '$(FUZZ)'); do \
 			echo "$$target in $$package"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $$package; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 0s $$package; \
 		done; \
 	done
 
