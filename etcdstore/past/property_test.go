@@ -195,11 +195,15 @@ func (w *workload) replaceLeader() {
 }
 
 func TestReplayEqualsRealEtcd(t *testing.T) {
-	seeds := uint64(4)
+	// With 114, inference stops at its last round. With 130, one request puts a key and deletes it again.
+	seeds := []uint64{0, 1, 2, 3, 114, 130}
 	if *soak {
-		seeds = 200
+		seeds = make([]uint64, 200)
+		for i := range seeds {
+			seeds[i] = uint64(i)
+		}
 	}
-	for seed := range seeds {
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			members, odd := []int{1, 1, 1, 3}[seed%4], []int{0, 10, 50, 20}[seed%4]

@@ -129,7 +129,8 @@ func (b *bounds) estimate() []int64 {
 	revisions[0] = b.low[0]
 	for i := range b.wrote {
 		_, most := b.step(i)
-		revisions[i+1] = min(revisions[i]+most, b.high[i+1])
+		// The last round may have raised a lower bound without spreading that to the entries before it.
+		revisions[i+1] = max(b.low[i+1], min(revisions[i]+most, b.high[i+1]))
 	}
 	return revisions
 }

@@ -8,7 +8,7 @@ import (
 
 // record turns an entry's effects into changes, and counts its revision. guarded means that one compare alone decides it.
 func (m *machine) record(entry int32, accepted verdict, guarded bool) {
-	m.effects = slices.DeleteFunc(m.effects, func(e effect) bool { return m.changesKey(e) == no })
+	m.dropIdleEffects()
 	wrote := certainly(len(m.effects) > 0).and(maybe)
 	for _, e := range m.effects {
 		if accepted.and(e.reached).and(m.changesKey(e)) == yes {
@@ -41,6 +41,25 @@ func (m *machine) record(entry int32, accepted verdict, guarded bool) {
 		m.changes = append(m.changes, c)
 		m.last[e.key] = int32(len(m.changes))
 	}
+}
+
+// dropIdleEffects removes the deletions of keys that do not exist. etcd lets one nested transaction delete
+// what an earlier one of the same request has put, so the state before the entry does not decide those.
+func (m *machine) dropIdleEffects() {
+	var put []walfile.Key
+	kept := m.effects[:0]
+	for i, e := range m.effects {
+		switch {
+		case e.put != nil && i < len(m.effects)-1:
+			put = append(put, e.key)
+		case e.put == nil && slices.Contains(put, e.key):
+			e.guard = Unknown
+		case m.changesKey(e) == no:
+			continue
+		}
+		kept = append(kept, e)
+	}
+	m.effects = kept
 }
 
 // changesKey is whether an effect, if it is reached, makes a change.
