@@ -37,20 +37,49 @@ func nextField(message []byte) (f wireField, ok bool) {
 			return f, true
 		}
 	}
-	var tagSize, n int
-	if f.number, f.wireType, tagSize = protowire.ConsumeTag(message); tagSize < 0 {
+	// The generated decoders keep only the low 32 bits of a field's number, where protowire would refuse a larger one.
+	tag, tagSize := protowire.ConsumeVarint(message)
+	if f.number, f.wireType = protowire.Number(tag>>3), protowire.Type(tag&7); tagSize < 0 || f.number < 1 {
 		return f, false
 	}
+	var n int
 	switch rest := message[tagSize:]; f.wireType {
 	case protowire.VarintType:
 		f.integer, n = protowire.ConsumeVarint(rest)
 	case protowire.BytesType:
 		f.bytes, n = protowire.ConsumeBytes(rest)
+	case protowire.StartGroupType:
+		n = groupSize(rest)
 	default:
 		n = protowire.ConsumeFieldValue(f.number, f.wireType, rest)
 	}
 	f.size = tagSize + n
 	return f, n >= 0
+}
+
+// groupSize is the length of a group with its end marker, or -1. Kubernetes writes no groups, but damage can look like one.
+// The generated decoders skip it without looking at any field number inside, where protowire would check them.
+func groupSize(group []byte) (size int) {
+	for depth := 1; depth > 0; {
+		tag, tagSize := protowire.ConsumeVarint(group[size:])
+		if tagSize < 0 {
+			return -1
+		}
+		size += tagSize
+		switch wireType := protowire.Type(tag & 7); wireType {
+		case protowire.StartGroupType:
+			depth++
+		case protowire.EndGroupType:
+			depth--
+		default:
+			n := protowire.ConsumeFieldValue(1, wireType, group[size:])
+			if n < 0 {
+				return -1
+			}
+			size += n
+		}
+	}
+	return size
 }
 
 // wireReader walks messages and remembers the first failure, so that nested loops need one check at the end.

@@ -123,6 +123,10 @@ func FuzzWireReaders(f *testing.F) {
 	f.Add("", []byte(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a","finalizers":["b"]}}`))
 	f.Add("", []byte("\xd9\xd9\xf7\xa1\x44kind\x43Pod"))
 	f.Add("", []byte("k8s\x00\x0a\x09\x0a\x02v1\x12\x03Pod\x12\x00"))
+	// A group that ends with another number than it began with.
+	f.Add("Pod", []byte("\x0a\x06\x0a\x01a\xfb\x01\x0c"))
+	// A field whose number has more than 32 bits.
+	f.Add("", []byte("k8s\x00\x80\x81\xbb\xbb\xbb\xbb\xb8P\x00\x0a\x09\x0a\x02v1\x12\x03Pod\x12\x00"))
 	f.Fuzz(func(t *testing.T, kind string, data []byte) {
 		if kind != "" {
 			data = enveloped(t, registry.Value{APIVersion: "v1", Kind: kind}, data)
