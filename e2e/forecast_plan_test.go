@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -43,6 +44,9 @@ func (g *graph) runPlan(t *testing.T, args string) ([]forecast.Effect, error) {
 	g.history = append(g.history, "etcdrescue "+args)
 	for _, guard := range []string{"not-stuck", "node-alive", "volume-in-use", "volume-reclaim", "conflict"} {
 		args += " --accept " + guard
+	}
+	if strings.Contains(args, "/persistentvolumes/") {
+		args += " --accept new-problem" // a bound claim becomes Lost
 	}
 	state := t.TempDir()
 	path := filepath.Join(t.TempDir(), "result.json")

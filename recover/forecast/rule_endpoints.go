@@ -7,10 +7,18 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// endpoints deletes the Endpoints of a Service's name with it, whoever wrote them. EndpointSlices go by their owner references.
+// endpoints deletes the Endpoints of a Service's name with it, whoever wrote them. A Service's own EndpointSlices go by their owner references.
 // The API server frees the Service's addresses only if the deletion goes through it.
 var endpoints = rule{
 	gone: func(r *run, o *cluster.Object) {
+		if o.Resource == registry.Endpoints {
+			// The mirroring controller deletes its slices by label, so they go even where dependents are orphaned.
+			for _, slice := range r.index.Dependents(o.UID) {
+				if slice.Resource == registry.EndpointSlices {
+					r.take(slice, o, "an EndpointSlice is deleted with the Endpoints that it mirrors")
+				}
+			}
+		}
 		if o.Resource != registry.Services || o.Key == "" {
 			return
 		}
