@@ -83,8 +83,8 @@ func change(t *testing.T, index *cluster.Index, text string) forecast.Change {
 	switch words[0] {
 	case "write":
 		return forecast.Change{Written: []*cluster.Object{clustertest.Index(t, strings.TrimPrefix(text, "write ")).Get(key)}}
-	case "remove", "sweep":
-		return forecast.Change{Removed: objects, Sweep: words[0] == "sweep"}
+	case "remove", "sweep", "orphan":
+		return forecast.Change{Removed: objects, Sweep: words[0] != "remove", Orphan: words[0] == "orphan"}
 	}
 	verbs := map[string]forecast.Verb{
 		"delete": forecast.Delete, "force": forecast.Force, "strip": forecast.RemoveFinalizer, "lift": forecast.Lift, "taint": forecast.Taint, "cancel": forecast.Cancel,
@@ -192,6 +192,7 @@ func TestRules(t *testing.T) {
 		"a token":              {"serviceaccounts/shop/robot {}\n" + token, "sweep serviceaccounts/shop/robot", "deleted robot token"},
 		"a token comes first":  {"", "write " + token, "deleted token"},
 		"endpoints":            {"services/specs/shop/db {spec: {clusterIP: 10.0.0.9}}\nservices/endpoints/shop/db {}", "sweep services/specs/shop/db", "deleted db db; leaked db"},
+		"a mirrored slice":     {"services/endpoints/shop/db {}\nendpointslices/shop/db-1 {metadata: {" + ownedBy("Endpoints/db") + "}}", "orphan services/endpoints/shop/db", "deleted db db-1"},
 		"a snapshot":           {fmt.Sprintf(shot, "Delete"), "delete " + snapshot, "data-destroyed content; deleted content nightly; unknown content nightly"},
 		"a retained one":       {fmt.Sprintf(shot, "Retain"), "delete " + snapshot, "deleted nightly; unknown nightly"},
 		"a device in use":      {"pods/shop/p {}\n" + fmt.Sprintf(device, "labels: {}"), "delete resourceclaims/shop/gpu", "deleted-later gpu"},
