@@ -134,7 +134,7 @@ func TestForensicsAgreeWithKubectl(t *testing.T) {
 		c, all := cluster.With(t), strings.ReplaceAll(forensicKinds, " ", ",")
 		for _, line := range []string{
 			all + " -A -o name", "deployments,wd -A -o jsonpath={.items[*].metadata.resourceVersion}", "pvc -A -o go-template={{range.items}}{{.spec.volumeName}},{{end}}",
-			"pods -A -l app --field-selector status.phase=Running --sort-by .metadata.uid -o custom-columns=A:.metadata.name,B:.spec.nodeName",
+			"pods -A -l app --field-selector status.phase=Running --sort-by .metadata.resourceVersion -o custom-columns=A:.metadata.name,B:.spec.nodeName",
 		} {
 			same(t, line, c.Kubectl(strings.Fields("get "+line)...), ours(t, strings.Fields("get "+line+" --snapshot "+snapshot)...))
 		}
