@@ -2,7 +2,6 @@ package diagnose_test
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -11,35 +10,30 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
-// Allocated bytes stand in for time, which varies too much on a busy machine.
 func TestWorkGrowsInStepWithTheFindings(t *testing.T) {
 	for check, c := range map[diagnose.CheckName]struct{ common, each string }{
 		"value-locked":    {"", "secrets/shop/s# raw k8s:enc:aescbc:v1:key1:noise\n"},
 		"version-dropped": {defined, "example.com/dbs/shop/d# {apiVersion: example.com/v0, kind: DB}\n"},
 	} {
-		allocated := func(n int) uint64 {
-			var text strings.Builder
-			for i := range n {
-				text.WriteString(strings.ReplaceAll(c.each, "#", fmt.Sprint(i)))
-			}
-			store := clustertest.Index(t, c.common+text.String()).Store
-			store.Cipher = wrongKey{}
-			index, err := cluster.Load(t.Context(), store)
-			if err != nil {
-				t.Fatal(err)
-			}
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			causes := scan(index).Only(check).Causes()
-			runtime.ReadMemStats(&after)
-			if len(causes) != n {
-				t.Fatalf("%s: %d causes, want %d", check, len(causes), n)
-			}
-			return after.TotalAlloc - before.TotalAlloc
-		}
-		if few, many := allocated(500), allocated(2000); many > 6*few {
-			t.Errorf("%s: four times the findings take %d bytes, up from %d", check, many, few)
-		}
+		t.Run(string(check), func(t *testing.T) {
+			clustertest.RequireLinear(t, func(n int) func() {
+				var text strings.Builder
+				for i := range n {
+					text.WriteString(strings.ReplaceAll(c.each, "#", fmt.Sprint(i)))
+				}
+				store := clustertest.Index(t, c.common+text.String()).Store
+				store.Cipher = wrongKey{}
+				index, err := cluster.Load(t.Context(), store)
+				if err != nil {
+					t.Fatal(err)
+				}
+				return func() {
+					if causes := scan(index).Only(check).Causes(); len(causes) != n {
+						t.Fatalf("%d causes, want %d", len(causes), n)
+					}
+				}
+			})
+		})
 	}
 }
 

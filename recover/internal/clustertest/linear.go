@@ -17,8 +17,8 @@ func RequireLinear(t testing.TB, prepare func(n int) (work func())) {
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc
 	}
-	const n = 250
-	if small, large := allocated(n), allocated(4*n); large > 7*small {
+	const n = 500
+	if small, large := allocated(n), allocated(4*n); large > 6*small {
 		t.Errorf("4 times the input allocates %d times the memory: %d bytes against %d", large/small, large, small)
 	}
 }
