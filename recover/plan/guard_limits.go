@@ -33,7 +33,7 @@ func (b *builder) guardSizes(ctx context.Context) error {
 		if err != nil {
 			return err
 		} else if !fits {
-			b.addFirmObjection(TooLarge, change.Key, "the new value of %s has %s, which is %s", change.Key, amount.Size(int64(len(change.Value))), limit)
+			b.addFirmObjection(TooLarge, change.Key, "the new value of %s has %s, which is %s", change.Key, amount.Size(len(change.Value)), limit)
 		}
 		old := b.Get(change.Key)
 		if old == nil {
@@ -41,7 +41,7 @@ func (b *builder) guardSizes(ctx context.Context) error {
 		}
 		if fits, err = b.canPut(ctx, change.Key, old.Size-len(old.Key)); err != nil {
 			return err
-		} else if !fits && b.addObjection(TooLarge, change.Key, "undo could not put %s back: it has %s, which is %s", change.Key, amount.Size(int64(old.Size)), limit) {
+		} else if !fits && b.addObjection(TooLarge, change.Key, "undo could not put %s back: it has %s, which is %s", change.Key, amount.Size(old.Size), limit) {
 			b.addIrreversible(effectTooLarge, change.Key, "%s is backed up, but is too large to return until etcd's --max-request-bytes is raised.", b.Name(change.Key))
 		}
 	}
@@ -60,7 +60,7 @@ func (c *restoreSet) dropTooLarge(ctx context.Context) error {
 		}
 		delete(c.returning, r.Key)
 		if c.addObjection(TooLarge, r.Key, "%s has %s, which is more than etcd takes in one request. Raise its --max-request-bytes; accepting skips the key",
-			r.Key, amount.Size(int64(len(r.value)))) {
+			r.Key, amount.Size(len(r.value))) {
 			c.skip(r.Key, "it is too large for this etcd")
 		}
 	}
@@ -95,7 +95,7 @@ func (b *builder) guardQuota(ctx context.Context) error {
 	case err == nil && quota > 0 && peak > quota:
 		b.addObjection(Quota, largest.Key, "the plan needs about %s, and etcd has used %s of its quota of %s: NOSPACE would stop every write in the cluster. "+
 			"The largest key is %s, with %s. First run free-space, or raise --quota-backend-bytes",
-			amount.Size(needed), amount.Size(b.Status.Size), amount.Size(quota), largest.Key, amount.Size(int64(len(largest.Value))))
+			amount.Size(needed), amount.Size(b.Status.Size), amount.Size(quota), largest.Key, amount.Size(len(largest.Value)))
 	}
 	return nil
 }

@@ -48,12 +48,12 @@ func (m *machine) record(entry int32, accepted verdict, guarded bool) {
 func (m *machine) dropIdleEffects() {
 	var put []walfile.Key
 	kept := m.effects[:0]
-	for i, e := range m.effects {
+	for _, e := range m.effects {
 		switch {
-		case e.put != nil && i < len(m.effects)-1:
+		case e.put != nil:
 			put = append(put, e.key)
-		case e.put == nil && slices.Contains(put, e.key):
-			e.guard = Unknown
+		case slices.Contains(put, e.key):
+			e.guard = Unknown // the compare was about the key as it was before that put
 		case m.changesKey(e) == no:
 			continue
 		}
