@@ -137,6 +137,11 @@ func TestUndelete(t *testing.T) {
 	shop, blog, teamB := inventory(c, "shop"), u.keysOf("blog"), inventory(c, "team-b")
 	c.Kubectl(append([]string{"delete", "ns", "shop", "blog", "wiki"}, asOperator...)...)
 
+	c.AddNamespace("stuck")
+	c.AddConfigMap("stuck", "held", "example.com/keep")
+	c.Kubectl("delete", "ns", "stuck", "--wait=false")
+	c.Kubectl("wait", "ns/stuck", "--for=condition=NamespaceFinalizersRemaining", "--timeout=2m")
+
 	beforePrune := markTime(c)
 	c.Kubectl("delete", "pod", oldPod, "-n", "team-a")
 	c.Kubectl("delete", "cm", "pruned", "-n", "team-a")
@@ -199,6 +204,14 @@ func TestUndelete(t *testing.T) {
 		if !slices.Contains(r.Lost, c.Key("configmaps/blog/untouched")) {
 			t.Errorf("the lost are %v", r.Lost)
 		}
+	})
+
+	scenario(t, cluster, "a namespace that was stuck through a compaction returns with what held it", func(t *testing.T, c *rig.Cluster, u tool) {
+		t.Parallel()
+		c.Kubectl("patch", "cm", "held", "-n", "stuck", "-p", `{"metadata": {"finalizers": null}}`)
+		c.Until("the namespace to go", func() bool { return c.Gone("ns", "stuck") })
+		u.change("undelete ns/stuck")
+		wantField(t, c, "cm held -n stuck", "{.metadata.name}{.metadata.deletionTimestamp}", "held")
 	})
 
 	scenario(t, cluster, "a copy from before an edit that is off the record is possibly stale", func(_ *testing.T, _ *rig.Cluster, u tool) {

@@ -72,22 +72,37 @@ func chainShape(cycle bool) shape {
 				{work: "restore --dry-run", command: command{
 					args: []string{"restore", top, "-n", "gone", "--revision", whole, "--dry-run", "-o", "json"}, check: checkOwnersFirst("create", "gone", length, cycle),
 				}},
+				undeleteChain(length, cycle),
 			}
 		},
 	}
 }
 
+// undeleteChain plans the return of the chain that was deleted in the namespace gone.
+func undeleteChain(length int, cycle bool) trial {
+	return trial{work: "undelete --dry-run", command: command{
+		args: []string{"undelete", "configmap/" + linkName(0), "-n", "gone", "--dry-run", "-o", "json"}, check: checkOwnersFirst("create", "gone", length, cycle),
+	}}
+}
+
 // foregroundShape has every link waiting for the next. The last of a chain waits for an operator.
+// In its past is another chain, whose deletion finished from the bottom up.
 func foregroundShape(cycle bool) shape {
 	return shape{
 		name: "fg-" + chainName(cycle), size: chainLength,
 		populate: func(h *history, length int, heartbeat time.Time) {
-			putChain(h, shapeNamespace, length, cycle, func(link *metav1.ObjectMeta) {
+			waiting := func(link *metav1.ObjectMeta) {
 				link.DeletionTimestamp, link.Finalizers = new(metav1.NewTime(heartbeat.Add(-time.Hour))), []string{metav1.FinalizerDeleteDependents}
 				if !cycle && link.Name == linkName(length-1) {
 					link.Finalizers = []string{"example.com/hold"}
 				}
-			})
+			}
+			putChain(h, shapeNamespace, length, cycle, waiting)
+			h.putNamespace("gone")
+			putChain(h, "gone", length, cycle, waiting)
+			for i := length - 1; i >= 0; i-- {
+				h.remove("/registry/configmaps/gone/" + linkName(i))
+			}
 		},
 		trials: func(_ database, length int) []trial {
 			check := checkStuckChain(length, cycle)
@@ -98,6 +113,7 @@ func foregroundShape(cycle bool) shape {
 				{work: "delete", leaves: map[string]int{shapeConfigMaps: 0}, command: command{
 					args: []string{"delete", "ns/" + shapeNamespace, "--accept", "not-stuck"}, check: checkChanges(length + 1),
 				}},
+				undeleteChain(length, cycle),
 			}
 		},
 	}

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -16,11 +17,14 @@ import (
 func (f finder) linkCauses(ctx context.Context, all []*deletion) error {
 	byRef, byUID := map[registry.Ref][]*deletion{}, map[types.UID][]*deletion{}
 	for _, d := range all {
+		d.setCause(nil)
 		if byRef[d.ref] = append(byRef[d.ref], d); d.object != nil && d.object.UID != "" {
 			byUID[d.object.UID] = append(byUID[d.object.UID], d)
 		}
 	}
-	for _, d := range all {
+	// In a cycle of owners, the deletion that is linked last stays without a cause. That should be the first one.
+	latestFirst := slices.SortedStableFunc(slices.Values(all), func(a, b *deletion) int { return cmp.Compare(b.began, a.began) })
+	for _, d := range latestFirst {
 		var candidates []*deletion
 		if d.object != nil {
 			for _, owner := range d.object.Owners {
@@ -40,8 +44,8 @@ func (f finder) linkCauses(ctx context.Context, all []*deletion) error {
 				return err
 			}
 			// Across a gap the order is unknown, and two objects may own each other.
-			if caused && !candidate.follows(d) {
-				d.cause = candidate
+			if caused && candidate.root() != d {
+				d.setCause(candidate)
 				break
 			}
 		}
@@ -49,18 +53,13 @@ func (f finder) linkCauses(ctx context.Context, all []*deletion) error {
 	return nil
 }
 
-// follows reports whether other is d or one of its causes.
-func (d *deletion) follows(other *deletion) bool {
-	for ; d != nil; d = d.cause {
-		if d == other {
-			return true
-		}
-	}
-	return false
-}
-
 func (f finder) caused(ctx context.Context, candidate, d *deletion) (bool, error) {
-	if earlier, err := f.beganBefore(ctx, d, candidate.earliest); earlier || err != nil {
+	earlier, err := f.beganBefore(ctx, d, candidate.earliest)
+	if earlier && candidate.copy.Dying && !d.requested.IsZero() {
+		// The candidate's oldest write on record may be from long after its deletion began, as a stuck Namespace's status is.
+		earlier = d.requested.Add(clockSlack).Before(candidate.requested)
+	}
+	if earlier || err != nil {
 		return false, err
 	}
 	return f.stillUnderWay(ctx, candidate, d)

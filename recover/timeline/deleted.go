@@ -67,7 +67,7 @@ func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, 
 	if err != nil {
 		return nil, err
 	}
-	c := &collection{finder: f, Search: search, chosen: map[string]*deletion{}, found: &Found{Retired: map[string]string{}}}
+	c := &collection{finder: f, Search: search, chosen: map[string]*deletion{}, gone: map[*deletion]bool{}, found: &Found{Retired: map[string]string{}}}
 	if len(search.Keys) > 0 {
 		err = c.addNamed(ctx, after, until)
 	} else {
@@ -84,8 +84,10 @@ type collection struct {
 	finder
 	Search
 	chosen map[string]*deletion
-	gaps   []past.Gap
-	found  *Found
+	// gone remembers the answers of staysGone, which every link of a chain asks of all above it.
+	gone  map[*deletion]bool
+	gaps  []past.Gap
+	found *Found
 }
 
 func (c *collection) addWindow(ctx context.Context, after, until int64) error {
@@ -120,7 +122,7 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 // whyLeftOut says why the search of a window leaves an object out: a later one has its name, or its owner stays gone. It is empty otherwise.
 func (c *collection) whyLeftOut(ctx context.Context, d *deletion) (string, error) {
 	if d.cause != nil && !isContainer(d.cause.ref) {
-		if why, err := c.whyLeftOut(ctx, d.cause); err != nil || why != "" || c.whyRetired(ctx, d.cause) != "" {
+		if gone, err := c.staysGone(ctx, d.cause); gone || err != nil {
 			return "it went with an object that stays gone", err
 		}
 	}
@@ -137,6 +139,17 @@ func (c *collection) whyLeftOut(ctx context.Context, d *deletion) (string, error
 		}
 	}
 	return "a later object has its name; --overwrite replaces that", nil
+}
+
+func (c *collection) staysGone(ctx context.Context, d *deletion) (bool, error) {
+	if _, known := c.gone[d]; !known {
+		why, err := c.whyLeftOut(ctx, d)
+		if err != nil {
+			return false, err
+		}
+		c.gone[d] = why != "" || c.whyRetired(ctx, d) != ""
+	}
+	return c.gone[d], nil
 }
 
 func (c *collection) loadAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, err error) {

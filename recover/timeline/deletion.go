@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,13 +29,17 @@ type deletion struct {
 	// copy is the object before began. object summarises it, and is nil if there is no copy.
 	copy   *past.Copy
 	object *cluster.Object
-	// cause is the deletion that led to this one, or nil.
-	cause *deletion
+	// cause is the deletion that led to this one, or nil. towardRoot is that cause, or one further up.
+	cause, towardRoot *deletion
 }
 
+func (d *deletion) setCause(cause *deletion) { d.cause, d.towardRoot = cause, cause }
+
+// root is the deletion that began d's cascade. Each call halves the way there, so that a long chain is not walked for every link.
 func (d *deletion) root() *deletion {
-	for d.cause != nil {
-		d = d.cause
+	for d.towardRoot != nil {
+		d.towardRoot = cmp.Or(d.towardRoot.towardRoot, d.towardRoot)
+		d = d.towardRoot
 	}
 	return d
 }

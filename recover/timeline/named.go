@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
 )
 
 // addNamed chooses the last deletion of each key, and all that it took along.
@@ -66,27 +67,26 @@ func (c *collection) loadAround(ctx context.Context, roots []*deletion) (others 
 
 // takenAlong gives what follows from the roots, and what they own that went in the same cascade.
 func takenAlong(roots, others []*deletion) map[*deletion]bool {
-	taken, owners := map[*deletion]bool{}, map[types.UID]*deletion{}
-	take := func(d *deletion) {
-		if taken[d] = true; d.object != nil {
-			owners[d.object.UID] = d
-		}
-	}
-	for _, root := range roots {
-		take(root)
-	}
-	for known := 0; known < len(taken); {
-		known = len(taken)
-		for _, d := range others {
-			owned := d.object != nil && slices.ContainsFunc(d.object.Owners, func(owner registry.Owner) bool {
-				return owners[owner.UID] != nil && owners[owner.UID].root() == d.root()
-			})
-			if owned || taken[d.cause] {
-				take(d)
+	followers, dependents := map[*deletion][]*deletion{}, map[types.UID][]*deletion{}
+	for _, d := range others {
+		followers[d.cause] = append(followers[d.cause], d)
+		if d.object != nil {
+			for _, owner := range d.object.Owners {
+				dependents[owner.UID] = append(dependents[owner.UID], d)
 			}
 		}
 	}
-	return taken
+	return graph.Reach(roots, func(d *deletion) []*deletion {
+		next := slices.Clone(followers[d])
+		if d.object != nil {
+			for _, dependent := range dependents[d.object.UID] {
+				if dependent.root() == d.root() {
+					next = append(next, dependent)
+				}
+			}
+		}
+		return next
+	})
 }
 
 // mayReach reports whether the deletion of one object could take another along.
@@ -110,7 +110,8 @@ func (c *collection) addPossibleDependent(ctx context.Context, roots []*deletion
 		if soon, err := c.within(ctx, root.end, d.began, followsWithin); err != nil {
 			return err
 		} else if soon && c.chosen[d.key] == nil {
-			d.cause, c.chosen[d.key] = root, d
+			d.setCause(root)
+			c.chosen[d.key] = d
 		}
 	}
 	return nil
