@@ -168,28 +168,35 @@ func (s *restoring) subjects(ctx context.Context, kv etcdstore.KeyValue) []rbacv
 	return binding.Subjects
 }
 
-// listMissing adds the missing objects to the plan. Those of one namespace share one command, and so do the cluster-scoped ones.
+// namesPerCommand keeps a command short enough to paste, and to be repeated beside each of its objects.
+const namesPerCommand = 100
+
+// listMissing adds the missing objects to the plan. Those of one namespace share commands, and so do the cluster-scoped ones.
 func (s *restoring) listMissing(neededBy map[registry.Ref]string) {
-	byKey, names := map[string]registry.Ref{}, map[string][]string{}
+	byKey, restorable := map[string]registry.Ref{}, map[string][]registry.Ref{}
 	for ref := range neededBy {
 		byKey[s.Key(ref)] = ref
 	}
 	keys := slices.Sorted(maps.Keys(byKey))
 	for _, key := range keys {
 		if ref := byKey[key]; s.mayBeFound(ref) {
-			names[ref.Namespace] = append(names[ref.Namespace], s.From.Words(s.From.Key(ref))[0])
+			restorable[ref.Namespace] = append(restorable[ref.Namespace], ref)
 		}
 	}
-	// A command is as long as its list of names, so it is built once and shared.
-	commands := make(map[string]string, len(names))
-	for namespace, names := range names {
-		commands[namespace] = s.commandToRestore(names, namespace)
+	commands := map[registry.Ref]string{}
+	for namespace, refs := range restorable {
+		for group := range slices.Chunk(refs, namesPerCommand) {
+			command := s.commandToRestore(group, namespace)
+			for _, ref := range group {
+				commands[ref] = command
+			}
+		}
 	}
 	for _, key := range keys {
 		ref := byKey[key]
 		missing, name := Missing{Key: key, NeededBy: neededBy[ref]}, s.From.Name(s.From.Key(ref))
 		if s.mayBeFound(ref) {
-			missing.Command = commands[ref.Namespace]
+			missing.Command = commands[ref]
 			s.say("%s needs %s, which this cluster lacks.", s.From.Name(missing.NeededBy), name)
 		} else {
 			s.say("%s needs %s, which this cluster lacks. The source lacks it too.", s.From.Name(missing.NeededBy), name)
@@ -202,7 +209,11 @@ func (s *restoring) mayBeFound(ref registry.Ref) bool {
 	return s.undeleteWords != nil || s.From.Find(ref) != nil
 }
 
-func (s *restoring) commandToRestore(names []string, namespace string) string {
+func (s *restoring) commandToRestore(refs []registry.Ref, namespace string) string {
+	var names []string
+	for _, ref := range refs {
+		names = append(names, s.From.Words(s.From.Key(ref))[0])
+	}
 	words := slices.Concat([]string{"restore"}, s.sourceWords())
 	if s.undeleteWords != nil {
 		words = slices.Clone(s.undeleteWords)

@@ -1,7 +1,9 @@
 package plan_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 
@@ -107,8 +109,13 @@ func TestListingWhatIsMissingTakesLinearWork(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if len(p.Missing) != n || strings.Count(p.Missing[0].Command, "/class-") != n {
-				t.Fatalf("want %d missing classes, and one command that names them all; got %d", n, len(p.Missing))
+			if _, err := json.Marshal(p.Missing); err != nil || len(p.Missing) != n {
+				t.Fatalf("want %d missing classes, got %d: %v", n, len(p.Missing), err)
+			}
+			for _, missing := range p.Missing {
+				if !strings.Contains(missing.Command, "/"+path.Base(missing.Key)+" ") {
+					t.Fatalf("%s is not named by its command: %s", missing.Key, missing.Command)
+				}
 			}
 		}
 	})
