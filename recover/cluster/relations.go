@@ -95,20 +95,26 @@ func (x *Index) JobOf(pod *Object) *Object {
 	return job
 }
 
-// OwnerChain follows controllers, or else first owners, from o upwards. The last may be one that etcd does not hold.
+// MainOwner gives o's controller, or else its first owner. ref is zero if there is none, or it is gone.
+// owner is nil unless etcd holds it.
+func (x *Index) MainOwner(o *Object) (ref registry.Owner, owner *Object) {
+	if o == nil || len(o.Owners) == 0 {
+		return registry.Owner{}, nil
+	}
+	ref = *cmp.Or(o.Controller(), &o.Owners[0])
+	owner, gone := x.Owner(o, ref)
+	if gone {
+		return registry.Owner{}, nil
+	}
+	return ref, owner
+}
+
+// OwnerChain follows [Index.MainOwner] from o upwards. The last may be one that etcd does not hold.
 func (x *Index) OwnerChain(o *Object) []registry.Owner {
 	var chain []registry.Owner
 	seen := map[registry.Owner]bool{}
-	for o != nil && len(o.Owners) > 0 {
-		owner := *cmp.Or(o.Controller(), &o.Owners[0])
-		if seen[owner] {
-			break
-		}
-		seen[owner] = true
-		var gone bool
-		if o, gone = x.Owner(o, owner); !gone {
-			chain = append(chain, owner)
-		}
+	for ref, owner := x.MainOwner(o); ref != (registry.Owner{}) && !seen[ref]; ref, owner = x.MainOwner(owner) {
+		chain, seen[ref] = append(chain, ref), true
 	}
 	return chain
 }

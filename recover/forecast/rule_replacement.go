@@ -56,29 +56,12 @@ func (r *run) replaces(o *cluster.Object) bool {
 func (l *lookups) topOwner(o *cluster.Object) registry.Owner {
 	ref := *o.Controller()
 	owner, _ := l.index.Owner(o, ref)
-	if owner == nil {
-		return ref
-	}
 	if l.topOwnerOf == nil {
 		// Fold remembers the answer for every owner on the way, so that a long chain is walked only once.
-		l.topOwnerOf = graph.Fold(l.nextOwner, func(own, above registry.Owner) registry.Owner { return cmp.Or(above, own) })
+		l.topOwnerOf = graph.Fold(func(o *cluster.Object) (registry.Owner, []*cluster.Object) {
+			ref, owner := l.index.MainOwner(o)
+			return ref, []*cluster.Object{owner}
+		}, func(own, above registry.Owner) registry.Owner { return cmp.Or(above, own) })
 	}
 	return cmp.Or(l.topOwnerOf(owner), ref)
-}
-
-// nextOwner is one step of [cluster.Index.OwnerChain]. ref is zero if o has no owner, or that owner is gone.
-// found is empty unless etcd holds the owner.
-func (l *lookups) nextOwner(o *cluster.Object) (ref registry.Owner, found []*cluster.Object) {
-	if len(o.Owners) == 0 {
-		return registry.Owner{}, nil
-	}
-	ref = *cmp.Or(o.Controller(), &o.Owners[0])
-	owner, gone := l.index.Owner(o, ref)
-	switch {
-	case gone:
-		return registry.Owner{}, nil
-	case owner == nil:
-		return ref, nil
-	}
-	return ref, []*cluster.Object{owner}
 }
