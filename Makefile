@@ -69,15 +69,20 @@ lint:
 apidiff:
 	.ci/apidiff
 
-# Go runs one fuzz target at a time. FUZZ narrows them by name.
-# Inputs are not minimised, as that would take most of the time.
+# Runs one fuzz target at a time. FUZZ narrows them by name. Inputs are not minimised, as that would take most of the time.
+# `go test -fuzz` would put coverage counters in all of Kubernetes too, and compare them after every input.
+# So the test programs are built apart, with counters in this module alone.
 FUZZTIME ?= 30s
 FUZZ ?= Fuzz
+FUZZ_FLAGS ?=
 fuzz:
 	@set -e; for package in $$(grep -rl --include='*_test.go' '^func Fuzz' . | sed 's|/[^/]*$$||' | sort -u); do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$package/*_test.go | grep -E '$(FUZZ)'); do \
 			echo "$$target in $$package"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 0s $$package; \
+			program="$(CURDIR)/bin/fuzz/$$package.test"; \
+			go test -c -gcflags="$$(go list -m)/...=-d=libfuzzer" -o "$$program" $$package; \
+			(cd $$package; "$$program" -test.run '^$$' -test.fuzz "^$$target\$$" -test.fuzztime $(FUZZTIME) \
+				-test.fuzzminimizetime 0s -test.fuzzcachedir "$$(go env GOCACHE)/fuzz/etcdrescue" $(FUZZ_FLAGS)); \
 		done; \
 	done
 
