@@ -118,7 +118,8 @@ type Status struct {
 // Live reports whether the source is a running etcd.
 func (s Status) Live() bool { return len(s.Endpoints) > 0 }
 
-func unlessStopped(err error) error {
+// IgnoreStop returns nil for [ErrStop], and any other error as it is. A walk passes its visitor's error through it.
+func IgnoreStop(err error) error {
 	if errors.Is(err, ErrStop) {
 		return nil
 	}

@@ -106,7 +106,7 @@ func followWalk[T any](ctx context.Context, f *Follower, span Span, walk func(Vi
 			return nil
 		})
 	})
-	return errors.Join(unlessStopped(refused), err)
+	return errors.Join(IgnoreStop(refused), err)
 }
 
 // History never goes on at a newer revision: what a compaction has removed is gone at every revision.

@@ -34,11 +34,11 @@ func (v liveView) Get(ctx context.Context, key string) (*KeyValue, error) {
 }
 
 func (v liveView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
-	return unlessStopped(v.pages(ctx, span, visit))
+	return IgnoreStop(v.pages(ctx, span, visit))
 }
 
 func (v liveView) Keys(ctx context.Context, span Span, visit func(string) error) error {
-	return unlessStopped(v.pages(ctx, span, func(kv KeyValue) error { return visit(kv.Key) }, clientv3.WithKeysOnly()))
+	return IgnoreStop(v.pages(ctx, span, func(kv KeyValue) error { return visit(kv.Key) }, clientv3.WithKeysOnly()))
 }
 
 // History watches every key rather than just span. Only then is an event at the view's own revision sure to arrive and mark the end.
@@ -72,7 +72,7 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 			}
 			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) && !v.member.isBookkeeping(event.Key) {
 				if err := visit(event); err != nil {
-					return unlessStopped(err)
+					return IgnoreStop(err)
 				}
 			}
 		}

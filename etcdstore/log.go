@@ -101,7 +101,7 @@ func (v logView) Keys(ctx context.Context, span Span, visit func(string) error) 
 }
 
 func (v logView) Walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
-	return unlessStopped(v.log.file.read(func() error { return v.walk(ctx, span, visit) }))
+	return IgnoreStop(v.log.file.read(func() error { return v.walk(ctx, span, visit) }))
 }
 
 func (v logView) walk(ctx context.Context, span Span, visit func(KeyValue) error) error {
@@ -130,7 +130,7 @@ func (v logView) History(ctx context.Context, span Span, after int64, visit func
 	if max(after, 1) < v.log.oldest {
 		return v.log.compacted(after)
 	}
-	return unlessStopped(v.log.file.read(func() error { return v.history(ctx, span, after, visit) }))
+	return IgnoreStop(v.log.file.read(func() error { return v.history(ctx, span, after, visit) }))
 }
 
 func (v logView) history(ctx context.Context, span Span, after int64, visit func(Event) error) error {

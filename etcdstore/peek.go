@@ -40,7 +40,7 @@ func Peek(path string) (outline Outline, _ error) {
 			}
 			return err
 		})
-		if err = cmp.Or(metaErr, lastErr, unlessStopped(err)); err != nil {
+		if err = cmp.Or(metaErr, lastErr, IgnoreStop(err)); err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		outline.Oldest = max(meta.compacted, 1)

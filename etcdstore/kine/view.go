@@ -3,7 +3,6 @@ package kine
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -80,7 +79,7 @@ func (v view) walk(ctx context.Context, span etcdstore.Span, values bool, visit 
 			}
 			if e.ModRevision != 0 && !e.Deleted && !etcdstore.IsKineBookkeeping(e.Key) {
 				if err := visit(e.KeyValue); err != nil {
-					return unlessStopped(err)
+					return etcdstore.IgnoreStop(err)
 				}
 			}
 			from = e.Key + "\x00"
@@ -119,7 +118,7 @@ func (v view) History(ctx context.Context, span etcdstore.Span, after int64, vis
 				return err
 			}
 			if err := visit(e); err != nil {
-				return unlessStopped(err)
+				return etcdstore.IgnoreStop(err)
 			}
 		}
 	}
@@ -143,11 +142,4 @@ func (v view) countVersion(ctx context.Context, e *etcdstore.Event, versions map
 	}
 	versions[e.Key] = e.Version
 	return nil
-}
-
-func unlessStopped(err error) error {
-	if errors.Is(err, etcdstore.ErrStop) {
-		return nil
-	}
-	return err
 }

@@ -59,7 +59,7 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 			err = p.visitGap(ctx, query.Span, Gap{part.after, part.until}, visit)
 		}
 	}
-	return gaps, unlessStopped(err)
+	return gaps, etcdstore.IgnoreStop(err)
 }
 
 // piece is a run of revisions that is read from one place: a stretch or a database's history. With neither, it is a gap.

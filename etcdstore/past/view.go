@@ -268,15 +268,8 @@ func (v fullHistoryView) History(ctx context.Context, span etcdstore.Span, after
 	}
 	for _, part := range pieces {
 		if err := part.visit(ctx, span, func(c Change) error { return visit(c.Event) }); err != nil {
-			return unlessStopped(err)
+			return etcdstore.IgnoreStop(err)
 		}
 	}
 	return nil
-}
-
-func unlessStopped(err error) error {
-	if errors.Is(err, etcdstore.ErrStop) {
-		return nil
-	}
-	return err
 }
