@@ -205,7 +205,7 @@ func TestMembersFailMidway(t *testing.T) {
 	for _, member := range members {
 		endpoints = append(endpoints, member.URL)
 	}
-	// The second stage starts when the binary is let go on.
+	// The second stage starts only once the stopped binary is continued.
 	pauseAfterFirstStage := func(u tool, command string) (r *running) {
 		r = u.launch(command + " --settle 5s --command-timeout 5s")
 		u.Until("the first stage", func() bool { return u.Dump()["/registry/namespaces/shop"] == nil })
@@ -237,7 +237,7 @@ func TestMembersFailMidway(t *testing.T) {
 	if code := goOn(r); code != 0 || len(u.keysOf("shop")) > 0 {
 		t.Fatalf("without its leader: exit code %d\n%s", code, &r.output)
 	}
-	rig.Revive(members[2])
+	rig.StartTogether(members[2])
 	u.change("undo last" + flags)
 	u.wantKeys("after undo", before)
 
@@ -247,7 +247,7 @@ func TestMembersFailMidway(t *testing.T) {
 	if code := goOn(r); code != 5 {
 		t.Fatalf("without its quorum: exit code %d\n%s", code, &r.output)
 	}
-	rig.Revive(members[1:]...)
+	rig.StartTogether(members[1:]...)
 	if finished := u.change(deleteShop + flags); !strings.Contains(r.output.String(), finished.Operation) || len(u.keysOf("shop")) > 0 {
 		t.Fatalf("it was finished as %s\n%s", finished.Operation, &r.output)
 	}

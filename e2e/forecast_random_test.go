@@ -252,7 +252,7 @@ func (g *graph) act(t *testing.T, index *cluster.Index, last bool) ([]forecast.E
 	if len(targets) == 0 {
 		return nil, nil
 	}
-	// The first objects own the most, and a finalizer makes the next round more telling.
+	// Prefer the first objects, which own the most, and those with a finalizer, which stay for the next round.
 	o := targets[min(g.IntN(len(targets)), g.IntN(len(targets)))]
 	if guarded := cluster.Where(targets, func(o *cluster.Object) bool { return o.HasFinalizer(operatorFinalizer) }); !last && len(guarded) > 0 && g.chance(40) {
 		o = pick(g, guarded...)

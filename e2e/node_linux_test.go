@@ -120,7 +120,7 @@ func (n realNode) onMachine(pod *corev1.Pod) node.Pod {
 	return node.Pod{}
 }
 
-// alive asks the kernel, and not the tool.
+// alive reports whether a process runs. It asks the kernel, and not the tool.
 func alive(pid int) bool { return syscall.Kill(pid, 0) == nil }
 
 type explanation struct {

@@ -117,7 +117,7 @@ func TestRestore(t *testing.T) {
 		}
 		u.paste(r.Recovery[0]+" --yes", 0)
 		time.Sleep(controllersReact)
-		// Controllers furnish a namespace again as soon as it is active.
+		// Controllers make a namespace's default objects again as soon as it is active.
 		named := func(lines []string) []string {
 			return slices.DeleteFunc(lines, func(line string) bool {
 				return strings.Contains(line, " default") || strings.Contains(line, "kube-root-ca")

@@ -89,7 +89,7 @@ func (u tool) loseQuorumAndThenTheDatabase() {
 	u.says(0, "snapshot save "+filepath.Join(backups, "nightly.db"))
 	u.write("/written-after-the-backup", []byte("kept"))
 	c.Kill()
-	p := &patient{tool: u}
+	p := &crashingMember{tool: u}
 	p.rewrite(filepath.Join(c.DataDir, "member", "snap", "db"), zeroed)
 	follow("member-will-not-start")
 	c.Start()

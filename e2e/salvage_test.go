@@ -17,22 +17,22 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 )
 
-// patient is a member that is about to lose power.
-type patient struct {
+// crashingMember is a member that is about to lose power.
+type crashingMember struct {
 	tool
 	database string
 	// early is its database as it was before most of the writes.
 	early []byte
 }
 
-func (p *patient) must(err error) {
+func (p *crashingMember) must(err error) {
 	p.t.Helper()
 	if err != nil {
 		p.t.Fatal(err)
 	}
 }
 
-func (p *patient) rewrite(path string, change func([]byte) []byte) {
+func (p *crashingMember) rewrite(path string, change func([]byte) []byte) {
 	data, err := os.ReadFile(path)
 	p.must(err)
 	p.must(os.WriteFile(path, change(data), 0o600))
@@ -40,14 +40,14 @@ func (p *patient) rewrite(path string, change func([]byte) []byte) {
 
 func zeroed(data []byte) []byte { return make([]byte, len(data)) }
 
-func (p *patient) wal() string {
+func (p *crashingMember) wal() string {
 	files, err := filepath.Glob(filepath.Join(p.DataDir, "member", "wal", "*.wal"))
 	p.must(err)
 	return files[len(files)-1]
 }
 
 // write compares the key's revision, as the API server does. A WAL with no base is placed by those compares.
-func (p *patient) write(key string, value []byte) {
+func (p *crashingMember) write(key string, value []byte) {
 	found, err := p.Client.Get(p.t.Context(), key)
 	p.must(err)
 	var revision int64
@@ -62,16 +62,16 @@ func (p *patient) write(key string, value []byte) {
 	p.must(err)
 }
 
-func (p *patient) writeSome(round int) {
+func (p *crashingMember) writeSome(round int) {
 	for i := range 30 {
 		p.write(fmt.Sprintf("/data/%d", (i*7+round)%40), fmt.Appendf(nil, "round %d, write %d %s", round, i, strings.Repeat(".", 1000)))
 	}
 	p.write(fmt.Sprint("/data/", round), nil)
 }
 
-func newPatient(t *testing.T, options rig.EtcdOptions) *patient {
+func newCrashingMember(t *testing.T, options rig.EtcdOptions) *crashingMember {
 	e := rig.StartEtcd(t, options)
-	p := &patient{tool: tool{e, t}, database: filepath.Join(e.DataDir, "member", "snap", "db")}
+	p := &crashingMember{tool: tool{e, t}, database: filepath.Join(e.DataDir, "member", "snap", "db")}
 	p.writeSome(1)
 	e.Stop()
 	var err error
@@ -83,10 +83,10 @@ func newPatient(t *testing.T, options rig.EtcdOptions) *patient {
 	return p
 }
 
-func (p *patient) loseLaterDatabase() { p.must(os.WriteFile(p.database, p.early, 0o600)) }
+func (p *crashingMember) loseLaterDatabase() { p.must(os.WriteFile(p.database, p.early, 0o600)) }
 
 // comesBack salvages and restores the member, and wants exactly these keys.
-func (p *patient) comesBack(want map[string][]byte, flags string, says ...string) {
+func (p *crashingMember) comesBack(want map[string][]byte, flags string, says ...string) {
 	p.t.Helper()
 	salvaged, broken := filepath.Join(p.t.TempDir(), "salvaged.db"), p.DataDir+".broken"
 	p.paste("cp -a "+p.DataDir+" "+broken, 0)
@@ -103,7 +103,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 	demo := rig.EtcdOptions{Snapshot: etcdtest.Gunzip(t, "testdata/demo.db.gz")}
 
 	t.Run("its database is zeroed", func(t *testing.T) {
-		p := newPatient(t, rig.EtcdOptions{})
+		p := newCrashingMember(t, rig.EtcdOptions{})
 		want := p.Dump()
 		p.says(1, "snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db"), "running etcd")
 		p.Kill()
@@ -113,7 +113,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 	})
 
 	t.Run("its database is zeroed, and its WAL begins after the cluster did", func(t *testing.T) {
-		p := newPatient(t, demo)
+		p := newCrashingMember(t, demo)
 		backup := p.snapshot()
 		p.writeSome(3)
 		want := p.Dump()
@@ -123,7 +123,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 	})
 
 	t.Run("its database is zeroed soon after a restore, and no write compares a revision", func(t *testing.T) {
-		p := &patient{tool: tool{rig.StartEtcd(t, demo), t}}
+		p := &crashingMember{tool: tool{rig.StartEtcd(t, demo), t}}
 		backup := p.snapshot()
 		p.tool.write("/unguarded", []byte("kept"))
 		want := p.Dump()
@@ -135,7 +135,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 	})
 
 	t.Run("part of its database is zeroed, and there is no backup", func(t *testing.T) {
-		p := newPatient(t, demo)
+		p := newCrashingMember(t, demo)
 		want := p.Dump()
 		p.Stop()
 		// The pages of the last writes, which the WAL has too.
@@ -155,7 +155,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 		"its WAL's tail has a bad CRC": func(record []byte) { record[2000] ^= 1 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := newPatient(t, rig.EtcdOptions{})
+			p := newCrashingMember(t, rig.EtcdOptions{})
 			want, unanswered := p.Dump(), bytes.Repeat([]byte("torn"), 2000)
 			p.write("/torn", unanswered)
 			p.Kill()
@@ -173,7 +173,7 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 	t.Run("its database is behind its raft snapshot", func(t *testing.T) {
 		options := demo
 		options.Flags = []string{"--snapshot-count=10"}
-		p := newPatient(t, options)
+		p := newCrashingMember(t, options)
 		want := p.Dump()
 		p.Kill()
 		p.loseLaterDatabase()

@@ -17,7 +17,7 @@ import (
 
 var soak = flag.Bool("soak", false, "repeat the tests that depend on timing")
 
-// rounds is how often to repeat such a test.
+// rounds is how often to repeat a test that depends on timing.
 func rounds(whenSoaking int) int {
 	if *soak {
 		return whenSoaking
@@ -31,7 +31,7 @@ type tool struct {
 	t *testing.T
 }
 
-// shell is the rig's, with the binary on PATH and patience for a loaded machine.
+// shell runs a line in the rig's shell, with the binary on PATH and timeouts that suit a loaded machine.
 func (u tool) shell(line string) (output string, exitCode int) {
 	u.t.Helper()
 	return u.Shell("export PATH=" + filepath.Dir(rig.Product(u.t)) + ":$PATH ETCDCTL_DIAL_TIMEOUT=1m; " + line)

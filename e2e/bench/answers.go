@@ -30,8 +30,8 @@ func checkFindings(output io.Reader) error {
 		return err
 	}
 	// The others depend on the clock: deletions that are fresh in the file are stuck in a live etcd.
-	timeless := []string{"value-unreadable", "namespace-orphaned", "pod-orphaned", "node-unreachable"}
-	maps.DeleteFunc(want.Findings, func(_, check string) bool { return !slices.Contains(timeless, check) })
+	independentOfClock := []string{"value-unreadable", "namespace-orphaned", "pod-orphaned", "node-unreachable"}
+	maps.DeleteFunc(want.Findings, func(_, check string) bool { return !slices.Contains(independentOfClock, check) })
 	for _, f := range got.Findings {
 		if f.Severity == "problem" && (strings.Contains(f.Key, "/"+namespacePrefix) || strings.Contains(f.Key, "/"+nodePrefix)) {
 			return fmt.Errorf("%s is healthy, and is reported as %s", f.Key, f.Check)

@@ -62,7 +62,7 @@ func (b *bench) day(ctx context.Context, db database) (_ day, err error) {
 	if err := errors.Join(os.RemoveAll(draft.dir), os.MkdirAll(draft.backups, 0o700)); err != nil {
 		return done, err
 	}
-	if _, err := b.once(ctx, command{args: []string{b.etcd37().program("etcdutl"), "snapshot", "restore", db.path, "--data-dir=" + draft.data}}); err != nil {
+	if _, err := b.runOnce(ctx, command{args: []string{b.etcd37().program("etcdutl"), "snapshot", "restore", db.path, "--data-dir=" + draft.data}}); err != nil {
 		return done, err
 	}
 	e, err := b.dayEtcd(ctx, draft.dir)
@@ -116,7 +116,7 @@ func (a *apiServer) runDay(ctx context.Context, d day) error {
 		}
 		if backups < backupsADay {
 			backups++
-			if _, err := a.once(ctx, command{args: a.etcdctl("snapshot", "save", filepath.Join(d.backups, fmt.Sprintf("hourly-%02d.db", backups)))}); err != nil {
+			if _, err := a.runOnce(ctx, command{args: a.etcdctl("snapshot", "save", filepath.Join(d.backups, fmt.Sprintf("hourly-%02d.db", backups)))}); err != nil {
 				return err
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+
+	"github.com/etcdrescue/etcdrescue/internal/porttest"
 )
 
 // etcdRelease is a folder of etcd's programs, and the one of them that restores snapshots.
@@ -37,17 +38,22 @@ func (b *bench) restoreEtcd(ctx context.Context, db database, release etcdReleas
 	if err != nil {
 		return nil, err
 	}
-	if _, err := b.once(ctx, command{args: slices.Concat([]string{release.program(release.restorer), "snapshot", "restore", db.path}, member)}); err != nil {
+	if _, err := b.runOnce(ctx, command{args: slices.Concat([]string{release.program(release.restorer), "snapshot", "restore", db.path}, member)}); err != nil {
 		return nil, errors.Join(err, e.close())
 	}
 	return e, nil
 }
 
-// newEtcd also gives the flags that a restore must agree with. With no data folder given, it has one that close removes.
+// newEtcd prepares a member without starting it, and gives the flags with which to restore a snapshot for it.
+// If data is empty, the member gets a temporary data folder, which close removes.
 func (b *bench) newEtcd(ctx context.Context, release etcdRelease, data string) (_ *etcd, member []string, err error) {
-	urls, err := freeURLs(ctx, 2)
-	if err != nil {
-		return nil, nil, err
+	var urls [2]string
+	for i := range urls {
+		port, err := porttest.Free(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		urls[i] = "http://127.0.0.1:" + port
 	}
 	e := &etcd{etcdRelease: release, url: urls[0]}
 	if e.dir, err = os.MkdirTemp(b.dir, "etcd-"); err != nil {
@@ -61,18 +67,6 @@ func (b *bench) newEtcd(ctx context.Context, release etcdRelease, data string) (
 		return nil, nil, errors.Join(err, e.close())
 	}
 	return e, member, nil
-}
-
-func freeURLs(ctx context.Context, n int) (urls []string, _ error) {
-	for range n {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = listener.Close() }()
-		urls = append(urls, "http://"+listener.Addr().String())
-	}
-	return urls, nil
 }
 
 // restart gives a fresh process, whose heap no earlier run has grown.

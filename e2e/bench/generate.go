@@ -77,7 +77,7 @@ func (b *bench) generate(ctx context.Context, name string, pods int, populate fu
 	return db, os.Rename(draft, db.path)
 }
 
-// unpackBase leaves out the checksum.
+// unpackBase writes the demo's database, without the checksum that ends a snapshot.
 func unpackBase(to string) error {
 	packed, err := os.Open(baseSnapshot)
 	if err != nil {

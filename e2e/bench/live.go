@@ -34,7 +34,7 @@ func (b *bench) liveScan(ctx context.Context, db database, release etcdRelease) 
 		idle := ownMemory(e.process.Process.Pid)
 		for i, c := range commands {
 			peak := watchMemory(e.process.Process.Pid)
-			cost, err := b.once(ctx, c)
+			cost, err := b.runOnce(ctx, c)
 			if growth[i] = max(growth[i], peak()-idle); err != nil {
 				return nil, err
 			}
@@ -43,7 +43,7 @@ func (b *bench) liveScan(ctx context.Context, db database, release etcdRelease) 
 	}
 	const baseline = "etcdctl get --prefix"
 	return []line{
-		timing("live scan", typical(costs[0]), baseline, typical(costs[1]), 1.25),
+		timing("live scan", summarize(costs[0]), baseline, summarize(costs[1]), 1.25),
 		{work: "growth of etcd's memory", baseline: baseline, unit: "MB", own: float64(growth[0] / megabyte), base: float64(growth[1] / megabyte), maxRatio: 1},
 	}, nil
 }
@@ -88,7 +88,7 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		{[]string{"delete", "events", "--all", "-n", "default", "--accept", "not-stuck"}, content{}},
 		{[]string{"undo", "last"}, flooded},
 	} {
-		cost, err := b.once(ctx, command{check: checkChanges(flooded.keys), args: slices.Concat(
+		cost, err := b.runOnce(ctx, command{check: checkChanges(flooded.keys), args: slices.Concat(
 			[]string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")},
 			step.args, []string{"--no-snapshot", "--reason", "benchmark", "--yes", "-o", "json"})})
 		if err != nil {
@@ -123,7 +123,7 @@ func (e *etcd) flood(ctx context.Context, events int) (keys []string, _ error) {
 	return keys, nil
 }
 
-// content is zero for no keys.
+// content sums up the keys and values under a prefix. It is zero for no keys.
 type content struct {
 	keys   int
 	digest [sha256.Size]byte

@@ -22,9 +22,9 @@ import (
 type command struct {
 	args []string
 	exit int
-	// before runs off the clock.
+	// before runs first, and is not timed.
 	before func() error
-	// check reads the output afterwards, off the clock. Without one the output is discarded.
+	// check reads the output afterwards, and is not timed. Without one the output is discarded.
 	check func(io.Reader) error
 }
 
@@ -34,7 +34,7 @@ type usage struct {
 	memory int64
 }
 
-// child leaves out the variables that could aim a program at the developer's own cluster or at a proxy.
+// child prepares a program to run without the variables that could aim a program at the developer's own cluster or at a proxy.
 func child(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
@@ -45,7 +45,7 @@ func child(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (b *bench) once(ctx context.Context, c command) (_ usage, err error) {
+func (b *bench) runOnce(ctx context.Context, c command) (_ usage, err error) {
 	if c.before != nil {
 		if err := c.before(); err != nil {
 			return usage{}, err
@@ -87,18 +87,18 @@ func (b *bench) inTurn(ctx context.Context, own, base command) (usage, usage, er
 			if len(c.args) == 0 {
 				continue
 			}
-			cost, err := b.once(ctx, c)
+			cost, err := b.runOnce(ctx, c)
 			if err != nil {
 				return usage{}, usage{}, err
 			}
 			costs[i] = append(costs[i], cost)
 		}
 	}
-	return typical(costs[0]), typical(costs[1]), nil
+	return summarize(costs[0]), summarize(costs[1]), nil
 }
 
-// typical is the median time and the most memory.
-func typical(costs []usage) (u usage) {
+// summarize gives the median time and the most memory.
+func summarize(costs []usage) (u usage) {
 	slices.SortFunc(costs, func(a, b usage) int { return int(a.wall - b.wall) })
 	for _, cost := range costs {
 		u = usage{wall: costs[len(costs)/2].wall, memory: max(u.memory, cost.memory)}

@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// pastPods is the one size at which the past is measured. A WAL is as large at any other.
+// pastPods is the one size at which the past is measured, as the size of a WAL does not depend on that of the cluster.
 const pastPods = fullSize / 10
 
 // timeline reads a stopped member's whole WAL with no backup, so that every outcome has to be inferred.
@@ -34,7 +34,7 @@ func (b *bench) timeline(ctx context.Context, db database) ([]line, error) {
 	}}
 	var costs, hashes []usage
 	for range b.rounds {
-		cost, err := b.once(ctx, timeline)
+		cost, err := b.runOnce(ctx, timeline)
 		if err != nil {
 			return nil, err
 		}
@@ -44,7 +44,7 @@ func (b *bench) timeline(ctx context.Context, db database) ([]line, error) {
 		}
 		costs, hashes = append(costs, cost), append(hashes, hash)
 	}
-	l := timing("timeline of five WAL files", typical(costs), "their SHA-256", typical(hashes), 8)
+	l := timing("timeline of five WAL files", summarize(costs), "their SHA-256", summarize(hashes), 8)
 	l.atAnySize = true
 	return []line{l}, nil
 }
@@ -57,7 +57,7 @@ func (d day) hashWAL() (usage, error) {
 	return hashFiles(files[:fullWALFiles]...)
 }
 
-// undelete has the same member running, and all the backups.
+// undelete plans the return of the purged namespace, with the day's member running and all its backups at hand.
 func (b *bench) undelete(ctx context.Context, db database) (_ []line, err error) {
 	day, err := b.day(ctx, db)
 	if err != nil {

@@ -35,13 +35,13 @@ func timing(work string, own usage, baseline string, base usage, maxRatio float6
 	}
 }
 
-func (l line) falls() bool {
+func (l line) overLimit() bool {
 	return (l.maxRatio > 0 && l.base > 0 && l.own > l.maxRatio*l.base) || (l.maxMemory > 0 && l.memory > l.maxMemory)
 }
 
 type report struct {
-	pods  int
-	short []string
+	pods      int
+	overLimit []string
 }
 
 func printCells(cells ...any) {
@@ -69,16 +69,16 @@ func (r *report) print(row string, lines []line) {
 		if l.memory > 0 {
 			memory = fmt.Sprintf("%d MB", l.memory/megabyte)
 		}
-		if l.falls() {
-			mark, r.short = "FALLS SHORT", append(r.short, row+" ("+l.work+")")
+		if l.overLimit() {
+			mark, r.overLimit = "OVER LIMIT", append(r.overLimit, row+" ("+l.work+")")
 		}
 		printCells(row, l.work, fmt.Sprintf("%.2f %s", l.own, l.unit), l.baseline, base, ratio, limit, memory, mark)
 	}
 }
 
 func (r *report) verdict() error {
-	if len(r.short) > 0 {
-		return fmt.Errorf("over the limit: %s", strings.Join(r.short, ", "))
+	if len(r.overLimit) > 0 {
+		return fmt.Errorf("over the limit: %s", strings.Join(r.overLimit, ", "))
 	}
 	return nil
 }

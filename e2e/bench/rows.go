@@ -102,7 +102,7 @@ func (b *bench) podsAsJSON(ctx context.Context, db database) ([]line, error) {
 	if b.auger != "" && err == nil {
 		// Once is enough: it takes minutes.
 		baseline = "auger extract"
-		base, err = b.once(ctx, command{
+		base, err = b.runOnce(ctx, command{
 			args:  []string{b.auger, "extract", "--file", db.path, "--keys-by-prefix", "/registry/pods/", "--fields", "value"},
 			check: func(output io.Reader) error { return atLeastLines(db.pods, output) },
 		})
@@ -115,7 +115,7 @@ func (b *bench) coldScan(ctx context.Context, db database) ([]line, error) {
 	scan.before = db.evict
 	var costs, hashes []usage
 	for range b.rounds {
-		cost, err := b.once(ctx, scan)
+		cost, err := b.runOnce(ctx, scan)
 		if err = errors.Join(err, db.evict()); err != nil {
 			return nil, err
 		}
@@ -125,7 +125,7 @@ func (b *bench) coldScan(ctx context.Context, db database) ([]line, error) {
 		}
 		costs, hashes = append(costs, cost), append(hashes, hash)
 	}
-	return []line{timing("scan, file not cached", typical(costs), "its SHA-256, not cached", typical(hashes), 2)}, nil
+	return []line{timing("scan, file not cached", summarize(costs), "its SHA-256, not cached", summarize(hashes), 2)}, nil
 }
 
 func (b *bench) growth(ctx context.Context, db database) ([]line, error) {

@@ -89,7 +89,7 @@ func median(runs []processorUsage) processorUsage {
 func (b *bench) try(ctx context.Context, db database, t trial) (_ processorUsage, err error) {
 	if t.leaves == nil {
 		t.args = slices.Concat([]string{b.product, "--snapshot", db.path, "--state-dir", filepath.Join(b.dir, "no-state")}, t.args)
-		return b.onProcessor(ctx, t.command)
+		return b.runWithProcessorTime(ctx, t.command)
 	}
 	e, err := b.restoreEtcd(ctx, db, b.etcd37())
 	if err != nil {
@@ -105,7 +105,7 @@ func (b *bench) try(ctx context.Context, db database, t trial) (_ processorUsage
 func (b *bench) change(ctx context.Context, e *etcd, t trial) (processorUsage, error) {
 	t.args = slices.Concat([]string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")},
 		t.args, []string{"--no-snapshot", "--settle", "0s", "--reason", "benchmark", "--yes", "-o", "json"})
-	cost, err := b.onProcessor(ctx, t.command)
+	cost, err := b.runWithProcessorTime(ctx, t.command)
 	if err != nil {
 		return cost, err
 	}
@@ -126,13 +126,14 @@ type processorUsage struct {
 	processor time.Duration
 }
 
-// onProcessor leaves out a running etcd, as a child's time counts only once it has ended.
-func (b *bench) onProcessor(ctx context.Context, c command) (processorUsage, error) {
+// runWithProcessorTime also measures the command's processor time. A running etcd's is not in it, as a child's time counts only
+// once it has ended.
+func (b *bench) runWithProcessorTime(ctx context.Context, c command) (processorUsage, error) {
 	var before, after syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_CHILDREN, &before); err != nil {
 		return processorUsage{}, err
 	}
-	cost, err := b.once(ctx, c)
+	cost, err := b.runOnce(ctx, c)
 	err = errors.Join(err, syscall.Getrusage(syscall.RUSAGE_CHILDREN, &after))
 	return processorUsage{cost, time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())}, err
 }

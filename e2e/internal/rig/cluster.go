@@ -53,7 +53,7 @@ type Cluster struct {
 	port        string
 	api         *server
 	controllers *server
-	nodes       *fleet
+	nodes       *nodeFleet
 }
 
 // Start starts a control plane and waits until it works.
@@ -168,7 +168,7 @@ func (c *Cluster) StartControllers(flags ...string) {
 		if lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
 			return errNotYet
 		}
-		return c.furnished(ctx, metav1.NamespaceDefault)
+		return c.hasDefaultObjects(ctx, metav1.NamespaceDefault)
 	})
 }
 
@@ -184,7 +184,7 @@ func (c *Cluster) CrashControllers(flags ...string) string {
 
 func (c *Cluster) launchControllers(flags []string) {
 	c.t.Helper()
-	// A killed predecessor, or a snapshot's, would otherwise keep its long lease.
+	// Release the Lease. A killed predecessor, or the holder in a restored snapshot, would otherwise keep it for ten minutes.
 	leases := c.Kube.CoordinationV1().Leases(metav1.NamespaceSystem)
 	_, err := leases.Patch(deadline(c.t), controllersLease, types.MergePatchType,
 		[]byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})

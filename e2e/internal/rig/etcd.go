@@ -106,7 +106,7 @@ func (e *Etcd) prepareMember(options EtcdOptions, name, peer, initialCluster str
 }
 
 // Start brings a stopped etcd back, with the same data and address.
-func (e *Etcd) Start() { Revive(e) }
+func (e *Etcd) Start() { StartTogether(e) }
 
 func (e *Etcd) launch() { e.server.start(e.t, e.program, e.args) }
 
@@ -154,7 +154,7 @@ func (e *Etcd) Save(path string) {
 // Ctl runs etcdctl and returns its standard output.
 func (e *Etcd) Ctl(args ...string) string {
 	e.t.Helper()
-	flags := []string{"--endpoints=" + e.URL, "--dial-timeout=" + patience.String(), "--command-timeout=" + patience.String()}
+	flags := []string{"--endpoints=" + e.URL, "--dial-timeout=" + waitLimit.String(), "--command-timeout=" + waitLimit.String()}
 	out, err := run(e.t, inheritedEnv(), "", e.programs.find(e.t, "etcdctl"), append(flags, args...)...)
 	must(e.t, err)
 	return out

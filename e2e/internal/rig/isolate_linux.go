@@ -33,7 +33,7 @@ func Isolate(t *testing.T) (inside bool) {
 	scratch := t.TempDir()
 	// The shell is process 1, which must reap the runtime's shims. When it ends, the kernel ends every other
 	// process in there and drops the mounts.
-	args := []string{"sh", "-c", `"$@"; exit $?`, "init", self, "-test.v", "-test.parallel=32", "-test.run=" + narrowed("test.run", t.Name())}
+	args := []string{"sh", "-c", `"$@"; exit $?`, "init", self, "-test.v", "-test.parallel=32", "-test.run=" + runPattern(t.Name())}
 	args = append(args, "-test.skip="+flag.Lookup("test.skip").Value.String())
 	if end, limited := t.Deadline(); limited {
 		// The run inside times out first, so that it can say where.
@@ -56,9 +56,9 @@ func Isolate(t *testing.T) (inside bool) {
 	return false
 }
 
-// narrowed selects one test, and those of its subtests that a flag's pattern selects.
-func narrowed(flagName, test string) string {
-	if _, subtests, found := strings.Cut(flag.Lookup(flagName).Value.String(), "/"); found {
+// runPattern selects one test, and those of its subtests that -test.run selects.
+func runPattern(test string) string {
+	if _, subtests, found := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); found {
 		return "^" + test + "$/" + subtests
 	}
 	return "^" + test + "$"

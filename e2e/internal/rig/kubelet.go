@@ -29,7 +29,7 @@ func (c *Cluster) PlayKubelet() {
 	c.nodes.kubelet.Do(func() { c.nodes.repeat(kubeletInterval, c.nodes.sync) })
 }
 
-func (f *fleet) sync(ctx context.Context) error {
+func (f *nodeFleet) sync(ctx context.Context) error {
 	pods, err := f.kube.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -40,17 +40,17 @@ func (f *fleet) sync(ctx context.Context) error {
 			errs = append(errs, f.schedule(ctx, &pod))
 			continue
 		}
-		errs = append(errs, f.as(pod.Spec.NodeName, func(nodeState) error { return f.syncPod(ctx, &pod) }))
+		errs = append(errs, f.ifLive(pod.Spec.NodeName, func(nodeState) error { return f.syncPod(ctx, &pod) }))
 	}
 	errs = append(errs, f.syncAttachments(ctx))
 	for _, name := range f.live() {
-		errs = append(errs, f.as(name, func(nodeState) error { return f.reportMounts(ctx, name) }))
+		errs = append(errs, f.ifLive(name, func(nodeState) error { return f.reportMounts(ctx, name) }))
 	}
 	return errors.Join(errs...)
 }
 
 // schedule takes the first live node. Of all constraints it knows only a DaemonSet's.
-func (f *fleet) schedule(ctx context.Context, pod *corev1.Pod) error {
+func (f *nodeFleet) schedule(ctx context.Context, pod *corev1.Pod) error {
 	nodes := f.live()
 	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
 		if required := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution; required != nil {
@@ -68,7 +68,7 @@ func (f *fleet) schedule(ctx context.Context, pod *corev1.Pod) error {
 	}, metav1.CreateOptions{})
 }
 
-func (f *fleet) syncPod(ctx context.Context, pod *corev1.Pod) error {
+func (f *nodeFleet) syncPod(ctx context.Context, pod *corev1.Pod) error {
 	owner := metav1.GetControllerOf(pod)
 	switch {
 	case pod.DeletionTimestamp != nil:
@@ -84,7 +84,7 @@ func (f *fleet) syncPod(ctx context.Context, pod *corev1.Pod) error {
 	}
 }
 
-func (f *fleet) finishPod(ctx context.Context, pod *corev1.Pod) error {
+func (f *nodeFleet) finishPod(ctx context.Context, pod *corev1.Pod) error {
 	if metav1.HasAnnotation(pod.ObjectMeta, HoldAnnotation) {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (f *fleet) finishPod(ctx context.Context, pod *corev1.Pod) error {
 }
 
 // reportPhase posts the status of a pod that is Running or has Succeeded.
-func (f *fleet) reportPhase(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase) error {
+func (f *nodeFleet) reportPhase(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase) error {
 	now, running := metav1.Now(), phase == corev1.PodRunning
 	completed := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: now, FinishedAt: now}}
 	ready, state := corev1.ConditionFalse, completed
@@ -144,7 +144,7 @@ func podReady(pod *corev1.Pod) bool {
 	})
 }
 
-func (f *fleet) syncAttachments(ctx context.Context) error {
+func (f *nodeFleet) syncAttachments(ctx context.Context) error {
 	attachments, err := f.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -157,7 +157,7 @@ func (f *fleet) syncAttachments(ctx context.Context) error {
 }
 
 // syncAttachment plays the CSI attacher, which talks to the storage and so needs no live node.
-func (f *fleet) syncAttachment(ctx context.Context, attachment *storagev1.VolumeAttachment) error {
+func (f *nodeFleet) syncAttachment(ctx context.Context, attachment *storagev1.VolumeAttachment) error {
 	client := f.kube.StorageV1().VolumeAttachments()
 	finalizer := slices.Index(attachment.Finalizers, attacherFinalizer)
 	if attachment.DeletionTimestamp != nil {
@@ -184,7 +184,7 @@ func (f *fleet) syncAttachment(ctx context.Context, attachment *storagev1.Volume
 }
 
 // reportMounts lists the CSI volumes of a node's pods as in use, which holds back their detachment.
-func (f *fleet) reportMounts(ctx context.Context, name string) error {
+func (f *nodeFleet) reportMounts(ctx context.Context, name string) error {
 	core := f.kube.CoreV1()
 	node, err := core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

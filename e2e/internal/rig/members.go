@@ -32,12 +32,12 @@ func StartUnlikeMembers(t testing.TB, options ...EtcdOptions) []*Etcd {
 	for i, peer := range peers {
 		members = append(members, newEtcd(t, options[i], fmt.Sprintf("m%d", i), peer, strings.Join(initial, ",")))
 	}
-	Revive(members...)
+	StartTogether(members...)
 	return members
 }
 
-// Revive starts stopped members together, as none has a leader until most are up.
-func Revive(members ...*Etcd) {
+// StartTogether starts stopped members together, as none has a leader until most are up.
+func StartTogether(members ...*Etcd) {
 	for _, e := range members {
 		e.launch()
 	}
@@ -78,7 +78,7 @@ func (e *Etcd) Join(name string, learner bool, options EtcdOptions) *Etcd {
 	return joined
 }
 
-// MemberFlags are those with which a snapshot is restored as this member, and as its cluster's only one.
+// MemberFlags gives the name and peer URL with which to restore a snapshot as this member.
 func (e *Etcd) MemberFlags() (name, peerURL string) {
 	for _, arg := range e.args {
 		if value, found := strings.CutPrefix(arg, "--name="); found {

@@ -49,27 +49,27 @@ func (c *Cluster) StopNode(name string) {
 func (c *Cluster) ResumeNode(name string) {
 	c.t.Helper()
 	c.nodes.update(name, func(node *nodeState) { node.live = true })
-	eventually(c.t, "a heartbeat of "+name, func(ctx context.Context) error { return c.nodes.beat(ctx, name) })
+	eventually(c.t, "a heartbeat of "+name, func(ctx context.Context) error { return c.nodes.heartbeat(ctx, name) })
 }
 
 // SkewNode sets a node's clock ahead of the real one, or behind it if skew is negative.
 func (c *Cluster) SkewNode(name string, skew time.Duration) {
 	c.t.Helper()
 	c.nodes.update(name, func(node *nodeState) {
-		node.wentBack = node.wentBack || skew < node.skew
+		node.clockWentBack = node.clockWentBack || skew < node.skew
 		node.skew = skew
 	})
-	eventually(c.t, "a heartbeat of "+name, func(ctx context.Context) error { return c.nodes.beat(ctx, name) })
+	eventually(c.t, "a heartbeat of "+name, func(ctx context.Context) error { return c.nodes.heartbeat(ctx, name) })
 }
 
 type nodeState struct {
-	live     bool
-	skew     time.Duration
-	wentBack bool
+	live          bool
+	skew          time.Duration
+	clockWentBack bool
 }
 
-// fleet acts for the machines that the cluster does not have.
-type fleet struct {
+// nodeFleet plays the kubelets of nodes that have no machine.
+type nodeFleet struct {
 	kube kubernetes.Interface
 	log  *log.Logger
 
@@ -82,11 +82,11 @@ type fleet struct {
 	done    chan struct{}
 }
 
-func startFleet(t testing.TB, kube kubernetes.Interface, logPath string) *fleet {
+func startFleet(t testing.TB, kube kubernetes.Interface, logPath string) *nodeFleet {
 	t.Helper()
 	file, err := os.Create(logPath)
 	must(t, err)
-	f := &fleet{kube: kube, log: log.New(file, "", log.Ltime), nodes: map[string]nodeState{}, done: make(chan struct{})}
+	f := &nodeFleet{kube: kube, log: log.New(file, "", log.Ltime), nodes: map[string]nodeState{}, done: make(chan struct{})}
 	t.Cleanup(func() {
 		close(f.done)
 		f.loops.Wait()
@@ -96,7 +96,7 @@ func startFleet(t testing.TB, kube kubernetes.Interface, logPath string) *fleet 
 	f.repeat(heartbeatInterval, func(ctx context.Context) error {
 		var errs []error
 		for _, name := range f.live() {
-			errs = append(errs, f.beat(ctx, name))
+			errs = append(errs, f.heartbeat(ctx, name))
 		}
 		return errors.Join(errs...)
 	})
@@ -104,7 +104,7 @@ func startFleet(t testing.TB, kube kubernetes.Interface, logPath string) *fleet 
 }
 
 // repeat only logs errors: tests stop servers and break objects on purpose, and a real node retries too.
-func (f *fleet) repeat(interval time.Duration, step func(context.Context) error) {
+func (f *nodeFleet) repeat(interval time.Duration, step func(context.Context) error) {
 	f.loops.Go(func() {
 		for {
 			select {
@@ -121,7 +121,7 @@ func (f *fleet) repeat(interval time.Duration, step func(context.Context) error)
 	})
 }
 
-func (f *fleet) update(name string, change func(*nodeState)) {
+func (f *nodeFleet) update(name string, change func(*nodeState)) {
 	f.acting.Lock()
 	defer f.acting.Unlock()
 	node := f.nodes[name]
@@ -129,7 +129,7 @@ func (f *fleet) update(name string, change func(*nodeState)) {
 	f.nodes[name] = node
 }
 
-func (f *fleet) live() []string {
+func (f *nodeFleet) live() []string {
 	f.acting.RLock()
 	defer f.acting.RUnlock()
 	var names []string
@@ -142,8 +142,8 @@ func (f *fleet) live() []string {
 	return names
 }
 
-// as runs action on a node's behalf, unless the node is silent.
-func (f *fleet) as(name string, action func(nodeState) error) error {
+// ifLive runs action on a node's behalf, unless the node is silent.
+func (f *nodeFleet) ifLive(name string, action func(nodeState) error) error {
 	f.acting.RLock()
 	defer f.acting.RUnlock()
 	if node := f.nodes[name]; node.live {
@@ -152,8 +152,8 @@ func (f *fleet) as(name string, action func(nodeState) error) error {
 	return nil
 }
 
-func (f *fleet) beat(ctx context.Context, name string) error {
-	return f.as(name, func(state nodeState) error {
+func (f *nodeFleet) heartbeat(ctx context.Context, name string) error {
+	return f.ifLive(name, func(state nodeState) error {
 		node, err := f.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -165,7 +165,7 @@ func (f *fleet) beat(ctx context.Context, name string) error {
 		ready := readyCondition(now)
 		if i := slices.IndexFunc(node.Status.Conditions, isReady); i >= 0 {
 			// The node controller ignores a Lease that is older than one it has seen, but not a status.
-			if !state.wentBack {
+			if !state.clockWentBack {
 				return nil
 			}
 			ready.LastTransitionTime = node.Status.Conditions[i].LastTransitionTime
@@ -176,7 +176,7 @@ func (f *fleet) beat(ctx context.Context, name string) error {
 	})
 }
 
-func (f *fleet) renewLease(ctx context.Context, node *corev1.Node, now time.Time) error {
+func (f *nodeFleet) renewLease(ctx context.Context, node *corev1.Node, now time.Time) error {
 	leases := f.kube.CoordinationV1().Leases(nodeLeaseNamespace)
 	lease, err := leases.Get(ctx, node.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

@@ -53,11 +53,11 @@ func (c *Cluster) AddNamespace(name string) {
 	c.t.Helper()
 	create(c, c.Kube.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	if c.controllers.running() {
-		eventually(c.t, "the default objects of "+name, func(ctx context.Context) error { return c.furnished(ctx, name) })
+		eventually(c.t, "the default objects of "+name, func(ctx context.Context) error { return c.hasDefaultObjects(ctx, name) })
 	}
 }
 
-func (c *Cluster) furnished(ctx context.Context, namespace string) error {
+func (c *Cluster) hasDefaultObjects(ctx context.Context, namespace string) error {
 	if _, err := c.Kube.CoreV1().ConfigMaps(namespace).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{}); err != nil {
 		return err
 	}

@@ -4,23 +4,21 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
+
+	"github.com/etcdrescue/etcdrescue/internal/porttest"
 )
 
 const (
-	// patience bounds every wait. Only a failing test pays for it, so it suits an overloaded machine.
-	patience     = 3 * time.Minute
+	// waitLimit bounds every wait. Only a failing test waits that long, so it can be generous enough for an overloaded machine.
+	waitLimit    = 3 * time.Minute
 	pollInterval = 250 * time.Millisecond
 	logTailLines = 25
 )
@@ -77,7 +75,7 @@ func (s *server) stop(signal os.Signal) {
 	_ = s.cmd.Process.Signal(signal)
 	select {
 	case <-s.exited:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		_ = s.cmd.Process.Kill()
 		<-s.exited
 	}
@@ -147,22 +145,9 @@ func inheritedEnv() []string {
 	})
 }
 
-var portsGiven sync.Map
-
-// freePort stays below the ephemeral range, where an outgoing connection could take the port of a
-// server that is stopped for a moment.
 func freePort(t testing.TB) string {
 	t.Helper()
-	for range 1000 {
-		port := strconv.Itoa(20000 + rand.IntN(10000))
-		if _, taken := portsGiven.LoadOrStore(port, true); taken {
-			continue
-		}
-		if listener, err := new(net.ListenConfig).Listen(deadline(t), "tcp", "127.0.0.1:"+port); err == nil {
-			must(t, listener.Close())
-			return port
-		}
-	}
-	t.Fatal("found no free port on 127.0.0.1")
-	return ""
+	port, err := porttest.Free(deadline(t))
+	must(t, err)
+	return port
 }

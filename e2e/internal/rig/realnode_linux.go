@@ -41,7 +41,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
     conf_dir = "` + nodeFiles + `/cni"
 `
 
-// kubeletConfig turns off what needs cgroups, iptables or a disk of its own. It takes the score that the process already has.
+// kubeletConfig turns off what needs cgroups, iptables or a disk of its own. Its oomScoreAdj is to be the process's current one,
+// as a user namespace has no right to lower that.
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 featureGates: {KubeletInUserNamespace: true}

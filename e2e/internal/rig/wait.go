@@ -27,7 +27,7 @@ func eventually(t testing.TB, what string, attempt func(context.Context) error) 
 		if err == nil {
 			return
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > waitLimit {
 			t.Fatalf("timed out waiting for %s: %v", what, err)
 		}
 	}
@@ -42,7 +42,7 @@ func holds(condition bool) error {
 
 // deadline bounds one call. Unlike the test's own context, it also works during clean-up.
 func deadline(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	t.Cleanup(cancel)
 	return ctx
 }

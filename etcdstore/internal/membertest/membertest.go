@@ -5,12 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/porttest"
 )
 
 // A test fills several WAL files with a few hundred writes.
@@ -56,25 +55,10 @@ func Start(t testing.TB, size int) []*Member {
 	return members
 }
 
-var portsTried atomic.Int64
-
-// peerAddress gives each member a port of its own, which must stay free while the member is stopped. So it lies below
-// the range that the kernel hands out, and test programs that run side by side each start at another place.
-func peerAddress(t testing.TB) string {
-	const firstPort, ports, perProcess = 10000, 10000, 97
-	for range ports {
-		address := fmt.Sprint("127.0.0.1:", firstPort+(int64(os.Getpid())*perProcess+portsTried.Add(1))%ports)
-		if listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address); err == nil {
-			check(t, listener.Close())
-			return address
-		}
-	}
-	t.Fatal("no port is free")
-	return ""
-}
-
 func newMember(t testing.TB, name string, size int) *Member {
-	peer, client := []url.URL{{Scheme: "http", Host: peerAddress(t)}}, []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
+	port, err := porttest.Free(t.Context())
+	check(t, err)
+	peer, client := []url.URL{{Scheme: "http", Host: "127.0.0.1:" + port}}, []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
 	m := &Member{Dir: t.TempDir(), config: embed.NewConfig(), t: t}
 	c := m.config
 	c.Name, c.Dir, c.EnableGRPCGateway, c.ZapLoggerBuilder = name, m.Dir, false, embed.NewZapLoggerBuilder(zap.NewNop())
