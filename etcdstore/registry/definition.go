@@ -39,10 +39,12 @@ type storedDefinition struct {
 		} `json:"names"`
 		Version  string `json:"version"`
 		Versions []struct {
-			Name    string `json:"name"`
-			Served  bool   `json:"served"`
-			Storage bool   `json:"storage"`
+			Name    string  `json:"name"`
+			Served  bool    `json:"served"`
+			Storage bool    `json:"storage"`
+			Schema  skipped `json:"schema"`
 		} `json:"versions"`
+		Validation skipped `json:"validation"`
 		Conversion struct {
 			Strategy     string        `json:"strategy"`
 			ClientConfig *clientConfig `json:"webhookClientConfig"`

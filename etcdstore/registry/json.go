@@ -20,6 +20,12 @@ func decodeJSON[T any](data []byte, into *T) error {
 	return json.Unmarshal(data, into)
 }
 
+// skipped stands for a large member that is not wanted. The decoder passes over one that has no field a token at a time,
+// which is slower.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
 // inOnePass decodes nested schemas straight from the stream. Their own UnmarshalJSON methods would parse the bytes again at each level.
 var inOnePass = jsonv2.WithUnmarshalers(jsonv2.JoinUnmarshalers(
 	jsonv2.UnmarshalFromFunc(func(d *jsontext.Decoder, s *apiextensions.JSONSchemaPropsOrArray) error {

@@ -102,15 +102,18 @@ func parseJSON(v Value) (Value, error) {
 		APIVersion string `json:"apiVersion"`
 		Kind       string `json:"kind"`
 		Metadata   struct {
-			Name         string    `json:"name"`
-			Namespace    string    `json:"namespace"`
-			UID          types.UID `json:"uid"`
-			Created      string    `json:"creationTimestamp"`
-			Deleted      string    `json:"deletionTimestamp"`
-			GraceSeconds int64     `json:"deletionGracePeriodSeconds"`
-			Finalizers   []string  `json:"finalizers"`
-			Owners       []Owner   `json:"ownerReferences"`
+			Name          string    `json:"name"`
+			Namespace     string    `json:"namespace"`
+			UID           types.UID `json:"uid"`
+			Created       string    `json:"creationTimestamp"`
+			Deleted       string    `json:"deletionTimestamp"`
+			GraceSeconds  int64     `json:"deletionGracePeriodSeconds"`
+			Finalizers    []string  `json:"finalizers"`
+			Owners        []Owner   `json:"ownerReferences"`
+			ManagedFields skipped   `json:"managedFields"`
 		} `json:"metadata"`
+		Spec   skipped `json:"spec"`
+		Status skipped `json:"status"`
 	}
 	// The API server drops a custom resource's malformed metadata fields and serves the rest, so only bad syntax fails here.
 	if err := decodeJSON(v.body, &head); err != nil && !json.Valid(v.body) {

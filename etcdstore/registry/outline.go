@@ -86,7 +86,8 @@ func (o *outliner) member(named bool) error {
 			return err
 		}
 		if o.decoder.StackDepth() == 1 && string(name) == `"metadata"` {
-			return o.decoder.SkipValue()
+			_, err := o.decoder.ReadValue() // quicker than SkipValue
+			return err
 		}
 		o.out = append(append(o.out, name...), ':')
 	}
