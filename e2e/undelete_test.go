@@ -210,7 +210,7 @@ func TestUndelete(t *testing.T) {
 		t.Parallel()
 		c.Kubectl("patch", "cm", "held", "-n", "stuck", "-p", `{"metadata": {"finalizers": null}}`)
 		c.Until("the namespace to go", func() bool { return c.Gone("ns", "stuck") })
-		u.change("undelete ns/stuck")
+		u.says(0, "undelete ns/stuck"+confirmed, "by its deletionTimestamp")
 		wantField(t, c, "cm held -n stuck", "{.metadata.name}{.metadata.deletionTimestamp}", "held")
 	})
 

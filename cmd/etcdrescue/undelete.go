@@ -90,7 +90,9 @@ func (s *session) findDeleted(targets []registry.Target, search timeline.Search)
 	} else if err != nil {
 		return request, nil, err
 	}
-	if when := describeTimeInProse(request.Found.Began); when != "" {
+	if when := describeTimeInProse(request.Found.Began); request.Found.ByTimestamp {
+		s.sayf("The deletion began %s, by its deletionTimestamp.", when)
+	} else if when != "" {
 		s.sayf("The deletion began %s, with revision %d.", when, request.Found.Revision+1)
 	}
 	return request, record, nil

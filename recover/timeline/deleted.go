@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -42,7 +43,10 @@ type Found struct {
 	// Began is when the first of the deletions began, and Revision is the last revision before that.
 	Began    past.Moment
 	Revision int64
-	Gaps     []Gap
+	// ByTimestamp is set if no state from before the first deletion is on record. Began then comes from a deletionTimestamp,
+	// and Revision may be too late.
+	ByTimestamp bool
+	Gaps        []Gap
 }
 
 // NotDeletedError means that the record holds no deletion of a key.
@@ -176,12 +180,9 @@ func (c *collection) offer(ctx context.Context, d *deletion) {
 
 func (c *collection) finish(ctx context.Context) (err error) {
 	found, needed := c.found, map[registry.Ref]bool{}
-	var first *deletion
 	for _, key := range slices.Sorted(maps.Keys(c.chosen)) {
 		d := c.chosen[key]
-		if delete(found.Retired, key); first == nil || d.began < first.began {
-			first = d
-		}
+		delete(found.Retired, key)
 		if d.object == nil {
 			// What exists again is not lost, as far as anyone can tell.
 			if now, err := c.store.Get(ctx, key); err != nil {
@@ -214,14 +215,29 @@ func (c *collection) finish(ctx context.Context) (err error) {
 	}
 	slices.Sort(found.Lost)
 	slices.SortFunc(found.Needed, func(a, b Copy) int { return cmp.Compare(a.Key, b.Key) })
-	if first != nil {
-		found.Revision = first.began - 1
-		if found.Began, err = c.when(ctx, first); err != nil {
-			return err
-		}
+	if err := c.dateStart(ctx); err != nil {
+		return err
 	}
 	found.Gaps, err = DescribeGaps(ctx, c.record, c.gaps)
 	return err
+}
+
+// dateStart finds when the first of the chosen deletions began.
+func (c *collection) dateStart(ctx context.Context) (err error) {
+	chosen := slices.Collect(maps.Values(c.chosen))
+	if len(chosen) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(chosen, func(a, b *deletion) int { return cmp.Or(cmp.Compare(a.began, b.began), cmp.Compare(a.key, b.key)) })
+	c.found.Revision = first.began - 1
+	if c.found.ByTimestamp = first.copy.Dying && !first.requested.IsZero(); !c.found.ByTimestamp {
+		c.found.Began, err = c.when(ctx, first)
+		return err
+	}
+	dated := slices.DeleteFunc(chosen, func(d *deletion) bool { return d.requested.IsZero() })
+	requested := slices.MinFunc(dated, func(a, b *deletion) int { return a.requested.Compare(b.requested) }).requested
+	c.found.Began = past.Moment{Earliest: requested, Latest: requested.Add(time.Second)}
+	return nil
 }
 
 // surelyInside reports whether a deletion certainly began inside the window. Only the root of a cascade is judged, as the rest go with it.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
@@ -85,7 +86,7 @@ func TestADeletedChainIsFoundFromAnyLinkDown(t *testing.T) {
 // A compaction leaves only each key's last write. That of a stuck Namespace is its status, which comes after its content was marked.
 func TestTimestampsOrderDeletionsWhoseStartIsCompacted(t *testing.T) {
 	namespace := clustertest.Key("namespaces/old")
-	got, _ := findIn(t, `
+	got, found := findIn(t, `
 		configmaps/old/deleted-before {metadata: {deletionTimestamp: "2030-01-01T10:00:00Z"}}
 		configmaps/old/purged {metadata: {deletionTimestamp: "2030-01-01T11:00:05Z"}}
 		namespaces/old {metadata: {deletionTimestamp: "2030-01-01T11:00:00Z"}}
@@ -94,6 +95,9 @@ func TestTimestampsOrderDeletionsWhoseStartIsCompacted(t *testing.T) {
 		namespaces/old deleted`, Search{Keys: []string{namespace}})
 	if want := []string{clustertest.Key("configmaps/old/purged"), namespace}; !slices.Equal(got, want) {
 		t.Errorf("found %q, want %q", got, want)
+	}
+	if began := found.Began.Earliest.Format(time.TimeOnly); !found.ByTimestamp || began != "11:00:00" {
+		t.Errorf("it began at %s, and ByTimestamp is %t; want the Namespace's deletionTimestamp", began, found.ByTimestamp)
 	}
 }
 
