@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
 )
 
-// FuzzRead overwrites part of a database. Reading it may fail, but must neither crash nor change the file.
+// FuzzRead overwrites part of a database. Reading it may fail, but must not crash, hang or change the file.
 func FuzzRead(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "state.db")
 	db := kinetest.Create(f, path)
@@ -25,6 +25,8 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add(uint16(0), []byte{})
 	f.Add(uint16(8180), []byte{0xff, 0xff})
+	// This gives a row an ID that is out of order.
+	f.Add(uint16(8148), []byte("0\x00\x00\x00 \x1f\xe8\x03\x03\x00\xef"))
 	f.Fuzz(func(t *testing.T, at uint16, damage []byte) {
 		content, path := bytes.Clone(intact), filepath.Join(t.TempDir(), "state.db")
 		copy(content[int(at)%len(content):], damage)

@@ -67,6 +67,11 @@ func (v view) page(ctx context.Context, since int64, statement string, args ...a
 	return events, v.db.stillHas(ctx, since)
 }
 
+// outOfOrder is the error for rows that go backwards. SQLite does not notice such damage, and paging through it would never end.
+func (v view) outOfOrder() error {
+	return v.db.explain(fmt.Errorf("%w: its rows are out of order", ErrDamaged))
+}
+
 func (v view) walk(ctx context.Context, span etcdstore.Span, values bool, visit func(etcdstore.KeyValue) error) error {
 	for from := span.From; ; {
 		page, err := v.page(ctx, v.revision, walkQuery, from, span.To, v.revision, values)
@@ -76,6 +81,9 @@ func (v view) walk(ctx context.Context, span etcdstore.Span, values bool, visit 
 		for _, e := range page {
 			if !span.Contains(e.Key) {
 				return nil
+			}
+			if e.Key < from {
+				return v.outOfOrder()
 			}
 			if e.ModRevision != 0 && !e.Deleted && !etcdstore.IsKineBookkeeping(e.Key) {
 				if err := visit(e.KeyValue); err != nil {
@@ -111,6 +119,9 @@ func (v view) History(ctx context.Context, span etcdstore.Span, after int64, vis
 			return err
 		}
 		for _, e := range page {
+			if e.ModRevision <= after {
+				return v.outOfOrder()
+			}
 			if after = e.ModRevision; etcdstore.IsKineBookkeeping(e.Key) {
 				continue
 			}
