@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"google.golang.org/protobuf/proto"
 
@@ -24,14 +27,14 @@ func (f *File) CheckLoadable(ctx context.Context) error {
 		if err == nil {
 			err = db.Check(ctx)
 		}
-		for _, bucket := range decodedBuckets {
+		for _, name := range slices.Sorted(maps.Keys(rowDecoders)) {
 			if err != nil {
 				break
 			}
-			if _, err = db.Walk(bucket.name, bucket.decode); errors.Is(err, boltfile.ErrNoBucket) {
+			if _, err = db.Walk(name, rowDecoders[name]); errors.Is(err, boltfile.ErrNoBucket) {
 				err = nil
 			} else if err != nil {
-				err = fmt.Errorf("the bucket %s: %w", bucket.name, err)
+				err = fmt.Errorf("the bucket %s: %w", name, err)
 			}
 		}
 		return err
@@ -42,12 +45,11 @@ func (f *File) CheckLoadable(ctx context.Context) error {
 	return err
 }
 
-var decodedBuckets = []struct {
-	name   string
-	decode func(key, value []byte) error
-}{
-	{"lease", func(_, value []byte) error { return proto.Unmarshal(value, &leasepb.Lease{}) }},
-	{"authUsers", func(_, value []byte) error { return proto.Unmarshal(value, &authpb.User{}) }},
-	{"authRoles", func(_, value []byte) error { return proto.Unmarshal(value, &authpb.Role{}) }},
-	{"members", func(_, value []byte) error { return json.Unmarshal(value, &struct{}{}) }},
+// rowDecoders holds, by bucket, how etcd decodes a row when it starts.
+var rowDecoders = map[string]func(key, value []byte) error{
+	"alarm":     func(key, _ []byte) error { return proto.Unmarshal(key, &etcdserverpb.AlarmMember{}) },
+	"lease":     func(_, value []byte) error { return proto.Unmarshal(value, &leasepb.Lease{}) },
+	"authUsers": func(_, value []byte) error { return proto.Unmarshal(value, &authpb.User{}) },
+	"authRoles": func(_, value []byte) error { return proto.Unmarshal(value, &authpb.Role{}) },
+	"members":   func(_, value []byte) error { return json.Unmarshal(value, &struct{}{}) },
 }

@@ -98,3 +98,25 @@ func TestEveryPageIsChecked(t *testing.T) {
 		t.Error("bbolt was never asked")
 	}
 }
+
+func TestSalvageLeavesOutRowsThatEtcdCannotDecode(t *testing.T) {
+	sound, _ := databaseWithLeases(t)
+	for _, bucket := range []string{"alarm", "authRoles", "authUsers", "lease", "members"} {
+		dir := t.TempDir()
+		path, garbled := filepath.Join(dir, "garbled.db"), bytes.Repeat([]byte{0xff}, 8)
+		propertyCheck(t, os.WriteFile(path, sound, 0o600))
+		db, err := bbolt.Open(path, 0o600, nil)
+		propertyCheck(t, err)
+		propertyCheck(t, errors.Join(db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte(bucket)).Put(garbled, garbled) }), db.Close()))
+		if err := checkLoadable(t, path); !errors.Is(err, etcdstore.ErrDamaged) {
+			t.Errorf("with a garbled row in %s: %v", bucket, err)
+		}
+		damaged, err := os.ReadFile(path)
+		propertyCheck(t, err)
+		_, report, err := salvageBytes(t, dir, damaged)
+		propertyCheck(t, err)
+		if named := slices.ContainsFunc(report.Damage, func(line string) bool { return strings.HasPrefix(line, "bucket "+bucket+": the row") }); !named || report.Keys != 300 {
+			t.Errorf("with a garbled row in %s, %d keys were salvaged, and the damage is %q", bucket, report.Keys, report.Damage)
+		}
+	}
+}

@@ -187,6 +187,10 @@ func (r *Remains) readTrees(ctx context.Context, wreck *boltfile.Wreck) (keyHole
 }
 
 func (r *Remains) addRow(bucket string, row boltfile.Row) {
+	if decode := rowDecoders[bucket]; decode != nil && decode(row.Key, row.Value) != nil {
+		r.damagef("bucket %s: the row %q is left out, as etcd could not decode it and so would not start", bucket, row.Key)
+		return
+	}
 	r.buckets[bucket] = append(r.buckets[bucket], row)
 	if bucket == "meta" && isCompactionMark(row.Key) && len(row.Value) >= 8 {
 		r.compacted = max(r.compacted, revisionOf(row.Value))

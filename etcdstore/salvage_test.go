@@ -70,7 +70,7 @@ func salvageBytes(t *testing.T, dir string, damaged []byte) (string, etcdstore.S
 	propertyCheck(t, os.WriteFile(to, snapshot.Bytes(), 0o600))
 	file, err := etcdstore.OpenFile(t.Context(), to)
 	propertyCheck(t, err)
-	propertyCheck(t, errors.Join(file.Verify(t.Context()), file.Close()))
+	propertyCheck(t, errors.Join(file.Verify(t.Context()), file.CheckLoadable(t.Context()), file.Close()))
 	return to, remains.Report, nil
 }
 
