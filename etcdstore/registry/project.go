@@ -47,7 +47,7 @@ func (m Mask) appendSelected(out, message []byte) ([]byte, bool) {
 		default:
 			// The length is not known yet, so it gets the room that it had, and is padded to fill it.
 			out = append(out, message[:f.size-len(f.bytes)]...)
-			_, tagSize := protowire.ConsumeVarint(message)
+			_, tagSize := readVarint(message)
 			start, room := len(out), f.size-len(f.bytes)-tagSize
 			if out, ok = m[f.number].appendSelected(out, f.bytes); !ok {
 				return nil, false

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"encoding/binary"
 	"errors"
 	"hash/maphash"
 	"iter"
@@ -37,49 +38,63 @@ func nextField(message []byte) (f wireField, ok bool) {
 			return f, true
 		}
 	}
-	// The generated decoders keep only the low 32 bits of a field's number, where protowire would refuse a larger one.
-	tag, tagSize := protowire.ConsumeVarint(message)
-	if f.number, f.wireType = protowire.Number(tag>>3), protowire.Type(tag&7); tagSize < 0 || f.number < 1 {
+	if f, ok = readField(message); !ok || f.number < 1 || f.wireType == protowire.EndGroupType {
 		return f, false
 	}
-	var n int
-	switch rest := message[tagSize:]; f.wireType {
-	case protowire.VarintType:
-		f.integer, n = protowire.ConsumeVarint(rest)
-	case protowire.BytesType:
-		f.bytes, n = protowire.ConsumeBytes(rest)
-	case protowire.StartGroupType:
-		n = groupSize(rest)
-	default:
-		n = protowire.ConsumeFieldValue(f.number, f.wireType, rest)
+	if f.wireType != protowire.StartGroupType {
+		return f, true
 	}
-	f.size = tagSize + n
-	return f, n >= 0
-}
-
-// groupSize is the length of a group with its end marker, or -1. Kubernetes writes no groups, but damage can look like one.
-// The generated decoders skip it without looking at any field number inside, where protowire would check them.
-func groupSize(group []byte) (size int) {
-	for depth := 1; depth > 0; {
-		tag, tagSize := protowire.ConsumeVarint(group[size:])
-		if tagSize < 0 {
-			return -1
-		}
-		size += tagSize
-		switch wireType := protowire.Type(tag & 7); wireType {
+	// Kubernetes writes no groups, but damage can look like one. Its decoders skip a group without looking at the numbers inside.
+	for depth := 1; depth > 0 && ok; {
+		var inner wireField
+		inner, ok = readField(message[f.size:])
+		f.size += inner.size
+		switch inner.wireType {
 		case protowire.StartGroupType:
 			depth++
 		case protowire.EndGroupType:
 			depth--
-		default:
-			n := protowire.ConsumeFieldValue(1, wireType, group[size:])
-			if n < 0 {
-				return -1
-			}
-			size += n
 		}
 	}
-	return size
+	return f, ok
+}
+
+// readField reads a tag and its value. Of a group it reads only the marker.
+//
+// It must accept what Kubernetes' generated decoders accept, which is more than protowire does: they keep the low 32 bits of a
+// field's number, and the low 64 bits of a varint.
+func readField(message []byte) (f wireField, ok bool) {
+	tag, tagSize := readVarint(message)
+	f.number, f.wireType = protowire.Number(tag>>3), protowire.Type(tag&7)
+	rest, size := message[tagSize:], 0
+	switch f.wireType {
+	case protowire.VarintType:
+		f.integer, size = readVarint(rest)
+		ok = size > 0
+	case protowire.BytesType:
+		length, start := readVarint(rest)
+		if ok = start > 0 && length <= uint64(len(rest)-start); ok {
+			size = start + int(length)
+			f.bytes = rest[start:size:size]
+		}
+	case protowire.StartGroupType, protowire.EndGroupType:
+		ok = true
+	default:
+		size = protowire.ConsumeFieldValue(f.number, f.wireType, rest)
+		ok = size > 0
+	}
+	f.size = tagSize + size
+	return f, ok && tagSize > 0
+}
+
+// readVarint gives a size of 0 if the varint does not end.
+func readVarint(data []byte) (value uint64, size int) {
+	for i, b := range data[:min(len(data), binary.MaxVarintLen64)] {
+		if value |= uint64(b&0x7f) << (7 * i); b < 0x80 {
+			return value, i + 1
+		}
+	}
+	return 0, 0
 }
 
 // wireReader walks messages and remembers the first failure, so that nested loops need one check at the end.

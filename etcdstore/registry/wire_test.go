@@ -125,6 +125,8 @@ func FuzzWireReaders(f *testing.F) {
 	f.Add("", []byte("k8s\x00\x0a\x09\x0a\x02v1\x12\x03Pod\x12\x00"))
 	// A group that ends with another number than it began with.
 	f.Add("Pod", []byte("\x0a\x06\x0a\x01a\xfb\x01\x0c"))
+	// A varint of more than 64 bits.
+	f.Add("", []byte("k8s\x00\x78\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x50\x0a\x09\x0a\x02v1\x12\x03Pod\x12\x00"))
 	// A field whose number has more than 32 bits.
 	f.Add("", []byte("k8s\x00\x80\x81\xbb\xbb\xbb\xbb\xb8P\x00\x0a\x09\x0a\x02v1\x12\x03Pod\x12\x00"))
 	f.Fuzz(func(t *testing.T, kind string, data []byte) {
