@@ -5,6 +5,8 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
 var digestSeed = maphash.MakeSeed()
@@ -30,18 +32,18 @@ func (v Value) DigestWithoutStatus() uint64 {
 		status = slices.IndexFunc(kind.shape().fields, func(f fieldShape) bool { return f.name == "status" })
 	}
 	var r wireReader
-	add := func(f wireField) {
-		maphash.WriteComparable(&hash, [3]uint64{uint64(f.number), f.integer, uint64(len(f.bytes))})
-		_, _ = hash.Write(f.bytes)
+	add := func(f wire.Field) {
+		maphash.WriteComparable(&hash, [3]uint64{uint64(f.Number), f.Integer, uint64(len(f.Bytes))})
+		_, _ = hash.Write(f.Bytes)
 	}
 	for top := range r.fields(v.body) {
-		if top.number == metadataNumber {
-			for f := range r.fields(top.bytes) {
-				if f.number != managedFieldsNumber {
+		if top.Number == metadataNumber {
+			for f := range r.fields(top.Bytes) {
+				if f.Number != managedFieldsNumber {
 					add(f)
 				}
 			}
-		} else if int(top.number) != status {
+		} else if int(top.Number) != status {
 			add(top)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
 // Edit changes one field of a value and leaves every other as it is, known to this build or not.
@@ -141,14 +143,14 @@ func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
 	}
 	found, rest := false, message
 	for f := range r.fields(message) {
-		raw := rest[:f.size]
-		rest = rest[f.size:]
+		raw := rest[:f.Size]
+		rest = rest[f.Size:]
 		switch {
-		case f.number != number || (e.add && len(path) == 1):
+		case f.Number != number || (e.add && len(path) == 1):
 			out = append(out, raw...)
 		case len(path) > 1 || sets:
 			found = true
-			put(f.bytes)
+			put(f.Bytes)
 		case e.where != nil && !e.where(e.itemOnWire(r, f)):
 			out = append(out, raw...)
 		}
@@ -159,11 +161,11 @@ func (e Edit) applyToWire(r *wireReader, message []byte, path []step) []byte {
 	return out
 }
 
-func (e Edit) itemOnWire(r *wireReader, item wireField) string {
+func (e Edit) itemOnWire(r *wireReader, item wire.Field) string {
 	if e.by.number != 0 {
-		item = r.child(item.bytes, e.by.number)
+		item = r.child(item.Bytes, e.by.number)
 	}
-	return string(item.bytes)
+	return string(item.Bytes)
 }
 
 func (e Edit) applyToTree(object map[string]any) error {

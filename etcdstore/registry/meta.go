@@ -40,8 +40,8 @@ func (v Value) Meta() (Meta, error) {
 	var m Meta
 	var r wireReader
 	for top := range r.fields(v.body) {
-		if top.number == 1 {
-			r.meta(top.bytes, &m)
+		if top.Number == 1 {
+			r.meta(top.Bytes, &m)
 		}
 	}
 	return m, r.err
@@ -49,42 +49,42 @@ func (v Value) Meta() (Meta, error) {
 
 func (r *wireReader) meta(message []byte, m *Meta) {
 	for f := range r.fields(message) {
-		switch f.number {
+		switch f.Number {
 		case 1:
-			m.Name = string(f.bytes)
+			m.Name = string(f.Bytes)
 		case 3:
-			m.Namespace = intern(f.bytes)
+			m.Namespace = intern(f.Bytes)
 		case 5:
-			m.UID = types.UID(f.bytes)
+			m.UID = types.UID(f.Bytes)
 		case 8:
-			m.Created = r.time(f.bytes)
+			m.Created = r.time(f.Bytes)
 		case 9:
-			m.Deleted = r.time(f.bytes)
+			m.Deleted = r.time(f.Bytes)
 		case 10:
-			m.GraceSeconds = int64(f.integer)
+			m.GraceSeconds = int64(f.Integer)
 		case 13:
-			m.Owners = append(m.Owners, r.owner(f.bytes))
+			m.Owners = append(m.Owners, r.owner(f.Bytes))
 		case 14:
-			m.Finalizers = append(m.Finalizers, intern(f.bytes))
+			m.Finalizers = append(m.Finalizers, intern(f.Bytes))
 		}
 	}
 }
 
 func (r *wireReader) owner(message []byte) (o Owner) {
 	for f := range r.fields(message) {
-		switch f.number {
+		switch f.Number {
 		case 1:
-			o.Kind = intern(f.bytes)
+			o.Kind = intern(f.Bytes)
 		case 3:
-			o.Name = intern(f.bytes)
+			o.Name = intern(f.Bytes)
 		case 4:
-			o.UID = types.UID(intern(f.bytes))
+			o.UID = types.UID(intern(f.Bytes))
 		case 5:
-			o.APIVersion = intern(f.bytes)
+			o.APIVersion = intern(f.Bytes)
 		case 6:
-			o.Controller = f.integer != 0
+			o.Controller = f.Integer != 0
 		case 7:
-			o.Blocks = f.integer != 0
+			o.Blocks = f.Integer != 0
 		}
 	}
 	return o

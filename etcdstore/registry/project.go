@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
 // Mask selects protobuf fields by number, as in Mask{1: {11: Whole}} for an object's labels.
@@ -37,19 +39,19 @@ func (m Mask) appendSelected(out, message []byte) ([]byte, bool) {
 				continue
 			}
 		}
-		f, ok := nextField(message)
+		f, ok := wire.Next(message)
 		switch {
 		case !ok:
 			return nil, false
-		case int(f.number) >= len(m) || m[f.number] == nil:
-		case len(m[f.number]) == 0 || f.wireType != protowire.BytesType:
-			out = append(out, message[:f.size]...)
+		case int(f.Number) >= len(m) || m[f.Number] == nil:
+		case len(m[f.Number]) == 0 || f.Type != protowire.BytesType:
+			out = append(out, message[:f.Size]...)
 		default:
 			// The length is not known yet, so it gets the room that it had, and is padded to fill it.
-			out = append(out, message[:f.size-len(f.bytes)]...)
-			_, tagSize := readVarint(message)
-			start, room := len(out), f.size-len(f.bytes)-tagSize
-			if out, ok = m[f.number].appendSelected(out, f.bytes); !ok {
+			out = append(out, message[:f.Size-len(f.Bytes)]...)
+			_, tagSize := wire.Varint(message)
+			start, room := len(out), f.Size-len(f.Bytes)-tagSize
+			if out, ok = m[f.Number].appendSelected(out, f.Bytes); !ok {
 				return nil, false
 			}
 			for i, length := start-room, len(out)-start; i < start; i, length = i+1, length>>7 {
@@ -57,7 +59,7 @@ func (m Mask) appendSelected(out, message []byte) ([]byte, bool) {
 			}
 			out[start-1] &= 0x7f
 		}
-		message = message[f.size:]
+		message = message[f.Size:]
 	}
 	return out, true
 }
@@ -76,20 +78,20 @@ func (v Value) Numbered() (map[string]any, error) {
 func numberFields(message []byte, depth int) (map[string]any, bool) {
 	fields := map[string]any{}
 	for len(message) > 0 {
-		f, ok := nextField(message)
+		f, ok := wire.Next(message)
 		if !ok || depth > maxShapeDepth {
 			return nil, false
 		}
 		var value any
-		switch f.wireType {
+		switch f.Type {
 		case protowire.VarintType:
-			value = int64(f.integer)
+			value = int64(f.Integer)
 		case protowire.BytesType:
-			value = guessBytes(f.bytes, depth)
+			value = guessBytes(f.Bytes, depth)
 		default:
-			value = base64.StdEncoding.EncodeToString(message[protowire.SizeTag(f.number):f.size])
+			value = base64.StdEncoding.EncodeToString(message[protowire.SizeTag(f.Number):f.Size])
 		}
-		name := "#" + strconv.Itoa(int(f.number))
+		name := "#" + strconv.Itoa(int(f.Number))
 		switch earlier := fields[name].(type) {
 		case nil:
 			fields[name] = value
@@ -98,7 +100,7 @@ func numberFields(message []byte, depth int) (map[string]any, bool) {
 		default:
 			fields[name] = []any{earlier, value}
 		}
-		message = message[f.size:]
+		message = message[f.Size:]
 	}
 	return fields, true
 }

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
 // shape is a message's fields by number, taken from its Go type. It lets a value be checked without being decoded.
@@ -149,24 +151,24 @@ func (s *shape) accepts(message []byte, depth int) bool {
 				continue
 			}
 		}
-		f, ok := nextField(message)
+		f, ok := wire.Next(message)
 		if !ok {
 			return false
 		}
-		message = message[f.size:]
-		switch field := s.field(f.number); field.form {
+		message = message[f.Size:]
+		switch field := s.field(f.Number); field.form {
 		case formBytes:
-			ok = f.wireType == protowire.BytesType
+			ok = f.Type == protowire.BytesType
 		case formVarint:
-			ok = f.wireType == protowire.VarintType
+			ok = f.Type == protowire.VarintType
 		case formFixed64:
-			ok = f.wireType == protowire.Fixed64Type
+			ok = f.Type == protowire.Fixed64Type
 		case formMessage:
-			ok = f.wireType == protowire.BytesType && field.message.accepts(f.bytes, depth+1)
+			ok = f.Type == protowire.BytesType && field.message.accepts(f.Bytes, depth+1)
 		case formQuantity:
-			ok = f.wireType == protowire.BytesType && isPlainQuantity(f.bytes)
+			ok = f.Type == protowire.BytesType && isPlainQuantity(f.Bytes)
 		case formUnknown:
-			ok = !s.entry && f.wireType != protowire.StartGroupType && f.number <= protowire.MaxValidNumber
+			ok = !s.entry && f.Type != protowire.StartGroupType && f.Number <= protowire.MaxValidNumber
 		}
 		if !ok {
 			return false
@@ -191,15 +193,15 @@ func isPlainQuantity(text []byte) bool {
 // appendUnknown lists the fields that the shape lacks, as in "spec.containers.#99".
 func (s *shape) appendUnknown(found []string, r *wireReader, message []byte, path string) []string {
 	for f := range r.fields(message) {
-		switch field := s.field(f.number); {
+		switch field := s.field(f.Number); {
 		// Until 1.25 retired it, every object had an empty metadata.clusterName, which said nothing.
-		case f.number == 15 && f.wireType == protowire.BytesType && len(f.bytes) == 0 && s == shapeOf(reflect.TypeFor[metav1.ObjectMeta]()):
+		case f.Number == 15 && f.Type == protowire.BytesType && len(f.Bytes) == 0 && s == shapeOf(reflect.TypeFor[metav1.ObjectMeta]()):
 		case field.form == formUnknown:
-			found = append(found, fmt.Sprintf("%s#%d", path, f.number))
+			found = append(found, fmt.Sprintf("%s#%d", path, f.Number))
 		case field.form == formMessage && field.name == "":
-			found = field.message.appendUnknown(found, r, f.bytes, path)
+			found = field.message.appendUnknown(found, r, f.Bytes, path)
 		case field.form == formMessage:
-			found = field.message.appendUnknown(found, r, f.bytes, path+field.name+".")
+			found = field.message.appendUnknown(found, r, f.Bytes, path+field.name+".")
 		}
 	}
 	return found

@@ -39,27 +39,27 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 	var hostNetwork bool
 	var r wireReader
 	for top := range r.fields(body) {
-		if top.number != spec && top.number != status {
+		if top.Number != spec && top.Number != status {
 			continue
 		}
-		for f := range r.fields(top.bytes) {
+		for f := range r.fields(top.Bytes) {
 			switch {
-			case top.number == spec && f.number == 1: // volumes
-				pod.Claims = r.appendClaim(pod.Claims, name, f.bytes)
-			case top.number == spec && f.number == 10: // nodeName
-				pod.Node = intern(f.bytes)
-			case top.number == spec && f.number == 11: // hostNetwork
-				hostNetwork = f.integer != 0
-			case top.number == status && f.number == 6: // podIP
-				pod.IP = string(f.bytes)
-			case top.number == spec && f.number == 22: // tolerations
-				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.bytes)
-			case top.number == status && f.number == 1: // phase
-				pod.Phase = corev1.PodPhase(intern(f.bytes))
-			case top.number == status && pod.Phase == corev1.PodFailed && f.number == 2: // conditions, and their reason
-				pod.Collected = pod.Collected || string(r.child(f.bytes, 5).bytes) == "DeletionByPodGC"
-			case top.number == status && pod.Phase == corev1.PodFailed && f.number == 8: // containerStatuses, and their state.running
-				_, running := r.nested(r.child(f.bytes, 2).bytes, 2)
+			case top.Number == spec && f.Number == 1: // volumes
+				pod.Claims = r.appendClaim(pod.Claims, name, f.Bytes)
+			case top.Number == spec && f.Number == 10: // nodeName
+				pod.Node = intern(f.Bytes)
+			case top.Number == spec && f.Number == 11: // hostNetwork
+				hostNetwork = f.Integer != 0
+			case top.Number == status && f.Number == 6: // podIP
+				pod.IP = string(f.Bytes)
+			case top.Number == spec && f.Number == 22: // tolerations
+				pod.ToleratesOutOfService = pod.ToleratesOutOfService || r.toleratesOutOfService(f.Bytes)
+			case top.Number == status && f.Number == 1: // phase
+				pod.Phase = corev1.PodPhase(intern(f.Bytes))
+			case top.Number == status && pod.Phase == corev1.PodFailed && f.Number == 2: // conditions, and their reason
+				pod.Collected = pod.Collected || string(r.child(f.Bytes, 5).Bytes) == "DeletionByPodGC"
+			case top.Number == status && pod.Phase == corev1.PodFailed && f.Number == 8: // containerStatuses, and their state.running
+				_, running := r.nested(r.child(f.Bytes, 2).Bytes, 2)
 				pod.Collected = pod.Collected || running
 			}
 		}
@@ -74,19 +74,19 @@ func (v Value) Pod(name string) (*PodSummary, error) {
 func (r *wireReader) appendClaim(claims []string, pod string, volume []byte) []string {
 	source, _ := r.nested(volume, 2)
 	if claim, found := r.nested(source, 10); found {
-		return append(claims, string(r.child(claim, 1).bytes))
+		return append(claims, string(r.child(claim, 1).Bytes))
 	}
-	if r.child(source, 29).size > 0 {
-		return append(claims, pod+"-"+string(r.child(volume, 1).bytes))
+	if r.child(source, 29).Size > 0 {
+		return append(claims, pod+"-"+string(r.child(volume, 1).Bytes))
 	}
 	return claims
 }
 
 func (r *wireReader) toleratesOutOfService(toleration []byte) bool {
-	if key := r.child(toleration, 1).bytes; len(key) > 0 && string(key) != corev1.TaintNodeOutOfService {
+	if key := r.child(toleration, 1).Bytes; len(key) > 0 && string(key) != corev1.TaintNodeOutOfService {
 		return false
 	}
-	effect, forAWhile := r.child(toleration, 4).bytes, r.child(toleration, 5).size > 0
+	effect, forAWhile := r.child(toleration, 4).Bytes, r.child(toleration, 5).Size > 0
 	return !forAWhile && (len(effect) == 0 || string(effect) == string(corev1.TaintEffectNoExecute))
 }
 
@@ -112,13 +112,13 @@ func (v Value) Event() (event EventSummary, err error) {
 	var r wireReader
 	for f := range r.fields(body) {
 		var at time.Time
-		switch f.number {
+		switch f.Number {
 		case 9: // type
-			event.Warning = string(f.bytes) == corev1.EventTypeWarning
+			event.Warning = string(f.Bytes) == corev1.EventTypeWarning
 		case 7, 10: // lastTimestamp, eventTime
-			at = r.time(f.bytes)
+			at = r.time(f.Bytes)
 		case 11: // series, and its lastObservedTime
-			at = r.time(r.child(f.bytes, 2).bytes)
+			at = r.time(r.child(f.Bytes, 2).Bytes)
 		}
 		if at.After(event.Last) {
 			event.Last = at

@@ -104,18 +104,18 @@ func parseEnvelope(plain []byte) (Value, error) {
 	v := Value{Encoding: Protobuf, plain: plain}
 	var r wireReader
 	for f := range r.fields(envelope) {
-		switch f.number {
+		switch f.Number {
 		case 1:
-			for f := range r.fields(f.bytes) {
-				switch f.number {
+			for f := range r.fields(f.Bytes) {
+				switch f.Number {
 				case 1:
-					v.APIVersion = intern(f.bytes)
+					v.APIVersion = intern(f.Bytes)
 				case 2:
-					v.Kind = intern(f.bytes)
+					v.Kind = intern(f.Bytes)
 				}
 			}
 		case 2:
-			v.body = f.bytes
+			v.body = f.Bytes
 		}
 	}
 	if r.err != nil {

@@ -30,3 +30,19 @@ func FuzzSearch(f *testing.F) {
 		}
 	})
 }
+
+func TestSearchReadsPastWhatTheAPIServerSkips(t *testing.T) {
+	// A ConfigMap's unknown field 15 is a varint of more than 64 bits. Its metadata, with the name web, comes after that.
+	const body = "\x78\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x9d\x50" + "\x0a\x05\x0a\x03web"
+	value, err := registry.ParseValue([]byte("k8s\x00\x0a\x0f\x0a\x02v1\x12\x09ConfigMap\x12\x12" + body))
+	if err == nil {
+		_, err = value.Typed()
+	}
+	pattern, patternErr := NewPattern("web", false)
+	if err != nil || patternErr != nil {
+		t.Fatal(err, patternErr)
+	}
+	if matches, _ := newFieldWalker(pattern).search(served.Object{Value: value}, true); len(matches) != 1 || matches[0].Path != "metadata.name" {
+		t.Errorf("found %+v, want metadata.name", matches)
+	}
+}

@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
 // Protobuf is searched as it is stored: decoding every pod would take longer than a whole scan.
@@ -116,39 +116,16 @@ func (b schemaBuilder) field(t reflect.Type) *schemaField {
 	return &schemaField{form: formUnsearched}
 }
 
-// wireValue is one field of a message. Only one of the two is set.
-type wireValue struct {
-	bytes  []byte
-	number uint64
-}
-
 // wireFields stops at damage. A value is searched only once it has been validated.
-func wireFields(message []byte) iter.Seq2[int, wireValue] {
-	return func(yield func(int, wireValue) bool) {
-		for len(message) > 0 {
-			field, wireType, tagSize := protowire.ConsumeTag(message)
-			if tagSize < 0 {
-				return
-			}
-			var value wireValue
-			var size int
-			switch message = message[tagSize:]; wireType {
-			case protowire.BytesType:
-				value.bytes, size = protowire.ConsumeBytes(message)
-			case protowire.VarintType:
-				value.number, size = protowire.ConsumeVarint(message)
-			default:
-				size = protowire.ConsumeFieldValue(field, wireType, message)
-			}
-			if size < 0 || !yield(int(field), value) {
-				return
-			}
-			message = message[size:]
+func wireFields(message []byte) iter.Seq2[int, wire.Field] {
+	return func(yield func(int, wire.Field) bool) {
+		for f, ok := wire.Next(message); ok && yield(int(f.Number), f); f, ok = wire.Next(message) {
+			message = message[f.Size:]
 		}
 	}
 }
 
-func wireField(message []byte, number int) (last wireValue) {
+func wireField(message []byte, number int) (last wire.Field) {
 	for n, value := range wireFields(message) {
 		if n == number {
 			last = value
@@ -169,7 +146,7 @@ func (w *fieldWalker) walkMessage(message []byte, s *messageSchema) {
 			continue
 		}
 		field := s.fields[number]
-		if (!field.optional && len(value.bytes) == 0 && value.number == 0) || !w.pattern.mayBeInWire(value.bytes) {
+		if (!field.optional && len(value.Bytes) == 0 && value.Integer == 0) || !w.pattern.mayBeInWire(value.Bytes) {
 			continue
 		}
 		depth := len(w.trail)
@@ -187,33 +164,33 @@ func (w *fieldWalker) walkMessage(message []byte, s *messageSchema) {
 	}
 }
 
-func (w *fieldWalker) walkValue(value wireValue, field *schemaField) {
+func (w *fieldWalker) walkValue(value wire.Field, field *schemaField) {
 	switch field.form {
 	case formText:
-		w.look(value.bytes)
+		w.look(value.Bytes)
 	case formNumber:
-		w.lookAtNumber(int64(value.number))
+		w.lookAtNumber(int64(value.Integer))
 	case formTime:
-		if w.pattern.mayBeEncoded && len(value.bytes) > 0 {
-			w.look(time.Unix(int64(wireField(value.bytes, 1).number), 0).UTC().AppendFormat(nil, time.RFC3339))
+		if w.pattern.mayBeEncoded && len(value.Bytes) > 0 {
+			w.look(time.Unix(int64(wireField(value.Bytes, 1).Integer), 0).UTC().AppendFormat(nil, time.RFC3339))
 		}
 	case formMessage:
-		w.walkMessage(value.bytes, field.message)
+		w.walkMessage(value.Bytes, field.message)
 	case formMap:
-		name, entry, found := wireField(value.bytes, 1).bytes, wireField(value.bytes, 2), len(w.matches)
+		name, entry, found := wireField(value.Bytes, 1).Bytes, wireField(value.Bytes, 2), len(w.matches)
 		w.enter(place{name: string(name)})
 		if w.walkValue(entry, field.entry); field.entry.form != formText {
-			entry.bytes = nil
+			entry.Bytes = nil
 		}
 		if len(w.matches) == found {
-			w.lookAtName(name, entry.bytes)
+			w.lookAtName(name, entry.Bytes)
 		}
 		w.leave()
 	case formOwnJSON:
-		if tree, err := decodeAs(field.goType, value.bytes); err == nil {
+		if tree, err := decodeAs(field.goType, value.Bytes); err == nil {
 			w.walkTree(tree, true)
 		} else {
-			w.look(value.bytes)
+			w.look(value.Bytes)
 		}
 	case formUnsearched:
 	}
@@ -236,7 +213,7 @@ func wireList(message []byte, number int, item *messageSchema) *list {
 	return &list{texts: func(name string) (texts []string) {
 		for n, value := range wireFields(message) {
 			if n == number {
-				texts = append(texts, item.text(value.bytes, name))
+				texts = append(texts, item.text(value.Bytes, name))
 			}
 		}
 		return texts
@@ -252,9 +229,9 @@ func (s *messageSchema) text(message []byte, name string) string {
 		switch {
 		case field == nil || field.repeated:
 		case field.name == name && field.form == formText:
-			return string(wireField(message, number).bytes)
+			return string(wireField(message, number).Bytes)
 		case field.name == "":
-			if text := field.message.text(wireField(message, number).bytes, name); text != "" {
+			if text := field.message.text(wireField(message, number).Bytes, name); text != "" {
 				return text
 			}
 		}
