@@ -62,12 +62,26 @@ func volumeCluster(t *testing.T) (c *rig.Cluster, disks string) {
 	c.StartControllers()
 	c.AddNode("node-a")
 	c.PlayKubelet()
+	awaitVolumeBinder(c)
 	disks, err := os.MkdirTemp("/tmp", "etcdrescue-disks-") //nolint:usetesting // Kubernetes erases a hostPath only under /tmp
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(disks) })
 	return c, disks
+}
+
+// awaitVolumeBinder waits until the volume binder reacts to changes. On 1.34, a volume that is created in the moment in which
+// kube-controller-manager starts can stay Pending, so the probe is written again on every attempt.
+func awaitVolumeBinder(c *rig.Cluster) {
+	attempt := 0
+	c.Until("the volume binder to work", func() bool {
+		attempt++
+		c.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "binder-probe", "labels": {"attempt": "%d"}},
+			"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "disk.csi.example", "volumeHandle": "probe"}}}`, attempt))
+		return field(c, "pv binder-probe", "{.status.phase}") == "Available"
+	})
+	c.Kubectl("delete", "pv", "binder-probe")
 }
 
 func buildForest(t *testing.T, first, last int) *forest {
