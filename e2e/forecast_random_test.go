@@ -71,8 +71,8 @@ func volumeCluster(t *testing.T) (c *rig.Cluster, disks string) {
 	return c, disks
 }
 
-// awaitVolumeBinder waits until the volume binder reacts to changes. On 1.34, a volume that is created in the moment in which
-// kube-controller-manager starts can stay Pending, so the probe is written again on every attempt.
+// awaitVolumeBinder waits until the volume binder reacts to changes. On 1.34, volumes created just as kube-controller-manager
+// started have been seen to stay Pending, for a reason that is not known. So the probe is written again on every attempt.
 func awaitVolumeBinder(c *rig.Cluster) {
 	attempt := 0
 	c.Until("the volume binder to work", func() bool {

@@ -20,8 +20,8 @@ func decodeJSON[T any](data []byte, into *T) error {
 	return json.Unmarshal(data, into)
 }
 
-// skipped stands for a large member that is not wanted. The decoder passes over one that has no field a token at a time,
-// which is slower.
+// skipped discards a large JSON member in one read. If the struct had no field for the member, the decoder would skip it
+// token by token, which is slower.
 type skipped struct{}
 
 func (*skipped) UnmarshalJSON([]byte) error { return nil }

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// The ports lie below the range that the kernel hands out, where another socket could take that of a stopped server.
+	// These ports lie below the kernel's ephemeral range, so that no outgoing connection takes one while its server is stopped.
 	firstPort, ports = 10000, 20000
-	// Test programs that run side by side start this far apart, and each counts up from there.
+	// A process starts at its PID times this, so that test programs that run side by side use different ports.
 	perProcess = 997
 )
 

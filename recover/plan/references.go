@@ -168,7 +168,7 @@ func (s *restoring) subjects(ctx context.Context, kv etcdstore.KeyValue) []rbacv
 	return binding.Subjects
 }
 
-// namesPerCommand keeps a command short enough to paste, and to be repeated beside each of its objects.
+// namesPerCommand keeps a command short enough to paste. It also bounds the JSON, where every [Missing] repeats its command.
 const namesPerCommand = 100
 
 // listMissing adds the missing objects to the plan. Those of one namespace share commands, and so do the cluster-scoped ones.

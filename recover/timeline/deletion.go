@@ -35,7 +35,8 @@ type deletion struct {
 
 func (d *deletion) setCause(cause *deletion) { d.cause, d.towardRoot = cause, cause }
 
-// root is the deletion that began d's cascade. Each call halves the way there, so that a long chain is not walked for every link.
+// root is the deletion that began d's cascade. On the way it moves each towardRoot further up, so that later calls are quick
+// even in a long chain.
 func (d *deletion) root() *deletion {
 	for d.towardRoot != nil {
 		d.towardRoot = cmp.Or(d.towardRoot.towardRoot, d.towardRoot)
