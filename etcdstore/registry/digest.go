@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/shape"
 	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
@@ -29,7 +30,7 @@ func (v Value) DigestWithoutStatus() uint64 {
 	// A kind that this build lacks has no field known to be its status.
 	status := -1
 	if kind := v.goKind(); kind != nil {
-		status = slices.IndexFunc(kind.shape().fields, func(f fieldShape) bool { return f.name == "status" })
+		status = slices.IndexFunc(kind.shape().Fields, func(f shape.Field) bool { return f.Name == "status" })
 	}
 	var r wireReader
 	add := func(f wire.Field) {

@@ -4,12 +4,17 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/etcdrescue/etcdrescue/internal/shape"
 )
 
 // goKind is one version of a kind that this build has a Go type for.
 type goKind struct {
 	apiVersion string
-	shape      func() *shape
+	shape      func() *shape.Message
 }
 
 // goKinds is the scheme by kind. It is asked about every value, and the scheme's own lookup is several times slower.
@@ -21,8 +26,13 @@ var goKinds = sync.OnceValue(func() map[string][]goKind {
 	return kinds
 })
 
-func lazyShape(t reflect.Type) func() *shape {
-	return sync.OnceValue(func() *shape { return shapeOf(t) })
+var (
+	envelopeShape = lazyShape(reflect.TypeFor[runtime.Unknown]())
+	metadataShape = lazyShape(reflect.TypeFor[metav1.ObjectMeta]())
+)
+
+func lazyShape(t reflect.Type) func() *shape.Message {
+	return sync.OnceValue(func() *shape.Message { return shape.Of(t) })
 }
 
 // goKind is nil if this build has no type for the value.

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcdrescue/internal/shape"
 	"github.com/etcdrescue/etcdrescue/internal/wire"
 )
 
@@ -79,7 +80,7 @@ func numberFields(message []byte, depth int) (map[string]any, bool) {
 	fields := map[string]any{}
 	for len(message) > 0 {
 		f, ok := wire.Next(message)
-		if !ok || depth > maxShapeDepth {
+		if !ok || depth > shape.MaxDepth {
 			return nil, false
 		}
 		var value any

@@ -90,12 +90,6 @@ func (r *wireReader) toleratesOutOfService(toleration []byte) bool {
 	return !forAWhile && (len(effect) == 0 || string(effect) == string(corev1.TaintEffectNoExecute))
 }
 
-// IsWarning reads the value as an Event, and reports whether its type is Warning.
-func (v Value) IsWarning() (bool, error) {
-	event, err := v.Event()
-	return event.Warning, err
-}
-
 // EventSummary is the little that is kept of every Event.
 type EventSummary struct {
 	Warning bool

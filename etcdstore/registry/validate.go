@@ -6,6 +6,10 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/etcdrescue/etcdrescue/internal/shape"
 )
 
 var versionPattern = regexp.MustCompile(`^v[1-9][0-9]?((alpha|beta)[1-9])?$`)
@@ -22,7 +26,7 @@ func (v Value) Validate(resource Resource) error {
 		return err
 	case kind == nil:
 		return nil
-	case v.Encoding == Protobuf && kind.shape().accepts(v.body, 0), v.Encoding != Protobuf && v.acceptsDefinition():
+	case v.Encoding == Protobuf && kind.shape().Accepts(v.body), v.Encoding != Protobuf && v.acceptsDefinition():
 		return nil
 	}
 	_, err := v.Typed()
@@ -62,7 +66,24 @@ func (v Value) UnknownFields() ([]string, error) {
 		return nil, err
 	}
 	var r wireReader
-	found := shapeOf(reflect.TypeOf(message).Elem()).appendUnknown(nil, &r, v.body, "")
+	found := r.appendUnknown(nil, shape.Of(reflect.TypeOf(message).Elem()), v.body, "")
 	slices.Sort(found)
 	return slices.Compact(found), r.err
+}
+
+// appendUnknown lists the fields that a shape lacks, as in "spec.containers.#99".
+func (r *wireReader) appendUnknown(found []string, s *shape.Message, message []byte, path string) []string {
+	for f := range r.fields(message) {
+		switch field := s.Field(f.Number); {
+		// Until 1.25 retired it, every object had an empty metadata.clusterName, which said nothing.
+		case f.Number == 15 && f.Type == protowire.BytesType && len(f.Bytes) == 0 && s == metadataShape():
+		case field.Form == shape.Unknown:
+			found = append(found, fmt.Sprintf("%s#%d", path, f.Number))
+		case field.Form == shape.Nested && field.Name == "":
+			found = r.appendUnknown(found, field.Message, f.Bytes, path)
+		case field.Form == shape.Nested:
+			found = r.appendUnknown(found, field.Message, f.Bytes, path+field.Name+".")
+		}
+	}
+	return found
 }

@@ -96,7 +96,7 @@ func parseEnvelope(plain []byte) (Value, error) {
 	if len(envelope) == 0 {
 		return Value{}, errors.New("bad protobuf: nothing follows its prefix")
 	}
-	if !envelopeShape().accepts(envelope, 0) {
+	if !envelopeShape().Accepts(envelope) {
 		if err := new(runtime.Unknown).Unmarshal(envelope); err != nil {
 			return Value{}, fmt.Errorf("bad protobuf: %w", err)
 		}

@@ -153,7 +153,7 @@ func agreesWithTypedDecoder(t *testing.T, stored []byte) bool {
 	}
 	meta, metaErr := value.Meta()
 	pod, podErr := value.Pod("pod")
-	warning, eventErr := value.IsWarning()
+	event, eventErr := value.Event()
 	projected := value.Project(registry.Mask{1: {1: registry.Whole, 14: registry.Whole}})
 	_, _ = value.Numbered()
 	_, _ = value.UnknownFields()
@@ -180,7 +180,7 @@ func agreesWithTypedDecoder(t *testing.T, stored []byte) bool {
 	case *corev1.Pod:
 		same("the summary", podErr, summaryOf(typed), pod)
 	case *corev1.Event:
-		same("the type", eventErr, typed.Type == corev1.EventTypeWarning, warning)
+		same("the type", eventErr, typed.Type == corev1.EventTypeWarning, event.Warning)
 	}
 	return true
 }
