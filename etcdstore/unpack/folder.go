@@ -11,11 +11,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// usualPlaces are where etcd, k3s and k0s keep their database, seen from each folder above it.
-var usualPlaces = []string{
-	"member/snap/db", "snap/db", "db", "etcd/member/snap/db", "db/etcd/member/snap/db", "server/db/etcd/member/snap/db",
-	"state.db", "db/state.db", "server/db/state.db",
-}
+// MemberPlaces are where etcd, k3s, RKE2 and k0s keep a member's "snap" and "wal", seen from each folder above them.
+var MemberPlaces = []string{"member", ".", "etcd/member", "db/etcd/member", "server/db/etcd/member"}
+
+// usualPlaces are where a database is kept, seen from each folder above it: a member's, and then kine's.
+var usualPlaces = func() (places []string) {
+	for _, member := range MemberPlaces {
+		places = append(places, filepath.Join(member, "snap", "db"))
+	}
+	return append(places, "db", "state.db", "db/state.db", "server/db/state.db")
+}()
 
 func (u *unpacker) fromFolder(dir string) (*Database, error) {
 	name, err := databaseIn(dir)
