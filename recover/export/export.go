@@ -125,15 +125,12 @@ func (e *exporter) whyLeftOut(ctx context.Context, o *cluster.Object) string {
 }
 
 func (e *exporter) whyGenerated(ctx context.Context, o *cluster.Object) string {
-	switch why := generated.Anew(ctx, e.index, o); {
-	case why != "":
+	if why := generated.Anew(ctx, e.index, o); why != "" {
 		return why
-	case o.Controller() != nil:
+	}
+	// Unlike a copy, a manifest has no owner references, so an operator could not adopt what it once made.
+	if o.Controller() != nil {
 		return "its controller makes a new one"
-	case o.Resource == registry.Leases:
-		return "its holder makes a new one"
-	case o.Path() == "default/kubernetes" && slices.Contains([]registry.Resource{registry.Services, registry.Endpoints, registry.EndpointSlices}, o.Resource):
-		return "the API server makes its own"
 	}
 	return ""
 }

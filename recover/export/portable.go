@@ -1,11 +1,8 @@
 package export
 
 import (
-	"maps"
-	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -15,13 +12,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
-// writtenByControllers are annotations that only make sense in the cluster that the object came from.
-var writtenByControllers = []string{
-	appsv1.DeprecatedTemplateGeneration, "batch.kubernetes.io/job-tracking",
-	"autoscaling.alpha.kubernetes.io/conditions", "autoscaling.alpha.kubernetes.io/current-metrics",
-	"volume.kubernetes.io/selected-node", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
-}
-
 func (e *exporter) note(o *cluster.Object, text string) { e.noted[text] = append(e.noted[text], o) }
 
 // makePortable prepares a manifest for any cluster. [served.Form.Export] has only prepared it for the cluster that it came from.
@@ -30,16 +20,12 @@ func (e *exporter) makePortable(o *cluster.Object, stored served.Object, manifes
 	// A controller adds its finalizer again by itself. In a cluster without that controller, nothing would ever remove the
 	// finalizer.
 	remove("metadata", "finalizers")
-	annotations := manifest.GetAnnotations()
-	if maps.DeleteFunc(annotations, func(name, _ string) bool { return slices.Contains(writtenByControllers, name) }); len(annotations) == 0 {
-		annotations = nil
-	}
-	manifest.SetAnnotations(annotations)
+	isToken := func(secret string) bool { return generated.IsToken(e.index, o.Namespace, secret) }
 	switch o.Resource {
 	case registry.Namespaces:
 		remove("spec")
 	case registry.ServiceAccounts:
-		dropItems(manifest.Object, "secrets", func(secret map[string]any) bool { return e.isToken(o, secret["name"]) })
+		generated.DropItems(manifest.Object, "secrets", isToken)
 	case registry.Secrets:
 		if o.Token() != nil {
 			remove("data") // the cluster fills in a token of its own
@@ -49,9 +35,10 @@ func (e *exporter) makePortable(o *cluster.Object, stored served.Object, manifes
 			e.note(o, "node ports are kept, so they must be free in the cluster that gets them")
 		}
 	case registry.Pods:
-		e.dropTokenVolumes(o, manifest.Object)
+		// Before 1.21, admission mounted the token's Secret itself.
+		generated.DropVolumes(manifest, func(name string) bool { return strings.Contains(name, "-token-") && isToken(name) })
 		e.note(o, "a pod is refused until its ServiceAccount exists, so the first apply may have to be repeated")
-	case "jobs.batch":
+	case registry.Jobs:
 		e.note(o, "a Job runs again when it is applied, even if it had finished")
 	case registry.Claims:
 		e.unbind(o, stored, manifest)
@@ -76,43 +63,10 @@ func (e *exporter) unbind(o *cluster.Object, stored served.Object, manifest *uns
 		return
 	}
 	meta, _ := stored.Metadata() // it has just been decoded whole
-	if _, automatic := meta.Annotations["pv.kubernetes.io/bound-by-controller"]; !automatic {
+	if _, automatic := meta.Annotations[generated.BoundByController]; !automatic {
 		e.note(o, "the volume that the claim names is not in this export; add pv/NAME to the targets")
 		return
 	}
 	unstructured.RemoveNestedField(manifest.Object, "spec", "volumeName")
 	e.note(o, "a new claim gets a new, empty volume; add pv/NAME to the targets to keep the disk")
-}
-
-func (e *exporter) isToken(o *cluster.Object, secret any) bool {
-	name, _ := secret.(string)
-	return generated.IsToken(e.index, o.Namespace, name)
-}
-
-// dropTokenVolumes takes out the volume that admission gave a pod, and will give it again.
-func (e *exporter) dropTokenVolumes(o *cluster.Object, pod map[string]any) {
-	spec, _ := pod["spec"].(map[string]any)
-	isInjected := func(item map[string]any) bool {
-		name, _ := item["name"].(string)
-		return strings.HasPrefix(name, "kube-api-access-") || (strings.Contains(name, "-token-") && e.isToken(o, name))
-	}
-	dropItems(spec, "volumes", isInjected)
-	for _, list := range []string{"initContainers", "containers"} {
-		containers, _ := spec[list].([]any)
-		for _, container := range containers {
-			fields, _ := container.(map[string]any)
-			dropItems(fields, "volumeMounts", isInjected)
-		}
-	}
-}
-
-func dropItems(parent map[string]any, list string, unwanted func(map[string]any) bool) {
-	items, _ := parent[list].([]any)
-	items = slices.DeleteFunc(items, func(item any) bool {
-		fields, _ := item.(map[string]any)
-		return unwanted(fields)
-	})
-	if delete(parent, list); len(items) > 0 {
-		parent[list] = items
-	}
 }

@@ -26,12 +26,12 @@ var replacement = rule{
 			if r.peek(o).removed {
 				r.sayIrreversible(Recreated, "The replacement of ", o, " stays. If it has the old pod's name, undo cannot put the old one back.")
 			}
-		case o.Resource == "replicasets.apps" && r.replaces(o):
+		case o.Resource == registry.ReplicaSets && r.replaces(o):
 			r.say(Recreated, "The owner of ", o, " makes its current ReplicaSet again.")
-		case generated.IsDefaultAccount(o), generated.IsRootCA(o):
+		case generated.InEveryNamespace(o.Ref):
 			r.say(Recreated, "Kubernetes makes ", o, " again.")
 		case o.Resource == registry.Endpoints:
-			if service := r.inNamespaceOf(o, registry.Services, o.Name); r.present(service) && service.Service() != nil && service.Service().Selects {
+			if service := r.inNamespaceOf(o, registry.Services, o.Name); r.present(service) && generated.KeptEndpoints(service) {
 				r.say(Recreated, "Kubernetes makes ", o, " again.")
 			}
 		}

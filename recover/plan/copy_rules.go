@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
 // copyRule is how one resource is copied to another namespace. The zero value copies it as it is.
@@ -43,17 +44,17 @@ var copyRules = map[registry.Resource]copyRule{
 	"poddisruptionbudgets.policy":       {},
 
 	"deployments.apps":       {adapt: copied.scaleToZero},
-	"replicasets.apps":       {adapt: copied.scaleToZero},
+	registry.ReplicaSets:     {adapt: copied.scaleToZero},
 	"statefulsets.apps":      {adapt: copied.scaleToZero},
 	"replicationcontrollers": {adapt: copied.scaleToZero},
 	"daemonsets.apps":        {adapt: copied.selectNoNode},
 	"cronjobs.batch":         {adapt: copied.suspend},
-	"jobs.batch":             {adapt: copied.holdJob},
+	registry.Jobs:            {adapt: copied.holdJob},
 
 	registry.Pods:                          {never: "a pod would start at once"},
 	"horizontalpodautoscalers.autoscaling": {never: "it would scale the copy up"},
-	registry.Leases:                        {never: "its holder makes a new one"},
-	registry.Events:                        {never: "Events expire"},
+	registry.Leases:                        {never: generated.Why(registry.Leases)},
+	registry.Events:                        {never: generated.Why(registry.Events)},
 	registry.Endpoints:                     {unlessNamed: "it leads to addresses outside the copy"},
 	registry.EndpointSlices:                {unlessNamed: "it leads to addresses outside the copy"},
 	registry.Claims:                        {unlessNamed: "its volume stays with the original", adapt: copied.unbind},
@@ -178,7 +179,8 @@ func (o copied) makeHeadless() {
 	kept := []string{"selector", "ports", "sessionAffinity", "sessionAffinityConfig", "publishNotReadyAddresses", "ipFamilies", "ipFamilyPolicy", "internalTrafficPolicy"}
 	_, listsAddresses := spec["clusterIPs"]
 	maps.DeleteFunc(spec, func(field string, _ any) bool { return !slices.Contains(kept, field) })
-	spec["type"], spec["clusterIP"] = string(corev1.ServiceTypeClusterIP), corev1.ClusterIPNone
+	spec["type"] = string(corev1.ServiceTypeClusterIP)
+	spec["clusterIP"] = corev1.ClusterIPNone
 	if listsAddresses {
 		spec["clusterIPs"] = []any{corev1.ClusterIPNone}
 	}
@@ -241,7 +243,7 @@ func (o copied) holdJob() {
 	o.at("spec")["parallelism"] = int64(0)
 	for _, path := range [][]string{{"metadata", "labels"}, {"spec", "selector", "matchLabels"}, {"spec", "template", "metadata", "labels"}} {
 		labels, _ := o.get(path...).(map[string]any)
-		for _, label := range []string{"controller-uid", "batch.kubernetes.io/controller-uid"} {
+		for _, label := range generated.JobUIDLabels {
 			if labels[label] != nil {
 				labels[label] = string(o.GetUID())
 			}

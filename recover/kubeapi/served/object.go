@@ -24,6 +24,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
 // Object is one stored object.
@@ -144,7 +145,7 @@ func (o Object) Tree(form Form) (tree map[string]any, err error) {
 		object.SetAPIVersion(o.apiVersion)
 	}
 	if form.Export {
-		export(object)
+		generated.DropAssigned(object)
 	}
 	return tree, nil
 }
