@@ -89,7 +89,7 @@ func (s *session) readHistory(targets []registry.Target) (history inspect.Histor
 			options.After, _, err = timeline.Window{Since: since}.Revisions(s.ctx, record, store.Revision())
 		}
 		if err == nil {
-			options.Own = s.ownWrites(store)
+			options.Authors.Own = s.ownWrites(store)
 			history, err = inspect.PastHistory(s.ctx, store, record, keys[0], options)
 		}
 		return err

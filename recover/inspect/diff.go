@@ -53,12 +53,8 @@ type DiffSummary struct {
 // Differs reports whether any difference was shown.
 func (s DiffSummary) Differs() bool { return s.Added+s.Removed+s.Changed > 0 }
 
-// Diff visits, in key order, what differs from a to b. It decodes only the values whose bytes differ, and keeps none.
-func Diff(ctx context.Context, a, b *registry.Store, options DiffOptions, visit func(Difference) error) (DiffSummary, error) {
-	return DiffKeys(ctx, a, b, nil, options, visit)
-}
-
-// DiffKeys is [Diff] for some keys, or for all if there are none. A Namespace or CRD stands for its content too.
+// DiffKeys visits, in key order, what differs from a to b in some keys, or in all if there are none. A Namespace or CRD stands for
+// its content too. It decodes only the values whose bytes differ, and keeps none.
 func DiffKeys(ctx context.Context, a, b *registry.Store, keys []string, options DiffOptions, visit func(Difference) error) (DiffSummary, error) {
 	options.Churn = options.Churn || options.Exact
 	d := &differ{a: a, b: b, options: options, visit: visit, keys: map[string]bool{}, containers: map[registry.Ref]bool{}}

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -47,6 +46,8 @@ type Revision struct {
 	// Version counts the writes since the key was created. It is 0 if that is not known.
 	Version int64     `json:"version,omitempty"`
 	UID     types.UID `json:"uid,omitempty"`
+	// By is the user in the API server's audit log, if that was given.
+	By string `json:"by,omitempty"`
 	// Manager is set if managedFields record the write, or if etcdrescue made it. In that case Operation is the ID of etcdrescue's operation.
 	Manager   string `json:"manager,omitempty"`
 	Operation string `json:"operation,omitempty"`
@@ -70,20 +71,11 @@ type HistoryOptions struct {
 	ShowSecrets  bool
 	// NoStatus leaves out changes of status, and the writes that changed nothing else.
 	NoStatus bool
-	Own      timeline.OwnWrites
+	Authors  timeline.Authors
 }
 
-// KeyHistory lists a key's kept revisions, oldest first. It is empty for a key that etcd knows nothing of.
-func KeyHistory(ctx context.Context, store *registry.Store, key string, showSecrets bool) (History, error) {
-	record, err := past.Open(ctx, past.Options{Head: store.Source, Read: store.Read})
-	if err != nil {
-		return History{Key: key}, err
-	}
-	history, err := PastHistory(ctx, store, record, key, HistoryOptions{Until: store.Revision(), ShowSecrets: showSecrets})
-	return history, errors.Join(err, record.Close())
-}
-
-// PastHistory is [KeyHistory] over the whole record. The store says how to read keys and values.
+// PastHistory lists a key's revisions on record, oldest first. It is empty for a key that the record knows nothing of. The store
+// says how to read keys and values.
 func PastHistory(ctx context.Context, store *registry.Store, record *past.Past, key string, options HistoryOptions) (History, error) {
 	h := &historyBuilder{History: History{Key: key, Revisions: []Revision{}}, HistoryOptions: options, store: store, record: record, earlierUIDs: map[types.UID]bool{}}
 	var changes []past.Change
@@ -135,22 +127,26 @@ func (h *historyBuilder) add(ctx context.Context, c past.Change) error {
 	if err != nil {
 		return err
 	}
-	r, current := Revision{Revision: c.ModRevision, Action: Deleted}, served.Object{}
+	r := Revision{Revision: c.ModRevision, Action: Deleted}
+	var current served.Object
 	if !c.Deleted {
 		current = served.Read(ctx, h.store, c.KeyValue)
 		r = h.describeWrite(current, c.Created)
 	}
-	h.previous, r.Inferred = current, !c.Proved
-	// An object that was restored straight into etcd carries its old managedFields, which say nothing of this write.
-	own, isOwn := h.Own.Find(c.Key, c.ModRevision, moment)
-	putBack := r.Action == Recreated && r.UID != "" && h.earlierUIDs[r.UID]
-	if isOwn || putBack || (!r.Time.IsZero() && timeline.Predates(r.Time, moment)) {
-		r.Manager, r.Owner, r.Time = "", "", time.Time{}
+	r.Inferred = !c.Proved
+	author := h.authorOf(r, c, moment, current)
+	r.By = author.User
+	r.Manager = author.Manager
+	r.Time = author.Time
+	if author.Own != nil {
+		r.Manager = "etcdrescue " + author.Own.Command
+		r.Operation = author.Own.Operation
+		moment = author.Own.Narrow(moment)
 	}
-	if isOwn {
-		r.Manager, r.Operation = "etcdrescue "+own.Command, own.Operation
-		moment = own.Narrow(moment)
+	if r.Manager == "" && !author.Bypassed && len(r.Fields) > 0 && current.Err == nil && h.previous.Err == nil {
+		r.Owner = soleOwner(current.Value, r.Fields)
 	}
+	h.previous = current
 	// With no lower bound, the clock could say only that the write is in the past.
 	if r.Time.IsZero() && r.Action != Kept && !moment.Earliest.IsZero() {
 		r.Time, r.Precision = timeline.Stamp(moment)
@@ -168,6 +164,24 @@ func (h *historyBuilder) add(ctx context.Context, c past.Change) error {
 	return nil
 }
 
+func (h *historyBuilder) authorOf(r Revision, c past.Change, moment past.Moment, current served.Object) timeline.Author {
+	ref, _ := h.store.Layout.Parse(c.Key)
+	w := timeline.Write{Change: c, Ref: ref, Moment: moment}
+	w.MayBeRestored = r.Action == Recreated && r.UID != "" && h.earlierUIDs[r.UID]
+	if h.previous.Err == nil && !c.Created {
+		w.Before = h.previous.Value
+	}
+	if current.Err == nil {
+		w.After = current.Value
+	}
+	author := h.Authors.Of(w)
+	if r.Action == Kept {
+		// Without the state before it, the kind of request is not known, and so neither is the request.
+		return timeline.Author{Own: author.Own}
+	}
+	return author
+}
+
 func (h *historyBuilder) describeWrite(current served.Object, created bool) Revision {
 	r := Revision{Revision: current.Stored.ModRevision, Version: current.Stored.Version}
 	if current.Err == nil {
@@ -178,18 +192,17 @@ func (h *historyBuilder) describeWrite(current served.Object, created bool) Revi
 	}
 	switch {
 	case created:
-		if r.Action = Created; len(h.Revisions) > 0 {
+		r.Action = Created
+		if len(h.Revisions) > 0 {
 			r.Action = Recreated
 		}
-		r.attribute(served.Object{}, current)
 	case h.previous.Stored.Key == "":
 		r.Action = Kept
 	default:
 		c := compare(h.previous, current, h.ShowSecrets)
-		r.Action, r.Fields, r.Note = Updated, c.fields, c.note
-		if h.previous.Err == nil {
-			r.attribute(h.previous, current)
-		}
+		r.Action = Updated
+		r.Fields = c.fields
+		r.Note = c.note
 	}
 	return r
 }

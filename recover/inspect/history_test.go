@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 func TestHistoryStartsWhereCompactionCutOff(t *testing.T) {
@@ -42,8 +43,11 @@ func TestHistoryStartsWhereCompactionCutOff(t *testing.T) {
 	for _, source := range []etcdstore.Source{etcd.Live, etcdtest.Open(t, etcd.Save())} {
 		store, err := registry.Open(t.Context(), source, registry.Options{})
 		check(t, err)
-		got, err := inspect.KeyHistory(t.Context(), store, key, false)
+		record, err := timeline.OpenHistory(t.Context(), store)
 		check(t, err)
+		got, err := inspect.PastHistory(t.Context(), store, record, key, inspect.HistoryOptions{})
+		check(t, err)
+		check(t, record.Close())
 		if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(inspect.Field{})); diff != "" {
 			t.Errorf("%T: %s", source, diff)
 		}

@@ -7,39 +7,20 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/internal/fieldpath"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 )
 
-func managedFields(o served.Object) []metav1.ManagedFieldsEntry {
-	if o.Err != nil || o.Stored.Key == "" {
-		return nil
-	}
-	meta, _ := o.Value.ObjectMeta() // with none, the manager is simply not known
-	return meta.ManagedFields
-}
-
-// attribute works out from managedFields who made a change, and when: an entry's time moves when its manager writes.
-// If no entry's time moved, the change came within the same second or bypassed the API server, and only the fields' owner is known.
-func (r *Revision) attribute(old, current served.Object) {
-	before, after := managedFields(old), managedFields(current)
-	moved := slices.DeleteFunc(slices.Clone(after), func(e metav1.ManagedFieldsEntry) bool {
-		return slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
-			return b.Manager == e.Manager && b.Operation == e.Operation && b.Subresource == e.Subresource && b.Time.Equal(e.Time)
-		})
+// soleOwner names the field manager that owns the changed fields of an object, if only one does.
+func soleOwner(current registry.Value, changed []Field) string {
+	meta, _ := current.ObjectMeta() // with none, the owner is simply not known
+	owners := slices.DeleteFunc(meta.ManagedFields, func(e metav1.ManagedFieldsEntry) bool {
+		return e.FieldsV1 == nil || !ownsAny(e.FieldsV1.GetRawBytes(), changed)
 	})
-	if len(moved) == 1 {
-		if r.Manager = moved[0].Manager; moved[0].Time != nil {
-			r.Time = moved[0].Time.UTC()
-		}
-		return
+	if len(owners) != 1 {
+		return ""
 	}
-	owners := slices.DeleteFunc(after, func(e metav1.ManagedFieldsEntry) bool {
-		return e.FieldsV1 == nil || !ownsAny(e.FieldsV1.GetRawBytes(), r.Fields)
-	})
-	if len(owners) == 1 {
-		r.Owner = owners[0].Manager
-	}
+	return owners[0].Manager
 }
 
 // fieldSet is a FieldsV1 tree: "f:NAME" for a field, and "k:{...}" for a list's item.

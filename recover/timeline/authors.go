@@ -1,31 +1,115 @@
 package timeline
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Authors are the logs that say who made a change. etcdrescue's own audit log is asked first, as the API server never sees its writes.
-// Where neither tells, a creation or an edit is credited to the manager that managedFields date to that moment.
-// The zero value has no logs.
+// Authors are the logs that say who made a change. The zero value has none, and goes by managedFields alone.
 type Authors struct {
 	Requests *Requests
 	Own      OwnWrites
 }
 
-func (a Authors) of(key string, ref registry.Ref, revision int64, kind requestKind, m past.Moment) string {
-	if write, ok := a.Own.Find(key, revision, m); ok {
-		return write.String()
+// Write is a change, with what tells who made it.
+type Write struct {
+	past.Change
+	Ref    registry.Ref
+	Moment past.Moment
+	// Before and After are the object on either side. Each is zero if it was absent, or is not known.
+	Before, After registry.Value
+	// MayBeRestored says that the object may have been put back straight into etcd, with the managedFields of its earlier life.
+	MayBeRestored bool
+}
+
+// Author is all that is known of who made a change.
+type Author struct {
+	// Own is set if etcdrescue made it. The API server never saw that, so the rest are then zero.
+	Own *OwnWrite
+	// User is from the API server's audit log.
+	User string
+	// Manager and Time are from the entry of managedFields that records the write.
+	Manager string
+	Time    time.Time
+	// Bypassed means that the write may not have gone through the API server, so that managedFields say nothing of it.
+	Bypassed bool
+}
+
+// String is the best name that there is, or "".
+func (a Author) String() string {
+	if a.Own != nil {
+		return a.Own.String()
 	}
-	earliest, latest := widen(m)
-	return a.Requests.who(ref, kind, earliest, latest)
+	return cmp.Or(a.User, a.Manager)
+}
+
+// Of names the author of a write.
+func (a Authors) Of(w Write) Author {
+	_, kind := classify(w.Change, stateOf(etcdstore.KeyValue{}, w.Before), stateOf(w.KeyValue, w.After))
+	return a.of(w, kind)
+}
+
+func (a Authors) of(w Write, kind requestKind) Author {
+	if own, ok := a.Own.Find(w.Key, w.ModRevision, w.Moment); ok {
+		return Author{Own: &own, Bypassed: true}
+	}
+	earliest, latest := widen(w.Moment)
+	author := Author{User: a.Requests.who(w.Ref, kind, earliest, latest), Bypassed: w.MayBeRestored}
+	entry := w.managedEntry()
+	switch {
+	case entry == nil || w.MayBeRestored:
+	case entry.Time.Time.Before(earliest):
+		// A restored object carries the timestamps of its earlier life.
+		author.Bypassed = true
+	default:
+		author.Manager = entry.Manager
+		author.Time = entry.Time.UTC()
+	}
+	return author
+}
+
+// managedEntry finds the entry of managedFields that records a write: an entry's time moves when its manager writes. It is nil if
+// none moved, as the write came within the same second or bypassed the API server, and if two managers share the newest time.
+func (w Write) managedEntry() *metav1.ManagedFieldsEntry {
+	// With neither the state before nor the clock, nothing shows that even the newest entry is of this write.
+	if !w.Created && w.Before.Encoding == "" && w.Moment.Earliest.IsZero() {
+		return nil
+	}
+	before := managedFields(w.Before)
+	moved := slices.DeleteFunc(managedFields(w.After), func(e metav1.ManagedFieldsEntry) bool {
+		return e.Time == nil || slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
+			return b.Manager == e.Manager && b.Operation == e.Operation && b.Subresource == e.Subresource && b.Time.Equal(e.Time)
+		})
+	})
+	if len(moved) == 0 {
+		return nil
+	}
+	newest := slices.MaxFunc(moved, func(a, b metav1.ManagedFieldsEntry) int { return a.Time.Compare(b.Time.Time) })
+	rivals := func(e metav1.ManagedFieldsEntry) bool {
+		return e.Time.Equal(newest.Time) && e.Manager != newest.Manager
+	}
+	if slices.ContainsFunc(moved, rivals) {
+		return nil
+	}
+	return &newest
+}
+
+func managedFields(value registry.Value) []metav1.ManagedFieldsEntry {
+	if value.Encoding == "" {
+		return nil
+	}
+	meta, _ := value.ObjectMeta() // with none, the manager is simply not known
+	return meta.ManagedFields
 }
 
 // widen gives a moment's bounds with room for other clocks. A bound that is not known stays zero.
@@ -37,32 +121,6 @@ func widen(m past.Moment) (earliest, latest time.Time) {
 		latest = m.Latest.Add(clockSlack)
 	}
 	return earliest, latest
-}
-
-// Predates reports whether a timestamp is too old to be that of a write at the moment.
-// A restored object carries such timestamps, from the writes of its earlier life.
-func Predates(timestamp time.Time, m past.Moment) bool {
-	earliest, _ := widen(m)
-	return timestamp.Before(earliest)
-}
-
-// managerAt names the manager whose entry is the newest, if that dates from the moment.
-func managerAt(value registry.Value, m past.Moment) string {
-	meta, _ := value.ObjectMeta() // with none, the manager is simply not known
-	var newest metav1.ManagedFieldsEntry
-	for _, entry := range meta.ManagedFields {
-		switch {
-		case entry.Time == nil:
-		case newest.Time == nil || entry.Time.After(newest.Time.Time):
-			newest = entry
-		case entry.Time.Equal(newest.Time) && entry.Manager != newest.Manager:
-			newest.Manager = ""
-		}
-	}
-	if newest.Time == nil || m.Earliest.IsZero() || Predates(newest.Time.Time, m) {
-		return ""
-	}
-	return newest.Manager
 }
 
 // OwnWrite is a change that this tool made.

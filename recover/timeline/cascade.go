@@ -12,45 +12,111 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// linkCauses ties each loaded deletion to the one that led to it: that of its Namespace or CRD, of an owner, or of a volume's claim.
+// linker ties a deletion to the one that led to it: that of its Namespace or CRD, of an owner, or of a volume's claim.
 // A deletion cannot be the cause of one that had begun earlier.
+type linker struct {
+	finder
+	// Both hold the possible causes, oldest first.
+	byRef map[registry.Ref][]*deletion
+	byUID map[types.UID][]*deletion
+}
+
+func newLinker(f finder) *linker {
+	return &linker{finder: f, byRef: map[registry.Ref][]*deletion{}, byUID: map[types.UID][]*deletion{}}
+}
+
+// linkCauses links loaded deletions among themselves.
 func (f finder) linkCauses(ctx context.Context, all []*deletion) error {
-	byRef, byUID := map[registry.Ref][]*deletion{}, map[types.UID][]*deletion{}
+	l := newLinker(f)
 	for _, d := range all {
 		d.setCause(nil)
-		if byRef[d.ref] = append(byRef[d.ref], d); d.object != nil && d.object.UID != "" {
-			byUID[d.object.UID] = append(byUID[d.object.UID], d)
-		}
+		l.add(d)
 	}
 	// In a cycle of owners, the deletion that is linked last stays without a cause. That should be the first one.
 	latestFirst := slices.SortedStableFunc(slices.Values(all), func(a, b *deletion) int { return cmp.Compare(b.began, a.began) })
 	for _, d := range latestFirst {
-		var candidates []*deletion
-		if d.object != nil {
-			for _, owner := range d.object.Owners {
-				candidates = append(candidates, byUID[owner.UID]...)
-			}
-			if volume := d.object.Volume(); volume != nil {
-				candidates = append(candidates, byUID[volume.ClaimUID]...)
-			}
-		}
-		for _, container := range containers(d.ref) {
-			candidates = append(candidates, byRef[container]...)
-		}
-		// Going backwards tries the Namespace and the CRD before the owners, and an object's last deletion before its earlier ones.
-		for _, candidate := range slices.Backward(candidates) {
-			caused, err := f.caused(ctx, candidate, d)
-			if err != nil {
-				return err
-			}
-			// Across a gap the order is unknown, and two objects may own each other.
-			if caused && candidate.root() != d {
-				d.setCause(candidate)
-				break
-			}
+		if err := l.link(ctx, d); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// add makes a deletion a possible cause.
+func (l *linker) add(d *deletion) {
+	if isContainer(d.ref) {
+		l.byRef[d.ref] = append(l.byRef[d.ref], d)
+	}
+	if d.object != nil && d.object.UID != "" {
+		l.byUID[d.object.UID] = append(l.byUID[d.object.UID], d)
+	}
+}
+
+// link sets a deletion's cause, if one has been added.
+func (l *linker) link(ctx context.Context, d *deletion) error {
+	var candidates []*deletion
+	for _, uid := range followed(d.object) {
+		candidates = append(candidates, l.byUID[uid]...)
+	}
+	for _, container := range containers(d.ref) {
+		candidates = append(candidates, l.byRef[container]...)
+	}
+	// Going backwards tries the Namespace and the CRD before the owners, and an object's last deletion before its earlier ones.
+	for _, candidate := range slices.Backward(candidates) {
+		caused, err := l.caused(ctx, candidate, d)
+		if err != nil {
+			return err
+		}
+		// Across a gap the order is unknown, and two objects may own each other.
+		if caused && candidate.root() != d {
+			d.setCause(candidate)
+			break
+		}
+	}
+	return nil
+}
+
+// supersede notes a write without a deletionTimestamp. If the object was being deleted, it has returned or its deletion was cancelled.
+func (l *linker) supersede(ref registry.Ref, uid types.UID, c past.Change) {
+	for _, d := range slices.Concat(l.byRef[ref], l.byUID[uid]) {
+		if d.supersededAt == 0 {
+			d.supersededAt = c.ModRevision
+			d.cancelled = !c.Created
+		}
+	}
+}
+
+// purgeOf is the deletion of an object's Namespace or CRD that nothing has superseded, or nil.
+func (l *linker) purgeOf(ref registry.Ref) *deletion {
+	for _, container := range containers(ref) {
+		if all := l.byRef[container]; len(all) > 0 && all[len(all)-1].supersededAt == 0 {
+			return all[len(all)-1]
+		}
+	}
+	return nil
+}
+
+// followed lists the objects that one comes and goes with: its owners, and a volume's claim. o may be nil.
+func followed(o *cluster.Object) (uids []types.UID) {
+	if o == nil {
+		return nil
+	}
+	for _, owner := range o.Owners {
+		uids = append(uids, owner.UID)
+	}
+	if volume := o.Volume(); volume != nil {
+		uids = append(uids, volume.ClaimUID)
+	}
+	return uids
+}
+
+// containers are the Namespace and the CRD whose deletion purges an object.
+func containers(ref registry.Ref) [2]registry.Ref {
+	return [2]registry.Ref{cluster.NamespaceRef(ref.Namespace), cluster.DefinitionRef(ref.Resource)}
+}
+
+func isContainer(ref registry.Ref) bool {
+	return ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions
 }
 
 func (f finder) caused(ctx context.Context, candidate, d *deletion) (bool, error) {
@@ -76,7 +142,8 @@ func (f finder) rewind(ctx context.Context, d *deletion) error {
 		return err
 	}
 	if o := cluster.Read(ctx, f.store, earlier.KeyValue); o.UID == d.object.UID && o.Deletion == nil && !o.Is(cluster.Unreadable) {
-		d.copy, d.object = earlier, o
+		d.copy = earlier
+		d.object = o
 	}
 	return nil
 }

@@ -1,61 +1,53 @@
 package timeline
 
 import (
-	"cmp"
-
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"context"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
-// classify says what a change did to its object, and what kind of request would have made the change.
-func classify(c past.Change, before, now *state) (Action, requestKind) {
+// findCause sets the creation or deletion that a change follows from, if there is one.
+func (r *reader) findCause(ctx context.Context, ref registry.Ref, c past.Change, v *verdict) error {
 	switch {
-	case c.Deleted:
-		return Deleted, deletes
-	case c.Created:
-		return Created, creates
-	case !now.meta.Deleted.IsZero() && before.meta.Deleted.IsZero():
-		return Terminating, deletes
-	case before.known && now.known && before.digest == now.digest:
-		return Changed, updatesStatus
-	}
-	return Changed, updates
-}
-
-// containers are the Namespace and the CRD whose deletion purges an object.
-func containers(ref registry.Ref) [2]registry.Ref {
-	return [2]registry.Ref{cluster.NamespaceRef(ref.Namespace), cluster.DefinitionRef(ref.Resource)}
-}
-
-func isContainer(ref registry.Ref) bool {
-	return ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions
-}
-
-// causeOf finds the creation or deletion that a change follows from, or nil.
-func (r *reader) causeOf(ref registry.Ref, action Action, o *state) *Entry {
-	if o.removal != nil {
-		return cmp.Or(o.removal.Cause, o.removal)
-	}
-	if action != Created {
-		for _, container := range containers(ref) {
-			if cause := r.removing[container]; cause != nil {
-				return cause
-			}
+	case v.now.removal != nil:
+		v.cause = r.beginnings[v.now.removal]
+	case v.action.Removes():
+		v.begins = r.beginDeletion(ctx, c, v.before, v.now)
+		if err := r.cascades.link(ctx, v.begins); err != nil {
+			return err
 		}
+		v.cause = r.beginnings[v.begins.cause]
+	case v.action == Changed:
+		v.cause = r.beginnings[r.cascades.purgeOf(ref)]
+	default:
+		v.cause = r.creationBehind(ctx, v.now)
 	}
-	if action == Changed {
+	return nil
+}
+
+// beginDeletion describes a deletion from the first of its changes that the reader meets.
+func (r *reader) beginDeletion(ctx context.Context, c past.Change, before, now *state) *deletion {
+	d := r.newDeletion(c)
+	d.copy = &past.Copy{KeyValue: now.stored, Dying: !before.known || before.terminating()}
+	if !now.known {
+		return d
+	}
+	d.object = cluster.Read(ctx, r.store, now.stored)
+	if d.object.Deletion != nil {
+		d.requested = d.object.Deletion.Requested()
+	}
+	return d
+}
+
+// creationBehind finds the creation of a new object's owner, or of a new volume's claim.
+func (r *reader) creationBehind(ctx context.Context, created *state) *Entry {
+	if !created.known {
 		return nil
 	}
-	causeUIDs := []types.UID{o.claim}
-	for _, owner := range o.meta.Owners {
-		causeUIDs = append(causeUIDs, owner.UID)
-	}
-	for _, uid := range causeUIDs {
-		if cause := r.byUID[uid]; cause != nil && cause.Action.Removes() == action.Removes() {
+	for _, uid := range followed(cluster.Read(ctx, r.store, created.stored)) {
+		if cause := r.creations[uid]; cause != nil {
 			return cause
 		}
 	}
@@ -63,39 +55,28 @@ func (r *reader) causeOf(ref registry.Ref, action Action, o *state) *Entry {
 }
 
 // remember records the object's new state, and whether the change can be the cause of later ones. e is nil if it cannot.
-func (r *reader) remember(ref registry.Ref, c past.Change, now *state, action Action, e *Entry) {
-	if now == nil {
+func (r *reader) remember(ref registry.Ref, c past.Change, v verdict, e *Entry) {
+	if v.now == nil {
 		return
 	}
-	if r.objects[c.Key] = now; c.Deleted {
+	if c.Deleted {
 		delete(r.objects, c.Key)
-	} else if now.meta.Deleted.IsZero() {
-		// It was made anew, or its deletion was cancelled.
-		delete(r.removing, ref)
-		if cause := r.byUID[now.meta.UID]; cause != nil && cause.Action.Removes() {
-			delete(r.byUID, now.meta.UID)
-		}
+	} else {
+		r.objects[c.Key] = v.now
 	}
-	if e == nil || action == Changed {
-		return
+	if !c.Deleted && !v.now.terminating() {
+		r.cascades.supersede(ref, v.now.meta.UID, c)
 	}
-	root := cmp.Or(e.Cause, e)
-	if now.meta.UID != "" {
-		r.byUID[now.meta.UID] = root
+	if v.action.Removes() {
+		delete(r.creations, v.now.meta.UID)
 	}
-	if action == Terminating {
-		now.removal = e
+	switch {
+	case e == nil:
+	case v.begins != nil:
+		r.cascades.add(v.begins)
+		r.beginnings[v.begins] = e
+		v.now.removal = v.begins
+	case v.action == Created && v.now.meta.UID != "":
+		r.creations[v.now.meta.UID] = e
 	}
-	if action.Removes() && isContainer(ref) {
-		r.removing[ref] = root
-	}
-}
-
-// claimOf is the UID of the claim that a volume is bound to. It is empty for anything else.
-func claimOf(value registry.Value) types.UID {
-	var volume corev1.PersistentVolume
-	if value.Kind != "PersistentVolume" || value.Into(&volume) != nil || volume.Spec.ClaimRef == nil {
-		return ""
-	}
-	return volume.Spec.ClaimRef.UID
 }

@@ -1,40 +1,43 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
-// state is what a reader remembers of an object, to tell what the next write did to it.
-type state struct {
-	// known is false for an object whose value was never read.
-	known  bool
-	digest uint64
-	meta   registry.Meta
-	claim  types.UID
-	// expendable marks a finished Job, and an APIService that the API server manages itself.
-	expendable bool
-	// removal is the entry at which its deletion began.
-	removal *Entry
-}
-
+// reader turns changes, oldest first, into a timeline.
 type reader struct {
 	Options
-	store    *registry.Store
-	record   *past.Past
+	finder
 	timeline Timeline
 	objects  map[string]*state
-	// removing holds the cause behind each Namespace and CRD whose content is being purged.
-	removing map[registry.Ref]*Entry
-	// byUID holds the cause behind the last creation or deletion of each object.
-	byUID map[types.UID]*Entry
+	cascades *linker
+	// beginnings holds the entry at which each deletion in cascades began, and creations the one at which each object was made.
+	beginnings map[*deletion]*Entry
+	creations  map[types.UID]*Entry
+	// keptEndpoints holds, by Service, whether a controller keeps its Endpoints. It outlasts the Service, as those go after it.
+	keptEndpoints map[registry.Ref]bool
+}
+
+func newReader(f finder, options Options) *reader {
+	return &reader{
+		Options:       options,
+		finder:        f,
+		timeline:      Timeline{Entries: []*Entry{}, Catalog: registry.NewCatalog(f.store.Layout)},
+		objects:       map[string]*state{},
+		cascades:      newLinker(f),
+		beginnings:    map[*deletion]*Entry{},
+		creations:     map[types.UID]*Entry{},
+		keptEndpoints: map[registry.Ref]bool{},
+	}
 }
 
 // verdict is what a change did to its object.
@@ -42,9 +45,12 @@ type verdict struct {
 	action  Action
 	kind    requestKind
 	routine bool
-	// now and cause are nil for a change whose value was not read.
-	now   *state
+	// before and now are nil for a change whose value was not read.
+	before, now *state
+	// cause is the entry that the change follows from directly, or nil.
 	cause *Entry
+	// begins is the deletion that the change begins, or nil.
+	begins *deletion
 }
 
 func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v verdict, err error) {
@@ -54,22 +60,30 @@ func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v 
 		v.routine = isObject || isBookkeeping(c.Key)
 		return v, nil
 	}
-	before, err := r.stateBefore(ctx, c)
-	if err != nil {
+	if v.before, err = r.stateBefore(ctx, c); err != nil {
 		return v, err
 	}
-	v.now = r.stateAfter(ctx, c, before)
-	v.action, v.kind = classify(c, before, v.now)
-	v.cause = r.causeOf(ref, v.action, v.now)
+	v.now = r.stateAfter(ctx, c, v.before)
+	v.action, v.kind = classify(c, v.before, v.now)
+	if err := r.findCause(ctx, ref, c, &v); err != nil {
+		return v, err
+	}
+	if ref.Resource == registry.Services && v.now.known {
+		r.noteService(ctx, ref, v.now.stored)
+	}
 	switch {
-	case v.kind == updatesStatus, v.action == Created && inEveryNamespace(ref):
+	case v.kind == updatesStatus, v.action == Created && generated.InEveryNamespace(ref):
 		v.routine = true
 	case v.cause != nil:
 		v.routine = v.action == Changed
+	case v.now.expendable:
+		v.routine = true
+	case ref.Resource == registry.Endpoints:
+		v.routine, err = r.areRoutineEndpoints(ctx, ref, c.ModRevision)
 	default:
-		v.routine = retiredRoutinely(ref, v.now.meta, v.now.expendable)
+		v.routine = generated.Routine(ref.Resource, v.now.meta.Owners)
 	}
-	return v, nil
+	return v, err
 }
 
 func (r *reader) visit(ctx context.Context, c past.Change) error {
@@ -81,17 +95,36 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 	if err != nil {
 		return err
 	}
-	wanted := r.wants(ref, v.action)
-	shown := wanted && (r.All || !v.routine)
-	if wanted && !shown {
-		r.timeline.Hidden++
-	}
-	mayCause := v.now != nil && v.action != Changed && (!v.routine || shown)
-	if !shown && !mayCause {
-		r.remember(ref, c, v.now, v.action, nil)
+	e := &Entry{Revision: c.ModRevision, Action: v.action, Key: c.Key, Ref: ref, Inferred: !c.Proved}
+	e.named = slices.Contains(r.Keys, c.Key)
+	if v.routine && !r.All {
+		if r.wants(e) || (v.cause != nil && v.cause.named) {
+			r.timeline.Hidden++
+		}
+		r.remember(ref, c, v, nil)
 		return nil
 	}
-	e := &Entry{Revision: c.ModRevision, Action: v.action, Key: c.Key, Ref: ref, Inferred: !c.Proved}
+	mayCause := v.now != nil && v.action != Changed && (!v.routine || r.wants(e))
+	if !mayCause && !r.wants(e) && v.cause == nil {
+		r.remember(ref, c, v, nil)
+		return nil
+	}
+	if err := r.date(ctx, c, e); err != nil {
+		return err
+	}
+	e.follow(v.cause)
+	shown := r.wants(e)
+	if shown || e.Cause == nil {
+		e.By = r.author(ctx, c, e, v).String()
+	}
+	r.remember(ref, c, v, e)
+	if shown {
+		r.timeline.Entries = append(r.timeline.Entries, e)
+	}
+	return nil
+}
+
+func (r *reader) date(ctx context.Context, c past.Change, e *Entry) (err error) {
 	if e.Moment, err = When(ctx, r.record, c); err != nil {
 		return err
 	}
@@ -99,24 +132,38 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 		e.Moment = own.Narrow(e.Moment)
 	}
 	e.Time, e.Precision = Stamp(e.Moment)
-	// An object that is created long after its owner is a replacement, and does not follow from the owner's creation.
-	if v.cause != nil && (v.action != Created || e.Time.Sub(v.cause.Time) < followsWithin) {
-		e.Cause, e.CausedBy = v.cause, v.cause.Key
-	}
-	if shown || e.Cause == nil {
-		e.By = r.author(ctx, c, e, v.kind)
-	}
-	if r.remember(ref, c, v.now, v.action, e); shown {
-		r.timeline.Entries = append(r.timeline.Entries, e)
-	}
 	return nil
 }
 
 // followsWithin is how soon controllers are taken to react.
 const followsWithin = time.Minute
 
-func (r *reader) wants(ref registry.Ref, action Action) bool {
-	return (!r.Deleted || action.Removes()) && inNamespace(ref, r.Namespace) && (len(r.Resources) == 0 || slices.Contains(r.Resources, ref.Resource))
+// follow puts an entry in the cascade of its direct cause, which may be nil.
+func (e *Entry) follow(cause *Entry) {
+	if cause == nil {
+		return
+	}
+	root := cmp.Or(cause.Cause, cause)
+	// An object that is created long after its owner is a replacement, and does not follow from the owner's creation.
+	if e.Action == Created && e.Time.Sub(root.Time) >= followsWithin {
+		return
+	}
+	e.Cause = root
+	e.CausedBy = root.Key
+	e.named = e.named || cause.named
+}
+
+func (r *reader) wants(e *Entry) bool {
+	switch {
+	case r.Deleted && !e.Action.Removes():
+		return false
+	case e.named:
+		return true
+	case !inNamespace(e.Ref, r.Namespace):
+		return false
+	}
+	unlimited := len(r.Keys) == 0 && len(r.Resources) == 0
+	return unlimited || slices.Contains(r.Resources, e.Ref.Resource)
 }
 
 // inNamespace is true of a namespace's content and of the Namespace itself. An empty namespace matches everything.
@@ -124,50 +171,12 @@ func inNamespace(ref registry.Ref, namespace string) bool {
 	return namespace == "" || ref.Namespace == namespace || ref == registry.Ref{Resource: registry.Namespaces, Name: namespace}
 }
 
-func (r *reader) author(ctx context.Context, c past.Change, e *Entry, kind requestKind) string {
-	if by := r.Authors.of(e.Key, e.Ref, e.Revision, kind, e.Moment); by != "" || e.Action.Removes() || e.Ref.Name == "" {
-		return by
+func (r *reader) author(ctx context.Context, c past.Change, e *Entry, v verdict) Author {
+	// A timeline does not go back to an object's earlier life, so only the clock tells a creation from a restore.
+	w := Write{Change: c, Ref: e.Ref, Moment: e.Moment, MayBeRestored: c.Created && e.Moment.Earliest.IsZero()}
+	if !e.Action.Removes() && e.Ref.Name != "" {
+		w.Before = r.valueOf(ctx, v.before)
+		w.After, _ = r.store.Read(ctx, c.KeyValue) // with no value, the manager is simply not known
 	}
-	value, err := r.store.Read(ctx, c.KeyValue)
-	if err != nil {
-		return ""
-	}
-	return managerAt(value, e.Moment)
-}
-
-func (r *reader) stateBefore(ctx context.Context, c past.Change) (*state, error) {
-	if c.Created {
-		return &state{}, nil
-	}
-	if known := r.objects[c.Key]; known != nil {
-		return known, nil
-	}
-	earlier, err := r.record.Copy(ctx, c.Key, c.ModRevision-1)
-	if err != nil || earlier == nil || earlier.Certainty == past.Lost {
-		return &state{}, err
-	}
-	return r.read(ctx, earlier.KeyValue), nil
-}
-
-func (r *reader) stateAfter(ctx context.Context, c past.Change, before *state) *state {
-	if c.Deleted {
-		return before
-	}
-	now := r.read(ctx, c.KeyValue)
-	if !now.meta.Deleted.IsZero() {
-		now.removal = before.removal
-	}
-	return now
-}
-
-func (r *reader) read(ctx context.Context, kv etcdstore.KeyValue) *state {
-	value, err := r.store.Read(ctx, kv)
-	if err != nil {
-		return &state{}
-	}
-	if ref, isObject := r.store.Layout.Parse(kv.Key); isObject {
-		r.timeline.Catalog.AddSeen(ref, value.APIVersion, value.Kind)
-	}
-	meta, err := value.Meta()
-	return &state{known: err == nil, digest: value.DigestWithoutStatus(), meta: meta, claim: claimOf(value), expendable: finishedJob(value) || automanaged(value)}
+	return r.Authors.of(w, v.kind)
 }

@@ -8,25 +8,17 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
 )
 
-// Resources that have no name in package registry.
-const (
-	jobs            registry.Resource = "jobs.batch"
-	replicaSets     registry.Resource = "replicasets.apps"
-	signingRequests registry.Resource = "certificatesigningrequests.certificates.k8s.io"
-	csiNodes        registry.Resource = "csinodes.storage.k8s.io"
-)
+const csiNodes registry.Resource = "csinodes.storage.k8s.io"
 
-// alwaysRoutine is true of the resources that Kubernetes writes and retires all the time, and makes again if they are lost.
-func alwaysRoutine(ref registry.Ref) bool {
-	switch ref.Resource {
-	case registry.Events, registry.Leases, registry.VolumeAttachments, registry.IPAddresses, signingRequests:
-		return true
-	}
-	return false
-}
+// alwaysRoutine is true of the resources whose every object is routine.
+func alwaysRoutine(ref registry.Ref) bool { return generated.Routine(ref.Resource, nil) }
 
 // isBookkeeping is true of the API server's own keys, which are no objects.
 func isBookkeeping(key string) bool {
@@ -34,32 +26,41 @@ func isBookkeeping(key string) bool {
 		slices.ContainsFunc([]string{"/masterleases/", "/peerserverleases/", "/ranges/"}, func(dir string) bool { return strings.Contains(key, dir) })
 }
 
-// retiredRoutinely is true of what a built-in controller makes and removes in its ordinary work.
-func retiredRoutinely(ref registry.Ref, meta registry.Meta, expendable bool) bool {
-	controlled := slices.ContainsFunc(meta.Owners, func(owner registry.Owner) bool { return owner.Controller })
-	switch ref.Resource {
-	case registry.Pods, replicaSets, registry.ControllerRevisions, registry.EndpointSlices:
-		return controlled
-	case registry.Endpoints:
-		return true
-	case jobs:
-		return controlled || expendable
+// areRoutineEndpoints is false of Endpoints that someone may have written, as it is if their Service is not on record.
+func (r *reader) areRoutineEndpoints(ctx context.Context, endpoints registry.Ref, revision int64) (bool, error) {
+	if generated.OfAPIServer(endpoints) {
+		return true, nil
 	}
-	return expendable
+	service := generated.ServiceOf(endpoints)
+	if _, known := r.keptEndpoints[service]; !known {
+		found, err := r.record.Copy(ctx, r.store.Layout.Key(service), revision)
+		if err != nil || found == nil || found.Certainty == past.Lost {
+			return false, err
+		}
+		r.noteService(ctx, service, found.KeyValue)
+	}
+	return r.keptEndpoints[service], nil
 }
 
-// inEveryNamespace is true of what controllers put in every namespace.
-func inEveryNamespace(ref registry.Ref) bool {
-	return (ref.Resource == registry.ServiceAccounts && ref.Name == "default") || (ref.Resource == registry.ConfigMaps && ref.Name == "kube-root-ca.crt")
+func (r *reader) noteService(ctx context.Context, service registry.Ref, stored etcdstore.KeyValue) {
+	r.keptEndpoints[service] = generated.KeptEndpoints(cluster.Read(ctx, r.store, stored))
 }
 
-// automanaged is true of an APIService that the API server itself adds and removes, for a built-in group or a CRD.
-func automanaged(value registry.Value) bool {
-	if value.Kind != "APIService" {
-		return false
+// isExpendable is true of an object whose own content shows it to be routine.
+func isExpendable(value registry.Value) bool {
+	switch value.Kind {
+	case "Job":
+		return finishedJob(value)
+	case "APIService":
+		// The API server itself adds and removes these, for a built-in group or a CRD.
+		meta, _ := value.ObjectMeta()
+		return meta.Labels["kube-aggregator.kubernetes.io/automanaged"] != ""
+	case "Endpoints":
+		// Older programs hold their leader's lease in one.
+		meta, _ := value.ObjectMeta()
+		return meta.Annotations["control-plane.alpha.kubernetes.io/leader"] != ""
 	}
-	meta, _ := value.ObjectMeta()
-	return meta.Labels["kube-aggregator.kubernetes.io/automanaged"] != ""
+	return false
 }
 
 // jobOf is nil unless the value is a Job.
@@ -72,9 +73,6 @@ func jobOf(value registry.Value) *batchv1.Job {
 }
 
 func finishedJob(value registry.Value) bool {
-	if value.Kind != "Job" {
-		return false
-	}
 	job := jobOf(value)
 	return job != nil && slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
@@ -87,7 +85,7 @@ func (f finder) whyRetired(ctx context.Context, d *deletion) string {
 		return ""
 	}
 	o := d.object
-	if o.Resource == jobs {
+	if o.Resource == registry.Jobs {
 		// A finished Job does return if a cascade took it and neither a TTL nor a controller would have removed it: if it is missing, it may be run again.
 		if value, err := f.store.Read(ctx, d.copy.KeyValue); err == nil && finishedJob(value) &&
 			(d.cause == nil || o.Controller() != nil || jobOf(value).Spec.TTLSecondsAfterFinished != nil) {

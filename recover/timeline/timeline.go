@@ -10,8 +10,6 @@ import (
 	"math"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -52,6 +50,9 @@ type Entry struct {
 	Moment past.Moment  `json:"-"`
 	// Cause is the entry of CausedBy. It has no cause itself, and may lie outside what was asked for.
 	Cause *Entry `json:"-"`
+
+	// named is set if the object is one of [Options.Keys], or the change follows from a change of one.
+	named bool
 }
 
 // Gap is a stretch whose changes are not on record.
@@ -101,6 +102,8 @@ type Options struct {
 	// Namespace keeps a namespace and what is in it, and Resources those resources. Empty keeps all.
 	Namespace string
 	Resources []registry.Resource
+	// Keys keeps those objects, and what their creation or deletion caused. With Resources as well, either will do.
+	Keys []string
 	// Deleted keeps only deletions.
 	Deleted bool
 	// All includes routine churn.
@@ -114,10 +117,7 @@ func Read(ctx context.Context, store *registry.Store, record *past.Past, options
 	if err != nil {
 		return Timeline{}, err
 	}
-	r := &reader{
-		store: store, record: record, Options: options, timeline: Timeline{Entries: []*Entry{}, Catalog: registry.NewCatalog(store.Layout)},
-		objects: map[string]*state{}, removing: map[registry.Ref]*Entry{}, byUID: map[types.UID]*Entry{},
-	}
+	r := newReader(finder{store, record}, options)
 	gaps, err := record.Changes(ctx, past.Query{After: after, Until: until, AcrossGaps: true}, func(c past.Change) error { return r.visit(ctx, c) })
 	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == until {
 		gaps[last].Until, err = endOfGap(ctx, record, until)
