@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
@@ -13,6 +14,11 @@ import (
 // CancelDelete keeps objects that are being deleted, with the content and dependents that their deletion has marked.
 type CancelDelete struct {
 	Targets []registry.Target
+	// Past opens the WAL and backups, to list what a purge has taken. It is called only if the deletion began before etcd's
+	// history does, so that it never delays the race with a purge that has just begun. It may be nil.
+	Past func(context.Context) (*past.Past, error)
+	// Paths are the --from arguments, which the undelete that the plan offers repeats.
+	Paths []string
 }
 
 // Words implements [Request].
@@ -20,6 +26,7 @@ func (c CancelDelete) Words() []string { return targetWords("cancel-delete", c.T
 
 type cancelling struct {
 	*repair
+	request CancelDelete
 	kept []*cluster.Object
 	seen map[*cluster.Object]bool
 }
@@ -28,7 +35,7 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 	if err := b.resolve(c.Targets, b.Catalog); err != nil {
 		return err
 	}
-	s := &cancelling{repair: b.newRepair(), seen: map[*cluster.Object]bool{}}
+	s := &cancelling{repair: b.newRepair(), request: c, seen: map[*cluster.Object]bool{}}
 	var targets []*cluster.Object
 	for _, key := range b.plan.Targets {
 		o, err := s.findTarget(key)
@@ -39,7 +46,8 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 		case o.Deletion == nil && b.progress.Applied[key] == 0:
 			b.skip(key, "it is not being deleted")
 		default:
-			targets, s.seen[o] = append(targets, o), true
+			targets = append(targets, o)
+			s.seen[o] = true
 		}
 	}
 	for _, o := range targets {
