@@ -1,4 +1,4 @@
-.PHONY: build demo test race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint apidiff docs dist
+.PHONY: build demo test test-long race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint deadcode docs dist
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -6,8 +6,14 @@ build:
 demo: build
 	e2e/demo bin/etcdrescue
 
+# The fault, model and replay suites take most of the time, so `test` leaves them to `test-long`. CI runs both.
+LONG = TestEveryFault|TestRandomOperationsAndUndos|TestReplayEqualsRealEtcd|TestSimulation
+
 test:
-	go test -timeout 60m ./...
+	go test -timeout 60m -skip '^($(LONG))$$' ./...
+
+test-long:
+	go test -timeout 60m -run '^($(LONG))$$' $$(grep -rlE --include='*_test.go' '^func ($(LONG))\(' . | xargs -n 1 dirname | sort -u)
 
 race:
 	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
@@ -66,8 +72,9 @@ lint:
 	go vet -tags e2e ./...
 	golangci-lint run ./...
 
-apidiff:
-	.ci/apidiff
+# Fails if any function is out of reach of every program and test. deadcode itself exits with 0 whatever it finds.
+deadcode:
+	@found=$$(go run golang.org/x/tools/cmd/deadcode@v0.52.0 -test -tags e2e ./...) && echo "$$found" && test -z "$$found"
 
 # Runs one fuzz target at a time. FUZZ narrows them by name. Inputs are not minimised, as that would take most of the time.
 # `go test -fuzz` would put coverage counters in all of Kubernetes too, and compare them after every input.
