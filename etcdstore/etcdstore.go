@@ -9,6 +9,7 @@ package etcdstore
 import (
 	"context"
 	"errors"
+	"fmt"
 )
 
 var (
@@ -53,6 +54,17 @@ func Prefix(prefix string) Span {
 
 // Only is the span that holds just key.
 func Only(key string) Span { return Span{From: key, To: key + "\x00"} }
+
+// String completes "the keys ...".
+func (s Span) String() string {
+	switch {
+	case s.To == "":
+		return fmt.Sprintf("from %q on", s.From)
+	case s == Prefix(s.From):
+		return fmt.Sprintf("that start with %q", s.From)
+	}
+	return fmt.Sprintf("from %q up to %q", s.From, s.To)
+}
 
 // Contains reports whether key lies in the span.
 func (s Span) Contains(key string) bool { return key >= s.From && (s.To == "" || key < s.To) }

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -122,12 +121,14 @@ func (s *session) resolvePast(store *registry.Store, record *past.Past, targets 
 		return nil, err
 	}
 	reader.Past = &timeline.LastStates{Record: record}
+	seen := map[string]bool{}
 	for _, target := range targets {
 		key, err := reader.ResolvePast(s.ctx, target)
 		if err != nil {
 			return nil, err
 		}
-		if !slices.Contains(keys, key) {
+		if !seen[key] {
+			seen[key] = true
 			keys = append(keys, key)
 		}
 	}

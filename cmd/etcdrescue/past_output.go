@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
@@ -16,6 +17,10 @@ func describeGap(gap timeline.Gap) string {
 		}
 		return fmt.Sprintf("%s (revision %d)", utc(t), revision)
 	}
+	if gap.RangeStart != "" {
+		return fmt.Sprintf("At %s one request deleted the keys %s: only those that the WAL or a backup names are known.",
+			when(gap.To, gap.UntilRevision), etcdstore.Span{From: gap.RangeStart, To: gap.RangeEnd})
+	}
 	if gap.AfterRevision == 0 {
 		return fmt.Sprintf("The record goes back to %s.", when(gap.To, gap.UntilRevision))
 	}
@@ -23,9 +28,9 @@ func describeGap(gap timeline.Gap) string {
 		when(gap.From, gap.AfterRevision), when(gap.To, gap.UntilRevision))
 }
 
-// describeTime gives a time with its precision, where that is worse than a few seconds.
+// describeTime gives a time or, where that is not known to a few seconds, the interval that holds it.
 func describeTime(m past.Moment, layout string) string {
-	t, precision := timeline.Stamp(m)
+	t, _ := timeline.Stamp(m)
 	switch {
 	case t.IsZero():
 		return ""
@@ -33,15 +38,20 @@ func describeTime(m past.Moment, layout string) string {
 		return "after " + m.Earliest.UTC().Format(layout)
 	case m.Earliest.IsZero():
 		return "before " + m.Latest.UTC().Add(time.Second-1).Format(layout)
-	case *precision > preciseEnough.Seconds():
-		return fmt.Sprintf("%s ±%s", t.Format(layout), time.Duration(*precision)*time.Second)
+	case isVague(m):
+		return fmt.Sprintf("between %s and %s", m.Earliest.UTC().Format(layout), m.Latest.UTC().Add(time.Second-1).Format(layout))
 	}
 	return t.Format(layout)
 }
 
-// describeTimeInProse is "at TIME", "after TIME", "before TIME" or nothing.
+func isVague(m past.Moment) bool {
+	_, precision := timeline.Stamp(m)
+	return precision != nil && *precision > preciseEnough.Seconds()
+}
+
+// describeTimeInProse is "at TIME", "after TIME", "before TIME", "between TIME and TIME" or nothing.
 func describeTimeInProse(m past.Moment) string {
-	if m.Earliest.IsZero() || m.Latest.IsZero() {
+	if m.Earliest.IsZero() || m.Latest.IsZero() || isVague(m) {
 		return describeTime(m, time.RFC3339)
 	}
 	return "at " + describeTime(m, time.RFC3339)

@@ -74,6 +74,8 @@ func savePastSnapshot(s *session, path string) error {
 	})
 	if errors.Is(err, past.ErrGap) {
 		return withHint(err, "give --from a member's data folder and a backup that is newer than the start of its oldest WAL file, or bring back single objects with `etcdrescue undelete`")
+	} else if _, unproved := errors.AsType[*past.UnprovedError](err); unproved {
+		return withHint(err, "a later backup or a member's data folder, given with --from, may prove it; if you know that a backup is this cluster's, give it as --snapshot")
 	} else if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,25 +54,15 @@ func verifySnapshots(s *session) error {
 	for _, path := range paths {
 		files, err := backupsIn(path)
 		failures = append(failures, err)
-		before := len(backups)
-		for _, file := range files {
-			verified, err := s.verifyBackup(file)
-			switch {
-			case s.ctx.Err() != nil:
-				return s.ctx.Err()
-			case file != path && (errors.Is(err, etcdstore.ErrNotSnapshot) || errors.Is(err, unpack.ErrDelta)):
-				s.sayf("warning: not checked: %v", err)
-				continue
-			case err != nil:
-				verified.Error, failures = err.Error(), append(failures, err)
-			case !s.wantsJSON():
-				s.printVerified(verified)
-			}
-			backups = append(backups, verified)
+		found, failed := s.verifyFiles(path, files)
+		if s.ctx.Err() != nil {
+			return s.ctx.Err()
 		}
-		if err == nil && len(backups) == before {
-			failures = append(failures, fmt.Errorf("%s holds no backup", path))
+		if err == nil && len(found) == 0 {
+			failed = append(failed, fmt.Errorf("%s holds no backup", path))
 		}
+		backups = append(backups, found...)
+		failures = append(failures, failed...)
 	}
 	failure := errors.Join(failures...)
 	switch oneFile := len(paths) == 1 && len(backups) == 1 && backups[0].Path == paths[0]; {
@@ -85,6 +76,44 @@ func verifySnapshots(s *session) error {
 		return failure
 	}
 	return checkAge(backups, s.Duration("max-age"))
+}
+
+// verifyFiles checks the files that backupsIn gave for a path. It passes over those in a folder that were never meant as backups.
+func (s *session) verifyFiles(path string, files []string) (backups []verifiedBackup, failures []error) {
+	fail := func(file string, err error) {
+		backups = append(backups, verifiedBackup{Path: file, Error: err.Error()})
+		failures = append(failures, err)
+	}
+	var sound []string
+	noDatabase := map[string]error{}
+	for _, file := range files {
+		verified, err := s.verifyBackup(file)
+		switch {
+		case s.ctx.Err() != nil:
+			return nil, nil
+		case file != path && errors.Is(err, unpack.ErrDelta):
+			s.sayf("warning: not checked: %v", err)
+		case file != path && errors.Is(err, etcdstore.ErrNotSnapshot):
+			noDatabase[file] = err
+		case err != nil:
+			fail(file, err)
+		default:
+			sound = append(sound, file)
+			backups = append(backups, verified)
+			if !s.wantsJSON() {
+				s.printVerified(verified)
+			}
+		}
+	}
+	for _, file := range slices.Sorted(maps.Keys(noDatabase)) {
+		if unpack.IsRuinedBackup(file, sound) {
+			fail(file, noDatabase[file])
+		} else {
+			s.sayf("warning: not checked: %v", noDatabase[file])
+		}
+	}
+	slices.SortFunc(backups, func(a, b verifiedBackup) int { return cmp.Compare(a.Path, b.Path) })
+	return backups, failures
 }
 
 // backupsIn lists the files of a folder of backups. Anything else, a member's data folder included, is one backup.

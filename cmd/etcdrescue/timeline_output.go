@@ -78,8 +78,12 @@ func dropOldestLines(lines []timeline.Line, room int) (kept []timeline.Line, lef
 }
 
 func (s *session) printCoverage(gaps []timeline.Gap, since time.Time) {
+	var described []string
 	for _, gap := range gaps {
-		s.printWrapped("", "", describeGap(gap))
+		described = append(described, describeGap(gap))
+	}
+	for _, text := range cut(described, shownRemarks) {
+		s.printWrapped("", "", text)
 	}
 	switch {
 	case len(gaps) > 0 && gaps[0].AfterRevision == 0:

@@ -6,9 +6,11 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
@@ -67,6 +69,9 @@ func runUndelete(s *session) (err error) {
 		result.Lost = request.Found.Lost
 		err = withHint(err, "give --from a backup of any age that still has it")
 	}
+	if r.DryRun {
+		s.warnOfFreePages(result.Copies)
+	}
 	return s.conclude(result, err)
 }
 
@@ -92,6 +97,8 @@ func (s *session) findDeleted(targets []registry.Target, search timeline.Search)
 	}
 	if when := describeTimeInProse(request.Found.Began); request.Found.ByTimestamp {
 		s.sayf("The deletion began %s, by its deletionTimestamp.", when)
+	} else if when != "" && isVague(request.Found.Began) {
+		s.sayf("The deletion began %s.", when)
 	} else if when != "" {
 		s.sayf("The deletion began %s, with revision %d.", when, request.Found.Revision+1)
 	}
@@ -132,19 +139,59 @@ func (s *session) keepEvidence(state backup.State, record *past.Past) {
 	}
 }
 
-// describeCopies counts the exact copies by where they were found, and names each of the others.
+// describeCopies gives a line for each place in which copies were found, and under it one for each copy that is not exact.
 func describeCopies(index *cluster.Index, copies []plan.Copy) (lines []string) {
-	exact := map[string]int{}
-	var stale []string
+	byOrigin := map[string][]plan.Copy{}
 	for _, c := range copies {
-		if c.Exact {
-			exact[c.Origin]++
-		} else {
-			stale = append(stale, fmt.Sprintf("possibly stale: %s, as written at revision %d, from %s", index.Name(c.Key), c.Revision, c.Origin))
+		byOrigin[c.Origin] = append(byOrigin[c.Origin], c)
+	}
+	for _, origin := range slices.Sorted(maps.Keys(byOrigin)) {
+		counts := map[past.Certainty]int{}
+		var doubtful []string
+		var oldest time.Time
+		for _, c := range byOrigin[origin] {
+			certainty := certaintyOf(c)
+			counts[certainty]++
+			if certainty != past.Exact {
+				doubtful = append(doubtful, fmt.Sprintf("%s: %s, as written at revision %d%s", certainty, index.Name(c.Key), c.Revision, describeAge(c.Seen)))
+			} else if oldest.IsZero() || (!c.Seen.IsZero() && c.Seen.Before(oldest)) {
+				oldest = c.Seen
+			}
 		}
+		var parts []string
+		for _, certainty := range []past.Certainty{past.Exact, past.PossiblyStale, past.Unproved} {
+			if counts[certainty] > 0 {
+				parts = append(parts, fmt.Sprintf("%d %s", counts[certainty], certainty))
+			}
+		}
+		lines = append(lines, fmt.Sprintf("%s, from %s%s", strings.Join(parts, ", "), origin, describeAge(oldest)))
+		lines = append(lines, cut(doubtful, shownKeys)...)
 	}
-	for _, origin := range slices.Sorted(maps.Keys(exact)) {
-		lines = append(lines, fmt.Sprintf("%d exact, from %s", exact[origin], origin))
+	return lines
+}
+
+func certaintyOf(c plan.Copy) past.Certainty {
+	switch {
+	case c.Unproved:
+		return past.Unproved
+	case c.Exact:
+		return past.Exact
 	}
-	return append(lines, cut(stale, shownKeys)...)
+	return past.PossiblyStale
+}
+
+func describeAge(seen time.Time) string {
+	if seen.IsZero() {
+		return ""
+	}
+	return fmt.Sprintf(" (%s old)", duration.HumanDuration(max(time.Since(seen), 0)))
+}
+
+// warnOfFreePages is for a dry run, which keeps nothing: the copies that it shows may be gone before the real run.
+func (s *session) warnOfFreePages(copies []plan.Copy) {
+	if !slices.ContainsFunc(copies, func(c plan.Copy) bool { return c.FreePages }) {
+		return
+	}
+	s.sayf("warning: copies in a running member's free pages are written over within seconds on a busy cluster, and a dry run keeps none")
+	s.sayCommand("Keep them now, and then add --from free-pages.db:", s.lookInvocation()+" snapshot save free-pages.db")
 }

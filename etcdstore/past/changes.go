@@ -34,6 +34,8 @@ type Change struct {
 type Gap struct {
 	After int64 `json:"after"`
 	Until int64 `json:"until"`
+	// Range is set if all that is missing is which keys a deletion of this range removed.
+	Range *etcdstore.Span `json:"-"`
 }
 
 // Changes visits all that is on record, oldest first, and returns the gaps that it has passed.
@@ -43,7 +45,7 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 		if n := len(gaps) - 1; n >= 0 && gaps[n].Until >= after {
 			gaps[n].Until = max(gaps[n].Until, until)
 		} else if after < until {
-			gaps = append(gaps, Gap{after, until})
+			gaps = append(gaps, Gap{After: after, Until: until})
 		}
 	}
 	for i := 0; err == nil && i < len(pieces); i++ {
@@ -56,7 +58,7 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 		if !part.isGap() {
 			err = part.visit(ctx, query.Span, visit)
 		} else if addGap(part.after, part.until); query.AcrossGaps {
-			err = p.visitGap(ctx, query.Span, Gap{part.after, part.until}, visit)
+			err = p.visitGap(ctx, query.Span, Gap{After: part.after, Until: part.until}, visit)
 		}
 	}
 	return gaps, etcdstore.IgnoreStop(err)

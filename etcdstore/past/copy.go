@@ -12,10 +12,12 @@ import (
 type Certainty string
 
 const (
-	// Exact is proved to be the state that was asked for.
+	// Exact is proved to be from this cluster's history, and to be the state that was asked for.
 	Exact Certainty = "exact"
-	// PossiblyStale is the newest state that was found. There may have been a later one.
+	// PossiblyStale is proved to be from this cluster's history. There may have been a later state.
 	PossiblyStale Certainty = "possibly stale"
+	// Unproved is the newest state that was found. Nothing contradicts it, and nothing proves that it is this cluster's.
+	Unproved Certainty = "unproved"
 	// Lost means that the key existed, and that no copy of it was found.
 	Lost Certainty = "lost"
 )
@@ -26,6 +28,8 @@ type Copy struct {
 	etcdstore.KeyValue
 	Certainty Certainty
 	Origin    Origin
+	// SeenAt is the last revision at which its origin shows it as the key's state.
+	SeenAt int64
 	// Dying is set by [Past.BeforeDeletion] on a copy from after the deletion began.
 	Dying bool
 }

@@ -36,7 +36,7 @@ func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction
 		if err != nil {
 			return nil, err
 		}
-		r.View = fullHistoryView{r.View, p}
+		r.View = fullHistoryView{View: r.View, past: p}
 		return r, nil
 	})
 }

@@ -26,7 +26,7 @@ func (p *Past) View(ctx context.Context, revision int64) (etcdstore.View, error)
 	if err != nil {
 		return nil, err
 	}
-	return fullHistoryView{view, p}, nil
+	return fullHistoryView{View: view, past: p}, nil
 }
 
 // Oldest is the revision from which every later one can be viewed. Backups may have earlier ones.
@@ -253,7 +253,8 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 // fullHistoryView is a view whose History reads the whole record, and not just the view's own source.
 type fullHistoryView struct {
 	etcdstore.View
-	past *Past
+	past  *Past
+	doubt *UnprovedError
 }
 
 func (v fullHistoryView) History(ctx context.Context, span etcdstore.Span, after int64, visit func(etcdstore.Event) error) error {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -19,4 +20,23 @@ func (c *restoreSet) guardCluster(ctx context.Context, what string, theirs types
 	c.addObjection(OtherCluster, key, "the %s comes from the cluster %s, and this is %s (a cluster is known by the UID of kube-system)",
 		what, cmp.Or(theirs, "with no identity"), cmp.Or(ours, "one with no identity"))
 	return c.guardForeignCiphertext(ctx)
+}
+
+// guardLineageOfCopy objects to a copy that may be a clone's, or from what a restore abandoned. Those have this cluster's identity.
+func (b *builder) guardLineageOfCopy(c past.Copy) {
+	if c.Certainty == past.Unproved {
+		b.addObjection(OtherCluster, c.Key, "nothing proves that the copy of %s is from this cluster's history: it may be a clone's, or abandoned by a restore",
+			b.Name(c.Key))
+	}
+}
+
+// guardLineageOfMoment is guardLineageOfCopy for a whole moment of the past, as [LoadPast] indexed it.
+func (b *builder) guardLineageOfMoment(from *cluster.Index) {
+	view := from.Store.View
+	if remembering, ok := view.(*rememberingView); ok {
+		view = remembering.View
+	}
+	if doubt := past.DoubtAbout(view); doubt != nil {
+		b.addObjection(OtherCluster, b.Key(cluster.NamespaceRef("kube-system")), "%v", doubt)
+	}
 }

@@ -89,6 +89,7 @@ type restoring struct {
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
+	b.guardLineageOfMoment(r.From)
 	switch {
 	case len(r.Fields) > 0:
 		return r.buildFields(ctx, b)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -32,8 +34,14 @@ type Undelete struct {
 // Copy says where an object that returns was found.
 type Copy struct {
 	Key string `json:"key"`
-	// Exact means that it is proved to be the last state. Otherwise it is possibly stale.
+	// Exact means that it is proved to be the last state. Otherwise it is possibly stale, or unproved.
 	Exact bool `json:"exact"`
+	// Unproved means that nothing proves it to be from this cluster's history.
+	Unproved bool `json:"unproved"`
+	// Seen is about when it was last known to be the object's state.
+	Seen time.Time `json:"seen,omitzero"`
+	// FreePages means that it was found in room that etcd will write over.
+	FreePages bool `json:"freePages,omitempty"`
 	// Revision is the one at which it was written.
 	Revision int64  `json:"revision"`
 	Origin   string `json:"origin"`
@@ -98,10 +106,11 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 	for _, key := range b.plan.Targets {
 		targets[key] = true
 	}
+	named := sets.New(u.Search.Keys...)
 	for _, c := range u.Found.Copies {
 		// A saved plan for a window keeps its objects, whatever has been deleted since.
 		if len(u.Search.Keys) > 0 || targets[c.Root] {
-			u.want(s, u.From.Get(c.Key), targets[c.Key])
+			u.want(s, u.From.Get(c.Key), targets[c.Key], named.Has(c.Key))
 		}
 	}
 	if err := s.finish(ctx); err != nil {
@@ -145,8 +154,8 @@ func (u Undelete) refuseLostTargets(b *builder) error {
 }
 
 // want asks for one copy, and for what it needs. Unlike a restore, it leaves alone the rest of a namespace that exists again.
-func (u Undelete) want(s *restoring, old *cluster.Object, isTarget bool) {
-	isNamed, current := slices.Contains(u.Search.Keys, old.Key), s.Get(old.Key)
+func (u Undelete) want(s *restoring, old *cluster.Object, isTarget, isNamed bool) {
+	current := s.Get(old.Key)
 	level := contained
 	switch same := current != nil && old.UID != "" && current.UID == old.UID; {
 	case same && current.Deletion != nil && isNamed:
@@ -176,9 +185,14 @@ func (u Undelete) report(s *restoring) {
 	}
 	copies := slices.Concat(u.Found.Copies, u.Found.Needed)
 	for _, c := range copies {
-		if s.returns(c.Key) {
-			s.plan.Copies = append(s.plan.Copies, Copy{Key: c.Key, Exact: c.Certainty == past.Exact, Revision: c.ModRevision, Origin: c.Origin.String()})
+		if !s.returns(c.Key) {
+			continue
 		}
+		s.plan.Copies = append(s.plan.Copies, Copy{
+			Key: c.Key, Exact: c.Certainty == past.Exact, Unproved: c.Certainty == past.Unproved,
+			Seen: c.Seen, FreePages: c.Origin.Kind == past.FreePages, Revision: c.ModRevision, Origin: c.Origin.String(),
+		})
+		s.guardLineageOfCopy(c.Copy)
 	}
 	var borderline []*cluster.Object
 	for _, key := range u.Found.Borderline {
@@ -195,7 +209,10 @@ func (u Undelete) report(s *restoring) {
 		}
 	}
 	for _, gap := range u.Found.Gaps {
-		if gap.AfterRevision > 0 {
+		if gap.RangeStart != "" {
+			s.say("Revision %d deleted the keys %s. Any of them that neither the WAL nor a backup names is unknown, and is not listed as lost.",
+				gap.UntilRevision, etcdstore.Span{From: gap.RangeStart, To: gap.RangeEnd})
+		} else if gap.AfterRevision > 0 {
 			s.say("Revisions %d to %d are not on record: what was both created and deleted then is unknown, and so is the order of the deletions.", gap.AfterRevision+1, gap.UntilRevision)
 		} else {
 			s.say("The record starts at revision %d: what was deleted before that is unknown, and is not listed as lost.", gap.UntilRevision)

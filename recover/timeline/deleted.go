@@ -28,6 +28,8 @@ type Copy struct {
 	past.Copy
 	// Root is the key of the object whose deletion took this one along, or its own.
 	Root string
+	// Seen is about when it was last known to be the object's state. It is zero if the clock cannot tell.
+	Seen time.Time
 }
 
 // Found is the result of a [Search]. Its lists are in key order.
@@ -200,7 +202,11 @@ func (c *collection) finish(ctx context.Context) (err error) {
 		} else if !inside {
 			found.Borderline = append(found.Borderline, key)
 		}
-		found.Copies = append(found.Copies, Copy{*d.copy, d.root().key})
+		dated, err := c.datedCopy(ctx, d)
+		if err != nil {
+			return err
+		}
+		found.Copies = append(found.Copies, dated)
 		if d.ref.Namespace != "" {
 			needed[containers(d.ref)[0]] = true
 		}
@@ -263,7 +269,14 @@ func (c *collection) addNeeded(ctx context.Context, key string) error {
 		c.found.Lost = append(c.found.Lost, key)
 	default:
 		delete(c.found.Retired, key)
-		c.found.Needed = append(c.found.Needed, Copy{*d.copy, key})
+		var dated Copy
+		dated, err = c.datedCopy(ctx, d)
+		c.found.Needed = append(c.found.Needed, dated)
 	}
 	return err
+}
+
+func (c *collection) datedCopy(ctx context.Context, d *deletion) (Copy, error) {
+	seen, err := c.record.TimeOf(ctx, d.copy.SeenAt)
+	return Copy{Copy: *d.copy, Root: d.root().key, Seen: cmp.Or(seen.Earliest, seen.Latest).UTC().Truncate(time.Second)}, err
 }

@@ -61,6 +61,9 @@ type Gap struct {
 	UntilRevision int64     `json:"untilRevision"`
 	From          time.Time `json:"from,omitzero"`
 	To            time.Time `json:"to,omitzero"`
+	// RangeStart is set if all that is missing is which keys a deletion of a range removed. An empty RangeEnd means no end.
+	RangeStart string `json:"rangeStart,omitempty"`
+	RangeEnd   string `json:"rangeEnd,omitempty"`
 }
 
 // Timeline is what happened in a window, oldest first.
@@ -119,7 +122,7 @@ func Read(ctx context.Context, store *registry.Store, record *past.Past, options
 		objects: map[string]*state{}, removing: map[registry.Ref]*Entry{}, byUID: map[types.UID]*Entry{},
 	}
 	gaps, err := record.Changes(ctx, past.Query{After: after, Until: until, AcrossGaps: true}, func(c past.Change) error { return r.visit(ctx, c) })
-	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == until {
+	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == until && gaps[last].Range == nil {
 		gaps[last].Until, err = endOfGap(ctx, record, until)
 	}
 	if err == nil {
@@ -151,7 +154,9 @@ func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Ga
 			return nil, err
 		}
 		g := Gap{UntilRevision: gap.Until, To: roughly(end)}
-		if gap.After > 1 {
+		if gap.Range != nil {
+			g.AfterRevision, g.RangeStart, g.RangeEnd = gap.After, gap.Range.From, gap.Range.To
+		} else if gap.After > 1 {
 			start, err := record.TimeOf(ctx, gap.After)
 			if err != nil {
 				return nil, err
