@@ -1,4 +1,8 @@
 // Package embedded runs a real, throwaway etcd in this process, on loopback.
+//
+// [Start] gives a [Server], empty or with a copy of a snapshot's keys. Give its [Server.Endpoint] to [etcdstore.Dial], and rehearse
+// a change there: the snapshot is not modified, and [Server.Close] removes all that was written. The server has no authentication,
+// so every user of the machine can read it.
 package embedded
 
 import (
@@ -9,10 +13,12 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
@@ -74,11 +80,12 @@ func newConfig(dir string, options Options) *embed.Config {
 	config.ListenClientUrls, config.AdvertiseClientUrls = client, client
 	config.ListenPeerUrls, config.AdvertisePeerUrls = nil, []url.URL{peerURL}
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(fatalLogger())
 	config.EnableGRPCGateway = false
 	// A lone member has no election to lose, and throwaway data needs no sync.
 	config.TickMs, config.ElectionMs, config.UnsafeNoFsync = 10, 50, true
-	if config.QuotaBackendBytes = options.Quota; options.Quota == 0 {
+	config.QuotaBackendBytes = options.Quota
+	if options.Quota == 0 {
 		config.QuotaBackendBytes = 8 << 30
 		if info, err := os.Stat(options.Snapshot); err == nil {
 			config.QuotaBackendBytes += info.Size()
@@ -88,7 +95,11 @@ func newConfig(dir string, options Options) *embed.Config {
 }
 
 func restore(path string, config *embed.Config) error {
-	return snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+	// A child that is forked meanwhile would hold the lock of the new WAL until it has started its program. etcd would then find
+	// the WAL locked, and end this process.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	return snapshot.NewV3(fatalLogger()).Restore(snapshot.RestoreConfig{
 		SnapshotPath:        path,
 		Name:                config.Name,
 		OutputDataDir:       config.Dir,
@@ -97,6 +108,12 @@ func restore(path string, config *embed.Config) error {
 		InitialClusterToken: config.InitialClusterToken,
 		SkipHashCheck:       true,
 	})
+}
+
+// fatalLogger is silent but for a fatal error. etcd ends the whole process after one, which must not happen without a word.
+func fatalLogger() *zap.Logger {
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message"})
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), zapcore.FatalLevel)).Named("embedded etcd")
 }
 
 // Endpoint is the client URL.
