@@ -5,6 +5,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -107,6 +108,8 @@ type Options struct {
 	Resources []registry.Resource
 	// Keys keeps those objects, and what their creation or deletion caused. With Resources as well, either will do.
 	Keys []string
+	// UntilRevision, unless it is 0, leaves out all that came after it.
+	UntilRevision int64
 	// Deleted keeps only deletions.
 	Deleted bool
 	// All includes routine churn.
@@ -116,7 +119,7 @@ type Options struct {
 
 // Read lists the changes on record. The store says how to read keys and values.
 func Read(ctx context.Context, store *registry.Store, record *past.Past, options Options) (Timeline, error) {
-	after, until, err := options.Revisions(ctx, record, math.MaxInt64)
+	after, until, err := options.Revisions(ctx, record, cmp.Or(options.UntilRevision, math.MaxInt64))
 	if err != nil {
 		return Timeline{}, err
 	}

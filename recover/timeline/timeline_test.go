@@ -87,6 +87,12 @@ func TestKeysListAnObjectAndWhatFollowsFromIt(t *testing.T) {
 		"deleted configmaps/shop/link-2 < configmaps/shop/link-0")
 }
 
+func TestNothingAfterUntilRevisionIsListed(t *testing.T) {
+	const writes = "configmaps/shop/a {}\nconfigmaps/shop/a deleted"
+	store, _ := historyOf(t, writes)
+	wantEntries(t, writes, Options{Resources: []registry.Resource{registry.ConfigMaps}, UntilRevision: store.Revision() - 1}, "created configmaps/shop/a")
+}
+
 func TestBeforeDeletion(t *testing.T) {
 	const marked, whole = "namespaces/old {metadata: {$stuck}}\n", "namespaces/old {}\n"
 	for name, c := range map[string]struct {
