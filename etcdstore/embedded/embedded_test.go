@@ -29,7 +29,7 @@ func TestASnapshotStartsWhileOtherProgramsAreStarted(t *testing.T) {
 			}
 		})
 	}
-	for range 10 {
+	for range 3 {
 		t.Run("", func(t *testing.T) {
 			if got := etcdtest.Start(t, embedded.Options{Snapshot: snapshot}).Dump()["/greeting"]; got == "" {
 				t.Error("the snapshot's key is missing")

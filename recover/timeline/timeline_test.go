@@ -88,9 +88,9 @@ func TestKeysListAnObjectAndWhatFollowsFromIt(t *testing.T) {
 }
 
 func TestNothingAfterUntilRevisionIsListed(t *testing.T) {
-	const writes = "configmaps/shop/a {}\nconfigmaps/shop/a deleted"
+	writes := deletedChain(2, false)
 	store, _ := historyOf(t, writes)
-	wantEntries(t, writes, Options{Resources: []registry.Resource{registry.ConfigMaps}, UntilRevision: store.Revision() - 1}, "created configmaps/shop/a")
+	wantEntries(t, writes, Options{Deleted: true, UntilRevision: store.Revision() - 1}, "deleted configmaps/shop/link-0")
 }
 
 func TestBeforeDeletion(t *testing.T) {
