@@ -187,7 +187,7 @@ func restoreChainsWhilePaused(t *testing.T, c *rig.Cluster, u tool, chain rig.CR
 	resume := c.PauseControllers()
 	defer time.AfterFunc(7*time.Second, resume).Stop()
 	u.change("restore -n chains --no-snapshot --from " + backup + tops)
-	time.Sleep(controllersReact)
+	c.AwaitControllers()
 	if now := u.keysOf("chains"); !slices.Equal(now, before) {
 		t.Fatalf("%d keys were collected after it was done", len(before)-len(now))
 	}
@@ -206,7 +206,7 @@ func restoreDuringCollection(t *testing.T, c *rig.Cluster, u tool) {
 		return left < dependents
 	})
 	r := u.change("restore cm/owner -n family --from " + backup)
-	time.Sleep(controllersReact)
+	c.AwaitControllers()
 	if left, _ := countItems(t, c, "family"); left != dependents || c.Gone("cm", "owner", "-n", "family") {
 		t.Fatalf("%d dependents are left, after %d keys returned", left, len(r.Changes))
 	}
@@ -256,7 +256,7 @@ func cancelDuringPurge(t *testing.T, c *rig.Cluster, u tool) {
 		t.Fatal("the purge never began")
 	}
 	u.change("cancel-delete ns/oops --no-snapshot")
-	time.Sleep(controllersReact)
+	c.AwaitPurges()
 	if all, dying := countItems(t, c, "oops"); all != objects || dying > 0 {
 		t.Fatalf("%d objects are left, and %d of them are being deleted", all, dying)
 	}

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 )
@@ -56,7 +55,7 @@ func TestParts(t *testing.T) {
 		c.Until("the controllers to see the copy", func() bool {
 			return len(strings.Fields(field(c, "rs,controllerrevisions -n look", "{.items[*].metadata.name}"))) == 3
 		})
-		time.Sleep(controllersReact)
+		c.AwaitControllers()
 
 		wantField(t, c, "pods -n look", "{.items[*].metadata.name}", "")
 		wantField(t, c, "cronjob yearly -n look", "{.spec.suspend}", "true")

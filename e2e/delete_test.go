@@ -15,9 +15,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 )
 
-// controllersReact is far longer than the garbage collector takes to act.
-const controllersReact = 5 * time.Second
-
 func TestDelete(t *testing.T) {
 	cluster := workingCluster(t)
 
@@ -40,7 +37,8 @@ func TestDelete(t *testing.T) {
 		}
 
 		u.change("undo last")
-		time.Sleep(controllersReact)
+		c.AwaitControllers()
+		c.AwaitPurges()
 		after := u.Dump()
 		for _, change := range deleted.Changes {
 			// The namespace controller goes on reporting on the namespace itself.
@@ -67,7 +65,7 @@ func TestDelete(t *testing.T) {
 			t.Fatalf("keys are left: %v", left)
 		}
 		u.change("undo last")
-		time.Sleep(controllersReact)
+		awaitReactions(c, "shop")
 		wantInventory(t, c, "shop", before)
 		c.Until("the volume to bind again", func() bool {
 			return field(c, "pv pv-shop-orders", "{.status.phase} {.spec.persistentVolumeReclaimPolicy}") == "Bound Retain"
@@ -83,10 +81,10 @@ func TestDelete(t *testing.T) {
 		}
 		u.change("undo last")
 		u.change("delete deploy/web -n blog --accept not-stuck --cascade=orphan")
-		time.Sleep(controllersReact)
+		awaitReactions(c, "blog")
 		wantField(t, c, "rs -n blog", "{.items[*].status.replicas}{.items[*].metadata.ownerReferences}", "1")
 		u.change("undo last")
-		time.Sleep(controllersReact)
+		awaitReactions(c, "blog")
 		// In a namespace that exists, an owner's controller is quicker than the next stage.
 		wantInventory(t, c, "blog", before, "ReplicaSet", "Pod")
 		wantField(t, c, "rs -n blog", "{.items[*].metadata.ownerReferences[*].name}", "web")
@@ -159,6 +157,12 @@ func TestDelete(t *testing.T) {
 		u.fixes("node-unreachable", c.Key("minions/node-d"), "etcdrescue delete")
 		c.Attach("pv-ledger-db", "node-a")
 	})
+}
+
+// awaitReactions waits until controllers have seen what was written, and the pods that they stopped in a namespace have gone.
+func awaitReactions(c *rig.Cluster, namespace string) {
+	c.AwaitControllers()
+	c.Until("the stopped pods to go", func() bool { return field(c, "pods -n "+namespace, "{.items[*].metadata.deletionTimestamp}") == "" })
 }
 
 // inventory lists a namespace's objects as "KIND NAME UID". A line for one that is being deleted is longer.

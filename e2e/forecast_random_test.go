@@ -71,16 +71,11 @@ func volumeCluster(t *testing.T) (c *rig.Cluster, disks string) {
 	return c, disks
 }
 
-// awaitVolumeBinder waits until the volume binder reacts to changes. On 1.34, volumes created just as kube-controller-manager
-// started have been seen to stay Pending, for a reason that is not known. So the probe is written again on every attempt.
+// awaitVolumeBinder waits until the volume binder reacts to changes, so that many volumes can be created at once.
 func awaitVolumeBinder(c *rig.Cluster) {
-	attempt := 0
-	c.Until("the volume binder to work", func() bool {
-		attempt++
-		c.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "binder-probe", "labels": {"attempt": "%d"}},
-			"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "disk.csi.example", "volumeHandle": "probe"}}}`, attempt))
-		return field(c, "pv binder-probe", "{.status.phase}") == "Available"
-	})
+	c.Apply(`{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "binder-probe"},
+		"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "disk.csi.example", "volumeHandle": "probe"}}}`)
+	c.AwaitAvailable("binder-probe")
 	c.Kubectl("delete", "pv", "binder-probe")
 }
 

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -238,6 +237,13 @@ func (n realNode) awaitSIGTERM(pod *corev1.Pod) (pid int) {
 	return pid
 }
 
+// awaitHousekeeping waits for the kubelet's next housekeeping pass, which removes the folder of a pod that it does not know.
+func (n realNode) awaitHousekeeping() {
+	const canary = "/var/lib/kubelet/pods/00000000-0000-0000-0000-000000000000"
+	n.c.OnNode("mkdir " + canary)
+	n.Until("the kubelet's housekeeping", func() bool { return !strings.Contains(n.c.OnNode("ls "+filepath.Dir(canary)), filepath.Base(canary)) })
+}
+
 func undoneDeletions(n realNode) {
 	const quickly = " --no-snapshot --settle 0s"
 	again, never := n.start("again", polite, nil), n.start("never", polite, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyNever })
@@ -248,8 +254,9 @@ func undoneDeletions(n realNode) {
 	n.Until("the kubelet to discard two pods' folders", func() bool { return n.onMachine(again).Folder == "" && n.onMachine(never).Folder == "" })
 	// The kubelet can keep a pod's final status after its folder, until a later housekeeping pass, and nothing on the
 	// machine shows that. A record that returns before then gets that status, and stays finished.
-	const housekeepingPeriod = 2 * time.Second
-	time.Sleep(4 * housekeepingPeriod)
+	for range 3 {
+		n.awaitHousekeeping()
+	}
 
 	n.says(0, "undo "+removal.Operation+quickly+confirmed, "gets new containers only if", "Failed for good")
 	n.says(0, "cancel-delete "+n.target("cancelled")+quickly+confirmed, "never starts it again")

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -135,7 +134,7 @@ func restoreWithoutOwner(t *testing.T, c *rig.Cluster, u tool) {
 	c.Until("the child to be collected", func() bool { return c.Gone("cm", "child") })
 	u.says(4, "restore cm/child --from "+backup+confirmed, "--drop-owners")
 	u.change("restore cm/child --drop-owners --from " + backup)
-	time.Sleep(controllersReact)
+	c.AwaitControllers()
 	wantField(t, c, "cm child", "{.metadata.name}{.metadata.ownerReferences}", "child")
 }
 
@@ -144,7 +143,7 @@ func restoreUnderAnUnservedOwner(t *testing.T, c *rig.Cluster, u tool) {
 	backup := u.snapshot()
 	c.Kubectl("delete", "cm", "leftover")
 	u.says(0, "restore cm/leftover --from "+backup+confirmed, "is not served")
-	time.Sleep(controllersReact)
+	c.AwaitControllers()
 	wantField(t, c, "cm leftover", "{.metadata.ownerReferences[0].kind}", "Operator")
 }
 

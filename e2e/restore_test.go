@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -46,7 +45,13 @@ func TestRestoreNamespace(t *testing.T) {
 
 			c.Kubectl("delete", "ns", name)
 			u.change("restore ns/" + name + " --from " + backup)
-			time.Sleep(15 * time.Second)
+			c.Until("the volume to bind, and the pods to serve", func() bool {
+				return field(c, "pv "+volume, "{.status.phase}") == "Bound" &&
+					field(c, "deploy/web sts/orders -n "+name, "{.items[*].status.readyReplicas}") == "1 1" &&
+					field(c, "endpoints -n "+name, `{.items[?(@.metadata.name=="web")].subsets[*].addresses[*].ip}`) != ""
+			})
+			c.AwaitPurges()
+			awaitReactions(c, name)
 
 			wantSameObjects(t, inventory(c, name, d.Name()), before, "Pod")
 			wantField(t, c, "pv "+volume, "{.status.phase}", "Bound")
@@ -116,7 +121,8 @@ func TestRestore(t *testing.T) {
 			t.Fatalf("it says that it lost %v", r.Lost)
 		}
 		u.paste(r.Recovery[0]+" --yes", 0)
-		time.Sleep(controllersReact)
+		c.AwaitPurges()
+		awaitReactions(c, "oops")
 		// Controllers make a namespace's default objects again as soon as it is active.
 		named := func(lines []string) []string {
 			return slices.DeleteFunc(lines, func(line string) bool {
@@ -136,7 +142,7 @@ func TestRestore(t *testing.T) {
 		c.Kubectl("delete", "ns", "big", "--wait=false")
 		c.Until("the purge to begin", func() bool { return len(u.keysOf("big")) < len(before) })
 		r := u.change("cancel-delete ns/big --no-snapshot")
-		time.Sleep(controllersReact)
+		c.AwaitPurges()
 		now := u.keysOf("big")
 		for _, key := range before {
 			if !slices.Contains(now, key) && !slices.Contains(r.Lost, key) {
@@ -172,7 +178,7 @@ func TestRestore(t *testing.T) {
 		c.Until("the child to be marked", func() bool { return field(c, "cm child", "{.metadata.deletionTimestamp}") != "" })
 		u.refuses("conflict", "cancel-delete cm/child")
 		u.change("cancel-delete cm/parent")
-		time.Sleep(controllersReact)
+		c.AwaitControllers()
 		wantField(t, c, "cm parent child", "{.items[*].metadata.finalizers[*]}{.items[*].metadata.deletionTimestamp}", "example.com/keep")
 	})
 }

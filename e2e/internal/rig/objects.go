@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -203,7 +204,7 @@ func (c *Cluster) AddVolume(namespace, claim, volume string, reclaim corev1.Pers
 		},
 	})
 	// A claim that the binder sees before its volume waits 15 seconds for the next attempt.
-	await(c, volumes, volume, "be available", func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeAvailable })
+	c.AwaitAvailable(volume)
 	create(c, claims, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: claim},
 		Spec: corev1.PersistentVolumeClaimSpec{
@@ -214,6 +215,27 @@ func (c *Cluster) AddVolume(namespace, claim, volume string, reclaim corev1.Pers
 		},
 	})
 	await(c, claims, claim, "be bound", func(pvc *corev1.PersistentVolumeClaim) bool { return pvc.Status.Phase == corev1.ClaimBound })
+}
+
+// AwaitAvailable waits until the binder has seen a new volume. On 1.34, one that is created in the moment in which
+// kube-controller-manager starts can stay Pending until it is next written, so one that is slow is written again.
+func (c *Cluster) AwaitAvailable(volume string) {
+	c.t.Helper()
+	const attemptsPerWrite = 20
+	volumes := c.Kube.CoreV1().PersistentVolumes()
+	attempt := 0
+	eventually(c.t, volume+" to be available", func(ctx context.Context) error {
+		pv, err := volumes.Get(ctx, volume, metav1.GetOptions{})
+		if err != nil || pv.Status.Phase == corev1.VolumeAvailable {
+			return err
+		}
+		attempt++
+		if attempt%attemptsPerWrite == 0 {
+			metav1.SetMetaDataLabel(&pv.ObjectMeta, "attempt", strconv.Itoa(attempt))
+			_, err = volumes.Update(ctx, pv, metav1.UpdateOptions{})
+		}
+		return cmp.Or(err, errNotYet)
+	})
 }
 
 func csiSource(volume string) *corev1.CSIPersistentVolumeSource {
