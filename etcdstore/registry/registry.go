@@ -4,6 +4,9 @@
 // objects and back, and perhaps a [Cipher]. A [Catalog] knows resources by the names that kubectl
 // uses. A [Value] is one stored object. It can be read without its Go type, and edited on the wire
 // so that fields unknown to this build survive.
+//
+// Start with [Open], which pins a revision and detects the cluster's prefix. [Layout.Key] gives an object's key, the store's Get
+// its bytes, and [Store.Read] a Value. To change one, call [Value.Edit] and then [Store.Seal]: this package never writes.
 package registry
 
 import "strings"

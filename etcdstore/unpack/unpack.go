@@ -2,6 +2,9 @@
 //
 // A format is recognised by its content, never by the file's name, and wrappings may nest: a tar inside zstd
 // inside age. A bare database is used where it lies. Anything else is copied to a private temporary file.
+//
+// [Find] takes a file or a data folder, and gives a [Database]. [Database.Open] reads that as a source of keys, be it etcd's or
+// kine's. Close the opened file first and the Database last, which removes the temporary copy.
 package unpack
 
 import (

@@ -1,7 +1,11 @@
 // Package cluster holds one compact index of a view: who owns, runs on and mounts what; the clock; each node's state.
 //
 // [Load] reads every key once and keeps a few fields of each, never a decoded object, so that a
-// cluster of 150,000 pods fits beside the etcd that it is reading. An [Index] does not change.
+// cluster of 150,000 pods fits beside the etcd that it is reading. An [Index] does not change: [Index.Refresh] gives a newer one.
+//
+// [Index.Get] and [Index.Find] give an [Object] by its key or its identity, and [Index.All] those of a resource. Methods such as
+// [Index.Dependents] and [Index.PodsOn] follow the ties between them. A value that cannot be read is still an Object, with a [Fault].
+// Packages diagnose and plan take an Index as their input.
 package cluster
 
 import (

@@ -2,6 +2,10 @@
 //
 // Each check is a [Check] value in a file named check_*.go. [Scan] runs them all and puts root causes
 // first. [Explain] follows the chain of what holds one object.
+//
+// Load an index with [cluster.Load], scan it, and print [Report.Groups]: each is a cause with the symptoms that it holds up. A
+// [Finding] carries its evidence, and fixes from the gentlest to the last resort. A report with no findings shows a healthy
+// cluster only as far as its Caveats allow, so print those too.
 package diagnose
 
 import (

@@ -180,10 +180,16 @@ func (r *Reader) deleted(ctx context.Context, span etcdstore.Span, wanted func(k
 	visitLast := func(last etcdstore.KeyValue, deletedAt int64) error {
 		return visit(Object{Stored: last, DeletedAt: deletedAt})
 	}
-	if r.Past != nil {
-		return r.Past.Deleted(ctx, span, r.Store.Revision(), wanted, visitLast)
+	states := r.Past
+	if states == nil {
+		history, err := timeline.OpenHistory(ctx, r.Store)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = history.Close() }() // it has opened no file
+		states = &timeline.LastStates{Record: history}
 	}
-	return timeline.DeletedInHistory(ctx, r.Store, span, wanted, visitLast)
+	return states.Deleted(ctx, span, r.Store.Revision(), wanted, visitLast)
 }
 
 // Now is the time that ages count from: the cluster's own [cluster.Clock], or the wall clock if nothing in a file tells a time.
