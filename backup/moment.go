@@ -1,0 +1,26 @@
+package backup
+
+import (
+	"context"
+
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+)
+
+// SaveMoment writes a source as it was at a revision to a new snapshot. All of that revision must be on record.
+func SaveMoment(ctx context.Context, disk durable.FS, from *source.Source, revision int64, path string) (info SnapshotInfo, err error) {
+	// Verify the source first: the new file gets a valid checksum, which would hide any damage that was copied into it.
+	if err := from.Verify(ctx); err != nil {
+		return info, err
+	}
+	err = from.ReadPast(ctx, func(_ *registry.Store, record *past.Past) error {
+		rebuilt, err := record.Rebuild(ctx, revision, from.File)
+		if err == nil {
+			info, err = SaveRebuilt(ctx, disk, rebuilt, path)
+		}
+		return err
+	})
+	return info, err
+}
