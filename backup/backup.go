@@ -7,7 +7,6 @@ package backup
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -189,12 +188,4 @@ func (l entryLine) entry() (Entry, error) {
 		return e, fmt.Errorf("the entry for %q is incomplete", e.Key)
 	}
 	return e, errors.Join(beforeErr, afterErr)
-}
-
-// Shows reports whether a key's present state is the one that the entry meant to leave. now is nil for an absent key.
-func (e Entry) Shows(now *etcdstore.KeyValue) bool {
-	if e.Action == Delete {
-		return now == nil || now.CreateRevision != e.Before.CreateRevision
-	}
-	return now != nil && bytes.Equal(now.Value, e.After.Value)
 }

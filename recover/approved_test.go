@@ -30,7 +30,11 @@ func changedKeys(result recover.Result) (keys []string) {
 func TestPreparingCannotWrite(t *testing.T) {
 	w := demoWorld(t)
 	w.faults.calls = nil
-	preview, err := w.rescuer().Prepare(t.Context(), plan.Delete{Targets: targets(t, "ns/payments")})
+	var preview recover.Preview
+	r := w.rescuer()
+	r.DryRun = true
+	r.Show = func(shown recover.Preview) { preview = shown }
+	_, err := r.Apply(t.Context(), plan.Delete{Targets: targets(t, "ns/payments")})
 	must(t, err)
 	if _, writes := preview.Index.Store.Source.(etcdstore.Server); writes || len(preview.Approved.Keys) != 3 {
 		t.Errorf("its source can write: %t; it approves %v", writes, preview.Approved.Keys)

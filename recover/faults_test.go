@@ -94,7 +94,10 @@ var everyKindOfPlan = map[string]func(w *world) command{
 		w.t.Cleanup(func() { must(w.t, record.Close()) })
 		store, err := registry.Open(w.t.Context(), after, registry.Options{})
 		must(w.t, err)
-		request, err := plan.LoadUndelete(w.t.Context(), store, record, timeline.Search{Keys: []string{namespace}}, nil)
+		search := timeline.Search{Keys: []string{namespace}}
+		found, err := timeline.FindDeleted(w.t.Context(), store, record, search)
+		must(w.t, err)
+		request, err := plan.NewUndelete(w.t.Context(), store, search, found)
 		must(w.t, err)
 		return applying(request)
 	},

@@ -23,7 +23,7 @@ type MemberSpace struct {
 // It is snapshotted and audited. It changes no key, and has no undo.
 func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
 	o := r.newOperation(nil)
-	o.command = []string{"free-space"}
+	o.spec = plan.Spec{Kind: plan.KindFreeSpace}
 	maintainer, ok := r.Store.Source.(etcdstore.Maintainer)
 	if !ok {
 		return o.conclude(ctx, errors.New("only live etcd can be compacted and defragmented"))

@@ -1,7 +1,9 @@
 package recover_test
 
 import (
+	"bytes"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -34,25 +36,39 @@ func TestVersion2StillOpensAndUndoes(t *testing.T) {
 
 func TestSavedPlansOfVersion1StillApply(t *testing.T) {
 	w := frozenWorld(t, frozenStart)
-	apply := func(name, digest string, request func(*plan.Saved) plan.Request) {
-		content, err := os.ReadFile("testdata/v2/" + name)
-		must(t, err)
-		saved, err := plan.Decode(content)
-		must(t, err)
-		r := w.rescuer()
-		r.Approval = &recover.Approval{Plan: saved, Digest: digest}
-		_, err = r.Apply(t.Context(), request(saved))
-		must(t, err)
-	}
-	apply("delete.plan", "5f242945b76c105c74bc5ce664b29ee6eb090c7209a667f5c2cee161591c0785", func(*plan.Saved) plan.Request {
-		return plan.Delete{Targets: targets(t, "ns/payments")}
-	})
-	apply("edit.plan", "36cce5c1e2c21aaa8fd7c80e487d8c31ae94dcfb1c65453f624244afc81e5547", func(saved *plan.Saved) plan.Request {
-		edit, err := saved.Edit.Open(t.Context(), w.now(), settings)
-		must(t, err)
-		return edit
-	})
+	w.applyFrozen(w.rescuer(), "testdata/v2/delete.plan", "5f242945b76c105c74bc5ce664b29ee6eb090c7209a667f5c2cee161591c0785")
+	w.applyFrozen(w.rescuer(), "testdata/v2/edit.plan", "36cce5c1e2c21aaa8fd7c80e487d8c31ae94dcfb1c65453f624244afc81e5547")
 	w.want("after both plans", frozenWorld(t, "testdata/v2/after.db.gz").keys())
+}
+
+func TestASavedPlanOfVersion2StillAppliesFromItsCopies(t *testing.T) {
+	w := frozenWorld(t, frozenStart)
+	before := w.keys()[settings]
+	w.Delete(settings)
+	_, err := w.Client.Compact(t.Context(), w.Put("compact_rev_key", nil))
+	must(t, err)
+	r := w.rescuer()
+	must(t, durable.MkdirAll(w.disk, r.State.Dir))
+	must(t, os.CopyFS(r.State.Dir, os.DirFS("testdata/v3/state")))
+	w.applyFrozen(r, "testdata/v3/undelete.plan", "5bb695597f04ee458bf56718491b0a764c5e90ea9daae719c5e347d619656fa3")
+	if !bytes.Equal(w.keys()[settings].Value, before.Value) {
+		t.Errorf("%s did not return as it was", settings)
+	}
+}
+
+// applyFrozen also wants the plan to be the same once its JSON keys are sorted.
+func (w *world) applyFrozen(r recover.Rescuer, path, digest string) {
+	w.t.Helper()
+	content, err := os.ReadFile(path)
+	must(w.t, err)
+	saved, err := plan.Decode(content)
+	must(w.t, err)
+	if sorted := decodeSorted(w.t, path); !reflect.DeepEqual(sorted, saved) {
+		w.t.Errorf("%s is %+v, and sorted it is %+v", path, saved, sorted)
+	}
+	r.Approval = &recover.Approval{Plan: saved, Digest: digest}
+	_, err = w.run(w.t.Context(), r, saved.Request)
+	must(w.t, err)
 }
 
 // undoFrozen undoes every operation in a frozen state folder, the newest first, which is also the order of want.

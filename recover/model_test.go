@@ -192,19 +192,19 @@ func (w *world) randomOperation(random *rand.Rand, candidates []string) string {
 	}
 	gone := slices.DeleteFunc(slices.Sorted(maps.Keys(was)), func(key string) bool { return now[key].Name != "" })
 	if changed := w.keys().differences(before); !slices.Equal(changed, slices.Sorted(slices.Values(reported))) {
-		t.Fatalf("%v: %v changed, and it reports %v", request.Words(), changed, reported)
+		t.Fatalf("%v: %v changed, and it reports %v", request.Spec().Words(), changed, reported)
 	}
 	if !slices.Equal(gone, wantGone) {
-		t.Fatalf("%v: %v went, want %v", request.Words(), gone, wantGone)
+		t.Fatalf("%v: %v went, want %v", request.Spec().Words(), gone, wantGone)
 	}
 	for _, key := range chosen {
 		if !holds(now[key]) {
-			t.Fatalf("%v: %s is now %+v", request.Words(), key, now[key].ObjectMeta)
+			t.Fatalf("%v: %s is now %+v", request.Spec().Words(), key, now[key].ObjectMeta)
 		}
 	}
 	// Nothing else writes here, so no sweep has anything to do.
 	if len(reported) != len(w.shown.Keys) {
-		t.Fatalf("%v: it showed %v, and changed %v", request.Words(), w.shown.Keys, reported)
+		t.Fatalf("%v: it showed %v, and changed %v", request.Spec().Words(), w.shown.Keys, reported)
 	}
 	return result.Operation
 }

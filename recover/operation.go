@@ -1,6 +1,7 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,7 @@ type operation struct {
 	*planner
 	server etcdstore.Server
 
-	id      string
-	command []string
+	id string
 	// locked is set while this run holds the state folder, and so may append to the log.
 	locked bool
 	// undoesUnfinished is set for the undo of an unfinished operation. That undo is recorded even if it finds nothing to do, so
@@ -51,7 +51,7 @@ type operation struct {
 }
 
 func (r Rescuer) newOperation(request plan.Request) *operation {
-	r.DryRun = r.DryRun || r.PlanOut != ""
+	r.DryRun = r.isDryRun()
 	o := &operation{
 		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
 		saved: map[string]plan.Change{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
@@ -59,9 +59,6 @@ func (r Rescuer) newOperation(request plan.Request) *operation {
 	}
 	if r.Approval != nil {
 		o.result.Digest = r.Approval.Plan.Digest
-	}
-	if request != nil {
-		o.command = request.Words()
 	}
 	return o
 }
@@ -99,12 +96,15 @@ func (o *operation) run(ctx context.Context, steps func(context.Context) error) 
 // runProtocol takes the steps of docs/safety.md, from the first plan to the verification. complete is as in prepare.
 func (o *operation) runProtocol(ctx context.Context, complete func(context.Context) error) error {
 	if err := o.prepare(ctx, o.Approval, complete); err != nil {
+		if undelete, ok := o.request.(plan.Undelete); ok && errors.Is(err, plan.ErrNoCopy) {
+			o.result.Lost = undelete.Found.Lost
+		}
 		return err
 	}
 	o.show()
 	err := o.refusal()
 	if o.Approval != nil && err == nil {
-		err = o.checkPlan(ctx)
+		err = cmp.Or(o.checkPlan(ctx), o.checkSomethingRemains())
 	}
 	switch {
 	case err != nil:
@@ -118,6 +118,7 @@ func (o *operation) runProtocol(ctx context.Context, complete func(context.Conte
 	if err := o.confirm(); err != nil {
 		return err
 	}
+	o.keepCopies()
 	if err := o.takeSnapshot(ctx); err != nil {
 		return err
 	}
@@ -130,7 +131,8 @@ func (o *operation) show() {
 	if o.approved != nil {
 		o.result.Sweeps = o.approved.Sweeps
 	}
-	if o.result.Notes = o.notes; o.DryRun {
+	o.result.Notes = o.notes
+	if o.DryRun {
 		o.result.Resumes = preview.Resumes
 	}
 	if o.Show != nil {
@@ -142,10 +144,16 @@ func (o *operation) show() {
 func (o *operation) reportPlan() {
 	p := o.plan
 	o.result.Objections = append([]plan.Objection{}, p.Objections...)
-	o.result.Lost, o.result.Recovery = slices.Concat(p.Lost, p.NoCopy), p.Recovery
+	o.result.Lost = slices.Concat(p.Lost, p.NoCopy)
+	o.result.Recovery = p.Recovery
+	o.result.Unwritten = o.unwritten()
 	if !o.intentRecorded {
-		o.result.Changes, o.result.Skipped, o.result.Effects = auditChanges(p.Changes()), p.Skipped, p.Effects
-		o.result.Consequences, o.result.Copies, o.result.Missing = slices.Concat(p.Consequences, p.Irreversible), p.Copies, p.Missing
+		o.result.Changes = auditChanges(p.Changes())
+		o.result.Skipped = p.Skipped
+		o.result.Effects = p.Effects
+		o.result.Consequences = slices.Concat(p.Consequences, p.Irreversible)
+		o.result.Copies = p.Copies
+		o.result.Missing = p.Missing
 		o.result.Differences = p.Differences
 	}
 }
@@ -154,7 +162,9 @@ func (o *operation) savePlan(ctx context.Context) error {
 	if o.PlanOut == "" {
 		return nil
 	}
+	o.keepCopies()
 	saved := *o.approved
+	saved.Request = o.spec
 	var err error
 	if edit, isEdit := o.request.(plan.Edit); isEdit {
 		saved.Edit, err = edit.Seal(ctx, o.index.Store)

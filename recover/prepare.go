@@ -19,9 +19,11 @@ import (
 
 // planner is the half of an operation that only reads. Its store hides etcd's writer, and its state folder has no disk to write with.
 type planner struct {
-	store    *registry.Store
-	records  backup.State
-	request  plan.Request
+	store   *registry.Store
+	records backup.State
+	request plan.Request
+	// spec is the request as it is saved and audited.
+	spec     plan.Spec
 	options  plan.Options
 	reports  []*node.Report
 	announce func(label string) func(done, total int64)
@@ -37,6 +39,8 @@ type planner struct {
 	machines *cluster.Reports
 	plan     *plan.Plan
 	approved *plan.Approved
+	// heldTo is the saved plan that the run carries out, if any.
+	heldTo   *plan.Saved
 	progress plan.Progress
 	// resumes is the unfinished operation whose ID this run takes over with its first intent.
 	resumes *unfinished
@@ -48,12 +52,15 @@ func (r Rescuer) newPlanner(request plan.Request) *planner {
 	store := *r.Store
 	store.Source = etcdstore.ReadOnly(store.Source)
 	p := &planner{
-		store: &store, index: r.Index, records: backup.State{Dir: r.State.Dir}, request: request, options: r.Guards, reports: r.NodeReports, announce: r.Step,
+		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.guards(), reports: r.NodeReports, announce: r.Step,
 		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Rejected: map[string]error{}},
 	}
-	if r.Approval != nil {
-		p.options = r.Approval.Plan.Options
-		p.options.Tool = r.Guards.Tool
+	if request != nil {
+		p.spec = request.Spec()
+	}
+	// Its search has indexed the cluster, so only what has changed since is read.
+	if undelete, ok := request.(plan.Undelete); ok {
+		p.index = undelete.Now
 	}
 	return p
 }
@@ -83,6 +90,7 @@ func (p *planner) prepare(ctx context.Context, approval *Approval, complete func
 		if err := p.checkApproval(approval); err != nil {
 			return err
 		}
+		p.heldTo = approval.Plan
 		p.approved = &approval.Plan.Approved
 		p.approved.Freeze(&p.progress)
 		return p.makePlan(ctx)
@@ -106,9 +114,10 @@ func (p *planner) load(ctx context.Context) error {
 	case earlier == nil:
 		p.index, err = cluster.Load(ctx, store)
 	default:
-		// The caller's index is refreshed through the planner's store, which cannot write.
+		// The request's index is refreshed through the planner's store, which cannot write.
 		readOnly := *earlier
-		store.View, readOnly.Store = earlier.Store.View, store
+		store.View = earlier.Store.View
+		readOnly.Store = store
 		p.index, err = readOnly.Refresh(ctx)
 	}
 	if err == nil {
@@ -136,8 +145,8 @@ func (p *planner) checkApproval(approval *Approval) error {
 		return refusef("%w: its digest is %s, and not %s", plan.ErrAltered, saved.Digest, approval.Digest)
 	case saved.Cluster != p.cluster && p.resumes == nil:
 		return refusef("the plan was made for the cluster %q, and this is %q (a cluster is known by the UID of kube-system)", saved.Cluster, p.cluster)
-	case !slices.Equal(saved.Command, p.request.Words()):
-		return refusef("%w: it was made for %q, and this is %q", plan.ErrStale, saved.Command, p.request.Words())
+	case !saved.Request.Same(p.spec):
+		return refusef("%w: it was made for %q, and this is %q", plan.ErrStale, saved.Request.Words(), p.spec.Words())
 	}
 	return nil
 }
@@ -154,6 +163,7 @@ func (p *planner) makePlan(ctx context.Context) error {
 
 func (p *planner) preview() Preview {
 	preview := Preview{Index: p.index, Plan: p.plan, Approved: p.approved, Warnings: slices.Concat(p.warnings, p.index.WithReports(p.machines).ReportCaveats())}
+	preview.Unwritten = p.unwritten()
 	if p.resumes != nil {
 		preview.Resumes = p.resumes.ID
 	}

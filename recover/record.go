@@ -2,11 +2,14 @@ package recover
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/user"
 	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -15,10 +18,21 @@ import (
 // recordIntent appends and syncs the intent record, which must be on disk before the changes are written.
 func (o *operation) recordIntent(changes []plan.Change, part *audit.File) error {
 	intent := o.newRecord(audit.Intent)
-	intent.Part, intent.Backup, intent.Changes = o.parts+1, part, auditChanges(changes)
-	intent.Accepted, intent.Fenced, intent.Overwrite = o.newlyAccepted(), o.options.Fenced, o.options.Overwrite
+	intent.Part = o.parts + 1
+	intent.Backup = part
+	intent.Changes = auditChanges(changes)
+	intent.Accepted = o.newlyAccepted()
+	intent.Fenced = o.options.Fenced
+	intent.Overwrite = o.options.Overwrite
 	if !o.intentRecorded {
-		intent.Targets, intent.Snapshot, intent.NoSnapshot = o.progress.Targets, o.snapshot, o.NoSnapshot
+		request, err := json.Marshal(o.spec)
+		if err != nil {
+			return err
+		}
+		intent.Request = request
+		intent.Targets = o.progress.Targets
+		intent.Snapshot = o.snapshot
+		intent.NoSnapshot = o.NoSnapshot
 		for _, problem := range plan.Problems(o.index) {
 			intent.Problems = append(intent.Problems, audit.Problem{Check: string(problem.Check), Key: problem.Key})
 		}
@@ -29,7 +43,8 @@ func (o *operation) recordIntent(changes []plan.Change, part *audit.File) error 
 	if !o.intentRecorded {
 		o.result.Changes = []audit.Change{}
 	}
-	o.parts, o.intentRecorded = o.parts+1, true
+	o.parts++
+	o.intentRecorded = true
 	return nil
 }
 
@@ -37,7 +52,8 @@ func (o *operation) recordIntent(changes []plan.Change, part *audit.File) error 
 func (o *operation) newlyAccepted() (fresh []audit.Objection) {
 	for _, objection := range auditObjections(o.plan.Accepted) {
 		if !o.recorded[objection] {
-			o.recorded[objection], fresh = true, append(fresh, objection)
+			o.recorded[objection] = true
+			fresh = append(fresh, objection)
 		}
 	}
 	return fresh
@@ -87,13 +103,15 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		}
 		err = errors.Join(err, auditErr)
 	}
-	o.result.Operation, o.result.AuditHead, o.result.Undoable = o.id, o.log.Head(), o.parts > 0 && o.request != nil
+	o.result.Operation = o.id
+	o.result.AuditHead = o.log.Head()
+	o.result.Undoable = o.parts > 0 && o.request != nil
 	return o.result, err
 }
 
 func (o *operation) newRecord(event audit.Event) audit.Record {
 	host, _ := os.Hostname()
-	r := audit.Record{Event: event, Operation: o.id, Command: o.command, Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
+	r := audit.Record{Event: event, Operation: o.id, Command: o.spec.Words(), Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
 	if o.index != nil {
 		r.Endpoints, r.Etcd, r.Revision = o.index.Status.Endpoints, formatEtcdID(o.index.Status.ClusterID), o.index.Store.Revision()
 	}
@@ -114,9 +132,15 @@ func whoAmI() string {
 	return name
 }
 
+// auditObjections names a guard once for each key, however many reasons it has.
 func auditObjections(objections []plan.Objection) (all []audit.Objection) {
+	seen := sets.New[audit.Objection]()
 	for _, objection := range objections {
-		all = append(all, audit.Objection{Guard: string(objection.Guard), Key: objection.Key, Proof: objection.Proof})
+		logged := audit.Objection{Guard: string(objection.Guard), Key: objection.Key, Proof: objection.Proof}
+		if !seen.Has(logged) {
+			seen.Insert(logged)
+			all = append(all, logged)
+		}
 	}
 	return all
 }

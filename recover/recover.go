@@ -4,6 +4,9 @@
 // changes unless it lies within the plan that was approved, and its exact bytes and the intent are
 // already on disk; and every operation can be finished, by running it again, or undone.
 //
+// A request is built in Go, such as a [plan.Delete], or resolved by [Rescuer.Resolve] from a [plan.Spec]:
+// plain data that a command line or a saved plan gave.
+//
 // A change has two halves. Preparing only reads, and ends in a [plan.Approved]. Executing plans again
 // from fresh data, and checks each of those plans against the approved one before it writes.
 //
@@ -18,6 +21,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
@@ -35,9 +39,9 @@ var ErrRefused = errors.New("refused")
 type Rescuer struct {
 	// Store's source must be an [etcdstore.Server], except for a dry run.
 	Store *registry.Store
-	// Index, if set, is a recent index of the same cluster. Only what has changed since is then read.
-	Index *cluster.Index
-	State backup.State
+	// Source is what Store was read from. Only [Rescuer.Resolve] needs it, to read the past. Open it as [SourceConfig] says.
+	Source *source.Source
+	State  backup.State
 	// Reason is required, and goes into the audit log.
 	Reason string
 	Guards plan.Options
@@ -45,7 +49,8 @@ type Rescuer struct {
 	NodeReports []*node.Report
 	// DryRun stops once the plan is shown. It changes neither etcd nor the state folder, and needs no Reason.
 	DryRun bool
-	// PlanOut, if set, makes this a dry run that saves its plan in a new file of this name.
+	// PlanOut, if set, makes this a dry run that saves its plan in a new file of this name. The copies that an undelete
+	// needs are kept in the state folder.
 	PlanOut string
 	// Approval, if set, holds the run to a plan that was saved. That plan's options then replace Guards.
 	Approval *Approval
@@ -60,6 +65,22 @@ type Rescuer struct {
 	Confirm func(name string) error
 	// Step announces slow work, and returns the function to which its progress is reported. It may be nil.
 	Step func(label string) (advance func(done, total int64))
+	// Note and Warn hear what a person should know while a request is resolved. They may be nil.
+	Note, Warn func(text string)
+	// EvidenceKept is told where the files that an undelete read have been copied to. It may be nil.
+	EvidenceKept func(backup.Kept)
+}
+
+func (r Rescuer) isDryRun() bool { return r.DryRun || r.PlanOut != "" }
+
+// guards gives the options that the guards go by.
+func (r Rescuer) guards() plan.Options {
+	if r.Approval == nil {
+		return r.Guards
+	}
+	options := r.Approval.Plan.Options
+	options.Tool = r.Guards.Tool
+	return options
 }
 
 // Approval is a saved plan, and who agreed to it.
@@ -79,6 +100,8 @@ type Preview struct {
 	Approved *plan.Approved
 	// Resumes is the ID of the unfinished operation that this run would finish, if any.
 	Resumes string
+	// Unwritten is as in [Result].
+	Unwritten []plan.Skip
 	// Warnings are about the state folder and the node reports.
 	Warnings []string
 }
@@ -93,13 +116,15 @@ type Result struct {
 	// Objections are those that still stand.
 	Objections []plan.Objection `json:"objections"`
 	Skipped    []plan.Skip      `json:"skipped,omitempty"`
+	// Unwritten names each key of a saved plan that the operation does not write, with the reason.
+	Unwritten []plan.Skip `json:"unwritten,omitempty"`
 	// Consequences are the plan's, those that an undo cannot reverse included.
 	Consequences []string          `json:"consequences,omitempty"`
 	Effects      []forecast.Effect `json:"effects,omitempty"`
 	Sweeps       []plan.Sweep      `json:"sweeps,omitempty"`
 	// Differences are those of [plan.Plan], as they were before the first write.
 	Differences []inspect.Difference `json:"differences,omitempty"`
-	// Resumes is the ID of the unfinished operation that a dry run found, and that a real one would finish.
+	// Resumes is the ID of the unfinished operation that this run went on with or, for a dry run, that a real one would.
 	Resumes string `json:"resumes,omitempty"`
 	// Digest is that of the plan that was saved, or carried out from a file.
 	Digest string `json:"digest,omitempty"`
@@ -120,18 +145,12 @@ type Result struct {
 	AuditHead string `json:"auditHead,omitempty"`
 }
 
-// Prepare plans a request as [Rescuer.Apply] would, and only reads. Objections are returned in the plan, not as an error.
-func (r Rescuer) Prepare(ctx context.Context, request plan.Request) (Preview, error) {
-	p := r.newPlanner(request)
-	if err := p.prepare(ctx, r.Approval, nil); err != nil {
-		return Preview{}, err
-	}
-	return p.preview(), nil
-}
-
 // Apply carries out a request, or finishes an earlier run of the same one.
 // The error is nil only for the statuses [audit.Done] and [audit.Planned].
 func (r Rescuer) Apply(ctx context.Context, request plan.Request) (Result, error) {
+	if undo, ok := request.(plan.Undo); ok {
+		return r.Undo(ctx, undo.Operation) // what it writes comes only from a backup that the log vouches for
+	}
 	o := r.newOperation(request)
 	return o.run(ctx, func(ctx context.Context) error { return o.runProtocol(ctx, nil) })
 }

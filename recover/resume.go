@@ -2,8 +2,11 @@ package recover
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
@@ -29,29 +32,68 @@ func (p *planner) findUnfinished(ctx context.Context) error {
 		return nil
 	}
 	for _, earlier := range slices.Backward(p.log.Operations()) {
-		first := earlier.Records[0]
-		if !earlier.Open() || len(earlier.Intents) == 0 || first.Cluster != p.cluster || !slices.Equal(first.Command, p.request.Words()) {
+		if theirs, open := openRequest(earlier); !open || !p.asksTheSame(theirs, earlier) {
 			continue
 		}
-		logged, err := p.readLogged(earlier)
+		resumes, err := p.resume(ctx, earlier)
 		if err != nil {
-			// This run then plans what is left as a new operation.
-			p.warnings = append(p.warnings, "an unfinished run of this command cannot be resumed: "+err.Error())
-			continue
-		}
-		if p.resumes, err = p.resume(ctx, logged); err != nil {
 			return err
-		} else if p.resumes != nil {
-			p.progress.Fixed, p.progress.Targets = true, earlier.Intents[0].Targets
-			p.progress.Planned, p.progress.Applied = p.resumes.planned, p.resumes.applied
+		}
+		if resumes != nil {
+			p.resumes = resumes
+			p.progress.Fixed = true
+			p.progress.Targets = earlier.Intents[0].Targets
+			p.progress.Planned = resumes.planned
+			p.progress.Applied = resumes.applied
 			break
 		}
 	}
 	return nil
 }
 
+// openRequest gives the request of an operation that stopped midway. It reports false for any other, and for one that it cannot read.
+func openRequest(operation *audit.Operation) (spec plan.Spec, open bool) {
+	if !operation.Open() || len(operation.Intents) == 0 {
+		return spec, false
+	}
+	first := operation.Intents[0]
+	if first.Request != nil {
+		err := json.Unmarshal(first.Request, &spec)
+		return spec, err == nil
+	}
+	spec, err := plan.MigrateCommand(first.Command)
+	return spec, err == nil
+}
+
+// asksTheSame reports whether this run's request is an earlier operation's, even if it spells its targets in another way.
+func (p *planner) asksTheSame(theirs plan.Spec, earlier *audit.Operation) bool {
+	if p.spec.Same(theirs) {
+		return true
+	}
+	keys := sets.New[string]()
+	for _, target := range p.spec.Targets {
+		key, err := target.Resolve(p.index.Store.Layout, p.index.Catalog)
+		if err != nil {
+			return false
+		}
+		keys.Insert(key)
+	}
+	respelled := p.spec
+	respelled.Targets = theirs.Targets
+	return keys.Len() > 0 && keys.Equal(sets.New(earlier.Intents[0].Targets...)) && respelled.Same(theirs)
+}
+
 // resume works out from etcd how far an unfinished operation got. It returns nil for one that this run must not continue.
-func (p *planner) resume(ctx context.Context, logged *loggedOperation) (*unfinished, error) {
+func (p *planner) resume(ctx context.Context, earlier *audit.Operation) (*unfinished, error) {
+	if earlier.Records[0].Cluster != p.cluster {
+		return nil, nil
+	}
+	logged, err := p.readLogged(earlier)
+	if err != nil {
+		// This run then plans what is left as a new operation.
+		p.warnings = append(p.warnings, "an unfinished run of this command cannot be resumed: "+err.Error())
+		return nil, nil
+	}
 	if why, err := p.contradiction(ctx, logged); err != nil || why != "" {
 		p.warnings = append(p.warnings, "the unfinished operation "+logged.ID+" is not resumed, as this etcd does not show it: "+why)
 		return nil, err
@@ -63,7 +105,11 @@ func (p *planner) resume(ctx context.Context, logged *loggedOperation) (*unfinis
 			last[entry.Key] = entry
 		}
 	}
-	err := readKeys(ctx, p.index.Store, slices.Collect(maps.Keys(last)), func(key string, now *etcdstore.KeyValue) error {
+	if why := p.whySeparate(ctx, logged, last); why != "" {
+		p.warnings = append(p.warnings, "the unfinished operation "+logged.ID+" is not resumed, as this is a separate change: "+why)
+		return nil, nil
+	}
+	err = readKeys(ctx, p.index.Store, slices.Collect(maps.Keys(last)), func(key string, now *etcdstore.KeyValue) error {
 		change := p.changeOf(ctx, last[key])
 		u.planned[key] = plan.Change{Action: change.Action, Key: key, UID: change.UID, Edit: change.Edit}
 		_, recorded := logged.Made(key)
@@ -89,6 +135,31 @@ func (p *planner) resume(ctx context.Context, logged *loggedOperation) (*unfinis
 	return u, err
 }
 
+// whySeparate says how a target shows that the same request now asks for another change than an unfinished operation was for.
+// It is empty if none does. last holds that operation's newest backup entry for each key.
+func (p *planner) whySeparate(ctx context.Context, logged *loggedOperation, last map[string]backup.Entry) string {
+	if logged.Undoes() != "" {
+		return "" // an operation's ID never stands for another
+	}
+	for _, key := range logged.Intents[0].Targets {
+		entry, intended := last[key]
+		if !intended {
+			continue
+		}
+		now := p.index.Get(key)
+		_, made := logged.Made(key)
+		switch {
+		// A new object of the same name may be a controller's answer to the operation, which must go on and leave it alone.
+		case entry.Action == backup.Delete && now != nil && now.UID == entry.UID && now.CreateRevision > entry.Before.ModRevision:
+			return p.index.Name(key) + " has been brought back since"
+		// One that has owners may have been collected because of the operation, which must then create it again.
+		case entry.Action == backup.Create && made && now == nil && len(cluster.Read(ctx, p.index.Store, *entry.After).Owners) == 0:
+			return p.index.Name(key) + " has been deleted again since"
+		}
+	}
+	return ""
+}
+
 // changeOf is the change that a backup entry was written for.
 func (p *planner) changeOf(ctx context.Context, entry backup.Entry) plan.Change {
 	change := plan.Change{Action: entry.Action, Key: entry.Key, UID: entry.UID}
@@ -108,6 +179,10 @@ func (p *planner) changeOf(ctx context.Context, entry backup.Entry) plan.Change 
 // is recorded under an ID of its own, and leaves that operation open.
 func (o *operation) adoptResumed() {
 	if o.resumes != nil {
-		o.id, o.parts, o.ledger, o.resumes = o.resumes.ID, len(o.resumes.Intents), o.resumes.unrecorded, nil
+		o.id = o.resumes.ID
+		o.result.Resumes = o.id
+		o.parts = len(o.resumes.Intents)
+		o.ledger = o.resumes.unrecorded
+		o.resumes = nil
 	}
 }

@@ -25,7 +25,8 @@ func (r Rescuer) Undo(ctx context.Context, id string) (Result, error) {
 		} else if err != nil {
 			return err
 		}
-		o.command, o.undoesUnfinished = plan.Undo{Operation: logged.ID}.Words(), logged.Open()
+		o.spec.Operation = logged.ID
+		o.undoesUnfinished = logged.Open()
 		return o.runProtocol(ctx, func(ctx context.Context) error { return o.requestUndo(ctx, logged) })
 	})
 }

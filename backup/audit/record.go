@@ -92,11 +92,13 @@ type Record struct {
 	Time      time.Time `json:"time"`
 	Event     Event     `json:"event"`
 	Operation string    `json:"operation"`
-	// Command is the request, without the flags that say how to reach etcd or what to accept.
+	// Command displays the request, without the flags that say how to reach etcd or what to accept.
 	Command []string `json:"command"`
-	Reason  string   `json:"reason"`
-	User    string   `json:"user"`
-	Host    string   `json:"host"`
+	// Request is the same as data, in the form of a saved plan's. An intent has it, unless an earlier release wrote that.
+	Request json.RawMessage `json:"request,omitempty"`
+	Reason  string          `json:"reason"`
+	User    string          `json:"user"`
+	Host    string          `json:"host"`
 	// Cluster is the UID of kube-system.
 	Cluster   types.UID `json:"cluster"`
 	Endpoints []string  `json:"endpoints"`

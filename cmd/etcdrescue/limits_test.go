@@ -17,6 +17,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack/packtest"
 )
@@ -80,13 +81,15 @@ func TestSandboxLeavesNothingBehind(t *testing.T) {
 		if err != nil || stdout.Close() != nil {
 			t.Fatal(err)
 		}
-		if err := sandbox.Run(); sandbox.ProcessState.ExitCode() != int(exitFailed) || len(left(temporary)) > 0 {
+		if err := sandbox.Run(); sandbox.ProcessState.ExitCode() != int(exit.Failed) || len(left(temporary)) > 0 {
 			t.Errorf("%v, and it left %v", err, left(temporary))
 		}
 	})
-	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
+	for signal, source := range map[syscall.Signal][]string{
+		syscall.SIGINT: {"--snapshot", snapshot}, syscall.SIGKILL: {"--from", snapshot}, syscall.SIGTERM: {"--snapshot", snapshot, "--at", "0s"},
+	} {
 		t.Run(signal.String(), func(t *testing.T) {
-			sandbox, temporary := productCommand(t, "sandbox", "--from", snapshot)
+			sandbox, temporary := productCommand(t, append([]string{"sandbox"}, source...)...)
 			sandbox.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			stdout, err := sandbox.StdoutPipe()
 			if err != nil || sandbox.Start() != nil || !bufio.NewScanner(stdout).Scan() || len(left(temporary)) == 0 {
@@ -96,7 +99,7 @@ func TestSandboxLeavesNothingBehind(t *testing.T) {
 			if err := syscall.Kill(-sandbox.Process.Pid, signal); err != nil {
 				t.Fatal(err)
 			}
-			if err := sandbox.Wait(); signal == syscall.SIGINT && (err != nil || len(left(temporary)) > 0) {
+			if err := sandbox.Wait(); signal != syscall.SIGKILL && (err != nil || len(left(temporary)) > 0) {
 				t.Fatalf("%v, and it left %v", err, left(temporary))
 			}
 			for deadline := time.Now().Add(time.Minute); len(left(temporary)) > 0; time.Sleep(10 * time.Millisecond) {
@@ -129,7 +132,7 @@ func TestASnapshotOverwrittenWhileItIsPrinted(t *testing.T) {
 	if err := errors.Join(writeErr, readErr, file.Close()); err != nil {
 		t.Fatal(err)
 	}
-	if err := get.Wait(); get.ProcessState.ExitCode() != int(exitFailed) || !strings.Contains(stderr.String(), "overwritten while it was being read") {
+	if err := get.Wait(); get.ProcessState.ExitCode() != int(exit.Failed) || !strings.Contains(stderr.String(), "overwritten while it was being read") {
 		t.Errorf("%v: %s", err, &stderr)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/creack/pty"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
 	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
@@ -181,7 +182,7 @@ func TestSlowReadsShowProgressAndCanBeInterrupted(t *testing.T) {
 				t.Fatal(err)
 			}
 			shown += readUntil(t, screen, "interrupted; nothing was changed")
-			if err := cmd.Wait(); cmd.ProcessState.ExitCode() != int(exitInterrupted) {
+			if err := cmd.Wait(); cmd.ProcessState.ExitCode() != int(exit.Interrupted) {
 				t.Errorf("got %v after %q", err, shown)
 			}
 		})

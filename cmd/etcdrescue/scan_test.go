@@ -2,16 +2,12 @@ package main
 
 import (
 	"encoding/json"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
-	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 func expectedFindings(ts *testscript.TestScript, _ bool, args []string) {
@@ -33,14 +29,5 @@ func expectedFindings(ts *testscript.TestScript, _ bool, args []string) {
 		if f.Severity == diagnose.Problem && slices.Contains(expected.Healthy, f.Key) {
 			ts.Fatalf("%s on the healthy key %s", f.Check, f.Key)
 		}
-	}
-}
-
-func TestWrappedCommandsMeanTheSameToAShell(t *testing.T) {
-	words := slices.Repeat([]string{"plain", "two  spaces", "it's", `back\`, "$(false) `false` *", "\x1b[2J \n", "", "\xff", "世界", "~"}, 4)
-	lines := screen{width: 60}.wrapCommand("    ", `printf '%s\0' `+shell.Join(words...))
-	output, err := exec.Command("bash", "-c", strings.Join(lines, "\n")).Output()
-	if want := strings.Join(words, "\x00") + "\x00"; err != nil || string(output) != want || len(lines) < 3 {
-		t.Fatalf("%s\ngives %q, %v", strings.Join(lines, "\n"), output, err)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/creack/pty"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 )
 
 // outputCommands are for the transcripts that test how output looks:
@@ -49,12 +51,12 @@ func fitsColumns(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	for line := range strings.SplitSeq(ts.ReadFile("stdout"), "\n") {
 		longest := 0
-		for _, word := range proseWords(line) {
-			longest = max(longest, columnsOf(word))
+		for _, word := range terminal.ProseWords(line) {
+			longest = max(longest, terminal.Columns(word))
 		}
 		// Such a word still has its indent, and perhaps a label or a flag.
 		const lead = 20
-		if width := columnsOf(line); width > columns && width > longest+lead {
+		if width := terminal.Columns(line); width > columns && width > longest+lead {
 			ts.Fatalf("%d columns: %s", width, line)
 		}
 	}

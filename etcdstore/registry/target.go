@@ -12,10 +12,11 @@ var ErrBadTarget = errors.New("bad target")
 
 // Target is one object as a person names it: by type and name, or by its exact key.
 type Target struct {
-	Type, Name string
+	Type string `json:"type,omitempty"`
+	Name string `json:"name,omitempty"`
 	// Namespace is ignored for a cluster-scoped type. Empty means "default".
-	Namespace string
-	Key       string
+	Namespace string `json:"namespace,omitempty"`
+	Key       string `json:"key,omitempty"`
 }
 
 // ParseTargets reads arguments as kubectl does: "TYPE NAME..." or "TYPE/NAME...", where the latter may be mixed with keys.

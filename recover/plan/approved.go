@@ -16,9 +16,11 @@ import (
 // Approved is what an operation may do: the plan that was shown, without the revisions and bytes, which on a busy cluster are out
 // of date at once. [Approved.Check] checks every later plan against it.
 type Approved struct {
-	// Command is the request's words.
+	// Request is what was asked for. A saved plan of version 1 lacks it.
+	Request Spec `json:"request,omitzero"`
+	// Command displays the request.
 	Command []string `json:"command"`
-	// Edit is set for an [Edit], whose words leave out what it writes.
+	// Edit is set for an [Edit], whose Request leaves out what it writes.
 	Edit *SavedEdit `json:"edit,omitempty"`
 	// Cluster is the UID of kube-system, and Revision the one at which the plan was made.
 	Cluster  types.UID `json:"cluster"`
@@ -50,7 +52,8 @@ func (c Change) approvedKey() ApprovedKey {
 // Approve gives the value that stands for a plan once the operator has agreed to it.
 func Approve(index *cluster.Index, request Request, options Options, p *Plan) *Approved {
 	a := &Approved{
-		Command: request.Words(), Cluster: index.Identity(), Revision: index.Store.Revision(), Options: options,
+		Request: request.Spec(), Command: request.Spec().Words(),
+		Cluster: index.Identity(), Revision: index.Store.Revision(), Options: options,
 		Targets: append([]string{}, p.Targets...), Keys: []ApprovedKey{}, Sweeps: append([]Sweep{}, p.Sweeps...),
 		Accepted: append([]Objection{}, p.Accepted...), Effects: append([]forecast.Effect{}, p.Effects...),
 	}

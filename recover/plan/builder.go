@@ -24,9 +24,11 @@ type builder struct {
 	Options
 	progress Progress
 	// writing is set if this run has changed anything. Working that out takes a pass over progress, so it is done once.
-	writing  bool
-	plan     *Plan
+	writing bool
+	plan    *Plan
+	// objected holds the keys to which each guard has objected, and raised each of its reasons.
 	objected map[Acceptance]bool
+	raised   map[Objection]bool
 	said     map[string]bool
 	// predatesOperation is set only for an undo. It reports whether the cluster had a problem before the operation that is undone.
 	predatesOperation func(Problem) bool
@@ -44,7 +46,7 @@ type builder struct {
 func newBuilder(index *cluster.Index, options Options, progress Progress) *builder {
 	return &builder{
 		Index: index, Options: options, progress: progress, writing: progress.writing(), plan: &Plan{Targets: progress.Targets},
-		objected: map[Acceptance]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
+		objected: map[Acceptance]bool{}, raised: map[Objection]bool{}, said: map[string]bool{}, allowed: map[Sweep]bool{}, retained: map[string]bool{},
 		retainsAll: options.RetainVolumes, fenced: sets.New(options.Fenced...), model: sync.OnceValue(func() *forecast.Model { return forecast.New(index) }),
 	}
 }
@@ -193,25 +195,4 @@ func (b *builder) kubectl(verb, key string, flags ...string) string {
 // toolCommand is a command of this tool for the operator to paste.
 func (b *builder) toolCommand(words ...string) string {
 	return cmp.Or(b.Tool, "etcdrescue") + " " + shell.Join(words...)
-}
-
-func targetWords(command string, targets []registry.Target) []string {
-	words := []string{command}
-	for _, t := range targets {
-		if t.Key != "" {
-			words = append(words, t.Key)
-		} else {
-			words = append(words, t.Type+"/"+t.Name)
-		}
-	}
-	var namespaces []string
-	for _, t := range targets {
-		namespaces = append(namespaces, t.Namespace)
-	}
-	for _, namespace := range slices.Compact(namespaces) {
-		if namespace != "" {
-			words = append(words, "-n", namespace)
-		}
-	}
-	return words
 }

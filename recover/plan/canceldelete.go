@@ -21,14 +21,16 @@ type CancelDelete struct {
 	Paths []string
 }
 
-// Words implements [Request].
-func (c CancelDelete) Words() []string { return targetWords("cancel-delete", c.Targets) }
+// Spec implements [Request].
+func (c CancelDelete) Spec() Spec {
+	return Spec{Kind: KindCancelDelete, Targets: c.Targets, From: c.Paths}
+}
 
 type cancelling struct {
 	*repair
 	request CancelDelete
-	kept []*cluster.Object
-	seen map[*cluster.Object]bool
+	kept    []*cluster.Object
+	seen    map[*cluster.Object]bool
 }
 
 func (c CancelDelete) build(ctx context.Context, b *builder) error {

@@ -19,16 +19,9 @@ type Delete struct {
 	Orphan bool
 }
 
-// Words implements [Request].
-func (d Delete) Words() []string {
-	words := targetWords("delete", d.Targets)
-	if d.Selection != nil {
-		words = d.Selection.words("delete")
-	}
-	if d.Orphan {
-		words = append(words, "--cascade=orphan")
-	}
-	return words
+// Spec implements [Request].
+func (d Delete) Spec() Spec {
+	return Spec{Kind: KindDelete, Targets: d.Targets, Selection: d.Selection, Orphan: d.Orphan}
 }
 
 func (d Delete) build(ctx context.Context, b *builder) error {

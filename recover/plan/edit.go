@@ -99,8 +99,8 @@ func toYAML(data []byte) ([]byte, error) {
 	return text, err
 }
 
-// Words implements [Request].
-func (e Edit) Words() []string { return []string{"edit", e.Key} }
+// Spec implements [Request].
+func (e Edit) Spec() Spec { return Spec{Kind: KindEdit, Targets: KeyTargets(e.Key)} }
 
 func (e Edit) build(ctx context.Context, b *builder) error {
 	if err := b.resolve([]registry.Target{{Key: e.Key}}, b.Catalog); err != nil {

@@ -24,7 +24,7 @@ func FuzzSavedPlan(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		digest := fmt.Sprintf("%x", sha256.Sum256(body))
 		saved, err := plan.Decode(fmt.Appendf(nil, `{"version": 1, "digest": %q, "plan": %s}`, digest, body))
-		if err == nil && json.Valid(body) && (saved.Digest != digest || len(saved.Command) == 0) {
+		if err == nil && json.Valid(body) && (saved.Digest != digest || saved.Request.Validate() != nil) {
 			t.Errorf("%s is accepted as %+v", body, saved)
 		}
 	})

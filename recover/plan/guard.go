@@ -50,7 +50,7 @@ type Options struct {
 	Tool string `json:"-"`
 }
 
-// Objection is one guard against one key.
+// Objection is one reason that a guard has against one key.
 type Objection struct {
 	Guard   Guard  `json:"guard"`
 	Key     string `json:"key"`
@@ -99,8 +99,10 @@ func (b *builder) addSkipObjection(guard Guard, key, format string, args ...any)
 
 func (b *builder) recordObjection(objection Objection) (accepted bool) {
 	accepted = b.accepts(objection.Guard, objection.Key)
-	if id := (Acceptance{objection.Guard, objection.Key}); !b.objected[id] {
-		b.objected[id] = true
+	b.objected[Acceptance{objection.Guard, objection.Key}] = true
+	// An acceptance lifts all that a guard has against a key, so each reason must be shown.
+	if !b.raised[objection] {
+		b.raised[objection] = true
 		if accepted {
 			b.plan.Accepted = append(b.plan.Accepted, objection)
 		} else {

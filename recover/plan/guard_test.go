@@ -247,3 +247,17 @@ func TestEdits(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryReasonOfAGuardIsShown(t *testing.T) {
+	index := clustertest.Index(t, kept+fmt.Sprintf(user, "alive")+fmt.Sprintf(attach, "alive"))
+	for _, options := range []plan.Options{{}, accepting(plan.VolumeInUse, "")} {
+		p, err := plan.Make(t.Context(), index, deleting("persistentvolumeclaims/shop/data"), options, plan.Progress{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		shown := fmt.Sprint(p.Objections, p.Accepted)
+		if strings.Count(shown, "is used by") != 1 || strings.Count(shown, "is attached to") != 1 {
+			t.Errorf("with %+v it shows %s", options, shown)
+		}
+	}
+}

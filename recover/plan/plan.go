@@ -4,6 +4,8 @@
 // stages, and the objections of the guards. The plan that the operator agrees to becomes an
 // [Approved]. Package recover then plans again and again from fresh data, checks each plan against
 // that value, and carries it out; [Progress] tells the later plans how far it has got.
+//
+// Every request has a [Spec]: the same as plain data, which is what a saved plan and the audit log hold.
 package plan
 
 import (
@@ -29,9 +31,8 @@ var (
 
 // Request is one kind of change, with its targets.
 type Request interface {
-	// Words spell the request as a command. Two requests with the same words are the same operation.
-	// They go into the audit log, so they never hold an object's content.
-	Words() []string
+	// Spec is the request as plain data, without what it has read.
+	Spec() Spec
 	build(ctx context.Context, b *builder) error
 }
 
@@ -80,6 +81,14 @@ type Plan struct {
 
 // Changes lists every stage's changes in order.
 func (p *Plan) Changes() []Change { return slices.Concat(p.Stages...) }
+
+// SafeKubectl is Kubectl, unless that would do what a guard objects to: no guard sees a change through kubectl.
+func (p *Plan) SafeKubectl() string {
+	if slices.ContainsFunc(p.Objections, func(o Objection) bool { return o.Guard != NotStuck }) {
+		return ""
+	}
+	return p.Kubectl
+}
 
 // Run says which run of an operation made a change.
 type Run int

@@ -8,7 +8,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // RemoveFinalizer removes one finalizer, from metadata or from a Namespace's spec.
@@ -18,9 +17,9 @@ type RemoveFinalizer struct {
 	Finalizer string
 }
 
-// Words implements [Request].
-func (f RemoveFinalizer) Words() []string {
-	return append(targetWords("remove-finalizer", f.Targets), shell.Flag("--finalizer", f.Finalizer)...)
+// Spec implements [Request].
+func (f RemoveFinalizer) Spec() Spec {
+	return Spec{Kind: KindRemoveFinalizer, Targets: f.Targets, Finalizer: f.Finalizer}
 }
 
 func (f RemoveFinalizer) build(ctx context.Context, b *builder) error {

@@ -10,7 +10,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Restore brings objects back from a snapshot or from an earlier revision, with their UIDs and without any deletion state.
@@ -21,6 +20,8 @@ type Restore struct {
 	File string
 	// Paths are the --from arguments, if From is a revision of the cluster's past.
 	Paths []string
+	// At is the time by which From was chosen, if it was.
+	At Time
 	// Give Targets or Selection.
 	Targets   []registry.Target
 	Selection *Selection
@@ -35,33 +36,22 @@ type Restore struct {
 	ToNamespace string
 }
 
-// Words implements [Request].
-func (r Restore) Words() []string {
-	words := targetWords("restore", r.Targets)
-	if r.Selection != nil {
-		words = r.Selection.words("restore")
+// Spec implements [Request].
+func (r Restore) Spec() Spec {
+	spec := Spec{
+		Kind: KindRestore, Targets: r.Targets, Selection: r.Selection,
+		From: r.Paths, Source: OwnPast, Revision: r.From.Store.Revision(), At: r.At,
+		Generated: r.Generated, DropOwners: r.DropOwners, Fields: r.Fields, ToNamespace: r.ToNamespace,
 	}
-	if words = append(words, r.sourceWords()...); r.Generated {
-		words = append(words, "--include-generated")
+	if r.File != "" {
+		spec.From = []string{r.File}
+		spec.Source = OneSnapshot
 	}
-	if r.DropOwners {
-		words = append(words, "--drop-owners")
-	}
-	for _, path := range r.Fields {
-		words = append(words, shell.Flag("--field", path)...)
-	}
-	if r.ToNamespace != "" {
-		words = append(words, "--to-namespace", r.ToNamespace)
-	}
-	return words
+	return spec
 }
 
 func (r Restore) sourceWords() []string {
-	words := fromWords(r.Paths)
-	if r.File != "" {
-		words = append(words, "--from", r.File)
-	}
-	return append(words, "--revision", strconv.FormatInt(r.From.Store.Revision(), 10))
+	return append(fromWords(r.Spec().From), "--revision", strconv.FormatInt(r.From.Store.Revision(), 10))
 }
 
 // wantLevel says why an object is part of a restore. That decides what happens if it exists already, or is generated.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
@@ -20,6 +21,9 @@ type TooLateError struct {
 	At, Before int64
 	// Purged counts the objects that the deletion had taken from a Namespace or CRD that was still there. It is 0 for a target that had gone.
 	Purged int
+
+	// target is the object as a person would name it.
+	target registry.Target
 }
 
 func (e *TooLateError) Error() string {
@@ -28,6 +32,23 @@ func (e *TooLateError) Error() string {
 			e.At, e.Name, e.Purged, e.Before)
 	}
 	return fmt.Sprintf("%s had been deleted by revision %d, but the source's history has it up to revision %d", e.Name, e.At, e.Before)
+}
+
+// Instead is the request for the same target that would work, given the one that was too late.
+func (e *TooLateError) Instead(late Spec) Spec {
+	return Spec{
+		Kind: KindRestore, Targets: []registry.Target{e.target}, From: late.From, Revision: e.Before,
+		Fields: late.Fields, ToNamespace: late.ToNamespace,
+	}
+}
+
+func targetOf(index *cluster.Index, key string) registry.Target {
+	ref, _ := index.Store.Layout.Parse(key)
+	kind, name, _ := strings.Cut(index.Words(key)[0], "/")
+	if kind == "" {
+		return registry.Target{Key: key}
+	}
+	return registry.Target{Type: kind, Name: name, Namespace: ref.Namespace}
 }
 
 // CheckNotTooLate gives a [*TooLateError] if index lacks a target that an earlier revision has. With midPurge set, it also gives
@@ -45,7 +66,7 @@ func CheckNotTooLate(ctx context.Context, index *cluster.Index, record *past.Pas
 		} else if err != nil {
 			return err
 		}
-		late := &TooLateError{Key: key, Name: index.Name(key), At: store.Revision(), Before: found.Revision}
+		late := &TooLateError{Key: key, Name: index.Name(key), At: store.Revision(), Before: found.Revision, target: targetOf(index, key)}
 		if o != nil {
 			if late.Purged = len(slices.DeleteFunc(found.Copies, func(c timeline.Copy) bool { return index.Get(c.Key) != nil })); late.Purged == 0 {
 				continue

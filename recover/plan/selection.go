@@ -16,13 +16,14 @@ import (
 
 // Selection is many objects of one type. With neither Labels nor Finding it is all of them.
 type Selection struct {
-	Type string
+	Type string `json:"type"`
 	// Namespace is "default" if empty, unless AllNamespaces is set.
-	Namespace     string
-	AllNamespaces bool
-	Labels        labels.Selector
+	Namespace     string `json:"namespace,omitempty"`
+	AllNamespaces bool   `json:"allNamespaces,omitempty"`
+	// Labels is a selector, as kubectl takes it.
+	Labels string `json:"labels,omitempty"`
 	// Finding keeps the objects that a finding of this check concerns.
-	Finding diagnose.CheckName
+	Finding diagnose.CheckName `json:"finding,omitempty"`
 }
 
 // AllTypes is the type that stands for kubectl's category of that name. Only a [Restore] takes it.
@@ -45,25 +46,6 @@ func (s *Selection) byType(catalog *registry.Catalog) (selections []Selection) {
 	return selections
 }
 
-func (s *Selection) words(command string) []string {
-	words := []string{command, s.Type}
-	if s.AllNamespaces {
-		words = append(words, "-A")
-	} else if s.Namespace != "" {
-		words = append(words, "-n", s.Namespace)
-	}
-	if s.Labels != nil {
-		words = append(words, "-l", s.Labels.String())
-	}
-	if s.Finding != "" {
-		words = append(words, "--finding", string(s.Finding))
-	}
-	if s.Labels == nil && s.Finding == "" {
-		words = append(words, "--all")
-	}
-	return words
-}
-
 // choose lists the objects of an index that a selection matches. For a restore, index is the source, and not the live cluster.
 func (b *builder) choose(ctx context.Context, index *cluster.Index, s *Selection, findings func() []diagnose.Finding) ([]*cluster.Object, error) {
 	b.plan.Name = s.Type
@@ -81,13 +63,17 @@ func (b *builder) choose(ctx context.Context, index *cluster.Index, s *Selection
 	if s.Finding != "" {
 		objects = cluster.Where(objects, diagnose.Concerned(diagnose.Report{Findings: findings()}.Only(s.Finding).Findings))
 	}
-	if s.Labels == nil {
+	if s.Labels == "" {
 		return objects, nil
+	}
+	selector, err := labels.Parse(s.Labels)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", registry.ErrBadTarget, err)
 	}
 	if opaque := cluster.Where(objects, func(o *cluster.Object) bool { return o.Fault != nil }); len(opaque) > 0 {
 		b.say("The labels of these cannot be read, so they are not selected: %s.", cluster.Tally(opaque))
 	}
-	matching, err := matchLabels(ctx, index.Store, t.Resource, namespace, s.Labels)
+	matching, err := matchLabels(ctx, index.Store, t.Resource, namespace, selector)
 	return cluster.Where(objects, func(o *cluster.Object) bool { return o.Fault == nil && matching[o.Key] }), err
 }
 

@@ -17,10 +17,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
-// Undelete brings back what was deleted, each object as it was just before its deletion began. Make it with [LoadUndelete].
+// Undelete brings back what was deleted, each object as it was just before its deletion began. Make it with [NewUndelete].
 type Undelete struct {
 	Search timeline.Search
-	// Paths are the --from arguments, which the request's words repeat.
+	// SinceTyped and UntilTyped are how the search's times were typed, as in [Time].
+	SinceTyped, UntilTyped string
+	// Paths are where more of the past was read from.
 	Paths []string
 	// DropOwners is as in [Restore].
 	DropOwners bool
@@ -47,50 +49,35 @@ type Copy struct {
 	Origin   string `json:"origin"`
 }
 
-// LoadUndelete searches the record, of which store is the newest revision.
-func LoadUndelete(ctx context.Context, store *registry.Store, record *past.Past, search timeline.Search, paths []string) (Undelete, error) {
-	u := Undelete{Search: search, Paths: paths}
-	var err error
-	if u.Found, err = timeline.FindDeleted(ctx, store, record, search); err != nil {
-		return u, err
-	}
-	if u.Now, err = LoadPast(ctx, store); err != nil {
-		return u, err
+// NewUndelete makes the request that takes back what a search found. store is the newest revision of the record that was searched.
+func NewUndelete(ctx context.Context, store *registry.Store, search timeline.Search, found *timeline.Found) (Undelete, error) {
+	now, err := LoadPast(ctx, store)
+	if err != nil {
+		return Undelete{}, err
 	}
 	var puts []etcdstore.Event
 	var copies []*cluster.Object
-	for _, c := range slices.Concat(u.Found.Copies, u.Found.Needed) {
-		puts, copies = append(puts, etcdstore.Event{KeyValue: c.KeyValue}), append(copies, cluster.Read(ctx, store, c.KeyValue))
+	for _, c := range slices.Concat(found.Copies, found.Needed) {
+		puts = append(puts, etcdstore.Event{KeyValue: c.KeyValue})
+		copies = append(copies, cluster.Read(ctx, store, c.KeyValue))
 	}
-	from, withCopies := *u.Now.With(copies, nil), *u.Now.Store
+	withCopies := *now.Store
 	withCopies.View = past.Overlay(withCopies.View, puts)
-	from.Store, u.From = &withCopies, &from
-	return u, nil
+	from := *now.With(copies, nil)
+	from.Store = &withCopies
+	return Undelete{Search: search, Found: found, Now: now, From: &from}, nil
 }
 
-// Words implements [Request].
-func (u Undelete) Words() []string {
-	words := append([]string{"undelete"}, u.Search.Keys...)
-	if len(u.Search.Keys) == 0 && u.Search.Namespace != "" {
-		words = append(words, "-n", u.Search.Namespace)
+// Spec implements [Request].
+func (u Undelete) Spec() Spec {
+	spec := Spec{
+		Kind: KindUndelete, Targets: KeyTargets(u.Search.Keys...), From: u.Paths, DropOwners: u.DropOwners,
+		Since: Time{u.SinceTyped, u.Search.Since}, Until: Time{u.UntilTyped, u.Search.Until},
 	}
-	if since := u.Search.Since; !since.IsZero() {
-		words = append(words, "--since", since.UTC().Format(time.RFC3339Nano))
+	if len(spec.Targets) == 0 {
+		spec.Namespace = u.Search.Namespace
 	}
-	if until := u.Search.Until; !until.IsZero() {
-		words = append(words, "--until", until.UTC().Format(time.RFC3339Nano))
-	}
-	if u.DropOwners {
-		words = append(words, "--drop-owners")
-	}
-	return append(words, fromWords(u.Paths)...)
-}
-
-func fromWords(paths []string) (words []string) {
-	for _, path := range paths {
-		words = append(words, "--from", path)
-	}
-	return words
+	return spec
 }
 
 func (u Undelete) build(ctx context.Context, b *builder) error {
@@ -209,12 +196,13 @@ func (u Undelete) report(s *restoring) {
 		}
 	}
 	for _, gap := range u.Found.Gaps {
-		if gap.RangeStart != "" {
+		switch {
+		case gap.RangeStart != "":
 			s.say("Revision %d deleted the keys %s. Any of them that neither the WAL nor a backup names is unknown, and is not listed as lost.",
 				gap.UntilRevision, etcdstore.Span{From: gap.RangeStart, To: gap.RangeEnd})
-		} else if gap.AfterRevision > 0 {
+		case gap.AfterRevision > 0:
 			s.say("Revisions %d to %d are not on record: what was both created and deleted then is unknown, and so is the order of the deletions.", gap.AfterRevision+1, gap.UntilRevision)
-		} else {
+		default:
 			s.say("The record starts at revision %d: what was deleted before that is unknown, and is not listed as lost.", gap.UntilRevision)
 		}
 	}

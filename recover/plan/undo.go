@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -34,8 +33,8 @@ type Undo struct {
 	Foreign string
 }
 
-// Words implements [Request].
-func (u Undo) Words() []string { return []string{"undo", u.Operation} }
+// Spec implements [Request].
+func (u Undo) Spec() Spec { return Spec{Kind: KindUndo, Operation: u.Operation} }
 
 func (u Undo) build(ctx context.Context, b *builder) error {
 	b.plan.Name = u.Operation
@@ -192,16 +191,8 @@ func (b *builder) sameIntent(ctx context.Context, one, other etcdstore.KeyValue)
 			return nil
 		}
 		object, _ := value.Object()
-		for _, path := range [][]string{
-			{"status"}, {"metadata", "managedFields"}, {"metadata", "generation"},
-			{"metadata", "annotations", "deployment.kubernetes.io/revision"}, {"metadata", "annotations", appsv1.DeprecatedTemplateGeneration},
-		} {
-			unstructured.RemoveNestedField(object, path...)
-		}
-		u := unstructured.Unstructured{Object: object}
-		if len(u.GetAnnotations()) == 0 {
-			unstructured.RemoveNestedField(object, "metadata", "annotations")
-		}
+		u := &unstructured.Unstructured{Object: object}
+		generated.DropControllerWrites(u)
 		if value.Kind == "ServiceAccount" && object != nil {
 			object["secrets"] = withoutTokens(b.Index, u.GetNamespace(), object["secrets"])
 		}

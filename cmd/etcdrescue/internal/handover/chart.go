@@ -80,11 +80,9 @@ func (a axis) label(position int64) string {
 	case !a.byTime:
 		return fmt.Sprint("revision ", position)
 	case a.step < 60:
-		return time.Unix(position, 0).UTC().Format("Jan 2 15:04:05")
-	case a.step < 24*3600:
-		return time.Unix(position, 0).UTC().Format("Jan 2 15:04")
+		return time.Unix(position, 0).UTC().Format("2006-01-02 15:04:05Z")
 	}
-	return time.Unix(position, 0).UTC().Format(time.DateOnly)
+	return time.Unix(position, 0).UTC().Format("2006-01-02 15:04Z")
 }
 
 func (a axis) unit() string {

@@ -1,0 +1,69 @@
+// Package command is etcdrescue's commands.
+//
+// Each is a struct of options, which its flags fill in. Complete takes the arguments and checks the whole command line, without
+// reading anything. Run then opens what it needs, calls a library, and hands the result to package view.
+package command
+
+import (
+	"context"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
+)
+
+// Main runs a command line, and reports how it ended.
+func Main(ctx context.Context, version string, args []string) exit.Code {
+	g := &globalOptions{}
+	app := newApp(g, version)
+	cli.HelpPrinter = cmdline.PrintHelp
+	ordered, err := cmdline.Order(app, args)
+	if err == nil {
+		g.typed = cmdline.GlobalFlags(app, ordered)
+		err = app.RunContext(ctx, append([]string{app.Name}, ordered...))
+	}
+	return exit.Report(ctx, os.Stderr, err)
+}
+
+func newApp(g *globalOptions, version string) *cli.App {
+	app := &cli.App{
+		Name:    "etcdrescue",
+		Usage:   "find out why a Kubernetes object is stuck, and change etcd safely when nothing else will do",
+		Version: version,
+		Description: "Start with `etcdrescue scan`. Flags work anywhere on the line.\n\n" +
+			"Exit codes: 0 done or nothing found; 1 failed, nothing changed; 2 wrong usage; 3 looked and found;\n" +
+			"4 refused, nothing changed; 5 partly applied or outcome unknown; 130 interrupted, nothing changed.",
+		Flags:                     g.flags(),
+		DisableSliceFlagSeparator: true,
+		OnUsageError:              onUsageError,
+		ExitErrHandler:            func(*cli.Context, error) {},
+	}
+	// In the order of help: each group's commonest first.
+	app.Commands = []*cli.Command{
+		scanCommand(g), explainCommand(g), statusCommand(g), getCommand(g), describeCommand(g), searchCommand(g),
+		timelineCommand(g), historyCommand(g), diffCommand(g), nodeCommand(g), statsCommand(g), serveCommand(g),
+		keysCommand(g), decodeCommand(g), encodeCommand(g),
+
+		deleteCommand(g), undeleteCommand(g), restoreCommand(g), undoCommand(g), removeFinalizerCommand(g), cancelDeleteCommand(g),
+		editCommand(g), applyCommand(g), freeSpaceCommand(g),
+
+		snapshotCommand(g), auditCommand(g), reportCommand(g, version), exportCommand(g), sandboxCommand(g),
+
+		completionCommand(g), completeWordsCommand(g, app), manPageCommand(g, app),
+	}
+	prepare(app.Commands)
+	return app
+}
+
+func prepare(commands []*cli.Command) {
+	for _, command := range commands {
+		command.OnUsageError = onUsageError
+		// Otherwise an object called "help" could not be named.
+		command.HideHelpCommand = true
+		prepare(command.Subcommands)
+	}
+}
+
+func onUsageError(_ *cli.Context, err error, _ bool) error { return exit.Usagef("%w", err) }

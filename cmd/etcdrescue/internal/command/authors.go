@@ -1,0 +1,47 @@
+package command
+
+import (
+	"context"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+// authorOptions are --audit-log, for a command that says who made each change.
+type authorOptions struct{ auditLogs []string }
+
+func (o *authorOptions) flag() cli.Flag {
+	return &cli.StringSliceFlag{
+		Name: "audit-log", Usage: "name who did it, from the API server's audit log `FILE`, plain or gzip; repeat it for each", Action: into(&o.auditLogs),
+	}
+}
+
+// readRequests is nil if no log was given.
+func (o *authorOptions) readRequests(ctx context.Context, out *terminal.Terminal, since time.Time) (*timeline.Requests, error) {
+	if len(o.auditLogs) == 0 {
+		return nil, nil
+	}
+	out.Busy("reading the audit log")
+	// A change just before the window may be listed, as the clock cannot place it exactly.
+	requests, err := timeline.ReadRequests(ctx, o.auditLogs, since.Add(-time.Hour))
+	if err == nil && requests.Unreadable > 0 {
+		out.Warn(amount.Count(requests.Unreadable, "line") + " of the audit log could not be read")
+	}
+	return requests, err
+}
+
+// ownWrites reads this tool's audit log, if there is one. If it cannot be read, the command goes on without naming this tool's changes.
+func ownWrites(ctx context.Context, env *environment, store *registry.Store) timeline.OwnWrites {
+	log, err := env.global.readAuditLog()
+	if err != nil {
+		env.out.Warn("etcdrescue's own changes are not named: " + err.Error())
+		return timeline.OwnWrites{}
+	}
+	return timeline.ReadOwnWrites(log, cluster.ReadIdentity(ctx, store))
+}

@@ -1,0 +1,113 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+)
+
+type salvageOptions struct {
+	damaged, path string
+	from          []string
+	output        format
+}
+
+func salvageCommand(g *globalOptions) *cli.Command {
+	o := &salvageOptions{}
+	return &cli.Command{
+		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
+		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
+			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
+			"read is modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is written all the same.\n\nExamples:\n" +
+			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{
+				Name: "from", Action: into(&o.from),
+				Usage: "also use `PATH`: a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each",
+			},
+			outputFlag(&o.output),
+		},
+		Action: g.action(o),
+	}
+}
+
+func (o *salvageOptions) Complete(args arguments) error {
+	if err := args.want(2, 2); err != nil {
+		return err
+	}
+	o.damaged, o.path = args.words[0], args.words[1]
+	if o.path == "-" || o.path == "" {
+		return exit.Usagef("NEW must be a file's path, not %q", o.path)
+	}
+	return checkPath(o.damaged)
+}
+
+func (o *salvageOptions) Run(ctx context.Context, env *environment) error {
+	options, err := env.global.unpackOptions()
+	if err != nil {
+		return err
+	}
+	if dir, found := past.MemberFolder(o.damaged); found {
+		return o.salvageMember(ctx, env, dir, options)
+	}
+	if len(o.from) > 0 {
+		return exit.Usagef("--from goes with a member's data folder, and %q is not one", o.damaged)
+	}
+	return o.salvageFile(ctx, env, options)
+}
+
+func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, options unpack.Options) error {
+	options.Damaged = true
+	env.out.Busy("reading " + o.damaged)
+	database, err := unpack.Find(ctx, o.damaged, options)
+	if err != nil {
+		return err
+	}
+	env.closeLater(database)
+	if database.Kine {
+		return exit.WithHint(errors.New("this needs etcd's own kind of database, and the file is kine's SQLite"), "%s", exit.SQLiteRecoverHint)
+	}
+	if database.Damage != nil {
+		env.out.Warn(fmt.Sprintf("%s: %v; using what came before that", database.Name, database.Damage))
+	}
+	env.out.Busy("salvaging " + o.damaged)
+	report, err := inspect.Salvage(ctx, durable.OS{}, database.Path, o.path)
+	if err != nil {
+		return fmt.Errorf("salvaging %s: %w", o.damaged, err)
+	}
+	salvaged := struct {
+		Path string `json:"path"`
+		etcdstore.SalvageReport
+	}{o.path, report}
+	o.output.print(env.out, salvaged, func() { view.Salvage(env.out, o.path, report) })
+	return foundIf(len(report.Damage)+len(report.Doubtful) > 0)
+}
+
+func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {
+	env.out.Busy("salvaging " + dir)
+	report, err := inspect.SalvageMember(ctx, durable.OS{}, dir, o.from, options, o.path)
+	if o.output != formatJSON {
+		view.MemberFolders(env.out, report)
+	}
+	if err != nil {
+		return fmt.Errorf("salvaging %s: %w", dir, err)
+	}
+	salvaged := struct {
+		Path string `json:"path"`
+		inspect.MemberSalvage
+		// Damage is as in the report of a database file.
+		Damage []string `json:"damage"`
+	}{o.path, report, view.MemberDamage(report.Members[0])}
+	o.output.print(env.out, salvaged, func() { view.MemberSalvage(env.out, o.path, report) })
+	return foundIf(len(report.Members[0].Broken) > 0 || !report.Exact)
+}

@@ -1,0 +1,108 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// Salvage prints what was recovered from a database file.
+func Salvage(out *terminal.Terminal, path string, report etcdstore.SalvageReport) {
+	out.PrintProse("Wrote %s: revision %d, %s, from %s (%d found outside the tree).", path, report.Revision, amount.Count(report.Keys, "key"), amount.Count(report.Records, "record"), report.Strays)
+	if len(report.Damage)+len(report.Doubtful) == 0 {
+		out.Printf("No damage was found.")
+		return
+	}
+	var gaps, doubts []string
+	for _, gap := range report.Gaps {
+		span := fmt.Sprintf("revisions %d to %d", gap.From, gap.To)
+		if gap.To == 0 {
+			span = fmt.Sprintf("revisions from %d on", gap.From)
+		}
+		gaps = append(gaps, fmt.Sprintf("%s: %d known to be lost", span, gap.Missing))
+	}
+	for _, d := range report.Doubtful {
+		doubts = append(doubts, fmt.Sprintf("%s (revision %d): %s", d.Key, d.Revision, d.Reason))
+	}
+	printSalvageList(out, "Damage:", report.Damage)
+	printSalvageList(out, "A key written in these revisions may be missing or out of date, and one deleted in them may be back:", gaps)
+	printSalvageList(out, "Doubtful keys:", doubts)
+	suggestScan(out, path)
+}
+
+func printSalvageList(out *terminal.Terminal, title string, lines []string) {
+	if len(lines) == 0 {
+		return
+	}
+	out.Printf("")
+	out.PrintProse("%s", title)
+	for _, line := range cut(lines, shownRemarks) {
+		out.Printf("  %s", line)
+	}
+}
+
+func suggestScan(out *terminal.Terminal, path string) {
+	out.Printf("")
+	out.PrintLines(terminal.Plain, out.Screen.FitCommand("Before restoring it, look it over:", shell.Join("etcdrescue", "scan", "--snapshot", path)))
+}
+
+// MemberDamage is a line for each broken part of a member's folder.
+func MemberDamage(m past.Member) []string {
+	lines := []string{}
+	for _, broken := range m.Broken {
+		lines = append(lines, fmt.Sprintf("the %s: %s", broken.Part, broken.Text))
+	}
+	return lines
+}
+
+// MemberFolders says how far each folder reaches, and what is broken in it.
+func MemberFolders(out *terminal.Terminal, report inspect.MemberSalvage) {
+	for _, m := range report.Members {
+		database := "its database cannot be used as it is"
+		if m.Revision > 0 {
+			database = fmt.Sprintf("its database is at entry %d (revision %d)", m.Applied, m.Revision)
+		}
+		out.PrintWrapped("", "  ", fmt.Sprintf("%s reaches raft entry %d of term %d, and %s.", m.Path, m.Index, m.Term, database))
+		for _, line := range MemberDamage(m) {
+			out.PrintWrapped("  Broken: ", "    ", line)
+		}
+		if len(m.Broken) == 0 {
+			out.Printf("  No damage was found.")
+		}
+	}
+	if len(report.Members) > 1 {
+		out.PrintProse("Furthest ahead: %s", report.Ahead)
+	}
+}
+
+// MemberSalvage prints what was recovered from members' folders.
+func MemberSalvage(out *terminal.Terminal, path string, report inspect.MemberSalvage) {
+	var used, notes []string
+	for _, origin := range report.Used {
+		if origin.Kind != past.History {
+			used = append(used, origin.String())
+		}
+	}
+	for _, note := range report.Notes {
+		notes = append(notes, note.String())
+	}
+	out.Printf("")
+	out.PrintProse("Wrote %s: revision %d, %s.", path, report.Revision, amount.Count(report.Keys, "key"))
+	if report.Exact {
+		out.Printf("It is exactly the state at that revision.")
+	} else {
+		out.PrintWrapped("", "", "It is not exact: no whole database leads up to the WAL, so keys and writes that nothing here names may be missing. "+
+			"A later backup or another member's folder, given with --from, may mend that.")
+	}
+	printSalvageList(out, "Read from:", slices.Compact(used))
+	printSalvageList(out, "Notes:", notes)
+	printSalvageList(out, "Possibly out of date:", report.Stale)
+	printSalvageList(out, "Known to have existed, with no copy left:", report.Lost)
+	suggestScan(out, path)
+}

@@ -1,0 +1,58 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/recover/inspect"
+)
+
+// SavedSnapshot prints what snapshot save wrote.
+func SavedSnapshot(out *terminal.Terminal, path string, info backup.SnapshotInfo) {
+	out.PrintProse("Saved %s: %s", path, describeSnapshot(info))
+}
+
+func describeSnapshot(info backup.SnapshotInfo) string {
+	checksum := "checksum ok"
+	if !info.Checksum {
+		checksum = "no checksum, so only its structure was checked"
+	}
+	return fmt.Sprintf("revision %d, %s, %s, %s", info.Revision, amount.Count(info.Keys, "key"), amount.Size(info.Size), checksum)
+}
+
+// VerifiedBackup prints a backup that is whole.
+func VerifiedBackup(out *terminal.Terminal, b inspect.VerifiedBackup) {
+	out.PrintProse("Verified %s: %s", b.Path, describeSnapshot(b.SnapshotInfo))
+	when := "at an unknown time"
+	if !b.Time.IsZero() {
+		when = "as of " + moment.Format(b.Time)
+	}
+	out.PrintLines(terminal.Plain, out.Screen.Fit("  ", "    ", "cluster "+cmp.Or(string(b.Cluster), "unknown")+", "+when))
+	if b.KeysProved {
+		out.Printf("  the keys open every encrypted value")
+	}
+}
+
+// Pruned lists the files that were removed or, for a dry run, that would be.
+func Pruned(out *terminal.Terminal, pruned []backup.Pruned, dryRun bool) {
+	var total int64
+	for _, file := range pruned {
+		out.Printf("%s (%s)", file.Path, amount.Size(file.Size))
+		total += file.Size
+	}
+	verb := "Removed"
+	if dryRun {
+		verb = "Would remove"
+	}
+	out.Printf("%s %s, %s.", verb, amount.Count(len(pruned), "file"), amount.Size(total))
+}
+
+// RestoredSnapshot says what snapshot restore made, and what comes next.
+func RestoredSnapshot(out *terminal.Terminal, member backup.Member, revision int64) {
+	out.PrintProse("Restored to %s as the member %s, at revision %d.", member.DataDir, member.Name, revision)
+	out.PrintProse("Stop every API server and every old member, start etcd on the new folders, then the API servers.")
+}

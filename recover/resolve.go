@@ -1,0 +1,110 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+	"github.com/etcdrescue/etcdrescue/recover/shell"
+)
+
+// Resolve settles what a request leaves open, and reads what it needs: a restore's source, or the copies of an undelete.
+// The result is for [Rescuer.Apply], and its Spec means the same whenever it is resolved again.
+//
+// A time such as "1h" keeps the meaning that it had for an unfinished run of the same request, so that this run finishes that one.
+func (r Rescuer) Resolve(ctx context.Context, spec plan.Spec) (plan.Request, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	request, err := r.resolve(ctx, spec)
+	if r.Approval != nil && (errors.Is(err, etcdstore.ErrCompacted) || errors.Is(err, plan.ErrNotFound)) {
+		return nil, refusef("%w", err)
+	}
+	return request, err
+}
+
+// SourceConfig is what a request needs of [Rescuer.Source], to which the caller adds where the cluster is.
+func SourceConfig(spec plan.Spec) source.Config {
+	// An undelete can be planned with etcd down. A restore's paths are where its objects come from, so they cannot stand in for the cluster.
+	return source.Config{From: spec.From, OrPastAlone: spec.Kind == plan.KindUndelete && len(spec.From) > 0}
+}
+
+func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, error) {
+	switch spec.Kind {
+	case plan.KindDelete:
+		return plan.Delete{Targets: spec.Targets, Selection: spec.Selection, Orphan: spec.Orphan}, nil
+	case plan.KindCancelDelete:
+		request := plan.CancelDelete{Targets: spec.Targets, Paths: spec.From}
+		if r.Source != nil {
+			request.Past = r.Source.Past
+		}
+		return request, nil
+	case plan.KindRemoveFinalizer:
+		return plan.RemoveFinalizer{Targets: spec.Targets, Finalizer: spec.Finalizer}, nil
+	case plan.KindUndo:
+		return plan.Undo{Operation: spec.Operation}, nil
+	case plan.KindEdit:
+		if r.Approval == nil {
+			return nil, errors.New("only a saved plan holds an edit's content: begin a new one with plan.StartEdit")
+		}
+		return r.Approval.Plan.Edit.Open(ctx, r.Store, spec.Targets[0].Key)
+	}
+	if r.Source == nil {
+		return nil, fmt.Errorf("to %s reads the past, and the Rescuer has no Source", spec.Kind)
+	}
+	if spec.Kind == plan.KindRestore {
+		return r.resolveRestore(ctx, spec)
+	}
+	return r.resolveUndelete(ctx, spec)
+}
+
+// asUnfinished gives a request as an unfinished run of it was resolved, or unchanged if there is no run that this one would finish.
+func (r Rescuer) asUnfinished(ctx context.Context, spec plan.Spec) (plan.Spec, error) {
+	if r.Approval != nil {
+		return spec, nil
+	}
+	p := r.newPlanner(nil)
+	if p.readLog() != nil {
+		return spec, nil //nolint:nilerr // the run itself reports a log that cannot be read
+	}
+	for _, earlier := range slices.Backward(p.log.Operations()) {
+		theirs, open := openRequest(earlier)
+		mine := spec.WithTimesOf(theirs)
+		if !open || !mine.Same(theirs) {
+			continue
+		}
+		if p.index == nil {
+			if err := p.load(ctx); err != nil {
+				return spec, err
+			}
+		}
+		resumable, err := p.resume(ctx, earlier)
+		if err != nil {
+			return spec, err
+		}
+		if resumable != nil {
+			if !spec.Same(theirs) {
+				tell(r.Note, "operation %s is unfinished, so this run keeps to its times: %s", earlier.ID, shell.Join(theirs.Words()...))
+			}
+			mine.Copies = theirs.Copies
+			return mine, nil
+		}
+	}
+	return spec, nil
+}
+
+func tell(listener func(string), format string, args ...any) {
+	if listener != nil {
+		listener(fmt.Sprintf(format, args...))
+	}
+}
+
+func (r Rescuer) announce(label string) {
+	if r.Step != nil {
+		r.Step(label)
+	}
+}

@@ -1,0 +1,148 @@
+package recover
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
+	"github.com/etcdrescue/etcdrescue/recover/timeline"
+)
+
+func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Request, error) {
+	keys, err := r.deletedKeys(ctx, spec.Targets)
+	if err != nil {
+		return nil, err
+	}
+	if len(keys) > 0 {
+		spec.Targets = plan.KeyTargets(keys...)
+		spec.Namespace = ""
+	}
+	if spec, err = r.asUnfinished(ctx, spec); err != nil {
+		return nil, err
+	}
+	search := timeline.Search{
+		Window: timeline.Window{Since: spec.Since.Instant, Until: spec.Until.Instant},
+		Keys:   keys, Namespace: spec.Namespace, Replace: r.guards().Overwrite,
+	}
+	request, record, err := r.findDeleted(ctx, search, r.keptCopies(spec))
+	if err != nil {
+		return nil, err
+	}
+	request.Paths = spec.From
+	request.DropOwners = spec.DropOwners
+	request.SinceTyped = spec.Since.Typed
+	request.UntilTyped = spec.Until.Typed
+	if !r.isDryRun() && record != nil && len(request.Found.Copies) > 0 {
+		r.keepEvidence(ctx, record)
+	}
+	return request, nil
+}
+
+// deletedKeys reads the past only if a target is named by its type, which may have been deleted too.
+func (r Rescuer) deletedKeys(ctx context.Context, targets []registry.Target) (keys []string, err error) {
+	if !slices.ContainsFunc(targets, func(t registry.Target) bool { return t.Key == "" }) {
+		seen := sets.New[string]()
+		for _, target := range targets {
+			if !seen.Has(target.Key) {
+				seen.Insert(target.Key)
+				keys = append(keys, target.Key)
+			}
+		}
+		return keys, nil
+	}
+	r.announce("searching the past")
+	err = r.Source.ReadPast(ctx, func(store *registry.Store, record *past.Past) (err error) {
+		keys, err = served.PastKeys(ctx, store, record, targets)
+		return err
+	})
+	return keys, err
+}
+
+// keptCopies is nil if the request has none, or if this state folder lacks them.
+func (r Rescuer) keptCopies(spec plan.Spec) []byte {
+	if spec.Copies == "" {
+		return nil
+	}
+	kept, err := r.State.ReadCopies(spec.Copies)
+	if err != nil {
+		tell(r.Warn, "the copies that were kept for this request cannot be read, so only what is still on record can return: %v", err)
+	}
+	return kept
+}
+
+// findDeleted searches the past, and adds the copies that were kept. Those are enough where the past no longer tells: the
+// record that it returns is then nil.
+func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept []byte) (request plan.Undelete, record *past.Past, err error) {
+	load := func(store *registry.Store, found *timeline.Found) (err error) {
+		if kept != nil {
+			if found, err = plan.WithKeptCopies(*found, kept); err != nil {
+				return fmt.Errorf("reading the copies that were kept: %w", err)
+			}
+		}
+		request, err = plan.NewUndelete(ctx, store, search, found)
+		return err
+	}
+	r.announce("searching the past")
+	err = r.Source.ReadPast(ctx, func(store *registry.Store, opened *past.Past) error {
+		record = opened
+		found, err := timeline.FindDeleted(ctx, store, record, search)
+		if err != nil {
+			return err
+		}
+		return load(store, found)
+	})
+	if err == nil || kept == nil || ctx.Err() != nil {
+		return request, record, err
+	}
+	tell(r.Note, "the copies that were kept for this request are used alone: %v", err)
+	store, err := r.Store.At(ctx, 0)
+	if err == nil {
+		err = load(store, &timeline.Found{})
+	}
+	return request, nil, err
+}
+
+// keepEvidence copies what the search read, before the member or a retention policy removes it. The change goes on without the copy.
+func (r Rescuer) keepEvidence(ctx context.Context, record *past.Past) {
+	r.announce("keeping a copy of the evidence")
+	dir := filepath.Join(r.State.Dir, "evidence", backup.NewOperationID(time.Now()))
+	kept, err := backup.KeepEvidence(ctx, r.State.Disk, dir, record.Evidence())
+	if err != nil {
+		tell(r.Warn, "no copy of the evidence was kept: %v", err)
+		return
+	}
+	if kept.Size > 0 && r.EvidenceKept != nil {
+		r.EvidenceKept(kept)
+	}
+	for _, skipped := range kept.Skipped {
+		tell(r.Warn, "no copy was kept of %s", skipped)
+	}
+}
+
+// keepCopies stores what an undelete found, so that a saved plan or an unfinished run outlasts the record that it came from.
+// The run goes on without them.
+func (o *operation) keepCopies() {
+	undelete, ok := o.request.(plan.Undelete)
+	if !ok || len(undelete.Found.Copies) == 0 {
+		return
+	}
+	content, err := undelete.EncodeCopies()
+	var sum string
+	if err == nil {
+		sum, err = o.State.KeepCopies(content)
+	}
+	if err != nil {
+		o.addNote("The copies could not be kept in the state folder, so a later run finds only what is then still on record: %v.", err)
+		return
+	}
+	o.spec.Copies = sum
+}
