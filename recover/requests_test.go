@@ -263,3 +263,19 @@ func TestAnUnfinishedUndeleteOutlastsTheRecord(t *testing.T) {
 		t.Fatalf("%s was finished as %q, with %v", interrupted.Operation, finished.Operation, finished.Changes)
 	}
 }
+
+func TestALaterDeletionOfATargetThatNeverReturnedIsSeparate(t *testing.T) {
+	t.Parallel()
+	const namespace = "/registry/namespaces/shop"
+	w := demoWorld(t)
+	w.apply(plan.Delete{Targets: plan.KeyTargets(namespace)})
+	spec := plan.Spec{Kind: plan.KindUndelete, Targets: plan.KeyTargets(namespace)}
+	interrupted := w.interrupt(w.rescuer(), spec)
+	w.Put(namespace, []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop","uid":"later"}}`))
+	w.Delete(namespace)
+	result, err := w.run(t.Context(), w.rescuer(), spec)
+	must(t, err)
+	if result.Operation == interrupted.Operation || !slices.Equal(changedKeys(result), []string{"namespaces/shop"}) {
+		t.Fatalf("it made %v as %s, and the unfinished operation is %s", result.Changes, result.Operation, interrupted.Operation)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/source"
@@ -62,39 +63,40 @@ func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 	return r.resolveUndelete(ctx, spec)
 }
 
-// asUnfinished gives a request as an unfinished run of it was resolved, or unchanged if there is no run that this one would finish.
-func (r Rescuer) asUnfinished(ctx context.Context, spec plan.Spec) (plan.Spec, error) {
-	if r.Approval != nil {
-		return spec, nil
+// asUnfinished gives a request as an unfinished run of it was resolved, with that operation's ID. If this run would finish none,
+// it gives the request unchanged. loaded is the request once it has read what it needs, or nil before that.
+func (r Rescuer) asUnfinished(ctx context.Context, spec plan.Spec, loaded plan.Request) (_ plan.Spec, id string, err error) {
+	p := r.newPlanner(loaded)
+	if r.Approval != nil || p.readLog() != nil {
+		return spec, "", nil //nolint:nilerr // the run itself reports a log that cannot be read
 	}
-	p := r.newPlanner(nil)
-	if p.readLog() != nil {
-		return spec, nil //nolint:nilerr // the run itself reports a log that cannot be read
-	}
+	load := sync.OnceValue(func() error { return p.load(ctx) })
 	for _, earlier := range slices.Backward(p.log.Operations()) {
 		theirs, open := openRequest(earlier)
 		mine := spec.WithTimesOf(theirs)
 		if !open || !mine.Same(theirs) {
 			continue
 		}
-		if p.index == nil {
-			if err := p.load(ctx); err != nil {
-				return spec, err
-			}
+		if err := load(); err != nil {
+			return spec, "", err
 		}
 		resumable, err := p.resume(ctx, earlier)
 		if err != nil {
-			return spec, err
+			return spec, "", err
 		}
 		if resumable != nil {
-			if !spec.Same(theirs) {
-				tell(r.Note, "operation %s is unfinished, so this run keeps to its times: %s", earlier.ID, shell.Join(theirs.Words()...))
-			}
 			mine.Copies = theirs.Copies
-			return mine, nil
+			return mine, earlier.ID, nil
 		}
 	}
-	return spec, nil
+	return spec, "", nil
+}
+
+// sayTimesKept says if an unfinished operation has changed what a request's times mean.
+func (r Rescuer) sayTimesKept(unfinished string, typed, resolved plan.Spec) {
+	if unfinished != "" && !typed.Same(resolved) {
+		tell(r.Note, "operation %s is unfinished, so this run keeps to its times: %s", unfinished, shell.Join(resolved.Words()...))
+	}
 }
 
 func tell(listener func(string), format string, args ...any) {

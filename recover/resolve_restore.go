@@ -16,11 +16,12 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-func (r Rescuer) resolveRestore(ctx context.Context, spec plan.Spec) (plan.Request, error) {
-	spec, err := r.asUnfinished(ctx, spec)
+func (r Rescuer) resolveRestore(ctx context.Context, typed plan.Spec) (plan.Request, error) {
+	spec, unfinished, err := r.asUnfinished(ctx, typed, nil)
 	if err != nil {
 		return nil, err
 	}
+	r.sayTimesKept(unfinished, typed, spec)
 	from, err := r.restoreSource(ctx, spec)
 	if err != nil {
 		return nil, err

@@ -26,25 +26,38 @@ func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Requ
 		spec.Targets = plan.KeyTargets(keys...)
 		spec.Namespace = ""
 	}
-	if spec, err = r.asUnfinished(ctx, spec); err != nil {
+	resumed, unfinished, err := r.asUnfinished(ctx, spec, nil)
+	if err != nil {
 		return nil, err
 	}
+	request, record, err := r.loadUndelete(ctx, resumed, keys)
+	if err == nil && unfinished != "" {
+		// Only the search can show that a target has come and gone since, which makes this a separate change.
+		if _, unfinished, err = r.asUnfinished(ctx, spec, request); err == nil && unfinished == "" {
+			request, record, err = r.loadUndelete(ctx, spec, keys)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.sayTimesKept(unfinished, spec, request.Spec())
+	if !r.isDryRun() && record != nil && len(request.Found.Copies) > 0 {
+		r.keepEvidence(ctx, record)
+	}
+	return request, nil
+}
+
+func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string) (plan.Undelete, *past.Past, error) {
 	search := timeline.Search{
 		Window: timeline.Window{Since: spec.Since.Instant, Until: spec.Until.Instant},
 		Keys:   keys, Namespace: spec.Namespace, Replace: r.guards().Overwrite,
 	}
 	request, record, err := r.findDeleted(ctx, search, r.keptCopies(spec))
-	if err != nil {
-		return nil, err
-	}
 	request.Paths = spec.From
 	request.DropOwners = spec.DropOwners
 	request.SinceTyped = spec.Since.Typed
 	request.UntilTyped = spec.Until.Typed
-	if !r.isDryRun() && record != nil && len(request.Found.Copies) > 0 {
-		r.keepEvidence(ctx, record)
-	}
-	return request, nil
+	return request, record, err
 }
 
 // deletedKeys reads the past only if a target is named by its type, which may have been deleted too.
@@ -84,7 +97,7 @@ func (r Rescuer) keptCopies(spec plan.Spec) []byte {
 func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept []byte) (request plan.Undelete, record *past.Past, err error) {
 	load := func(store *registry.Store, found *timeline.Found) (err error) {
 		if kept != nil {
-			if found, err = plan.WithKeptCopies(*found, kept); err != nil {
+			if found, err = plan.WithKeptCopies(ctx, store, *found, kept); err != nil {
 				return fmt.Errorf("reading the copies that were kept: %w", err)
 			}
 		}

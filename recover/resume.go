@@ -153,11 +153,22 @@ func (p *planner) whySeparate(ctx context.Context, logged *loggedOperation, last
 		case entry.Action == backup.Delete && now != nil && now.UID == entry.UID && now.CreateRevision > entry.Before.ModRevision:
 			return p.index.Name(key) + " has been brought back since"
 		// One that has owners may have been collected because of the operation, which must then create it again.
-		case entry.Action == backup.Create && made && now == nil && len(cluster.Read(ctx, p.index.Store, *entry.After).Owners) == 0:
+		case entry.Action == backup.Create && made && now == nil && len(cluster.Read(ctx, p.index.Store, *entry.After).Owners) == 0,
+			now == nil && p.cameAndWentAfter(key, logged.Intents[0].Revision):
 			return p.index.Name(key) + " has been deleted again since"
 		}
 	}
 	return ""
+}
+
+// cameAndWentAfter reports whether an undelete would bring back an object without owners that was created after a revision.
+func (p *planner) cameAndWentAfter(key string, revision int64) bool {
+	undelete, ok := p.request.(plan.Undelete)
+	if !ok {
+		return false
+	}
+	found := undelete.From.Get(key)
+	return found != nil && found.CreateRevision > revision && len(found.Owners) == 0
 }
 
 // changeOf is the change that a backup entry was written for.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
@@ -59,7 +61,8 @@ func (k keptCopy) found() timeline.Copy {
 
 // WithKeptCopies adds the copies that an earlier search kept to what the same search finds now. The new search still counts: it
 // knows of dependents that were collected since, of names that have been taken, and of objects that came back and went again.
-func WithKeptCopies(fresh timeline.Found, kept []byte) (*timeline.Found, error) {
+// store is the cluster now.
+func WithKeptCopies(ctx context.Context, store *registry.Store, fresh timeline.Found, kept []byte) (*timeline.Found, error) {
 	var file keptFile
 	if err := json.Unmarshal(kept, &file); err != nil {
 		return nil, err
@@ -73,17 +76,23 @@ func WithKeptCopies(fresh timeline.Found, kept []byte) (*timeline.Found, error) 
 		copies[c.Key] = c
 		needed[c.Key] = i >= len(fresh.Copies)
 	}
+	merged := fresh
+	merged.Retired = maps.Clone(fresh.Retired)
 	for _, k := range file.Copies {
+		taken, err := nameIsTaken(ctx, store, fresh, k)
+		if err != nil {
+			return nil, err
+		}
 		// A copy from after its deletion began is all that a shorter record may have. It is newer, and no better.
 		c, found := copies[k.Key]
 		deletedAgain := found && c.ModRevision > k.ModRevision && !c.Dying
-		if !deletedAgain && fresh.Retired[k.Key] == "" {
+		if !deletedAgain && !taken {
+			delete(merged.Retired, k.Key)
 			copies[k.Key] = k.found()
 			needed[k.Key] = k.Needed
 		}
 	}
 
-	merged := fresh
 	merged.Copies = nil
 	merged.Needed = nil
 	for _, key := range slices.Sorted(maps.Keys(copies)) {
@@ -98,4 +107,18 @@ func WithKeptCopies(fresh timeline.Found, kept []byte) (*timeline.Found, error) 
 		return found
 	})
 	return &merged, nil
+}
+
+// nameIsTaken reports whether the new search leaves a copy out for a later object that has its name, or its root's.
+// Any other reason may come only of a record that has become shorter.
+func nameIsTaken(ctx context.Context, store *registry.Store, fresh timeline.Found, k keptCopy) (bool, error) {
+	for _, key := range []string{k.Key, k.Root} {
+		if fresh.Retired[k.Key] == "" || fresh.Retired[key] == "" {
+			continue
+		}
+		if kv, err := store.Get(ctx, key); kv != nil || err != nil {
+			return kv != nil, err
+		}
+	}
+	return false, nil
 }

@@ -36,8 +36,8 @@ func (o *diagnosisOptions) flags(own ...cli.Flag) []cli.Flag {
 	return o.moment.flags(append(own, stuckAfterFlag(&o.stuckAfter), nodeReportFlag(&o.nodeReports), skipHashCheckFlag(&o.skipHashCheck))...)
 }
 
-// patient is a cluster that has been read for a diagnosis.
-type patient struct {
+// examined is a cluster that has been read for a diagnosis.
+type examined struct {
 	source *source.Source
 	// asked is the revision of --revision or --at, or 0 for the newest.
 	asked   int64
@@ -50,18 +50,18 @@ type patient struct {
 //
 // It calls meanwhile, unless that is nil, while the checksum may still be running, as that takes longer than the index.
 // meanwhile must print nothing, and its result counts only if there is no error.
-func (o *diagnosisOptions) load(ctx context.Context, env *environment, config source.Config, meanwhile func(patient)) (patient, error) {
+func (o *diagnosisOptions) load(ctx context.Context, env *environment, config source.Config, meanwhile func(examined)) (examined, error) {
 	if o.moment.given() && len(o.nodeReports) > 0 {
-		return patient{}, exit.Usagef("--node-report tells of a node as it is now, so it cannot be compared with --at or --revision")
+		return examined{}, exit.Usagef("--node-report tells of a node as it is now, so it cannot be compared with --at or --revision")
 	}
 	reports, err := readNodeReports(o.nodeReports)
 	if err != nil {
-		return patient{}, err
+		return examined{}, err
 	}
 	config.WillVerify = !o.skipHashCheck
 	opened, err := o.moment.from.open(ctx, env, config)
 	if err != nil {
-		return patient{}, err
+		return examined{}, err
 	}
 	if o.skipHashCheck && opened.Can().Checksum {
 		env.out.Warn("the checksum was not checked, so damage that still decodes would be taken for the cluster's own data")
@@ -80,8 +80,8 @@ func (o *diagnosisOptions) load(ctx context.Context, env *environment, config so
 	return p, cmp.Or(wrong, err)
 }
 
-func (o *diagnosisOptions) read(ctx context.Context, env *environment, opened *source.Source, reports []*node.Report) (p patient, err error) {
-	p = patient{source: opened, options: diagnose.Options{StuckAfter: o.stuckAfter, Tool: env.global.invocation().Tool}}
+func (o *diagnosisOptions) read(ctx context.Context, env *environment, opened *source.Source, reports []*node.Report) (p examined, err error) {
+	p = examined{source: opened, options: diagnose.Options{StuckAfter: o.stuckAfter, Tool: env.global.invocation().Tool}}
 	if p.asked, err = o.moment.revisionIn(ctx, opened); err != nil {
 		return p, err
 	}
@@ -124,13 +124,13 @@ func loadIndex(ctx context.Context, out *terminal.Terminal, opened *source.Sourc
 }
 
 // scan runs the checks, and keeps the findings that were asked for.
-func (p patient) scan(filter diagnose.Filter) view.ScanResult {
+func (p examined) scan(filter diagnose.Filter) view.ScanResult {
 	report, ignored := filter.Apply(p.index, diagnose.Scan(p.index, p.options))
 	return view.NewScanResult(p.index, report, ignored)
 }
 
 // rescan is what a suggested command needs in order to judge the same.
-func (o *diagnosisOptions) rescan(env *environment, p patient) view.Rescan {
+func (o *diagnosisOptions) rescan(env *environment, p examined) view.Rescan {
 	flags := o.moment.from.words()
 	if p.asked != 0 {
 		flags = append(flags, "--revision", strconv.FormatInt(p.asked, 10))

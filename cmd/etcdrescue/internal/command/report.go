@@ -80,7 +80,7 @@ func (o *reportOptions) Run(ctx context.Context, env *environment) error {
 }
 
 // gather goes on without a part that cannot be read. On an unhealthy cluster the other parts are still worth writing.
-func (o *reportOptions) gather(ctx context.Context, env *environment, p patient, requests *timeline.Requests) view.Report {
+func (o *reportOptions) gather(ctx context.Context, env *environment, p examined, requests *timeline.Requests) view.Report {
 	report := view.Report{
 		Index: p.index, Snapshot: env.global.snapshotPath(), Version: o.version,
 		Scan: p.scan(o.filter), Health: p.options.Health, Window: o.window.window(),

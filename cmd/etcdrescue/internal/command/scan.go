@@ -49,7 +49,7 @@ func (o *scanOptions) Complete(args arguments) (err error) {
 
 func (o *scanOptions) Run(ctx context.Context, env *environment) error {
 	var result view.ScanResult
-	p, err := o.diagnosis.load(ctx, env, source.Config{}, func(p patient) {
+	p, err := o.diagnosis.load(ctx, env, source.Config{}, func(p examined) {
 		p.options.NoFixes = o.output == formatPrometheus
 		result = p.scan(o.filter)
 	})
