@@ -135,7 +135,8 @@ func (o *operation) rebase(ctx context.Context, batch []plan.Change) (kept []pla
 			incomplete = o.leaveOut(change)
 		default:
 			if fresh, ok := change.Rebase(ctx, o.index, *kv); ok {
-				kept, rebased = append(kept, fresh), append(rebased, fresh)
+				kept = append(kept, fresh)
+				rebased = append(rebased, fresh)
 			} else {
 				incomplete = o.leaveOut(change)
 			}
@@ -179,7 +180,8 @@ func keysOf(changes []plan.Change) []string {
 func batchSize(changes []plan.Change, maxWrites int) int {
 	var guards, size int
 	for i, change := range changes {
-		guards, size = guards+1+len(change.Relies), size+2*len(change.Key)+len(change.Value)
+		guards += 1 + len(change.Relies)
+		size += 2*len(change.Key) + len(change.Value)
 		if i > 0 && (i == maxWrites || guards > etcdstore.MaxTxnGuards || size > etcdstore.MaxTxnBytes) {
 			return i
 		}
@@ -220,7 +222,8 @@ func (o *operation) applied(change plan.Change, revision int64) {
 	object := o.index.Get(change.Key)
 	arrived := change.Action != backup.Create && object != nil && object.CreateRevision > o.startRevision
 	o.advanced = o.advanced || (!arrived && o.progress.Applied[change.Key] != plan.ThisRun)
-	o.unsettled, o.progress.Applied[change.Key] = true, plan.ThisRun
+	o.unsettled = true
+	o.progress.Applied[change.Key] = plan.ThisRun
 	o.noteOutcome(change, landed, revision)
 	o.result.Changes = append(o.result.Changes, audit.Change{Action: string(change.Action), Key: change.Key})
 }

@@ -69,7 +69,8 @@ func (w *controllerWatch) poll(ctx context.Context) (read, renewed bool) {
 	if err != nil || kv == nil {
 		return false, false
 	}
-	if renewed = kv.ModRevision != w.seen.ModRevision; renewed {
+	renewed = kv.ModRevision != w.seen.ModRevision
+	if renewed {
 		w.lastRenewal = time.Now()
 	}
 	w.seen = kv
@@ -113,7 +114,8 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 // it, so settle also waits for evidence that they are running.
 func (o *operation) settle(ctx context.Context, controllers *controllerWatch, reliedOn bool) error {
 	o.step("letting controllers react")
-	switch o.unsettled = false; {
+	o.unsettled = false
+	switch {
 	case !reliedOn:
 		sleep(ctx, o.Settle)
 	case controllers.await(ctx, o.Settle) || ctx.Err() != nil:

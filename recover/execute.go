@@ -44,7 +44,8 @@ func (o *operation) execute(ctx context.Context) error {
 		lost = len(o.plan.Lost)
 		left, reliedOn := o.changesLeft(), o.nextStageIsReliedOn()
 		if left == 0 {
-			if purgeWaits++; purgeWaits > maxPurgeWaits {
+			purgeWaits++
+			if purgeWaits > maxPurgeWaits {
 				o.addNote("The purge is still running, so more will be lost than is listed.")
 				break
 			}
@@ -100,7 +101,8 @@ func (o *operation) writeStage(ctx context.Context) error {
 		case err == nil:
 			return nil
 		case gotNoAnswer:
-			if o.noAnswers++; o.noAnswers == maxNoAnswers {
+			o.noAnswers++
+			if o.noAnswers == maxNoAnswers {
 				return err
 			}
 		case !errors.Is(err, errIncomplete) && !errors.Is(err, etcdstore.ErrCompacted):
@@ -151,10 +153,12 @@ func (o *operation) replan(ctx context.Context) error {
 // operation's changes, or creating keys faster than it removes them. left is the size of the plan before this round.
 func (o *operation) countStalledRound(left int) error {
 	advanced := o.advanced
-	if o.advanced = false; advanced || len(o.plan.Stages) == 0 || o.changesLeft() < left {
+	o.advanced = false
+	if advanced || len(o.plan.Stages) == 0 || o.changesLeft() < left {
 		return nil
 	}
-	if o.stalledRounds++; o.stalledRounds < maxStalledRounds {
+	o.stalledRounds++
+	if o.stalledRounds < maxStalledRounds {
 		return nil
 	}
 	return fmt.Errorf("gave up after %d rounds, as other writers keep changing or creating keys such as %s", o.stalledRounds, o.plan.Stages[0][0].Key)

@@ -65,7 +65,8 @@ func (p *planner) judgeByKeys(logged *loggedOperation) (why string, proved bool)
 	keys, untouched, example := map[string]bool{}, 0, ""
 	for _, entry := range logged.entries {
 		current, seen := p.index.Get(entry.Key), keys[entry.Key]
-		if keys[entry.Key] = true; seen || current == nil {
+		keys[entry.Key] = true
+		if seen || current == nil {
 			continue
 		}
 		made, known := logged.Made(entry.Key)
@@ -79,7 +80,8 @@ func (p *planner) judgeByKeys(logged *loggedOperation) (why string, proved bool)
 		case known && neverChanged && made.Action == string(entry.Action):
 			return fmt.Sprintf("the operation %sd %s, which has not happened here", made.Action, name), false
 		case neverChanged:
-			untouched, example = untouched+1, name
+			untouched++
+			example = name
 		case made.Revision == 0:
 		case current.ModRevision == made.Revision || current.CreateRevision == made.Revision:
 			proved = true

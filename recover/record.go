@@ -86,8 +86,10 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		return o.result, err
 	}
 	outcome := o.newRecord(audit.Outcome)
-	outcome.Status, outcome.Objections = o.result.Status, auditObjections(o.result.Objections)
-	outcome.Made, outcome.Unsure = o.made, o.unsureKeys()
+	outcome.Status = o.result.Status
+	outcome.Objections = auditObjections(o.result.Objections)
+	outcome.Made = o.made
+	outcome.Unsure = o.unsureKeys()
 	if changed {
 		outcome.Applied = len(o.result.Changes)
 	}
@@ -98,7 +100,8 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 		if err == nil {
 			o.result.Status = audit.Failed
 			if changed {
-				o.result.Status, auditErr = audit.Partial, fmt.Errorf("the change was made, but that could not be recorded: %w", auditErr)
+				o.result.Status = audit.Partial
+				auditErr = fmt.Errorf("the change was made, but that could not be recorded: %w", auditErr)
 			}
 		}
 		err = errors.Join(err, auditErr)
@@ -113,7 +116,9 @@ func (o *operation) newRecord(event audit.Event) audit.Record {
 	host, _ := os.Hostname()
 	r := audit.Record{Event: event, Operation: o.id, Command: o.spec.Words(), Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
 	if o.index != nil {
-		r.Endpoints, r.Etcd, r.Revision = o.index.Status.Endpoints, formatEtcdID(o.index.Status.ClusterID), o.index.Store.Revision()
+		r.Endpoints = o.index.Status.Endpoints
+		r.Etcd = formatEtcdID(o.index.Status.ClusterID)
+		r.Revision = o.index.Store.Revision()
 	}
 	if o.Approval != nil {
 		r.Digest, r.ApprovedBy = o.Approval.Plan.Digest, o.Approval.By

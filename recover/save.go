@@ -69,7 +69,8 @@ func (o *operation) save(revision int64, changes, collateral []plan.Change, read
 		return err
 	}
 	for _, change := range changes {
-		o.saved[change.Key], o.progress.Planned[change.Key] = change, change
+		o.saved[change.Key] = change
+		o.progress.Planned[change.Key] = change
 	}
 	for _, change := range collateral {
 		o.collateral[change.Key] = change.ModRevision
