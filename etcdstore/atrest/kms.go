@@ -146,7 +146,8 @@ func (p *plugin) call(ctx context.Context, subject string, request func(context.
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case code == codes.Unavailable || code == codes.DeadlineExceeded:
-		subject, err = "", fmt.Errorf("the KMS plugin at %s does not answer: %s", p.socket, status.Convert(err).Message())
+		subject = ""
+		err = fmt.Errorf("the KMS plugin at %s does not answer: %s", p.socket, status.Convert(err).Message())
 	default:
 		err = fmt.Errorf("the KMS plugin at %s refused: %s", p.socket, status.Convert(err).Message())
 	}

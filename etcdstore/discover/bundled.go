@@ -46,7 +46,8 @@ func readRancherConfig(h *host, program string) (config rancherConfig, apiServer
 	// A later file replaces a setting, or adds to it with a plus sign.
 	for _, name := range append([]string{main}, h.list(main+".d", "*.y*ml")...) {
 		h.decode(name, &config)
-		config.Args, config.MoreArgs = slices.Concat(config.Args, config.MoreArgs), nil
+		config.Args = slices.Concat(config.Args, config.MoreArgs)
+		config.MoreArgs = nil
 	}
 	words := make([]string, len(config.Args))
 	for i, arg := range config.Args {
@@ -67,14 +68,18 @@ func rancher(h *host, distribution string) *Node {
 	socket, onKine := h.socket(server+"/kine.sock"), false
 	switch manifest := h.first(data + "/agent/pod-manifests/kube-apiserver.yaml"); {
 	case config.Datastore != "" && !strings.HasPrefix(config.Datastore, "http") && !strings.HasPrefix(config.Datastore, "sqlite"):
-		if evidence, onKine = "/etc/rancher/"+program, true; socket == "" {
+		evidence, onKine = "/etc/rancher/"+program, true
+		if socket == "" {
 			h.fail(evidence, ErrSQLServer)
 			return nil
 		}
 	case strings.HasPrefix(config.Datastore, "http"):
-		evidence, f = "/etc/rancher/"+program, clientFlags(config.Datastore, config.DatastoreCA, config.DatastoreCert, config.DatastoreKey, "")
+		evidence = "/etc/rancher/" + program
+		f = clientFlags(config.Datastore, config.DatastoreCA, config.DatastoreCert, config.DatastoreKey, "")
 	case h.has(server+"/db/state.db") && !h.has(server+"/db/etcd/member"):
-		evidence, database, onKine = server, server+"/db/state.db", true
+		evidence = server
+		database = server + "/db/state.db"
+		onKine = true
 	case socket != "" && !h.has(server+"/db/etcd/member"):
 		evidence, onKine = server, true // its datastore was named only on the command line
 	case manifest != "":
@@ -110,7 +115,10 @@ func (n *Node) useKine(socket, database string, secure bool) {
 		n.Endpoints = []string{"unixs://" + socket}
 		return
 	}
-	if n.CACert, n.Cert, n.Key = "", "", ""; socket != "" {
+	n.CACert = ""
+	n.Cert = ""
+	n.Key = ""
+	if socket != "" {
 		n.Endpoints = []string{"unix://" + socket}
 	}
 }
@@ -149,14 +157,16 @@ func k0s(h *host) *Node {
 	switch external := storage.Etcd.External; {
 	case storage.Type == "kine" && storage.Kine.DataSource != "":
 		source, err := url.Parse(strings.Replace(storage.Kine.DataSource, "sqlite://file:", "sqlite://", 1))
-		if evidence = configFile; err == nil && source.Scheme == "sqlite" {
+		evidence = configFile
+		if err == nil && source.Scheme == "sqlite" {
 			database = source.Path
 		} else if socket == "" {
 			h.fail(configFile, ErrSQLServer) // without the address, which may hold a password
 			return nil
 		}
 	case len(external.Endpoints) > 0:
-		evidence, f = configFile, clientFlags(strings.Join(external.Endpoints, ","), external.CA, external.Cert, external.Key, "")
+		evidence = configFile
+		f = clientFlags(strings.Join(external.Endpoints, ","), external.CA, external.Cert, external.Key, "")
 		f["etcd-prefix"] = []string{external.Prefix}
 	case storage.Type != "kine" && h.has(pki+"/etcd/ca.crt"):
 		f = clientFlags(localEtcd, pki+"/etcd/ca.crt", pki+"/apiserver-etcd-client.crt", pki+"/apiserver-etcd-client.key", "")

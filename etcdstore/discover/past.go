@@ -42,7 +42,8 @@ func (h *host) memberFolders() []string {
 	}
 	for _, name := range []string{kubesprayEnv, "/etc/default/etcd", "/etc/etcd/etcd.conf"} {
 		if env := h.environment(name); data == "" {
-			data, wal = env["ETCD_DATA_DIR"], cmp.Or(wal, env["ETCD_WAL_DIR"])
+			data = env["ETCD_DATA_DIR"]
+			wal = cmp.Or(wal, env["ETCD_WAL_DIR"])
 		}
 	}
 	return []string{cmp.Or(data, "/var/lib/etcd"), wal}

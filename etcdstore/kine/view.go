@@ -58,7 +58,8 @@ func (v view) page(ctx context.Context, since int64, statement string, args ...a
 			// kine keeps no versions, so they are counted from the rows that compaction has left.
 			e.Version = 1 + updates
 		}
-		events, size = append(events, e), size+len(e.Value)
+		events = append(events, e)
+		size = size + len(e.Value)
 		return size < pageBytes, err
 	}, statement, args...)
 	if err != nil {
@@ -122,7 +123,8 @@ func (v view) History(ctx context.Context, span etcdstore.Span, after int64, vis
 			if e.ModRevision <= after {
 				return v.outOfOrder()
 			}
-			if after = e.ModRevision; etcdstore.IsKineBookkeeping(e.Key) {
+			after = e.ModRevision
+			if etcdstore.IsKineBookkeeping(e.Key) {
 				continue
 			}
 			if err := v.countVersion(ctx, &e, versions); err != nil {

@@ -134,7 +134,8 @@ func newBuiltinSet(table []builtin) builtinSet {
 	set := builtinSet{map[string]*builtin{}, map[Resource]*builtin{}}
 	for i := range table {
 		b := &table[i]
-		set.bySegment[b.keySegment()], set.byResource[b.resource] = b, b
+		set.bySegment[b.keySegment()] = b
+		set.byResource[b.resource] = b
 	}
 	return set
 }

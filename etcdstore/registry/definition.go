@@ -102,7 +102,8 @@ func (v Value) Definition() (*Definition, error) {
 		d.Versions, d.Served = append(d.Versions, spec.Version), append(d.Served, spec.Version)
 	}
 	if client := cmp.Or(spec.Conversion.ClientConfig, spec.Conversion.Webhook.ClientConfig); client != nil && spec.Conversion.Strategy == "Webhook" {
-		if d.ConversionCA = client.CABundle; client.Service != nil {
+		d.ConversionCA = client.CABundle
+		if client.Service != nil {
 			d.ConversionService = &Ref{Resource: Services, Namespace: client.Service.Namespace, Name: client.Service.Name}
 		}
 	}

@@ -87,12 +87,14 @@ func skipScan(ctx context.Context, view etcdstore.View, span etcdstore.Span, vis
 	for {
 		var skip string
 		err := view.Keys(ctx, span, func(key string) error {
-			if skip = visit(key); skip != "" {
+			skip = visit(key)
+			if skip != "" {
 				return etcdstore.ErrStop
 			}
 			return nil
 		})
-		if span.From = etcdstore.Prefix(skip).To; err != nil || skip == "" || !span.Contains(span.From) {
+		span.From = etcdstore.Prefix(skip).To
+		if err != nil || skip == "" || !span.Contains(span.From) {
 			return err
 		}
 	}

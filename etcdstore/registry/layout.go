@@ -22,7 +22,8 @@ type Layout struct {
 func NewLayout(prefixes ...string) Layout {
 	var l Layout
 	for _, prefix := range prefixes {
-		if prefix = strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/"); !slices.Contains(l.prefixes, prefix) {
+		prefix = strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/")
+		if !slices.Contains(l.prefixes, prefix) {
 			l.prefixes = append(l.prefixes, prefix)
 		}
 	}
@@ -64,7 +65,8 @@ func (s builtinSet) parse(path string) (Ref, bool) {
 	second, afterSecond, _ := strings.Cut(rest, "/")
 	known := s.bySegment[first]
 	if known == nil && afterSecond != "" {
-		if known = s.bySegment[path[:len(first)+1+len(second)]]; known != nil {
+		known = s.bySegment[path[:len(first)+1+len(second)]]
+		if known != nil {
 			rest = afterSecond
 		}
 	}
@@ -73,7 +75,8 @@ func (s builtinSet) parse(path string) (Ref, bool) {
 	case known != nil:
 		ref.Resource = known.resource
 	case strings.Contains(first, "."):
-		ref.Resource, rest = Resource(second+"."+first), afterSecond
+		ref.Resource = Resource(second + "." + first)
+		rest = afterSecond
 		if second == "" || strings.Contains(second, ".") || ref.Resource.OfKubernetes() || s.byResource[ref.Resource] != nil {
 			return Ref{}, false
 		}
@@ -83,7 +86,8 @@ func (s builtinSet) parse(path string) (Ref, bool) {
 		ref.Resource = Resource(first)
 	}
 	namespace, name, inNamespace := strings.Cut(rest, "/")
-	if ref.Name = rest; inNamespace {
+	ref.Name = rest
+	if inNamespace {
 		ref.Namespace, ref.Name = namespace, name
 	}
 	if namespace == "" || ref.Name == "" || strings.Contains(ref.Name, "/") || (known != nil && known.namespaced != inNamespace) {

@@ -71,7 +71,8 @@ func (o *outliner) container(open byte) error {
 		if member := o.out[start:]; len(member) == 0 || bytes.Equal(member, previous) {
 			o.out = o.out[:start]
 		} else {
-			previous, o.out = member, append(o.out, ',')
+			previous = member
+			o.out = append(o.out, ',')
 		}
 	}
 	end, err := o.decoder.ReadToken()

@@ -66,7 +66,8 @@ func (v Value) Schemas() (map[string]*Schema, error) {
 	}
 	schemas := map[string]*Schema{}
 	for _, version := range stored.Spec.Versions {
-		if schemas[version.Name] = version.Own.Schema; version.Own.Schema == nil {
+		schemas[version.Name] = version.Own.Schema
+		if version.Own.Schema == nil {
 			schemas[version.Name] = stored.Spec.Shared.Schema
 		}
 	}

@@ -29,7 +29,8 @@ func ParseTargets(args []string, namespace string) ([]Target, error) {
 	}
 	sharedType := ""
 	if !strings.Contains(args[0], "/") {
-		if sharedType, args = args[0], args[1:]; len(args) == 0 {
+		sharedType, args = args[0], args[1:]
+		if len(args) == 0 {
 			return nil, fmt.Errorf("%w: %q needs a name after it", ErrBadTarget, sharedType)
 		}
 	}

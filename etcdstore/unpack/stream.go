@@ -150,7 +150,8 @@ func (r *checkedReader) Read(p []byte) (n int, err error) {
 		return 0, r.err
 	}
 	n, err = r.source.Read(p)
-	if *r.read += int64(n); *r.read > r.limit {
+	*r.read += int64(n)
+	if *r.read > r.limit {
 		r.err = tooLarge(r.limit)
 	} else if err == io.EOF { // a wrapped EOF is a decoder's complaint
 		r.err = err

@@ -113,7 +113,8 @@ func (a *Allocation) Taken() (taken []string) {
 	// The first bit is the address after the network's own.
 	address := a.Addresses[0].Masked().Addr()
 	for i := range bits.BitLen() {
-		if address = address.Next(); bits.Bit(i) == 1 {
+		address = address.Next()
+		if bits.Bit(i) == 1 {
 			taken = append(taken, address.String())
 		}
 	}
@@ -138,7 +139,8 @@ func (x *Index) Allocations() (bitmaps []*Object) {
 // ServicePools are the addresses and ports that the API server gives to Services. Either is empty if etcd does not tell.
 func (x *Index) ServicePools() (addresses Ranges, ports *utilnet.PortRange) {
 	for _, o := range x.Allocations() {
-		if addresses = append(addresses, o.Allocation().Addresses...); o.Allocation().Ports != nil {
+		addresses = append(addresses, o.Allocation().Addresses...)
+		if o.Allocation().Ports != nil {
 			ports = o.Allocation().Ports
 		}
 	}

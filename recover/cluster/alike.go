@@ -16,7 +16,10 @@ func (o *Object) Alike(other *Object) bool { return reflect.DeepEqual(o.steady()
 // steady is a copy of the object without the fields that change all the time.
 func (o *Object) steady() Object {
 	steady := *o
-	steady.ModRevision, steady.Size, steady.Lease, steady.outline = 0, 0, 0, ""
+	steady.ModRevision = 0
+	steady.Size = 0
+	steady.Lease = 0
+	steady.outline = ""
 	if o.Fault != nil {
 		steady.Fault = &Fault{Kind: o.Fault.Kind}
 	}

@@ -37,10 +37,12 @@ func (x *Index) readClock(wall time.Time) Clock {
 			clock.Heartbeat = latest(clock.Heartbeat, beat.renewed)
 		}
 	}
-	if clock.Estimated = clock.Heartbeat.IsZero(); clock.Estimated {
+	clock.Estimated = clock.Heartbeat.IsZero()
+	if clock.Estimated {
 		clock.Heartbeat = x.estimateHeartbeat()
 	}
-	if clock.Now = clock.Heartbeat; x.Status.Live() {
+	clock.Now = clock.Heartbeat
+	if x.Status.Live() {
 		clock.Now = wall
 	}
 	clock.Now, clock.Heartbeat = clock.Now.UTC(), clock.Heartbeat.UTC()
@@ -59,7 +61,8 @@ func (x *Index) estimateHeartbeat() (newest time.Time) {
 			newest = latest(newest, o.Created())
 		}
 		if beat := detailOf[heartbeat](o); beat != nil && o.Namespace == corev1.NamespaceNodeLease {
-			newest, renewals = latest(newest, beat.written), append(renewals, beat.renewed)
+			newest = latest(newest, beat.written)
+			renewals = append(renewals, beat.renewed)
 		}
 	}
 	if len(renewals) >= 2 {

@@ -41,7 +41,8 @@ func (x *Index) CloseUp(ctx context.Context, key string) (CloseUp, error) {
 	if err != nil {
 		return c, err
 	}
-	if c.Managers = value.FinalizerManagers(); o.Pod() != nil {
+	c.Managers = value.FinalizerManagers()
+	if o.Pod() != nil {
 		c.Pod = new(corev1.Pod)
 		err = value.Into(c.Pod)
 	}

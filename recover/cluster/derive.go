@@ -20,7 +20,10 @@ func (x *Index) With(written []*Object, deletedKeys []string) *Index {
 		changed[o.Key] = o
 	}
 	derived := assemble(x.Store, x.Status, x.objectsAfter(changed))
-	derived.Clock, derived.lastSeen, derived.values, derived.bootstrap = x.Clock, x.lastSeen, x.values, x.bootstrap
+	derived.Clock = x.Clock
+	derived.lastSeen = x.lastSeen
+	derived.values = x.values
+	derived.bootstrap = x.bootstrap
 	return derived
 }
 
@@ -29,7 +32,9 @@ func (x *Index) objectsAfter(changed map[string]*Object) []*Object {
 	objects, rest := make([]*Object, 0, len(x.objects)+len(changed)), x.objects
 	for _, key := range slices.Sorted(maps.Keys(changed)) {
 		i, existed := slices.BinarySearchFunc(rest, key, func(o *Object, key string) int { return strings.Compare(o.Key, key) })
-		if objects, rest = append(objects, rest[:i]...), rest[i:]; existed {
+		objects = append(objects, rest[:i]...)
+		rest = rest[i:]
+		if existed {
 			rest = rest[1:]
 		}
 		if o := changed[key]; o != nil {

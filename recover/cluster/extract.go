@@ -112,8 +112,11 @@ var nodeMask = registry.Mask{
 
 func nodeOf(n *corev1.Node) *Node {
 	node := &Node{OutOfService: slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })}
-	node.KubeletVersion, node.PodRanges = n.Status.NodeInfo.KubeletVersion, ParseRanges(append(n.Spec.PodCIDRs, n.Spec.PodCIDR))
-	node.BootID, node.MachineID, node.Runtime = n.Status.NodeInfo.BootID, n.Status.NodeInfo.MachineID, n.Status.NodeInfo.ContainerRuntimeVersion
+	node.KubeletVersion = n.Status.NodeInfo.KubeletVersion
+	node.PodRanges = ParseRanges(append(n.Spec.PodCIDRs, n.Spec.PodCIDR))
+	node.BootID = n.Status.NodeInfo.BootID
+	node.MachineID = n.Status.NodeInfo.MachineID
+	node.Runtime = n.Status.NodeInfo.ContainerRuntimeVersion
 	for _, condition := range n.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			node.Ready, node.ReadyPosted = condition.Status, condition.LastHeartbeatTime.Time

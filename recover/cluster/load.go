@@ -62,7 +62,8 @@ func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span)
 	var size int
 	flush := func() {
 		values, slots := batch, make([]Object, len(batch))
-		batch, size = make([]etcdstore.KeyValue, 0, batchKeys), 0
+		batch = make([]etcdstore.KeyValue, 0, batchKeys)
+		size = 0
 		for i := range slots {
 			objects = append(objects, &slots[i])
 		}
@@ -80,7 +81,9 @@ func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span)
 	var err error
 	for _, span := range parts {
 		if err = store.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
-			if batch, size = append(batch, kv), size+len(kv.Value); len(batch) == batchKeys || size >= batchBytes {
+			batch = append(batch, kv)
+			size = size + len(kv.Value)
+			if len(batch) == batchKeys || size >= batchBytes {
 				flush()
 			}
 			return nil
@@ -149,8 +152,13 @@ func (o *Object) fill(value registry.Value) error {
 		// A value that is nested too deeply for this is still an object, and its types go unchecked.
 		o.outline, _ = value.Outline()
 	}
-	o.APIVersion, o.Kind, o.UID, o.Owners, o.Finalizers = value.APIVersion, value.Kind, meta.UID, meta.Owners, meta.Finalizers
-	o.detail, o.created = detail, meta.Created.Unix()
+	o.APIVersion = value.APIVersion
+	o.Kind = value.Kind
+	o.UID = meta.UID
+	o.Owners = meta.Owners
+	o.Finalizers = meta.Finalizers
+	o.detail = detail
+	o.created = meta.Created.Unix()
 	o.Untyped = value.Encoding == registry.Protobuf && !value.Known()
 	if meta.Name != o.Name || meta.Namespace != o.Namespace {
 		o.Misfiled = &registry.Ref{Resource: o.Resource, Namespace: meta.Namespace, Name: meta.Name}

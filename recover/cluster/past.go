@@ -19,7 +19,8 @@ const (
 
 // readWithHistory falls back on an unreadable value's last good revision.
 func (o *Object) readWithHistory(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) error {
-	if o.read(ctx, store, kv); !o.Is(Unreadable) {
+	o.read(ctx, store, kv)
+	if !o.Is(Unreadable) {
 		return nil
 	}
 	for range maxStepsBack {
@@ -32,7 +33,10 @@ func (o *Object) readWithHistory(ctx context.Context, store *registry.Store, kv 
 			return err
 		}
 		if good := Read(ctx, store, *earlier); good.Fault == nil {
-			good.ModRevision, good.Lease, good.Size, good.Misfiled = o.ModRevision, o.Lease, o.Size, nil
+			good.ModRevision = o.ModRevision
+			good.Lease = o.Lease
+			good.Size = o.Size
+			good.Misfiled = nil
 			good.Fault = &Fault{Kind: Unreadable, Err: o.Fault.Err, LastGood: revision}
 			*o = *good
 			break

@@ -58,7 +58,9 @@ func splitBySize(whole []etcdstore.Span, sizes map[string]int) (parts []etcdstor
 				continue
 			}
 			if size >= batchBytes {
-				parts, rest.From, size = append(parts, etcdstore.Span{From: rest.From, To: key}), key, 0
+				parts = append(parts, etcdstore.Span{From: rest.From, To: key})
+				rest.From = key
+				size = 0
 			}
 			size += sizes[key]
 		}
@@ -91,7 +93,8 @@ func (x *Index) afterEvents(ctx context.Context, store *registry.Store, changed 
 	}
 	objects := make(map[string]*Object, len(changed))
 	for key, e := range changed {
-		if objects[key] = nil; !e.Deleted {
+		objects[key] = nil
+		if !e.Deleted {
 			objects[key] = new(Object)
 			if err := objects[key].readWithHistory(ctx, store, e.KeyValue); err != nil {
 				return nil, err

@@ -77,7 +77,8 @@ func (x *Index) OwnerRef(o *Object, owner registry.Owner) (registry.Ref, bool) {
 func (x *Index) Owner(o *Object, owner registry.Owner) (found *Object, gone bool) {
 	ref, known := x.OwnerRef(o, owner)
 	if known {
-		if found = x.Find(ref); found != nil && (found.Opaque() || found.UID == owner.UID) {
+		found = x.Find(ref)
+		if found != nil && (found.Opaque() || found.UID == owner.UID) {
 			return found, false
 		}
 		return nil, found != nil || x.Catalog.Builtin(ref.Resource) || x.IsCustom(ref.Resource)
@@ -114,7 +115,8 @@ func (x *Index) OwnerChain(o *Object) []registry.Owner {
 	var chain []registry.Owner
 	seen := map[registry.Owner]bool{}
 	for ref, owner := x.MainOwner(o); ref != (registry.Owner{}) && !seen[ref]; ref, owner = x.MainOwner(owner) {
-		chain, seen[ref] = append(chain, ref), true
+		chain = append(chain, ref)
+		seen[ref] = true
 	}
 	return chain
 }

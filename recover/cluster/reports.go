@@ -127,7 +127,8 @@ func (x *Index) findStrays(ctx context.Context, m *Machine) error {
 		if pod.Static || known[pod.UID] || unreadable || later || (record != nil && record.UID == pod.UID) {
 			continue
 		}
-		if m.Strays = append(m.Strays, pod); len(pod.Running) > 0 {
+		m.Strays = append(m.Strays, pod)
+		if len(pod.Running) > 0 {
 			running[x.Key(PodRef(pod))] = true
 		}
 	}

@@ -23,7 +23,8 @@ func (x *Index) LacksVersion(apiVersion string) bool { return x.served["v1"] && 
 
 func (x *Index) addServed(api *Object) {
 	version, group, _ := strings.Cut(api.Name, ".")
-	x.served[group+"/"], x.served[schema.GroupVersion{Group: group, Version: version}.String()] = true, true
+	x.served[group+"/"] = true
+	x.served[schema.GroupVersion{Group: group, Version: version}.String()] = true
 }
 
 // ServedVersions lists the versions in which a resource is known to be served. stored is that of one of its objects.

@@ -29,7 +29,8 @@ func (p *pass) checkAddress(ip *cluster.Object) *Finding {
 	}
 	ref, state := ip.Address().Service, "is gone"
 	if service := p.Find(ref); service != nil {
-		if state = "has another"; service.Service() == nil || slices.Contains(service.Service().IPs, ip.Name) {
+		state = "has another"
+		if service.Service() == nil || slices.Contains(service.Service().IPs, ip.Name) {
 			return nil
 		}
 	}

@@ -73,7 +73,8 @@ func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Findi
 	}
 	f.Summary = fmt.Sprintf("It holds %s on %s, where no pod uses it, as the kubelet has not unmounted it.", volumeName(a), a.Node)
 	f.Evidence = append(f.Evidence, "the Node's status lists the volume as in use")
-	f.Fixes, f.onMachine = []Fix{p.reportFix(a.Node, o.Key)}, true
+	f.Fixes = []Fix{p.reportFix(a.Node, o.Key)}
+	f.onMachine = true
 	var waiting []*cluster.Object
 	// No pod waits for the attachment of a shared volume, which may have thousands of both.
 	if volume.ForOneNode() {
@@ -85,7 +86,8 @@ func (p *pass) checkOutlivedAttachment(o, pv *cluster.Object, f *Finding) *Findi
 	}
 	culprits := p.keysHolding(p.Machine(a.Node), volume.UniqueName)
 	if len(culprits) > 0 {
-		f.BlockedBy, f.Fixes = append(f.BlockedBy, culprits...), []Fix{p.kubeletLogFix(a.Node, a.Volume)}
+		f.BlockedBy = append(f.BlockedBy, culprits...)
+		f.Fixes = []Fix{p.kubeletLogFix(a.Node, a.Volume)}
 	}
 	// Nothing in etcd tells when its last pod went.
 	overdue := func(pod *cluster.Object) bool { return p.Clock.Now.Sub(pod.Created()) > p.StuckAfter }

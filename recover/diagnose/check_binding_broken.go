@@ -30,7 +30,8 @@ func (p *pass) checkBinding(o *cluster.Object) *Finding {
 	switch {
 	case pv == nil:
 		f.Summary = fmt.Sprintf("It names the volume %s, which is gone.", claim.Volume)
-		f.Evidence, f.Fixes = append(f.Evidence, "there is no key "+key), p.restoreFixes(key)
+		f.Evidence = append(f.Evidence, "there is no key "+key)
+		f.Fixes = p.restoreFixes(key)
 	case volume.Claim == o.Ref:
 		f.Summary = fmt.Sprintf("Its volume %s is held for an earlier claim of the same name.", claim.Volume)
 		f.Fixes = []Fix{p.mergePatch("free "+p.Name(key)+" for this claim", "Lets this claim bind the volume, and so read the earlier claim's data. It also sets the reclaim policy to Retain, so that the data is kept.", key,

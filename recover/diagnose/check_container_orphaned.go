@@ -24,7 +24,8 @@ func (p *pass) eachStray(check func(*cluster.Machine, *node.Pod) *Finding) (find
 	for _, m := range p.Machines() {
 		for _, pod := range m.Strays {
 			if f := check(m, pod); f != nil {
-				f.Key, f.onMachine = p.strayKey(m, pod), true
+				f.Key = p.strayKey(m, pod)
+				f.onMachine = true
 				findings = append(findings, *f)
 			}
 		}

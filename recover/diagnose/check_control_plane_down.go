@@ -95,7 +95,8 @@ func (p *pass) restartControllersFix() Fix {
 	command := fmt.Sprintf(`crictl stop "$(crictl ps --all --quiet --latest --name '^%s$')"`, controllerManager)
 	risk := "Run it on each control-plane node, once the cause in its log is fixed. The kubelet starts it again, unless its manifest is gone."
 	if service := p.BundleService(); service != "" {
-		command, risk = shell.Join("systemctl", "restart", service), "Run it on each server in turn, once the cause in its log is fixed. That server's API is down meanwhile."
+		command = shell.Join("systemctl", "restart", service)
+		risk = "Run it on each server in turn, once the cause in its log is fixed. That server's API is down meanwhile."
 	}
 	fix := remedy(ViaNode, "restart "+controllerManager, risk+" Every deletion that has been waiting then goes on.", command)
 	fix.change = func() (change forecast.Change) {

@@ -78,7 +78,8 @@ func (p *pass) checkMembersUp() (findings []Finding) {
 	voters, down := 0, 0
 	for _, m := range p.members() {
 		if !m.Learner {
-			if voters++; m.State == etcdstore.MemberDown {
+			voters++
+			if m.State == etcdstore.MemberDown {
 				down++
 			}
 		}

@@ -41,7 +41,8 @@ func (p *pass) checkBusyMounts() []Finding {
 }
 
 func busyFinding(m *cluster.Machine, key, subject string, mounts []node.Mount) *Finding {
-	if mounts = node.BusyMounts(mounts); len(mounts) == 0 {
+	mounts = node.BusyMounts(mounts)
+	if len(mounts) == 0 {
 		return nil
 	}
 	holder := "another mount"

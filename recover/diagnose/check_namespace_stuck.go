@@ -32,7 +32,8 @@ func (p *pass) checkNamespace(ns *cluster.Object) *Finding {
 		f.Evidence = append(f.Evidence, "the namespace controller reports "+failure)
 	}
 	if len(holders) == 0 && len(state.Finalizers) > 0 {
-		f.Summary, f.Fixes = p.unexplainedNamespace(ns, content)+p.suspectRemark(ns), slices.Concat(p.stuckFixes(ns, nil), p.suspectFixes(ns), p.cancelFixes(ns))
+		f.Summary = p.unexplainedNamespace(ns, content) + p.suspectRemark(ns)
+		f.Fixes = slices.Concat(p.stuckFixes(ns, nil), p.suspectFixes(ns), p.cancelFixes(ns))
 		if slices.Contains(state.Finalizers, finalizer.Namespace) && len(state.Errors) == 0 {
 			f.Fixes = append(f.Fixes, p.serviceLog(controllerManager, "a control-plane node"))
 		}

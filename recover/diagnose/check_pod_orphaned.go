@@ -22,7 +22,8 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 	noNamespace := p.Find(cluster.NamespaceRef(pod.Namespace)) == nil
 	if noNamespace {
 		key := p.Key(cluster.NamespaceRef(pod.Namespace))
-		missing, f.BlockedBy = append(missing, "its namespace "+pod.Namespace), []string{key}
+		missing = append(missing, "its namespace "+pod.Namespace)
+		f.BlockedBy = []string{key}
 		f.Evidence = append(f.Evidence, "there is no key "+key)
 		f.Fixes = append(f.Fixes, createNamespaceFix("Makes the pod manageable again, under a new Namespace.", pod.Namespace))
 	}

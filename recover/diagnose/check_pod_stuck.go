@@ -91,7 +91,8 @@ func (p *pass) removePodFixes(pod *cluster.Object, reason string) []Fix {
 	case alive && !pod.HasStopped():
 		flags, risk = []string{"--accept", "node-alive"}, "Only once you have seen on "+name+" that its containers have stopped. "
 	}
-	if risk += removes; alive && p.staysMounted(pod) {
+	risk += removes
+	if alive && p.staysMounted(pod) {
 		risk += " " + unmountRisk
 	}
 	return []Fix{p.removeFix(risk, reason, pod.Key, flags...)}

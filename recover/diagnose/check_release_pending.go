@@ -29,7 +29,8 @@ func (p *pass) checkReleases() []Finding {
 	newest, deployed := map[release]int{}, map[release]int{}
 	for _, o := range records {
 		r, id := o.Release(), release{o.Namespace, o.Release().Name}
-		if newest[id] = max(newest[id], r.Revision); r.Status == "deployed" {
+		newest[id] = max(newest[id], r.Revision)
+		if r.Status == "deployed" {
 			deployed[id] = max(deployed[id], r.Revision)
 		}
 	}

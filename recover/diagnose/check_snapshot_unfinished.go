@@ -33,7 +33,8 @@ func (p *pass) checkSnapshot(o *cluster.Object) *Finding {
 		},
 	}
 	if snapshot.Error != "" {
-		f.Severity, f.Summary = Problem, fmt.Sprintf("It has failed, and keeps its source %s from going.", p.Name(claim.Key))
+		f.Severity = Problem
+		f.Summary = fmt.Sprintf("It has failed, and keeps its source %s from going.", p.Name(claim.Key))
 		f.Evidence = append(f.Evidence, "its status has the error: "+snapshot.Error)
 	}
 	return f

@@ -25,7 +25,8 @@ func (p *pass) checkVolume(o *cluster.Object) *Finding {
 	pv := o
 	var pods []*cluster.Object
 	if o.Resource == registry.Claims {
-		pv, pods = p.VolumeOf(o), p.PodsUsing(o.Ref)
+		pv = p.VolumeOf(o)
+		pods = p.PodsUsing(o.Ref)
 	} else if claim := p.ClaimOf(o); claim != nil {
 		pods = p.PodsUsing(claim.Ref)
 		f.Evidence = append(f.Evidence, p.listed("bound to", []*cluster.Object{claim})...)

@@ -229,7 +229,8 @@ func (p *pass) run(checks []Check) []Finding {
 	for _, check := range checks {
 		for _, f := range check.run(p) {
 			f.Check, f.Severity = check.Name, cmp.Or(f.Severity, Problem)
-			f.BlockedBy, f.actionable = append([]string{}, f.BlockedBy...), !f.onMachine && (f.Severity == Problem || check.NotesAllowDelete)
+			f.BlockedBy = append([]string{}, f.BlockedBy...)
+			f.actionable = !f.onMachine && (f.Severity == Problem || check.NotesAllowDelete)
 			findings = append(findings, f)
 		}
 	}

@@ -72,7 +72,8 @@ func Explain(index *cluster.Index, subject cluster.CloseUp, options Options) (Ex
 	var evidence []string
 	for _, f := range e.Findings {
 		if f.Key == key {
-			own, evidence = append(own, f), append(evidence, f.Evidence...)
+			own = append(own, f)
+			evidence = append(evidence, f.Evidence...)
 		}
 	}
 	e.Summary = p.verdict(o, own)
@@ -123,7 +124,8 @@ func (c *chain) link(key string, depth int) Link {
 		return link
 	}
 	blockers := c.blockers(key)
-	if link.Cut = depth == maxLinkDepth && len(blockers) > 0; link.Cut {
+	link.Cut = depth == maxLinkDepth && len(blockers) > 0
+	if link.Cut {
 		return link
 	}
 	c.seen[key] = true

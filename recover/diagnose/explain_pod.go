@@ -175,7 +175,8 @@ func (p *pass) claimLines(claim *cluster.Object) []string {
 func (p *pass) volumeLines(pv *cluster.Object) []string {
 	line := fmt.Sprintf("volume %s (%s)", p.Name(pv.Key), p.state(pv))
 	if v := pv.Volume(); v != nil {
-		if line += fmt.Sprintf(", access modes %v", v.AccessModes); v.Reclaimable() {
+		line += fmt.Sprintf(", access modes %v", v.AccessModes)
+		if v.Reclaimable() {
 			line += "; its data is destroyed when its claim goes"
 		}
 	}

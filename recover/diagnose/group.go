@@ -105,7 +105,8 @@ func reach(starts []int, edges [][]int) []int {
 	for next := 0; next < len(starts); next++ {
 		for _, to := range edges[starts[next]] {
 			if !seen[to] {
-				starts, seen[to] = append(starts, to), true
+				starts = append(starts, to)
+				seen[to] = true
 			}
 		}
 	}

@@ -46,13 +46,15 @@ func (p *pass) completeFixes(findings []Finding) {
 		endangered, cancellable := f.endangered, []*cluster.Object(nil)
 		for j, fix := range f.Fixes {
 			f.Fixes[j] = p.withForecast(fix)
-			endangered, cancellable = append(endangered, f.Fixes[j].endangered...), append(cancellable, f.Fixes[j].cancellable...)
+			endangered = append(endangered, f.Fixes[j].endangered...)
+			cancellable = append(cancellable, f.Fixes[j].cancellable...)
 		}
 		cancellable = distinct(cancellable)
 		for _, o := range cancellable[:min(len(cancellable), offeredCancels)] {
 			for _, fix := range p.cancelFixes(o) {
 				fix = p.withForecast(fix)
-				f.Fixes, endangered = append(f.Fixes, fix), append(endangered, fix.endangered...)
+				f.Fixes = append(f.Fixes, fix)
+				endangered = append(endangered, fix.endangered...)
 			}
 		}
 		f.Fixes = gentlestFirst(append(f.Fixes, p.retainFixes(distinct(endangered))...))
@@ -160,7 +162,8 @@ func (p *pass) addLosses(out *Outcome, f *forecast.Forecast) {
 		}
 		for _, o := range []*cluster.Object{release.Root, release.Claim} {
 			if len(out.cancellable) < offeredCancels {
-				if o = p.deletionToCancel(o); o != nil && !slices.Contains(out.cancellable, o) {
+				o = p.deletionToCancel(o)
+				if o != nil && !slices.Contains(out.cancellable, o) {
 					out.cancellable = append(out.cancellable, o)
 				}
 			}
@@ -173,7 +176,8 @@ func (p *pass) addLosses(out *Outcome, f *forecast.Forecast) {
 		out.harm = risksData
 		out.dangers += " Without the required step, it may lead to the loss of the data on " + p.Some(atRisk) + "."
 	}
-	if out.endangered = slices.Concat(destroyed, atRisk); len(destroyed) > 0 {
+	out.endangered = slices.Concat(destroyed, atRisk)
+	if len(destroyed) > 0 {
 		out.harm = destroysData
 	}
 }
@@ -206,7 +210,8 @@ func gentlestFirst(fixes []Fix) []Fix {
 	ordered, seen := []Fix{}, map[string]bool{}
 	for _, fix := range fixes {
 		if !seen[fix.Command] {
-			ordered, seen[fix.Command] = append(ordered, fix), true
+			ordered = append(ordered, fix)
+			seen[fix.Command] = true
 		}
 	}
 	slices.SortStableFunc(ordered, func(a, b Fix) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.harm, b.harm)) })

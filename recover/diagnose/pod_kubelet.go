@@ -27,11 +27,13 @@ func (p *pass) whyKubeletWaits(pod *cluster.Object) kubeletWait {
 		wait.evidence = append(wait.evidence, reportEvidence(m, describeContainers(there.Running)...)...)
 	}
 	if !state.MayBeAlive() {
-		wait.cause, wait.fixes = fmt.Sprintf("its node %s is %s, so no kubelet confirms that it has stopped", name, state), p.fenceFixes(name, pod.Key)
+		wait.cause = fmt.Sprintf("its node %s is %s, so no kubelet confirms that it has stopped", name, state)
+		wait.fixes = p.fenceFixes(name, pod.Key)
 		return wait
 	}
 	if p.runtimeFault(name) != "" {
-		wait.cause, wait.fixes = "the container runtime on "+name+" is down, so the kubelet cannot stop it", p.runtimeFixes(name, pod.Key)
+		wait.cause = "the container runtime on " + name + " is down, so the kubelet cannot stop it"
+		wait.fixes = p.runtimeFixes(name, pod.Key)
 		return wait
 	}
 	var unmountFails, killFails bool

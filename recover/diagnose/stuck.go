@@ -114,7 +114,8 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 
 // cancelFixes offer to keep an object that is being deleted, by cancelling its deletion or that of its Namespace or CRD.
 func (p *pass) cancelFixes(o *cluster.Object) []Fix {
-	if o = p.deletionToCancel(o); o == nil {
+	o = p.deletionToCancel(o)
+	if o == nil {
 		return nil
 	}
 	fix := p.toolOn("cancel the deletion of "+p.Name(o.Key), "For a deletion that was a mistake: keeps the object. What has already been cleaned up does not return.",

@@ -47,7 +47,8 @@ func (e *Export) Write(ctx context.Context, disk durable.FS, dir string) error {
 	for i, file := range e.Files {
 		path, err := filepath.Join(dir, file.Path), ctx.Err()
 		if folder := filepath.Dir(path); err == nil && !made[folder] {
-			made[folder], err = true, durable.MkdirAll(disk, folder)
+			made[folder] = true
+			err = durable.MkdirAll(disk, folder)
 		}
 		if err == nil {
 			err = durable.Create(disk, path, func(w io.Writer) error {

@@ -42,7 +42,8 @@ func (m *memo[K]) get(key K, fill func(add func(K, *cluster.Object))) []*cluster
 func cached[V any](table *map[*cluster.Object]V, o *cluster.Object, compute func() V) V {
 	value, known := (*table)[o]
 	if !known {
-		if value = compute(); *table == nil {
+		value = compute()
+		if *table == nil {
 			*table = map[*cluster.Object]V{}
 		}
 		(*table)[o] = value

@@ -31,7 +31,8 @@ func (f *Forecast) Removals() []Departure {
 	for _, d := range removals {
 		o := d.Object
 		for path = path[:0]; o != nil && depth[o] == 0; o = above[o] {
-			depth[o], path = 1, append(path, o) // the mark ends a cycle of owners
+			depth[o] = 1
+			path = append(path, o) // the mark ends a cycle of owners
 		}
 		known := depth[o]
 		for i, below := range path {
@@ -39,7 +40,8 @@ func (f *Forecast) Removals() []Departure {
 		}
 	}
 	for i, d := range removals {
-		if removals[i].rank = depth[d.Object]; d.Object.Resource == registry.Claims || d.Object.Resource == registry.Volumes {
+		removals[i].rank = depth[d.Object]
+		if d.Object.Resource == registry.Claims || d.Object.Resource == registry.Volumes {
 			removals[i].rank = math.MaxInt
 		}
 	}

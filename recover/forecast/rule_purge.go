@@ -165,7 +165,8 @@ type purgeRisk struct {
 func (r *run) addPurgeRisks() {
 	for _, risk := range r.purgeRisks {
 		for _, release := range risk.releases {
-			if release.Root = risk.root; r.retained(release.Volume) {
+			release.Root = risk.root
+			if r.retained(release.Volume) {
 				release.Loss = Effect{}
 			}
 			if f := r.peek(release.Volume); !f.released && !f.removed {

@@ -74,7 +74,8 @@ func (r *run) release(pv, claim *cluster.Object, why string) {
 		why = fmt.Sprintf("its reclaim policy is %s, and %s", volume.Reclaim, why)
 		// Without one of these finalizers, a volume that is being deleted may be gone before anything erases it.
 		erasesFirst := pv.HasFinalizer(finalizer.VolumeDeleter) || pv.HasFinalizer(finalizer.Provisioner)
-		if release.Loss = r.loss(pv, claim, why); r.terminating(pv) && !erasesFirst && volume.Reclaim == corev1.PersistentVolumeReclaimDelete {
+		release.Loss = r.loss(pv, claim, why)
+		if r.terminating(pv) && !erasesFirst && volume.Reclaim == corev1.PersistentVolumeReclaimDelete {
 			release.Loss = r.mayLose(pv, why+". As the volume is being deleted too, that depends on the version of Kubernetes and on timing")
 			r.say(Unknown, "The disk of ", pv, " is either erased or left at the storage provider.")
 		}

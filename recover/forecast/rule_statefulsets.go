@@ -66,7 +66,8 @@ func (r *run) scaleDown(set, cause *cluster.Object) {
 	if !r.live(set) || r.peek(set).scaling {
 		return
 	}
-	if r.fate(set).scaling = true; cause == nil {
+	r.fate(set).scaling = true
+	if cause == nil {
 		cause = set
 	}
 	surplus := cached(&r.surplus, set, func() []*cluster.Object {

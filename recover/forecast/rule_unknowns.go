@@ -56,7 +56,8 @@ func (r *run) sayUnreadableOwners() {
 	}
 	namespaces = slices.Compact(namespaces)
 	slices.Sort(namespaces)
-	if namespaces = slices.Compact(namespaces); len(namespaces) > 0 && namespaces[0] == "" {
+	namespaces = slices.Compact(namespaces)
+	if len(namespaces) > 0 && namespaces[0] == "" {
 		namespaces = namespaces[:1] // an owner outside any namespace may have dependents in all
 	}
 	for _, namespace := range namespaces {
@@ -75,7 +76,8 @@ func (l *lookups) opaqueIn(namespace string) []*cluster.Object {
 	return l.opaque.get(namespace, func(add func(string, *cluster.Object)) {
 		for _, o := range l.index.Objects() {
 			if o.Opaque() && !o.Is(cluster.Foreign) {
-				if add("", o); o.Namespace != "" {
+				add("", o)
+				if o.Namespace != "" {
 					add(o.Namespace, o)
 				}
 			}

@@ -124,8 +124,10 @@ func (r *run) dropFinalizers(o *cluster.Object, names ...string) {
 func (r *run) recordCause(o, cause *cluster.Object, how string) *fate {
 	f := r.fate(o)
 	if f.how == "" {
-		if f.how = how; cause != nil && cause != o {
-			f.cause, f.root = cause, r.fate(cause).root
+		f.how = how
+		if cause != nil && cause != o {
+			f.cause = cause
+			f.root = r.fate(cause).root
 		}
 	}
 	return f
@@ -263,7 +265,8 @@ func (r *run) delete(o, cause *cluster.Object, how string) {
 		if f.deleteRequested || f.gone {
 			return
 		}
-		if f.deleteRequested = true; o.Deletion == nil {
+		f.deleteRequested = true
+		if o.Deletion == nil {
 			r.notifyRules(o, func(rule rule) func(*run, *cluster.Object) { return rule.marked })
 		}
 		r.finish(o, cause, how)
@@ -348,7 +351,8 @@ func (r *run) drain() {
 func (r *run) conclude() *Forecast {
 	r.drain()
 	r.later = true
-	if r.endWaits(); len(r.fates) > r.limit {
+	r.endWaits()
+	if len(r.fates) > r.limit {
 		return nil
 	}
 	r.result.Touched = len(r.fates)

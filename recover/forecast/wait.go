@@ -107,7 +107,8 @@ func (r *run) recordHolder(w *wait) {
 		return
 	}
 	if holder := r.holder(w); holder != nil {
-		if f.heldBy = w.holds[0].what; f.heldBy == "" {
+		f.heldBy = w.holds[0].what
+		if f.heldBy == "" {
 			f.heldBy = r.index.Name(holder.Key)
 		}
 	}

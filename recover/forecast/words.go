@@ -62,7 +62,8 @@ func (f *Forecast) SomeEffects(limit int) (effects []Effect, omitted int) {
 	effects = make([]Effect, 0, min(limit, len(f.Departures)))
 	counts := map[Kind]int{}
 	fits := func(kind Kind) bool {
-		if counts[kind]++; counts[kind] > limit {
+		counts[kind]++
+		if counts[kind] > limit {
 			omitted++
 		}
 		return counts[kind] <= limit
@@ -85,7 +86,8 @@ func (f *Forecast) SomeEffects(limit int) (effects []Effect, omitted int) {
 				effects[i].Text += " " + remark.about(f.index.Name(o.Key))
 				effects[i].Irreversible = effects[i].Irreversible || remark.irreversible
 			} else if fits(remark.kind) {
-				positions[id], effects = len(effects), append(effects, Effect{remark.kind, o.Key, remark.irreversible, remark.about(f.index.Name(o.Key))})
+				positions[id] = len(effects)
+				effects = append(effects, Effect{remark.kind, o.Key, remark.irreversible, remark.about(f.index.Name(o.Key))})
 			}
 		}
 	}

@@ -60,7 +60,8 @@ func DiffKeys(ctx context.Context, a, b *registry.Store, keys []string, options 
 	d := &differ{a: a, b: b, options: options, visit: visit, keys: map[string]bool{}, containers: map[registry.Ref]bool{}}
 	var spans []etcdstore.Span
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-		d.keys[key], spans = true, append(spans, etcdstore.Only(key))
+		d.keys[key] = true
+		spans = append(spans, etcdstore.Only(key))
 		if ref, _ := b.Layout.Parse(key); ref.Resource == registry.Namespaces || ref.Resource == registry.Definitions {
 			d.containers[ref] = true
 		}
@@ -178,7 +179,8 @@ func (d *differ) twoSided(ctx context.Context, old, current etcdstore.KeyValue) 
 	}
 	if !d.options.Churn {
 		hadFields := len(c.fields) > 0
-		if c.fields = slices.DeleteFunc(c.fields, isHeartbeat); c.same || (hadFields && len(c.fields) == 0) {
+		c.fields = slices.DeleteFunc(c.fields, isHeartbeat)
+		if c.same || (hadFields && len(c.fields) == 0) {
 			d.summary.Hidden++
 			return nil
 		}

@@ -90,7 +90,8 @@ func labelItems(items []any, key string) (labels []string, byLabel map[string]an
 		if !ok || byLabel[label] != nil {
 			return nil, nil
 		}
-		labels, byLabel[label] = append(labels, label), item
+		labels = append(labels, label)
+		byLabel[label] = item
 	}
 	return labels, byLabel
 }

@@ -48,13 +48,15 @@ var anyPosition = fieldpath.Step{Item: "*"}
 
 func (o *ownedFields) has(path fieldpath.Path) bool {
 	for _, step := range path {
-		if o.expand(); o.whole {
+		o.expand()
+		if o.whole {
 			return true
 		}
 		if step.Item != "" && !strings.Contains(step.Item, "=") {
 			step = anyPosition
 		}
-		if o = o.below[step]; o == nil {
+		o = o.below[step]
+		if o == nil {
 			return false
 		}
 	}

@@ -50,7 +50,8 @@ func Search(ctx context.Context, reader *served.Reader, pattern *Pattern, option
 		return w.search(o, options.ShowSecrets)
 	}
 	count := func(o served.Object, matches []Match) error {
-		switch summary.Searched++; {
+		summary.Searched++
+		switch {
 		case o.Locked():
 			summary.Locked++
 		case o.Err != nil:

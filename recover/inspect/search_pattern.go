@@ -90,7 +90,8 @@ func (l literal) isIn(data []byte) bool {
 			if at < 0 || len(rest)-at < len(text) {
 				break
 			}
-			if rest = rest[at:]; bytes.EqualFold(rest[:len(text)], text) {
+			rest = rest[at:]
+			if bytes.EqualFold(rest[:len(text)], text) {
 				return true
 			}
 		}

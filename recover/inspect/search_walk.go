@@ -58,7 +58,9 @@ func newFieldWalker(pattern *Pattern) *fieldWalker {
 }
 
 func (w *fieldWalker) search(o served.Object, showSecrets bool) ([]Match, error) {
-	w.key, w.secret, w.matches = o.Stored.Key, o.IsSecret() && !showSecrets, nil
+	w.key = o.Stored.Key
+	w.secret = o.IsSecret() && !showSecrets
+	w.matches = nil
 	if schema := schemaOfKind(o.Value); schema != nil {
 		w.walkTree(map[string]any{"apiVersion": o.Value.APIVersion, "kind": o.Value.Kind}, false)
 		w.walkMessage(o.Value.Body(), schema)
@@ -101,7 +103,8 @@ func (w *fieldWalker) walkTree(node any, withNames bool) {
 		for name, field := range node {
 			found := len(w.matches)
 			w.enter(place{name: name})
-			if w.walkTree(field, withNames); withNames && len(w.matches) == found {
+			w.walkTree(field, withNames)
+			if withNames && len(w.matches) == found {
 				text, _ := field.(string)
 				w.lookAtName([]byte(name), []byte(text))
 			}
@@ -158,7 +161,8 @@ func (w *fieldWalker) index(text []byte) int {
 func (w *fieldWalker) path() fieldpath.Path {
 	path := make(fieldpath.Path, len(w.trail))
 	for i, at := range w.trail {
-		if path[i].Name = at.name; at.list != nil {
+		path[i].Name = at.name
+		if at.list != nil {
 			path[i].Item = at.list.label(at.position)
 		}
 	}

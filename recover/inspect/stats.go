@@ -69,7 +69,8 @@ func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error)
 	add := func(k Key) {
 		ref, _ := store.Layout.Parse(k.Key)
 		for _, usage := range [...]*Usage{&stats.Usage, resources.of(string(ref.Resource)), namespaces.of(ref.Namespace)} {
-			if usage.Live, usage.History = usage.Live+k.Live, usage.History+k.History; k.Live > 0 {
+			usage.Live, usage.History = usage.Live+k.Live, usage.History+k.History
+			if k.Live > 0 {
 				usage.Keys++
 			}
 		}
@@ -87,7 +88,8 @@ func Measure(ctx context.Context, store *registry.Store, top int) (Stats, error)
 	for _, k := range changed.deleted() {
 		add(k)
 	}
-	stats.Resources, stats.Namespaces = resources.sorted(), namespaces.sorted()
+	stats.Resources = resources.sorted()
+	stats.Namespaces = namespaces.sorted()
 	// A member reports its size as of its last commit, which may trail the keys just read.
 	stats.Size = max(stats.Size, stats.Live+stats.History)
 	inUse := min(stats.Size, max(cmp.Or(status.SizeInUse, stats.Size), stats.Live+stats.History))
@@ -143,7 +145,8 @@ func measureHistory(ctx context.Context, store *registry.Store, oldest int64) (*
 		if past == nil {
 			changed.place[e.Key] = int32(len(changed.table))
 			changed.table = append(changed.table, keyHistorySize{older: e.Version != 1})
-			if past = &changed.table[len(changed.table)-1]; past.older {
+			past = &changed.table[len(changed.table)-1]
+			if past.older {
 				older = append(older, etcdstore.Only(e.Key))
 			}
 		}

@@ -44,7 +44,8 @@ func (h *Handler) Describe(ctx context.Context, q served.Query, visit func(Descr
 		case o.Ref.Name == "":
 			d.Object.Err = errors.New("it is no API object")
 		default:
-			if client.typed = hasOwn; hasOwn {
+			client.typed = hasOwn
+			if hasOwn {
 				d.Text, d.Object.Err = runDescriber(own, o)
 			}
 			// A kind's own describer knows only its newest version, and only well-formed objects.

@@ -81,7 +81,9 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) error {
 	case path[0] == "api" && len(path) > 2:
 		version.Version, path = path[1], path[2:]
 	case path[0] == "apis" && len(path) > 3:
-		version.Group, version.Version, path = path[1], path[2], path[3:]
+		version.Group = path[1]
+		version.Version = path[2]
+		path = path[3:]
 	default:
 		return h.discover(w, path)
 	}

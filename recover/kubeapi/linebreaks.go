@@ -26,7 +26,9 @@ func withoutStandIns(u url.URL) *url.URL {
 			values[i] = fromStandIns.Replace(value)
 		}
 	}
-	u.Path, u.RawPath, u.RawQuery = fromStandIns.Replace(u.Path), "", query.Encode()
+	u.Path = fromStandIns.Replace(u.Path)
+	u.RawPath = ""
+	u.RawQuery = query.Encode()
 	return &u
 }
 

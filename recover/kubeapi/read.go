@@ -40,7 +40,8 @@ func (h *Handler) read(w http.ResponseWriter, r *http.Request, resource served.R
 	if err != nil {
 		return err
 	}
-	if rd.reader = h.reader; revision != 0 || h.options.Follow {
+	rd.reader = h.reader
+	if revision != 0 || h.options.Follow {
 		store, err := h.reader.Store.At(ctx, revision)
 		if err != nil {
 			return err
@@ -149,11 +150,15 @@ func (rd *reading) list(ctx context.Context) error {
 		case listed > 0:
 			body = append(body, ',')
 		}
-		if body, listed, last = append(body, item...), listed+1, o.Stored.Key; len(body) > heldBytes {
+		body = append(body, item...)
+		listed = listed + 1
+		last = o.Stored.Key
+		if len(body) > heldBytes {
 			if !streaming {
 				err = rd.warnAhead(ctx, last)
 			}
-			if streaming = true; err == nil {
+			streaming = true
+			if err == nil {
 				_, err = rd.w.Write(body)
 			}
 			body = body[:0]
@@ -186,7 +191,8 @@ const maxWarnings = 10
 
 func (rd *reading) warn(o served.Object) {
 	text := fmt.Sprintf("left out %s: %v", o.Stored.Key, o.Err)
-	switch rd.skipped++; {
+	rd.skipped++
+	switch {
 	case rd.skipped > maxWarnings+1:
 		return
 	case rd.skipped > maxWarnings:

@@ -104,7 +104,8 @@ func (h *Handler) objectJSON(o served.Object) ([]byte, error) {
 	}
 	for key, value := range secret.Data {
 		// Describers print a token, and of any other value only its length.
-		if secret.Data[key] = make([]byte, len(value)); key == corev1.ServiceAccountTokenKey && secret.Type == corev1.SecretTypeServiceAccountToken {
+		secret.Data[key] = make([]byte, len(value))
+		if key == corev1.ServiceAccountTokenKey && secret.Type == corev1.SecretTypeServiceAccountToken {
 			secret.Data[key] = []byte(served.Hidden)
 		}
 	}

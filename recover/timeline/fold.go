@@ -33,7 +33,8 @@ func Fold(entries []*Entry, room int) []Line {
 		line := byHead[head]
 		if line == nil {
 			line = &Line{Heads: []*Entry{head}, Action: head.Action, Followers: map[registry.Resource]int{}}
-			lines, byHead[head] = append(lines, line), line
+			lines = append(lines, line)
+			byHead[head] = line
 		}
 		switch {
 		case e.Key == head.Key && e.Action == Deleted:

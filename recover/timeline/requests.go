@@ -94,7 +94,8 @@ func (r *Requests) readFile(ctx context.Context, path string, since time.Time) e
 			return err
 		}
 	}
-	if r.Unreadable += others; events == 0 && others > 0 {
+	r.Unreadable += others
+	if events == 0 && others > 0 {
 		return errors.New("it holds no audit event in JSON, as the API server writes them with --audit-log-format=json")
 	}
 	return ctx.Err()

@@ -158,13 +158,16 @@ func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Ga
 		}
 		g := Gap{UntilRevision: gap.Until, To: roughly(end)}
 		if gap.Range != nil {
-			g.AfterRevision, g.RangeStart, g.RangeEnd = gap.After, gap.Range.From, gap.Range.To
+			g.AfterRevision = gap.After
+			g.RangeStart = gap.Range.From
+			g.RangeEnd = gap.Range.To
 		} else if gap.After > 1 {
 			start, err := record.TimeOf(ctx, gap.After)
 			if err != nil {
 				return nil, err
 			}
-			g.AfterRevision, g.From = gap.After, roughly(start)
+			g.AfterRevision = gap.After
+			g.From = roughly(start)
 		}
 		described = append(described, g)
 	}

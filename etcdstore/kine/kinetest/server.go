@@ -68,7 +68,8 @@ func runUntilTestEnds(t testing.TB, cmd *exec.Cmd, stop os.Signal, ready func() 
 	check(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Signal(stop)
-		if _ = cmd.Wait(); t.Failed() {
+		_ = cmd.Wait()
+		if t.Failed() {
 			t.Logf("end of the log of %s:\n%s", cmd.Path, log.String()[max(0, log.Len()-2000):])
 		}
 	})

@@ -32,12 +32,14 @@ func CheckNesting(data []byte) error {
 		case '}', ']':
 			depth--
 		case '{', '[':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return fmt.Errorf("it is nested more than %d deep, which is too deep to print; `get -o raw` gives its bytes", maxDepth)
 			}
 			fallthrough
 		case ',':
-			if levels += depth; levels > maxLevels {
+			levels += depth
+			if levels > maxLevels {
 				return fmt.Errorf("it has too many deeply nested fields to print, as their depths add up to over %d; `get -o raw` gives its bytes", maxLevels)
 			}
 		}

@@ -69,7 +69,8 @@ func IndexWith(t testing.TB, status etcdstore.Status, text string) *cluster.Inde
 		if raw, isRaw := strings.CutPrefix(body, "raw "); isRaw {
 			e.Value = []byte(raw)
 		} else if leased, isLeased := strings.CutPrefix(body, "leased "); isLeased {
-			e.Value, e.Lease = []byte(leased), 1
+			e.Value = []byte(leased)
+			e.Lease = 1
 		} else if !e.Deleted {
 			e.Value = encode(t, key, body)
 		}

@@ -75,7 +75,8 @@ func Parse(text string) (path Path, err error) {
 		if size == 0 {
 			return nil, fmt.Errorf("%q is not a field path: the part %q cannot be parsed", text, rest)
 		}
-		path, rest = append(path, step), rest[size:]
+		path = append(path, step)
+		rest = rest[size:]
 	}
 	return path, nil
 }

@@ -109,7 +109,8 @@ func (p Path) transfer(depth int, into, from any) (any, error) {
 		return p[:depth].withField(into, step.Name, value, from == nil)
 	}
 	items, isList := into.([]any)
-	switch items = slices.Clone(items); {
+	items = slices.Clone(items)
+	switch {
 	case !isList && into != nil:
 		return nil, fmt.Errorf("%s is not a list now, so it can only be restored whole", p[:depth])
 	case position >= 0 && value == nil:
@@ -131,7 +132,8 @@ func (p Path) withField(node any, name string, value any, prune bool) (any, erro
 	}
 	fields := map[string]any{}
 	maps.Copy(fields, old)
-	if fields[name] = value; value == nil {
+	fields[name] = value
+	if value == nil {
 		delete(fields, name)
 	}
 	if len(fields) == 0 && (prune || node == nil) {

@@ -12,7 +12,8 @@ import (
 // serverFault says why the API server cannot call a webhook. service is nil for one behind a URL.
 func (x *Outages) serverFault(service *registry.Ref, caBundle []byte) (fault string, badCA bool) {
 	if service != nil {
-		if fault = x.ServiceFault(*service); fault != "" {
+		fault = x.ServiceFault(*service)
+		if fault != "" {
 			return fault, false
 		}
 	}

@@ -120,7 +120,8 @@ func (x *Outages) attempt(r Request) attempt {
 	var updated runtime.Object
 	if r.Operation == admissionv1.Update {
 		changed := old.DeepCopy()
-		if updated = changed; r.RemovesFinalizer() {
+		updated = changed
+		if r.RemovesFinalizer() {
 			changed.SetFinalizers(nil)
 		}
 	}
@@ -140,7 +141,8 @@ func (x *Outages) selects(hook *Hook, a attempt) verdict {
 	matcher := matching.NewMatcher(namespaceLister{x.index}, nil)
 	for _, c := range hook.criteria {
 		if !a.whole && !c.objects.Empty() {
-			c, result = &criteria{c.resources, c.namespaces, labels.Everything()}, mayMatch
+			c = &criteria{c.resources, c.namespaces, labels.Everything()}
+			result = mayMatch
 		}
 		if matched, _, _, _ := matcher.Matches(a, &admission.RuntimeObjectInterfaces{EquivalentResourceMapper: a.served}, c); !matched {
 			return noMatch

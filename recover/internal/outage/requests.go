@@ -98,7 +98,8 @@ func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Intercep
 				continue
 			}
 			if binding := hook.Admitter.PolicyBinding(); binding != nil {
-				if i.Fault = x.parameterFault(hook, a.GetNamespace()); i.Fault == "" && !binding.Enforces {
+				i.Fault = x.parameterFault(hook, a.GetNamespace())
+				if i.Fault == "" && !binding.Enforces {
 					continue
 				}
 			}
@@ -106,7 +107,8 @@ func (x *Outages) intercept(hooks []*Hook, requests []Request) (found []Intercep
 				verdict = min(verdict, hook.meetsConditions(a))
 			}
 			if verdict != noMatch {
-				i.Unsure, i.Quote = verdict == mayMatch, x.quote(hook, r)
+				i.Unsure = verdict == mayMatch
+				i.Quote = x.quote(hook, r)
 				found = append(found, i)
 			}
 		}
@@ -168,7 +170,8 @@ func (x *Outages) findFailing() {
 	for _, hook := range x.Hooks {
 		broken := hook.Fault != "" || slices.ContainsFunc(deletingIn, func(name string) bool { return x.parameterFault(hook, name) != "" })
 		if broken || hook.isQuotedIn(all) {
-			x.failing, x.broken[hook.Admitter] = append(x.failing, hook), x.broken[hook.Admitter] || broken
+			x.failing = append(x.failing, hook)
+			x.broken[hook.Admitter] = x.broken[hook.Admitter] || broken
 		}
 	}
 }

@@ -55,7 +55,9 @@ func (n *indenter) container(at, depth int) (end int) {
 	for !closes(n.in[at]) {
 		n.out = append(n.out, n.in[at]) // the opening bracket or a comma
 		m := member{start: len(n.out)}
-		if n.out, at = appendLine(n.out, depth+1), at+1; !isObject {
+		n.out = appendLine(n.out, depth+1)
+		at = at + 1
+		if !isObject {
 			at = n.value(at, depth+1)
 			continue
 		}
@@ -80,7 +82,8 @@ func (n *indenter) sort(members []member) {
 		return
 	}
 	start := members[0].start
-	n.spare, n.out = append(n.spare[:0], n.out[start:]...), n.out[:start]
+	n.spare = append(n.spare[:0], n.out[start:]...)
+	n.out = n.out[:start]
 	slices.SortFunc(members, byKey)
 	for _, m := range members {
 		n.out = append(append(n.out, n.spare[m.start-start:m.end-start]...), ',')

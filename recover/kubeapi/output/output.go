@@ -188,12 +188,14 @@ func (p *Printer) printQuery(ctx context.Context, f format, reader *served.Reade
 				result.Skipped = append(result.Skipped, problem)
 				return nil
 			}
-			if r = byKey.renderKey(o); !isRaw {
+			r = byKey.renderKey(o)
+			if !isRaw {
 				result.Opaque = append(result.Opaque, problem)
 			}
 			r.sortKey = &unstructured.Unstructured{Object: map[string]any{}}
 		}
-		if result.Printed++; p.sortPath == "" {
+		result.Printed++
+		if p.sortPath == "" {
 			return f.write(r)
 		}
 		held = append(held, r)
@@ -231,7 +233,8 @@ func (p *Printer) writeSorted(f format, held []rendered) error {
 	keys := make([]runtime.Object, len(held))
 	kinds := map[reflect.Kind]bool{}
 	for i, r := range held {
-		if keys[i] = r.sortKey; r.sortKey.Object["key"] != nil {
+		keys[i] = r.sortKey
+		if r.sortKey.Object["key"] != nil {
 			kinds[reflect.TypeOf(r.sortKey.Object["key"]).Kind()] = true
 		}
 	}

@@ -108,7 +108,8 @@ func (t *table) row(namespace string, cells []string, labelled, lastRevision str
 
 func (t *table) write(r rendered) error {
 	if len(t.sizes) == 0 {
-		if t.widths = make([]int, len(r.cells)); !t.options.NoHeaders {
+		t.widths = make([]int, len(r.cells))
+		if !t.options.NoHeaders {
 			var header []string
 			for _, column := range t.columns.Columns {
 				header = append(header, strings.ToUpper(column.Name))
@@ -130,7 +131,8 @@ func (t *table) keep(row []string) {
 // end pads the cells itself: a tab writer would copy and scan every one of a million cells again.
 func (t *table) end() error {
 	text, sizes := t.text, t.sizes
-	if t.text, t.sizes = nil, nil; len(sizes) == 0 {
+	t.text, t.sizes = nil, nil
+	if len(sizes) == 0 {
 		return nil
 	}
 	var line []byte
@@ -142,7 +144,9 @@ func (t *table) end() error {
 	for row := range slices.Chunk(sizes, len(t.widths)) {
 		for i, size := range row {
 			cell := text[:size]
-			if line, text = append(line, cell...), text[size:]; i < len(row)-1 {
+			line = append(line, cell...)
+			text = text[size:]
+			if i < len(row)-1 {
 				line = append(line, spaces[:t.widths[i]-utf8.RuneCount(cell)]...)
 			}
 		}

@@ -93,7 +93,8 @@ func (s FieldSelector) matchesInside(o Object) (matches bool, err error) {
 			if err != nil {
 				return false, err
 			}
-			if value = pod.Node; r.Field == "status.phase" {
+			value = pod.Node
+			if r.Field == "status.phase" {
 				value = string(pod.Phase)
 			}
 		} else {

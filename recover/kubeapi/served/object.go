@@ -141,7 +141,8 @@ func (o Object) Tree(form Form) (tree map[string]any, err error) {
 		return nil, err
 	}
 	object := &unstructured.Unstructured{Object: tree}
-	if o.finish(object, form); o.apiVersion != "" {
+	o.finish(object, form)
+	if o.apiVersion != "" {
 		object.SetAPIVersion(o.apiVersion)
 	}
 	if form.Export {
@@ -159,7 +160,8 @@ func (o Object) numbered() (map[string]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	tree["apiVersion"], tree["kind"] = o.Value.APIVersion, o.Value.Kind
+	tree["apiVersion"] = o.Value.APIVersion
+	tree["kind"] = o.Value.Kind
 	tree["metadata"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&meta)
 	return tree, err
 }

@@ -62,7 +62,8 @@ func Map[T any](ctx context.Context, r *Reader, q Query, convert func(Object) (T
 		next := &batch[T]{}
 		send := func() error {
 			b := next
-			next, b.done = &batch[T]{objects: make([]Object, 0, batchObjects)}, make(chan struct{})
+			next = &batch[T]{objects: make([]Object, 0, batchObjects)}
+			b.done = make(chan struct{})
 			running.Go(func() {
 				defer close(b.done)
 				b.err = etcdstore.CatchFault(func() error { return b.convert(ctx, r, q, convert) })
@@ -86,7 +87,8 @@ func Map[T any](ctx context.Context, r *Reader, q Query, convert func(Object) (T
 		}
 	})
 	for b := range ordered {
-		if <-b.done; b.err != nil {
+		<-b.done
+		if b.err != nil {
 			return b.err
 		}
 		if err := etcdstore.CatchFault(func() error { return b.visit(visit) }); errors.Is(err, etcdstore.ErrStop) {
@@ -126,7 +128,8 @@ func (b *batch[T]) convert(ctx context.Context, r *Reader, q Query, convert func
 		if o.Err == nil {
 			result, o.Err = convert(o)
 		}
-		kept, b.results = append(kept, o), append(b.results, result)
+		kept = append(kept, o)
+		b.results = append(b.results, result)
 	}
 	b.objects = kept
 	return ctx.Err()
@@ -146,7 +149,8 @@ func (q Query) selects(o Object) (bool, error) {
 func (r *Reader) walk(ctx context.Context, q Query, visit func(Object) error) error {
 	spans := []etcdstore.Span{etcdstore.Only(q.Key)}
 	if q.Key == "" {
-		if spans = nil; !q.Resource.Namespaced {
+		spans = nil
+		if !q.Resource.Namespaced {
 			q.Namespace = ""
 		}
 		for _, dir := range slices.Sorted(slices.Values(r.Store.Layout.Dirs(q.Resource.Resource, q.Namespace))) {
@@ -164,7 +168,8 @@ func (r *Reader) walk(ctx context.Context, q Query, visit func(Object) error) er
 	}
 	for _, span := range spans {
 		var err error
-		switch span.From = max(span.From, q.After+"\x00"); {
+		span.From = max(span.From, q.After+"\x00")
+		switch {
 		case !span.Contains(span.From):
 		case q.Deleted:
 			err = r.deleted(ctx, span, wanted, count)

@@ -150,7 +150,8 @@ func (r *Reader) AddPastTypes(ctx context.Context) error {
 		ref, ok := r.Store.Layout.Parse(key)
 		return ok && (ref.Resource == registry.Definitions || r.Catalog.Type(ref.Resource) == nil)
 	}, func(o Object) error {
-		if o = Read(ctx, r.Store, o.Stored); o.Ref.Resource != registry.Definitions {
+		o = Read(ctx, r.Store, o.Stored)
+		if o.Ref.Resource != registry.Definitions {
 			seen = append(seen, o)
 		} else if definition, err := o.Value.Definition(); err == nil {
 			r.Catalog.Add(definition.Type())

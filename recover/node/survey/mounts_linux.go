@@ -58,7 +58,8 @@ func (s *survey) readMounts() {
 		}
 		if match != nil {
 			pod, mount := s.pod(match[1]), s.describeMount(info)
-			pod.Mounts, published[mount.UniqueName()] = append(pod.Mounts, mount), true
+			pod.Mounts = append(pod.Mounts, mount)
+			published[mount.UniqueName()] = true
 		} else if stagingMount.MatchString(info.Mountpoint) {
 			s.report.Staged = append(s.report.Staged, s.describeMount(info))
 		}

@@ -124,7 +124,8 @@ func (s *survey) listContainers(ctx context.Context, client cri.RuntimeServiceCl
 		if pod == nil {
 			continue
 		}
-		if pod.Ran = true; c.State == cri.ContainerState_CONTAINER_EXITED || c.State == cri.ContainerState_CONTAINER_CREATED {
+		pod.Ran = true
+		if c.State == cri.ContainerState_CONTAINER_EXITED || c.State == cri.ContainerState_CONTAINER_CREATED {
 			continue
 		}
 		details, err := client.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: c.Id, Verbose: true})
@@ -190,7 +191,10 @@ func (s *survey) readTasks(folder string) {
 			s.gap("containerd's task %s: %v", entry.Name(), err)
 		case t.Annotations.Type == "sandbox" && uid != "":
 			pod := s.pod(uid)
-			pods[t.id], pod.Namespace, pod.Name, pod.SandboxReady = pod, namespace, name, pod.SandboxReady || t.first != nil
+			pods[t.id] = pod
+			pod.Namespace = namespace
+			pod.Name = name
+			pod.SandboxReady = pod.SandboxReady || t.first != nil
 		case t.first != nil:
 			containers = append(containers, t)
 		}

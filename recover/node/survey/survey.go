@@ -117,7 +117,8 @@ func (s *survey) pod(uid string) *node.Pod {
 func (s *survey) findKubelet() {
 	var flags kubeletFlags
 	if kubelet := s.processes.kubelet(); kubelet != nil {
-		s.report.Kubelet, flags = &kubelet.Process, kubelet.flags()
+		s.report.Kubelet = &kubelet.Process
+		flags = kubelet.flags()
 	}
 	s.NodeName = cmp.Or(s.NodeName, flags.hostname)
 	s.RuntimeSocket = strings.TrimPrefix(cmp.Or(s.RuntimeSocket, flags.runtimeEndpoint), "unix://")
@@ -132,7 +133,8 @@ func (s *survey) identify() {
 		content, _ := os.ReadFile(s.path(path)) // a report that lacks its identity matches no Node
 		return strings.TrimSpace(string(content))
 	}
-	s.report.BootID, s.report.MachineID = line("/proc/sys/kernel/random/boot_id"), line("/etc/machine-id")
+	s.report.BootID = line("/proc/sys/kernel/random/boot_id")
+	s.report.MachineID = line("/etc/machine-id")
 	hostname := line("/proc/sys/kernel/hostname")
 	if s.HostRoot != "/" {
 		// The kernel answers with the name of the container that asks.

@@ -17,7 +17,8 @@ func nodeRow(node *corev1.Node, now clock) []string {
 	status := "Unknown"
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
-			if status = "Ready"; condition.Status != corev1.ConditionTrue {
+			status = "Ready"
+			if condition.Status != corev1.ConditionTrue {
 				status = "NotReady"
 			}
 		}
@@ -89,7 +90,8 @@ func apiServiceRow(s *apiregistrationv1.APIService, now clock) []string {
 	}
 	for _, c := range s.Status.Conditions {
 		if c.Type == apiregistrationv1.Available {
-			if available = string(c.Status); c.Status != apiregistrationv1.ConditionTrue && c.Reason != "" {
+			available = string(c.Status)
+			if c.Status != apiregistrationv1.ConditionTrue && c.Reason != "" {
 				available += " (" + c.Reason + ")"
 			}
 		}

@@ -55,7 +55,8 @@ func (t Table) Row(o served.Object) ([]string, error) {
 func (t Table) Placeholder(o served.Object, text string) []string {
 	cells := make([]string, len(t.Columns))
 	for i, column := range t.Columns {
-		if cells[i] = text; column.Format == "name" {
+		cells[i] = text
+		if column.Format == "name" {
 			cells[i] = o.Ref.Name
 		}
 	}
@@ -131,7 +132,8 @@ func typed[T any](names string, row func(*T, clock) []string) Table {
 		object, ok := any(decoded).(*T)
 		if !ok {
 			data, err := json.Marshal(decoded)
-			if object = new(T); err == nil {
+			object = new(T)
+			if err == nil {
 				err = json.Unmarshal(data, object)
 			}
 			if err != nil {

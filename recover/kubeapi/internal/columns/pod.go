@@ -122,7 +122,8 @@ func (p *podSummary) addInitContainers(pod *corev1.Pod) (sidecarRestarts restart
 	for i := range pod.Status.InitContainerStatuses {
 		c := &pod.Status.InitContainerStatuses[i]
 		sidecar := slices.Contains(sidecars, c.Name)
-		if p.restarts.add(c); sidecar {
+		p.restarts.add(c)
+		if sidecar {
 			sidecarRestarts.add(c)
 		}
 		switch ended, waiting := c.State.Terminated, c.State.Waiting; {
@@ -150,11 +151,13 @@ func (p *podSummary) addContainers(pod *corev1.Pod) {
 	running, failure := false, ""
 	for i := len(pod.Status.ContainerStatuses) - 1; i >= 0; i-- {
 		c := &pod.Status.ContainerStatuses[i]
-		switch p.restarts.add(c); {
+		p.restarts.add(c)
+		switch {
 		case c.State.Waiting != nil && c.State.Waiting.Reason != "":
 			p.status = c.State.Waiting.Reason
 		case c.State.Terminated != nil:
-			if p.status = whyEnded(c.State.Terminated); c.State.Terminated.ExitCode != 0 {
+			p.status = whyEnded(c.State.Terminated)
+			if c.State.Terminated.ExitCode != 0 {
 				failure = p.status
 			}
 		case c.Ready && c.State.Running != nil:

@@ -29,7 +29,8 @@ func volumeRow(v *corev1.PersistentVolume, now clock) []string {
 func claimRow(c *corev1.PersistentVolumeClaim, now clock) []string {
 	var capacity, modes string
 	if c.Spec.VolumeName != "" {
-		capacity, modes = c.Status.Capacity.Storage().String(), storageutil.GetAccessModesAsString(c.Status.AccessModes)
+		capacity = c.Status.Capacity.Storage().String()
+		modes = storageutil.GetAccessModesAsString(c.Status.AccessModes)
 	}
 	return []string{
 		c.Name, phaseOf(c.ObjectMeta, c.Status.Phase), c.Spec.VolumeName, capacity, modes, storageutil.GetPersistentVolumeClaimClass(c),

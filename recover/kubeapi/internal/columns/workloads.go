@@ -22,7 +22,8 @@ import (
 func withTemplate(template corev1.PodTemplateSpec, selector *metav1.LabelSelector, cells ...string) []string {
 	var names, images []string
 	for _, c := range template.Spec.Containers {
-		names, images = append(names, c.Name), append(images, c.Image)
+		names = append(names, c.Name)
+		images = append(images, c.Image)
 	}
 	return append(cells, list(names, ""), list(images, ""), metav1.FormatLabelSelector(selector))
 }
@@ -99,7 +100,8 @@ func cronJobRow(c *batchv1.CronJob, now clock) []string {
 		last = now.since(c.Status.LastScheduleTime.Time)
 	}
 	if c.Spec.Suspend != nil {
-		if suspend = "False"; *c.Spec.Suspend {
+		suspend = "False"
+		if *c.Spec.Suspend {
 			suspend = "True"
 		}
 	}
@@ -174,7 +176,9 @@ func orZero[T any](value *T) (zero T) { return ptr.Deref(value, zero) }
 func progress(current autoscalingv2.MetricValueStatus, target autoscalingv2.MetricTarget, averaged string) string {
 	reached, wanted, suffix := current.Value, target.Value, ""
 	if target.AverageValue != nil {
-		reached, wanted, suffix = current.AverageValue, target.AverageValue, averaged
+		reached = current.AverageValue
+		wanted = target.AverageValue
+		suffix = averaged
 	}
 	switch {
 	case wanted != nil && reached != nil:
