@@ -7,7 +7,7 @@ demo: build
 	e2e/demo bin/etcdrescue
 
 # The fault, model and replay suites take most of the time, so `test` leaves them to `test-long`. CI runs both.
-LONG = TestEveryFault|TestRandomOperationsAndUndos|TestReplayEqualsRealEtcd|TestSimulation
+LONG = TestEveryFault|TestRandomOperationsAndUndos|TestReplayEqualsRealEtcd
 
 test:
 	go test -timeout 60m -skip '^($(LONG))$$' ./...
@@ -27,6 +27,7 @@ soak-servers:
 soak-etcd: soak-servers
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
+	go test -tags e2e -count 1 -timeout 3h -v -run TestSimulation ./e2e/simulation -seeds 500
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 
 soak-kubernetes: soak-servers
@@ -52,7 +53,7 @@ OLDEST = ETCDRESCUE_E2E_K8S=1.20.3 ETCDRESCUE_E2E_ETCD=3.4
 ONCE = TestOnce|TestKilledMidway|TestMembersFailMidway|TestRestoreWithJq|Nohup
 
 # These start no control plane, so CI runs them beside those that do.
-ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser
+ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser|TestSimulation
 e2e-etcd:
 	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)'"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)' -skip '$(ONCE)'" E2E_PACKAGES=./e2e

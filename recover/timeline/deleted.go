@@ -236,7 +236,8 @@ func (c *collection) dateStart(ctx context.Context) (err error) {
 	}
 	first := slices.MinFunc(chosen, func(a, b *deletion) int { return cmp.Or(cmp.Compare(a.began, b.began), cmp.Compare(a.key, b.key)) })
 	c.found.Revision = first.began - 1
-	if c.found.ByTimestamp = first.copy.Dying && !first.requested.IsZero(); !c.found.ByTimestamp {
+	c.found.ByTimestamp = first.copy.Dying && !first.requested.IsZero()
+	if !c.found.ByTimestamp {
 		c.found.Began, err = c.when(ctx, first)
 		return err
 	}

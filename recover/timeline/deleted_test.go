@@ -7,19 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 // findIn searches a cluster's history, and also gives the keys of the copies.
 func findIn(t *testing.T, writes string, search Search) (keys []string, _ *Found) {
 	t.Helper()
-	store := clustertest.Index(t, writes).Store
-	record, err := past.Open(t.Context(), past.Options{Head: store.Source, Read: store.Read})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = record.Close() })
+	store, record := historyOf(t, writes)
 	found, err := FindDeleted(t.Context(), store, record, search)
 	if err != nil {
 		t.Fatal(err)

@@ -67,7 +67,8 @@ func (f finder) load(ctx context.Context, d *deletion) (err error) {
 	d.copy, err = f.record.BeforeDeletion(ctx, d.key, d.end, func(kv etcdstore.KeyValue) bool {
 		o := cluster.Read(ctx, f.store, kv)
 		if o.Deletion != nil {
-			d.began, d.requested = min(d.began, kv.ModRevision), o.Deletion.Deadline.Add(-o.Deletion.Grace)
+			d.began = min(d.began, kv.ModRevision)
+			d.requested = o.Deletion.Requested()
 			d.earliest = min(d.earliest, d.began)
 		}
 		return o.Deletion != nil || o.Is(cluster.Unreadable)
@@ -127,7 +128,8 @@ func (f finder) deletionsOf(ctx context.Context, key string, after int64) (all [
 			open = f.newDeletion(c)
 			all = append(all, open)
 		}
-		if open.end = c.ModRevision + 1; c.Deleted {
+		open.end = c.ModRevision + 1
+		if c.Deleted {
 			open.end, open = c.ModRevision, nil
 		}
 		return nil
@@ -145,7 +147,8 @@ func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(regis
 		}
 		if c.Deleted {
 			if d := f.newDeletion(c); d.ref.Name != "" && !alwaysRoutine(d.ref) && keep(d.ref) {
-				all, last[c.Key] = append(all, d), d
+				all = append(all, d)
+				last[c.Key] = d
 			}
 		}
 		return nil
