@@ -1,6 +1,7 @@
 package etcdstore
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,4 +48,20 @@ func (f *File) walkBucket(name string, visit func(key, value []byte) error) erro
 		}
 		return nil
 	})
+}
+
+// Voters are the members that vote, as the database lists them. One that etcd 3.4 has restored also lists those from before.
+func (f *File) Voters() (voters []uint64, _ error) {
+	err := f.walkBucket("members", func(_, value []byte) error {
+		var member struct {
+			ID        uint64 `json:"id"`
+			IsLearner bool   `json:"isLearner"`
+		}
+		err := json.Unmarshal(value, &member)
+		if !member.IsLearner {
+			voters = append(voters, member.ID)
+		}
+		return err
+	})
+	return voters, err
 }

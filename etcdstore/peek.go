@@ -1,7 +1,6 @@
 package etcdstore
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -13,13 +12,10 @@ import (
 type Outline struct {
 	Oldest int64
 	Newest Position
-	// First are its oldest records, which tell one cluster from another.
-	First []Event
 }
 
 // Peek outlines a bare database file. It checks nothing but the pages that it reads.
 func Peek(path string) (outline Outline, _ error) {
-	const firstRecords = 16
 	mapped, err := mapFile(path, path)
 	if err != nil {
 		return outline, err
@@ -31,16 +27,7 @@ func Peek(path string) (outline Outline, _ error) {
 		}
 		meta, metaErr := readMeta(db)
 		last, lastErr := db.LastKey("key")
-		_, err = db.Walk("key", func(key, row []byte) error {
-			e, err := parseRow(key, bytes.Clone(row))
-			if err == nil && e.Key != "" {
-				if outline.First = append(outline.First, e); len(outline.First) == firstRecords {
-					return ErrStop
-				}
-			}
-			return err
-		})
-		if err = cmp.Or(metaErr, lastErr, IgnoreStop(err)); err != nil {
+		if err = cmp.Or(metaErr, lastErr); err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		outline.Oldest = max(meta.compacted, 1)

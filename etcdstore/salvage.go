@@ -12,6 +12,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
 )
 
+// ErrNothingIntact means that a damaged database has no record left.
+var ErrNothingIntact = errors.New("no record in it is intact")
+
 // SalvageReport says what was recovered from a database, and what cannot be vouched for.
 type SalvageReport struct {
 	Revision int64 `json:"revision"`
@@ -143,7 +146,7 @@ func (r *Remains) read(ctx context.Context) error {
 	if len(r.records) == 0 && wreck.DB == nil {
 		return fmt.Errorf("%w: it has no bbolt header and no record", ErrNotSnapshot)
 	} else if len(r.records) == 0 && len(holes) > 0 {
-		return errors.New("no record in it is intact")
+		return ErrNothingIntact
 	}
 	r.sumUp(holes)
 	return nil

@@ -18,10 +18,11 @@ func salvageCommand() *cli.Command {
 		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
 		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
 			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
-			"read is modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is written all the same.\n\nExamples:\n" +
+			"read is modified, and NEW must not exist. The exit code is 3 if damage was found or NEW is not exact; NEW is written all the same.\n\nExamples:\n" +
 			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{Name: "from", Usage: "also use `PATH`: a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each"},
+			&cli.StringFlag{Name: "accept", Usage: "with `other-cluster`, also use a backup that nothing proves to be from this member's history"},
 			outputFlag(),
 		},
 		Action: action(runSalvage),
@@ -38,6 +39,8 @@ func runSalvage(s *session) error {
 	}
 	if dir, found := past.MemberFolder(damaged); found && damaged != "" {
 		return s.salvageMember(dir, path)
+	} else if s.IsSet("accept") {
+		return usagef("--accept goes with a member's data folder, and %q is not one", damaged)
 	} else if s.IsSet("from") {
 		return usagef("--from goes with a member's data folder, and %q is not one", damaged)
 	}

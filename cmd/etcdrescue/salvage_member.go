@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 func (s *session) salvageMember(dir, path string) error {
@@ -15,9 +16,17 @@ func (s *session) salvageMember(dir, path string) error {
 	if err != nil {
 		return err
 	}
+	request := inspect.SalvageRequest{Folder: dir, Path: path, From: s.StringSlice("from"), Unpack: options, Unproved: s.IsSet("accept")}
+	if request.Unproved && s.String("accept") != string(plan.OtherCluster) {
+		return usagef("salvage has one guard to accept, %s, and not %q", plan.OtherCluster, s.String("accept"))
+	}
 	s.busy("salvaging " + dir)
-	report, err := inspect.SalvageMember(s.ctx, durable.OS{}, dir, s.StringSlice("from"), options, path)
+	report, err := inspect.SalvageMember(s.ctx, durable.OS{}, request)
 	if !s.wantsJSON() {
+		if report.Fragment && err == nil {
+			s.printWrappedAs(toneDanger, "", "", fmt.Sprintf("%s is a FRAGMENT of the cluster: it lacks every key that is older than the WAL and has no other copy here.", path))
+			s.printf("")
+		}
 		s.printMemberFolders(report)
 	}
 	if err != nil {
@@ -79,14 +88,20 @@ func (s *session) printMemberSalvage(path string, report inspect.MemberSalvage) 
 	s.printf("")
 	s.printProse("Wrote %s: revision %d, %s.", path, report.Revision, amount.Count(report.Keys, "key"))
 	if report.Exact {
-		s.printf("It is exactly the state at that revision.")
-	} else {
-		s.printWrapped("", "", "It is not exact: no whole database leads up to the WAL, so keys and writes that nothing here names may be missing. "+
-			"A later backup or another member's folder, given with --from, may mend that.")
+		s.printf("It is exactly the state at that revision, and no acknowledged write came later.")
 	}
+	s.printSalvageList("It is not exact:", report.Doubts)
+	if report.Unchecked > 0 && report.Exact {
+		s.printProse("Older than the WAL, and in no backup: %s. A database has no checksums, so a flipped bit in one would not show.", amount.Count(report.Unchecked, "key"))
+	}
+	s.printSalvageList("Set to Retain, so that no data is erased because a claim is missing. Set each back once its claim is bound:", report.Retained)
+	s.printSalvageList("Left out, as they cannot be read to be set to Retain. Their data stays; `restore` can bring each back once its claim is there:", report.Withheld)
 	s.printSalvageList("Read from:", slices.Compact(used))
 	s.printSalvageList("Notes:", notes)
 	s.printSalvageList("Possibly out of date:", report.Stale)
 	s.printSalvageList("Known to have existed, with no copy left:", report.Lost)
+	if len(report.Unproved) > 0 && !report.Exact {
+		s.printSalvageList("If you know that these are this cluster's, salvage again with --accept other-cluster:", report.Unproved)
+	}
 	s.suggestScan(path)
 }

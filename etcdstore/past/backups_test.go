@@ -30,6 +30,7 @@ func TestOnlyTheBackupsThatAQuestionNeedsAreOpened(t *testing.T) {
 		w.write(20)
 		w.forget(m)
 		w.write(10)
+		w.renew()
 		w.catchUp(m)
 		paths, revisions = append(paths, m.Save(filepath.Join(dir, fmt.Sprintf("%02d", i)))), append(revisions, w.newest)
 		// One that is opened gives itself away by a note.
@@ -41,6 +42,7 @@ func TestOnlyTheBackupsThatAQuestionNeedsAreOpened(t *testing.T) {
 		})
 	}
 	w.write(20)
+	w.renew()
 	w.forget(m)
 	setTimes := func(order func(i int) int) {
 		for i, path := range paths {
@@ -155,13 +157,19 @@ func TestGardenersDeltasContinueItsFullSnapshot(t *testing.T) {
 	w, dir := newWorkload(t, 106, 1, 20), t.TempDir()
 	m := w.members[0]
 	w.write(50)
+	w.renew()
 	w.forget(m)
 	first := w.newest
 	m.Save(filepath.Join(dir, fmt.Sprintf("Full-00000000-%08d-1", first)))
 	var deltas []string
 	ends := []int64{first}
 	for i := range 3 {
-		w.write(50)
+		w.write(25)
+		w.renew()
+		w.write(25)
+		if i == 2 {
+			w.renew()
+		}
 		w.catchUp(m)
 		deltas, ends = append(deltas, writeDelta(t, m.Client, dir, ends[i], w.newest)), append(ends, w.newest)
 	}

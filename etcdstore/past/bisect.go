@@ -3,6 +3,7 @@ package past
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // bisect is a binary search for the first database of which later is true, so that few need to be
@@ -69,7 +70,9 @@ func (p *Past) closest(ctx context.Context, later, qualifies func(*database) boo
 		if err != nil || best == nil {
 			return nil, err
 		}
-		if usable, err := p.use(ctx, best); usable || err != nil {
+		// Using it may show that less of it is proved than its outline has, and another is then better.
+		newest := best.newest
+		if usable, err := p.use(ctx, best); (usable && best.newest == newest) || err != nil {
 			return best, err
 		}
 	}
@@ -88,7 +91,15 @@ func (p *Past) backupAfter(ctx context.Context, revision, limit int64) (*databas
 	return p.closest(ctx, later, func(d *database) bool { return later(d) && d.oldest < limit }, func(a, b *database) bool { return a.oldest < b.oldest })
 }
 
-// lastBackup is the newest database, if it is ahead of a revision.
+// lastBackup is the newest database that is proved beyond a revision, or nil. Revisions alone order nothing, as a restore uses them again.
 func (p *Past) lastBackup(ctx context.Context, revision int64) (*database, error) {
-	return p.closest(ctx, func(*database) bool { return false }, func(d *database) bool { return d.newest.Revision > revision }, newer)
+	var passed []*database
+	for {
+		ahead := func(d *database) bool { return d.newest.Revision > revision && !slices.Contains(passed, d) }
+		d, err := p.closest(ctx, func(*database) bool { return false }, ahead, newer)
+		if d == nil || err != nil || p.options.Unproved || d.lineage.covers(d.newest.Revision) {
+			return d, err
+		}
+		passed = append(passed, d)
+	}
 }

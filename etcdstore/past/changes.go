@@ -24,7 +24,7 @@ type Change struct {
 	etcdstore.Event
 	// Created is a put of a key that is known to have been absent.
 	Created bool
-	// Proved means that it happened, and at ModRevision. Otherwise that is an estimate, and no less than Earliest.
+	// Proved means that it happened in this cluster, and at ModRevision. Otherwise that is an estimate, and no less than Earliest.
 	Proved   bool
 	Earliest int64
 	Origin   Origin
@@ -41,6 +41,7 @@ type Gap struct {
 // Changes visits all that is on record, oldest first, and returns the gaps that it has passed.
 func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) error) (gaps []Gap, _ error) {
 	pieces, err := locked(p, func() ([]piece, error) { return p.plan(ctx, query.After, query.Until) })
+	var ranges []Gap
 	addGap := func(after, until int64) {
 		if n := len(gaps) - 1; n >= 0 && gaps[n].Until >= after {
 			gaps[n].Until = max(gaps[n].Until, until)
@@ -54,6 +55,7 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 			// Where the ends of a log are only estimated, it may not reach as far as it seems to.
 			addGap(part.after, min(s.Began, part.until))
 			addGap(max(s.Reached, part.after), part.until)
+			ranges = append(ranges, part.rangeGaps(query.Span)...)
 		}
 		if !part.isGap() {
 			err = part.visit(ctx, query.Span, visit)
@@ -61,6 +63,8 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 			err = p.visitGap(ctx, query.Span, Gap{After: part.after, Until: part.until}, visit)
 		}
 	}
+	gaps = append(gaps, ranges...)
+	slices.SortStableFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.After, b.After) })
 	return gaps, etcdstore.IgnoreStop(err)
 }
 
@@ -69,7 +73,9 @@ type piece struct {
 	after, until int64
 	stretch      *stretch
 	source       etcdstore.Source
-	origin       Origin
+	from         provenance
+	// proved is how far from.lineage was when the piece was planned, as pieces are read without the mutex.
+	proved int64
 }
 
 func (part piece) isGap() bool { return part.stretch == nil && part.source == nil }
@@ -90,47 +96,64 @@ func (p *Past) plan(ctx context.Context, after, until int64) (pieces []piece, _ 
 		if n := len(pieces) - 1; n >= 0 && next.isGap() && pieces[n].isGap() {
 			next.after, pieces = pieces[n].after, pieces[:n]
 		}
+		if !next.isGap() {
+			next.proved = next.from.lineage.proved
+		}
+		if !next.isGap() && !next.from.vouched {
+			p.warnOfUnproved(next.from.lineage.doubt(next.from.origin, next.until))
+		}
 		pieces, after = append(pieces, next), next.until
 	}
 	return pieces, err
 }
 
+// stretchAfter is a stretch that has the change after a revision, and is proved to be this cluster's there.
 func (p *Past) stretchAfter(revision int64, exact bool) *stretch {
 	for _, s := range p.stretches {
-		if s.covers(revision) && s.exact == exact {
+		if s.covers(revision) && s.exact == exact && s.lineage.covers(revision+1) {
 			return s
 		}
 	}
 	return nil
 }
 
+func (s *stretch) pieceUntil(until int64) piece {
+	return piece{until: min(s.Until, until), stretch: s, from: s.provenance()}
+}
+
 // pieceAfter chooses where to read on from a revision, and how far.
 func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	// If the WAL has already been replayed here, that is used instead, which spares live etcd a watch.
 	if h := p.head; h.oldest <= revision && revision < h.newest && p.stretchAfter(revision, true) == nil {
-		return piece{until: h.newest, source: h.source, origin: h.origin}, nil
+		return piece{until: h.newest, source: h.source, from: h.provenance()}, nil
 	}
 	if err := p.readLogs(ctx); err != nil {
 		return piece{}, err
 	}
 	if s := p.stretchAfter(revision, true); s != nil {
-		return piece{until: s.Until, stretch: s}, nil
+		return s.pieceUntil(s.lineage.proved), nil
 	}
 	if s := p.stretchAfter(revision, false); s != nil {
-		return piece{until: min(s.Until, p.nextStart(revision, false)), stretch: s}, nil
+		return s.pieceUntil(min(s.lineage.proved, p.nextStart(revision, false))), nil
 	}
 	if s, err := p.deltaAfter(ctx, revision); err != nil {
 		return piece{}, err
 	} else if s != nil {
-		return piece{until: s.Until, stretch: s}, nil
+		return s.pieceUntil(p.head.takesOverAfter(revision)), nil
 	}
-	if d, err := p.backupBefore(ctx, revision); err != nil {
+	d, err := p.backupBefore(ctx, revision)
+	if err != nil {
 		return piece{}, err
-	} else if d != nil && d.newest.Revision > revision {
-		return piece{until: d.newest.Revision, source: d.file, origin: d.origin()}, nil
+	}
+	inBackup := d != nil && d.newest.Revision > revision
+	// Only what is not proved is left, unless the backup is.
+	if i := slices.IndexFunc(p.stretches, func(s *stretch) bool { return s.covers(revision) }); i >= 0 && (!inBackup || !d.lineage.covers(revision+1)) {
+		return p.stretches[i].pieceUntil(p.nextStart(revision, true)), nil
+	} else if inBackup {
+		return piece{until: min(d.newest.Revision, p.nextStart(revision, true)), source: d.file, from: d.provenance()}, nil
 	}
 	gap := piece{until: p.nextStart(revision, true)}
-	d, err := p.backupAfter(ctx, revision, gap.until)
+	d, err = p.backupAfter(ctx, revision, gap.until)
 	if d != nil {
 		gap.until = d.oldest
 	}
@@ -156,15 +179,17 @@ func (p *Past) nextStart(revision int64, evenInferred bool) int64 {
 // visit reads the piece. Unlike a walk, it returns the visitor's ErrStop, so that the caller skips the later pieces too.
 func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Change) error) error {
 	if s := part.stretch; s != nil {
-		return etcdstore.CatchFault(func() (err error) {
-			for i, end := s.search(part.after), s.search(part.until); err == nil && i < end; i++ {
-				if c := &s.Changes[i]; span.Contains(c.Key) {
-					if err = ctx.Err(); err == nil {
-						err = visit(Change{Event: c.Event, Created: c.Version == 1, Proved: c.Proved, Earliest: c.Earliest, Origin: s.origin})
-					}
+		return etcdstore.CatchFault(func() error {
+			for c := range s.changesIn(span, part.after, part.until) {
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				proved := c.Proved && c.ModRevision <= part.proved
+				if err := visit(Change{Event: c.Event, Created: c.Version == 1, Proved: proved, Earliest: c.Earliest, Origin: s.origin}); err != nil {
+					return err
 				}
 			}
-			return err
+			return nil
 		})
 	}
 	view, err := part.source.View(ctx, part.until)
@@ -172,7 +197,7 @@ func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Cha
 		return err
 	}
 	err = view.History(ctx, span, part.after, func(e etcdstore.Event) error {
-		return haltOnStop(visit(Change{Event: e, Created: e.Version == 1, Proved: true, Earliest: e.ModRevision, Origin: part.origin}))
+		return haltOnStop(visit(Change{Event: e, Created: e.Version == 1, Proved: e.ModRevision <= part.proved, Earliest: e.ModRevision, Origin: part.from.origin}))
 	})
 	if errors.Is(err, errHalt) {
 		return etcdstore.ErrStop
@@ -213,6 +238,7 @@ func (p *Past) changesAcross(ctx context.Context, span etcdstore.Span, gap Gap) 
 	if err != nil {
 		return nil, err
 	}
+	p.warnOfUnproved(cmp.Or(start.graveDoubt, end.graveDoubt))
 	// created has each key at the end with its create revision, or 0 if that is not known.
 	created := map[string]int64{}
 	for _, key := range end.Lost {
@@ -220,7 +246,7 @@ func (p *Past) changesAcross(ctx context.Context, span etcdstore.Span, gap Gap) 
 	}
 	if err := end.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
 		if created[kv.Key] = kv.CreateRevision; kv.ModRevision > gap.After {
-			changes = append(changes, Change{Event: etcdstore.Event{KeyValue: kv}, Created: kv.Version == 1, Proved: end.Exact, Earliest: kv.ModRevision, Origin: end.origin})
+			changes = append(changes, Change{Event: etcdstore.Event{KeyValue: kv}, Created: kv.Version == 1, Proved: end.Exact && end.doubt == nil, Earliest: kv.ModRevision, Origin: end.origin})
 		}
 		return nil
 	}); err != nil {

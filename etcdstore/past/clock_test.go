@@ -20,7 +20,7 @@ func second(n int) time.Time { return noon.Add(time.Duration(n) * time.Second) }
 const leaderKey = "/registry/leases/kube-system/kube-controller-manager"
 
 func lease(renewed time.Time) []byte {
-	return fmt.Appendf(nil, `{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","spec":{"renewTime":%q}}`, renewed.Format("2006-01-02T15:04:05.000000Z07:00"))
+	return fmt.Appendf(nil, `{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","spec":{"holderIdentity":"one","renewTime":%q}}`, renewed.Format("2006-01-02T15:04:05.000000Z07:00"))
 }
 
 func createdAt(t time.Time) []byte {
@@ -92,7 +92,7 @@ func TestEncryptedValuesComeBackAsTheyWereAndTellTimeWithTheirKeys(t *testing.T)
 	must(t, err)
 	store, err := registry.Open(t.Context(), m.Live, registry.Options{})
 	must(t, err)
-	store.Cipher = keyring.For(store)
+	store.Cipher = keyring
 	var revisions []int64
 	for n := range 10 {
 		sealed, err := store.Cipher.Seal(t.Context(), registry.Leases, leaderKey, lease(second(n)))

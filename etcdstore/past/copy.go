@@ -59,8 +59,8 @@ func (p *Past) BeforeDeletion(ctx context.Context, key string, deletedAt int64, 
 		if err != nil || earlier == nil || earlier.Certainty == Lost || (best.Certainty == Exact && earlier.Certainty != Exact) {
 			return best, err
 		}
-		// If a later state is possibly stale, so is every state that is reached by stepping back from it.
-		if best.Certainty == PossiblyStale {
+		// If a later state is not exact, no state that is reached by stepping back from it is.
+		if best.Certainty != Exact && best.Certainty != Lost && earlier.Certainty == Exact {
 			earlier.Certainty = PossiblyStale
 		}
 		best = earlier
@@ -83,7 +83,7 @@ func (p *Past) copyAt(ctx context.Context, key string, revision int64) (*Copy, e
 		if kv == nil {
 			return nil, err
 		}
-		return &Copy{KeyValue: *kv, Certainty: Exact, Origin: view.originOf(key)}, err
+		return newCopy(*kv, view.provenanceOf(key), revision, view.doubt() == nil), err
 	}
 	s := p.newSearch(key, revision)
 	if s.settled {
@@ -100,6 +100,17 @@ func (p *Past) copyAt(ctx context.Context, key string, revision int64) (*Copy, e
 		}
 	}
 	return p.finishSearch(ctx, s, around, later)
+}
+
+// newCopy is a key's state as a record has it at a revision. last means that no later state can have come before the one asked for.
+func newCopy(kv etcdstore.KeyValue, from provenance, seenAt int64, last bool) *Copy {
+	found := &Copy{KeyValue: kv, Certainty: PossiblyStale, Origin: from.origin, SeenAt: seenAt}
+	if !from.lineage.covers(kv.ModRevision) {
+		found.Certainty = Unproved
+	} else if last {
+		found.Certainty = Exact
+	}
+	return found
 }
 
 // states are the nearest whole states on either side of a revision that cannot be viewed. Either may be nil.
@@ -131,6 +142,8 @@ type search struct {
 	deleted int64
 	// next is the key's first change after the revision. Its compare tells the state before it.
 	next *replay.Change
+	// nextIsOwn means that next is proved to be this cluster's.
+	nextIsOwn bool
 	// settled means that best is the answer, even if it is nil.
 	settled bool
 }
@@ -140,46 +153,55 @@ func (p *Past) newSearch(key string, revision int64) *search {
 	s := &search{key: key, revision: revision}
 	for _, log := range p.stretches {
 		if _, next := log.around(key, revision); next != nil && (s.next == nil || next.ModRevision < s.next.ModRevision) {
-			s.next = next
+			s.next, s.nextIsOwn = next, log.lineage.covers(next.ModRevision)
 		}
 	}
 	for _, log := range p.stretches {
 		last, next := log.around(key, revision)
 		switch {
 		case last == nil:
-			if log.Began <= revision && next != nil && next.Proved && next.Previous == 0 {
+			if log.Began <= revision && next != nil && next.Proved && next.Previous == 0 && log.lineage.covers(next.ModRevision) {
 				return &search{settled: true}
 			}
-		case last.Proved && revision <= log.Reached && (next == nil || next.Earliest > revision):
+		case log.settles(last, next, revision) && log.lineage.covers(revision):
 			if s = (&search{settled: true}); !last.Deleted {
-				s.best = &Copy{KeyValue: last.KeyValue, Certainty: Exact, Origin: log.origin}
+				s.best = newCopy(last.KeyValue, log.provenance(), revision, true)
 			}
 			return s
 		case last.Deleted:
 			s.deleted = max(s.deleted, last.ModRevision)
 		case !last.ValueLost:
-			s.offer(last.KeyValue, log.origin, last.Proved)
+			s.offer(last.KeyValue, log.provenance(), min(revision, max(log.Reached, last.ModRevision)), last.Proved)
 		}
 	}
 	return s
 }
 
 // offer takes a copy if it is the newest yet. sound means that its value and its revision are beyond doubt.
-func (s *search) offer(kv etcdstore.KeyValue, origin Origin, sound bool) {
-	if s.best != nil && (kv.ModRevision < s.best.ModRevision || (kv.ModRevision == s.best.ModRevision && !sound)) {
-		return
-	}
-	s.best = &Copy{KeyValue: kv, Certainty: PossiblyStale, Origin: origin}
+func (s *search) offer(kv etcdstore.KeyValue, from provenance, seenAt int64, sound bool) {
 	// If the next change replaced this very revision, nothing came in between.
-	if sound && s.next != nil && s.next.Proved && s.next.Previous == s.best.ModRevision {
-		s.best.Certainty = Exact
+	last := sound && s.next != nil && s.next.Proved && s.nextIsOwn && s.next.Previous == kv.ModRevision
+	found := newCopy(kv, from, seenAt, last)
+	if last {
+		found.SeenAt = s.revision
+	}
+	switch {
+	case s.best == nil, kv.ModRevision > s.best.ModRevision:
+		s.best = found
+	case kv.ModRevision == s.best.ModRevision && found.Certainty != Unproved && (sound || s.best.Certainty == Unproved):
+		s.best = found
 	}
 }
 
 // finishSearch goes on in the states around the revision, and then in free pages. later is the key as the later state has it.
 func (p *Past) finishSearch(ctx context.Context, s *search, around states, later *etcdstore.KeyValue) (*Copy, error) {
 	if later != nil && later.ModRevision <= s.revision {
-		return &Copy{KeyValue: *later, Certainty: Exact, Origin: around.later.origin}, nil
+		from := around.later.bottom
+		found := newCopy(*later, from, s.revision, from.lineage.covers(s.revision))
+		if found.Certainty == Exact {
+			return found, nil
+		}
+		s.offer(*later, from, s.revision, true)
 	}
 	if around.earlier != nil {
 		kv, err := around.earlier.Get(ctx, s.key)
@@ -187,7 +209,7 @@ func (p *Past) finishSearch(ctx context.Context, s *search, around states, later
 			return nil, err
 		}
 		if kv != nil {
-			s.offer(*kv, around.earlier.originOf(s.key), true)
+			s.offer(*kv, around.earlier.provenanceOf(s.key), around.earlier.Revision(), true)
 		} else {
 			s.deleted = max(s.deleted, around.earlier.Revision())
 		}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -31,6 +32,9 @@ func (w *workload) change(key string, value []byte) int64 {
 	return reply.Header.Revision
 }
 
+// renew is the controller manager's heartbeat, by which a backup is known to be this cluster's.
+func (w *workload) renew() { w.change(leaderKey, lease(time.Now().UTC())) }
+
 // heartbeats fills the log as an idle control plane does.
 func (w *workload) heartbeats(n int) {
 	for i := range n {
@@ -45,6 +49,7 @@ func TestTheLastCopyBeforeADeletion(t *testing.T) {
 	for _, key := range []string{"/untouched", "/edited in the log", "/edited in the gap", "/finalized", "/finalized after the gap"} {
 		w.change(key, []byte("old"))
 	}
+	w.renew()
 	backup := m.Save(filepath.Join(t.TempDir(), "old.db"))
 	w.change("/edited in the gap", []byte("new"))
 	w.change("/finalized after the gap", []byte("new"))
@@ -61,6 +66,7 @@ func TestTheLastCopyBeforeADeletion(t *testing.T) {
 		deleted[key] = w.change(key, nil)
 	}
 	w.heartbeats(10)
+	w.renew()
 	w.forget(m)
 	wal, _ := m.CopyWAL(purged)
 

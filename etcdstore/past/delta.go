@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -39,16 +40,38 @@ func deltaNamed(path string) *delta {
 	return &delta{path: path, after: max(first-1, 1), until: last, saved: time.Unix(saved, 0)}
 }
 
+func (d *delta) precedes(next *delta) bool {
+	return d.until == next.after && d != next && filepath.Dir(d.path) == filepath.Dir(next.path)
+}
+
 // deltaAfter is the delta that has the change after a revision, or nil.
 func (p *Past) deltaAfter(ctx context.Context, revision int64) (*stretch, error) {
 	for _, d := range p.deltas {
 		if d.after <= revision && revision < d.until {
 			if s, err := p.readDelta(ctx, d); s != nil || err != nil {
-				return s, err
+				return s, errors.Join(err, p.proveByNextDeltas(ctx, d))
 			}
 		}
 	}
 	return nil, nil
+}
+
+// proveByNextDeltas reads on until a delta is proved to its end, which takes a write after it that the head shares.
+func (p *Past) proveByNextDeltas(ctx context.Context, d *delta) error {
+	// Deltas are held in memory.
+	const mostAhead = 16
+	last := d
+	for range mostAhead {
+		i := slices.IndexFunc(p.deltas, last.precedes)
+		if i < 0 || last.stretch == nil || d.stretch.lineage.covers(d.until) {
+			break
+		}
+		last = p.deltas[i]
+		if _, err := p.readDelta(ctx, last); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // readDelta gives nil for one that is left out.
@@ -56,7 +79,8 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 	if d.stretch != nil || d.leftOut {
 		return d.stretch, nil
 	}
-	s := &stretch{Result: &replay.Result{After: d.after, Until: d.until, Began: d.after, Reached: d.until}, origin: Origin{Kind: Delta, Path: d.path}, exact: true}
+	s := &stretch{Result: &replay.Result{After: d.after, Until: d.until, Began: d.after, Reached: d.until}, exact: true}
+	s.keyIndex, s.origin, s.lineage = &keyIndex{}, Origin{Kind: Delta, Path: d.path}, &lineage{}
 	options := p.options.Unpack
 	options.Limit = min(cmp.Or(options.Limit, maxDeltaBytes), maxDeltaBytes)
 	content, err := unpack.ReadAll(ctx, d.path, options)
@@ -64,7 +88,7 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 		s.Changes, err = d.parse(content)
 	}
 	if err == nil {
-		err = p.checkAgainstHead(ctx, s)
+		err = p.judgeDelta(ctx, d, s)
 	}
 	if isHeadFailure(ctx, err) {
 		return nil, errors.Join(err, ctx.Err())

@@ -86,7 +86,7 @@ func TestWhatARestoreAbandonedIsLeftOut(t *testing.T) {
 			w.forget(m)
 			p := open(t, m.Live, old.Dir, m.Dir, backups)
 			w.checkHonest(t, p)
-			wantNote(t, p, true, filepath.Join(old.Dir, "member", "wal")+" is left out: it is of another cluster, or of this one before a restore")
+			wantNote(t, p, true, filepath.Join(old.Dir, "member", "wal")+" is left out: it is of another cluster, a clone, or a history that a restore abandoned")
 			wantNote(t, p, true, "abandoned.db is left out")
 			w.checkExact(t, p, shared.newest+int64(bump))
 

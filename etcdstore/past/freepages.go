@@ -19,9 +19,9 @@ type freePages struct {
 	used bool
 }
 
-// searchFreePages is the last resort. It looks in the members' databases, in the head if that is a file, and in the backups that are open.
+// searchFreePages is the last resort. It looks in the members' databases, in the head if that is a file, and in the backups that are named or open.
 func (p *Past) searchFreePages(ctx context.Context, s *search) error {
-	look := func(name string, bare func() (string, error)) error {
+	look := func(name string, of *lineage, bare func() (string, error)) error {
 		free := p.freePages[name]
 		if free == nil {
 			free = &freePages{}
@@ -42,25 +42,31 @@ func (p *Past) searchFreePages(ctx context.Context, s *search) error {
 		}
 		// A copy that is no newer than the best so far says nothing new.
 		if kv, intact := free.Last(s.key, s.revision); kv != nil && (s.best == nil || kv.ModRevision > s.best.ModRevision) {
-			s.offer(*kv, Origin{Kind: FreePages, Path: name}, intact)
+			s.offer(*kv, provenance{origin: Origin{Kind: FreePages, Path: name}, lineage: of}, kv.ModRevision, intact)
 			free.used = true
 		}
 		return nil
 	}
 	var err error
 	if file, ok := p.options.Head.(interface{ Path() string }); ok && file.Path() != "" {
-		err = look("etcd's database", func() (string, error) { return file.Path(), nil })
+		err = look("etcd's database", p.head.lineage, func() (string, error) { return file.Path(), nil })
 	}
 	for _, d := range p.databases {
+		// A snapshot that was saved to keep the free pages is newer than anything else that is asked of the record.
+		if err == nil && d.named {
+			_, err = p.use(ctx, d)
+		}
 		switch ownLogUsed := slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.used && p.memberOf(l) == d }); {
 		case err != nil:
 		case d.running && ownLogUsed:
-			err = look(d.path, func() (string, error) { return p.copyRunning(ctx, d.path) })
+			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return p.copyRunning(ctx, d.path) })
 		case d.leftOut:
-		case d.bare && (d.used || ownLogUsed):
-			err = look(d.path, func() (string, error) { return d.path, nil })
+		case d.bare && ownLogUsed:
+			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return d.path, nil })
+		case d.bare && d.used:
+			err = look(d.path, d.lineage, func() (string, error) { return d.path, nil })
 		case d.used && d.file.Path() != "":
-			err = look(d.path, func() (string, error) { return d.file.Path(), nil })
+			err = look(d.path, d.lineage, func() (string, error) { return d.file.Path(), nil })
 		}
 	}
 	return err

@@ -7,11 +7,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// head is the cluster that all else must agree with.
+// head is the cluster whose history all else must be proved to be from.
 type head struct {
 	// source is nil if there is no database at all, only a WAL or deltas.
 	source etcdstore.Source
 	origin Origin
+	// lineage is nil only while there is no source, and nothing else has been read that could take its place.
+	lineage *lineage
 	// live means that source is running etcd, and not a copy of it.
 	live bool
 	// current means that source is running etcd, or a copy that was just taken of it.
@@ -32,13 +34,17 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 		return p.head, nil
 	}
 	p.head = &head{}
-	h := &head{source: p.options.Head, origin: Origin{Kind: History}}
+	if p.own != nil {
+		p.head.lineage = ownLineage()
+	}
+	h := &head{source: p.options.Head, origin: Origin{Kind: History}, lineage: ownLineage()}
 	if h.source == nil {
 		d, err := p.chooseHead(ctx)
 		if err != nil || d == nil {
 			return p.head, err
 		}
-		h.source, h.origin = d.file, d.origin()
+		h.source, h.origin, h.lineage = d.file, d.origin(), d.lineage
+		d.lineage.proved = unbounded
 	}
 	status, err := h.source.Status(ctx)
 	if err == nil {
@@ -54,16 +60,18 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 }
 
 // chooseHead picks a head if none was given: a member's own database or, if there is neither that nor a WAL, the newest backup.
+// A member that is being salvaged is known by its WAL instead, which has checksums.
 func (p *Past) chooseHead(ctx context.Context) (*database, error) {
 	if err := p.unpackNamed(ctx); err != nil {
 		return nil, err
 	}
 	for _, own := range []bool{true, false} {
 		for _, d := range slices.Backward(p.databases) {
-			if d.member != own || (!own && len(p.logs) > 0) {
+			if d.member != own || (!own && len(p.logs) > 0) || (p.own != nil && !p.own.isKnownBy(d)) {
 				continue
 			}
-			if usable, err := p.use(ctx, d); usable || err != nil {
+			if usable, err := p.open(ctx, d); usable || err != nil {
+				d.used = usable
 				return d, err
 			}
 		}
@@ -85,6 +93,14 @@ func (h *head) refresh(ctx context.Context) error {
 	}
 	h.oldest, h.newest, h.pinned = oldest, view.Revision(), nil
 	return nil
+}
+
+// takesOverAfter is the revision from which the head's own history has the changes, if that is after a revision.
+func (h *head) takesOverAfter(revision int64) int64 {
+	if h.oldest > revision && h.oldest < h.newest {
+		return h.oldest
+	}
+	return unbounded
 }
 
 // currentHead is findHead with live etcd's bounds as they are now.
@@ -109,7 +125,7 @@ func (h *head) nearest(ctx context.Context, revision int64) (view etcdstore.View
 	return view, err
 }
 
-// newest is the last revision on record. If the head is a file, a WAL, a backup or a delta may go on past it.
+// newest is the last revision that is proved to be this cluster's. If the head is a file, a WAL, a backup or a delta may go on past it.
 func (p *Past) newest(ctx context.Context) (int64, error) {
 	h, err := p.currentHead(ctx)
 	if err != nil {
@@ -123,18 +139,22 @@ func (p *Past) newest(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	for _, s := range p.stretches {
-		newest = max(newest, s.Until)
+		newest = max(newest, min(s.Until, s.lineage.proved))
 	}
 	if last, err := p.lastBackup(ctx, newest); err != nil {
 		return 0, err
 	} else if last != nil {
 		newest = last.newest.Revision
 	}
-	for _, d := range slices.Backward(p.deltas) {
-		if d.until > newest {
-			if s, err := p.readDelta(ctx, d); err != nil || s != nil {
-				return d.until, err
-			}
+	for _, d := range p.deltas {
+		if d.until <= newest {
+			continue
+		}
+		s, err := p.readDelta(ctx, d)
+		if err != nil {
+			return 0, err
+		} else if s != nil && s.lineage.covers(s.Until) {
+			newest = d.until
 		}
 	}
 	return newest, nil

@@ -14,6 +14,14 @@ func Overlay(view etcdstore.View, events []etcdstore.Event) etcdstore.View {
 	return overlay{layerOf(view, events), view.Revision()}
 }
 
+// Next is [Overlay] for events that make the revision after the view's. With none, it is the view.
+func Next(view etcdstore.View, events []etcdstore.Event) etcdstore.View {
+	if len(events) == 0 {
+		return view
+	}
+	return overlay{layerOf(view, events), view.Revision() + 1}
+}
+
 type overlay struct {
 	layer
 	shown int64
@@ -22,7 +30,7 @@ type overlay struct {
 func (o overlay) Revision() int64 { return o.shown }
 
 func layerOf(under etcdstore.View, events []etcdstore.Event) layer {
-	s := &stretch{Result: &replay.Result{Changes: make([]replay.Change, len(events))}}
+	s := &stretch{Result: &replay.Result{Changes: make([]replay.Change, len(events))}, keyIndex: &keyIndex{}}
 	for i, e := range events {
 		s.Changes[i].Event = e
 	}

@@ -21,6 +21,7 @@ type Part string
 const (
 	DatabasePart Part = "database"
 	WALPart      Part = "WAL"
+	SnapshotPart Part = "raft snapshot"
 )
 
 // Breakage is something wrong with one part.
@@ -43,7 +44,16 @@ type Member struct {
 	Broken []Breakage `json:"broken"`
 	// Received are databases that a leader had sent, and that the member had not yet put in place.
 	Received []string `json:"-"`
+	// WAL is the folder that has its WAL.
+	WAL string `json:"-"`
+
+	hasEntries bool
+	// version is the database's storage version, which etcd records from 3.6 on.
+	version string
 }
+
+// isKnownBy reports whether a database is all that tells which history the member is of.
+func (m *Member) isKnownBy(d *database) bool { return !m.hasEntries && d.path == m.Database() }
 
 // Database is the path of the member's own database.
 func (m Member) Database() string { return filepath.Join(m.Path, "snap", "db") }
@@ -66,31 +76,49 @@ func MemberFolder(path string) (dir string, found bool) {
 }
 
 // Examine reads a [MemberFolder], and changes nothing. Damage is listed in the result. A running
-// member, or a file that may not be read, is an error.
-func Examine(ctx context.Context, dir string) (Member, error) {
+// member, or a file that may not be read, is an error. If the folder has no WAL, the first of others that is one is taken for it.
+func Examine(ctx context.Context, dir string, others ...string) (Member, error) {
 	m := Member{Path: dir, Broken: []Breakage{}}
 	if err := m.examineDatabase(ctx); err != nil {
 		return m, err
 	}
-	var files []walfile.File
-	entries, err := os.ReadDir(filepath.Join(dir, "wal"))
+	m.WAL = filepath.Join(dir, "wal")
+	files, err := walFilesIn(m.WAL)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return m, err
 	}
-	for _, entry := range entries {
-		if _, isWAL := walfile.Sequence(entry.Name()); isWAL {
-			files = append(files, walfile.File{Name: entry.Name(), Path: filepath.Join(dir, "wal", entry.Name())})
+	for _, other := range others {
+		if len(files) == 0 && !hasDatabaseBeside(other) {
+			if files, _ = walFilesIn(other); len(files) > 0 {
+				m.WAL = filepath.Clean(other)
+			}
 		}
-	}
-	log, err := walfile.Read(ctx, files)
-	if err != nil {
-		return m, err
 	}
 	if len(files) == 0 {
 		m.breakf(WALPart, "there is none here; if the member has a --wal-dir, give that too")
+		return m, nil
+	}
+	log, err := walfile.Read(ctx, walfile.NewKeys(), files)
+	if err != nil {
+		return m, err
 	}
 	m.examineLog(log)
 	return m, log.Close()
+}
+
+func hasDatabaseBeside(wal string) bool {
+	_, err := os.Stat(filepath.Join(filepath.Dir(filepath.Clean(wal)), "snap"))
+	return err == nil
+}
+
+func walFilesIn(dir string) (files []walfile.File, _ error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if _, isWAL := walfile.Sequence(entry.Name()); isWAL {
+			files = append(files, walfile.File{Name: entry.Name(), Path: filepath.Join(dir, entry.Name())})
+		}
+	}
+	return files, err
 }
 
 func (m *Member) breakf(part Part, format string, args ...any) {
@@ -105,15 +133,18 @@ func (m *Member) examineDatabase(ctx context.Context) error {
 		}
 	}
 	var position etcdstore.Position
+	var status etcdstore.Status
 	file, err := etcdstore.OpenFile(ctx, m.Database())
 	if err == nil {
-		if err = file.CheckLoadable(ctx); err == nil {
+		status, _ = file.Status(ctx) // a file's never fails
+		if err = cmp.Or(file.Verify(ctx), file.CheckLoadable(ctx), checkNoneZeroed(ctx, m.Database())); err == nil {
 			position, err = file.Position(ctx)
 		}
 		err = errors.Join(err, file.Close())
 	}
 	switch {
 	case err == nil:
+		m.version = status.Version
 		m.Revision, m.Applied, m.Term, m.Index = position.Revision, position.Index, position.Term, position.Index
 	case ctx.Err() != nil, errors.Is(err, etcdstore.ErrInUse), errors.Is(err, fs.ErrPermission):
 		return err
@@ -125,26 +156,14 @@ func (m *Member) examineDatabase(ctx context.Context) error {
 	return nil
 }
 
-func (m *Member) examineLog(log *walfile.Log) {
-	m.ClusterID = log.ClusterID
-	for _, problem := range log.Problems {
-		m.breakf(WALPart, "%s", problem)
+// checkNoneZeroed finds a page of zeros inside a large value. bbolt has no header there, so nothing else would notice.
+func checkNoneZeroed(ctx context.Context, path string) error {
+	remains, err := etcdstore.Salvage(ctx, path)
+	if err != nil {
+		return err
 	}
-	bridged := len(m.Received) > 0
-	for _, segment := range log.Segments {
-		segment.CommitAll()
-		if segment.Last() >= m.Index {
-			m.Index, m.Term = segment.Last(), segment.Entries[len(segment.Entries)-1].Term
-		}
-		bridged = bridged || (segment.First <= m.Applied+1 && segment.Last() >= log.SnapshotIndex)
+	if doubtful := remains.Report.Doubtful; len(doubtful) > 0 {
+		err = fmt.Errorf("%q: %s", doubtful[0].Key, doubtful[0].Reason)
 	}
-	if m.Revision == 0 || m.Applied >= log.SnapshotIndex {
-		return
-	}
-	between := "the folder still has the entries between them"
-	if !bridged {
-		between = "this folder lacks some of the entries between them"
-	}
-	m.breakf(DatabasePart, "it is at raft entry %d, behind the raft snapshot at %d, which etcd reports as a snapshot file that doesn't exist; %s",
-		m.Applied, log.SnapshotIndex, between)
+	return errors.Join(err, remains.Close())
 }

@@ -2,7 +2,8 @@
 // backups, Gardener's deltas and free pages. It knows where that record has gaps, and what in it is proved.
 //
 // [Open] only lists folders. A WAL is read, and a backup opened, when a question first needs it.
-// Whatever contradicts the head is left out, with a [Note]. docs/past.md has the rules.
+// Whatever contradicts the head is left out, with a [Note]. What nothing contradicts is still [Unproved], until it is
+// shown to be from the head's history. docs/past.md has the rules.
 //
 // The head is the cluster that is being looked at, live or as a file. A base is a whole state from
 // which a WAL can be replayed exactly. A stretch is an unbroken run of changes from a WAL or a delta.
@@ -42,6 +43,8 @@ type Options struct {
 	// Uncommitted treats a WAL's last entries as applied, even if the WAL does not say that they were committed. A member records
 	// a commit only with the next entry, so the last acknowledged write may be among them. Use it for members that have stopped.
 	Uncommitted bool
+	// Unproved lets a backup that is not proved to be this cluster's be the base of a replay, and go into a salvage.
+	Unproved bool
 	// Read decrypts and parses a value, so that its timestamps can date revisions. Without it, encrypted values are not used for that.
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
 	// Note is called with each note as it arises. It must not call the Past.
@@ -54,9 +57,14 @@ type Note struct {
 	Text string `json:"text"`
 	// LeftOut means that none of it is used.
 	LeftOut bool `json:"leftOut"`
+	// Unproved means that it is used, though it may not be from this cluster's history.
+	Unproved bool `json:"unproved,omitempty"`
 }
 
 func (n Note) String() string {
+	if n.Unproved {
+		return n.Text
+	}
 	if n.LeftOut {
 		return fmt.Sprintf("%s is left out: %s", n.Path, n.Text)
 	}
@@ -96,6 +104,10 @@ func (o Origin) String() string {
 // Past is the record, and an [etcdstore.Source]. It is safe for concurrent use, and visitors may call it.
 type Past struct {
 	options Options
+	// own is the member that is being salvaged, or nil.
+	own *Member
+	// wreck is what is intact in its damaged database, or nil.
+	wreck *etcdstore.File
 
 	// mutex guards the fields below. Unexported methods expect it to be held, and what they return is never modified afterwards.
 	mutex sync.Mutex
@@ -108,19 +120,25 @@ type Past struct {
 	// stretches are what the logs hold, once logsRead is set.
 	stretches []*stretch
 	logsRead  bool
-	freePages map[string]*freePages
-	clock     clock
-	notes     []Note
-	closers   []io.Closer
+	// readingLogs is set while they are replayed, which opens backups.
+	readingLogs bool
+	freePages   map[string]*freePages
+	clock       clock
+	notes       []Note
+	closers     []io.Closer
 }
 
 // Open lists what the paths hold.
 func Open(ctx context.Context, options Options) (*Past, error) {
-	p := &Past{options: options, freePages: map[string]*freePages{}}
+	p := newPast(options)
 	if err := p.survey(ctx); err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+func newPast(options Options) *Past {
+	return &Past{options: options, freePages: map[string]*freePages{}}
 }
 
 // Close releases every file. Values must not be used afterwards.

@@ -11,12 +11,15 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap]. Users and roles come
+// Rebuild gathers the whole cluster at a revision for a snapshot, or fails with [ErrGap] or an [*UnprovedError]. Users and roles come
 // from settings. If that is nil, they come from live etcd, or else from the newest database that was used.
 func (p *Past) Rebuild(ctx context.Context, revision int64, settings *etcdstore.File) (*etcdstore.Rebuilt, error) {
 	view, err := p.View(ctx, revision)
 	if err != nil {
 		return nil, err
+	}
+	if doubt := DoubtAbout(view); doubt != nil {
+		return nil, doubt
 	}
 	return p.rebuild(ctx, view, settings)
 }

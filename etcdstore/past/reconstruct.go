@@ -1,6 +1,7 @@
 package past
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -17,6 +18,10 @@ type Reconstruction struct {
 	Stale, Lost []string
 
 	origin Origin
+	// based means that some whole state is at or before its revision.
+	based bool
+	// doubt is set if any of it may not be this cluster's. graveDoubt leaves out the last seconds of a backup that is vouched for.
+	doubt, graveDoubt *UnprovedError
 }
 
 // Reconstruct is [Past.View] that also answers where the record is not whole, with the best copy of each key.
@@ -27,7 +32,7 @@ func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction
 		switch {
 		case err != nil:
 			return nil, err
-		case revision > newest || revision < 0:
+		case revision < 0, revision > newest && !p.mayReach(revision):
 			return nil, p.explainUnviewable(ctx, revision)
 		case revision == 0:
 			revision = newest
@@ -36,9 +41,15 @@ func (p *Past) Reconstruct(ctx context.Context, revision int64) (*Reconstruction
 		if err != nil {
 			return nil, err
 		}
-		r.View = fullHistoryView{View: r.View, past: p}
+		p.warnOfUnproved(r.doubt)
+		r.View = fullHistoryView{View: r.View, past: p, doubt: r.doubt}
 		return r, nil
 	})
+}
+
+// mayReach reports whether a WAL goes on to a revision, even if that is not proved to be this cluster's.
+func (p *Past) mayReach(revision int64) bool {
+	return !p.head.current && slices.ContainsFunc(p.stretches, func(s *stretch) bool { return revision <= s.Until })
 }
 
 // reconstruct starts from the next whole state, and replaces the keys in span that may have changed before that.
@@ -46,17 +57,23 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 	if found, err := p.find(ctx, revision); err != nil {
 		return nil, err
 	} else if found != nil {
-		return &Reconstruction{View: found.View, Exact: true, origin: found.origin}, nil
+		return &Reconstruction{View: found.View, Exact: true, origin: found.bottom.origin, based: true, doubt: found.doubt(), graveDoubt: found.graveDoubt()}, nil
 	}
 	around, err := p.statesAround(ctx, revision)
 	if err != nil {
 		return nil, err
 	}
-	r := &Reconstruction{}
+	r := &Reconstruction{based: around.earlier != nil}
+	for _, state := range []*exactView{around.earlier, around.later} {
+		if state != nil {
+			r.graveDoubt = cmp.Or(r.graveDoubt, state.graveDoubt())
+		}
+	}
+	r.doubt = r.graveDoubt
 	if i := slices.IndexFunc(p.stretches, func(s *stretch) bool { return s.After <= revision }); i >= 0 {
 		r.origin = p.stretches[i].origin
 	} else if around.earlier != nil {
-		r.origin = around.earlier.origin
+		r.origin = around.earlier.bottom.origin
 	} else {
 		return nil, p.explainUnviewable(ctx, revision)
 	}
@@ -84,6 +101,9 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 		case found == nil:
 		case found.Certainty == Lost:
 			r.Lost = append(r.Lost, key)
+		case found.Certainty == Unproved:
+			r.doubt = cmp.Or(r.doubt, &UnprovedError{Origin: found.Origin})
+			fallthrough
 		case found.Certainty == PossiblyStale:
 			r.Stale = append(r.Stale, key)
 			fallthrough

@@ -3,123 +3,277 @@ package past
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
-// Salvaged is the newest state on record, ready to be written as a snapshot.
-type Salvaged struct {
-	*etcdstore.Rebuilt
-	Revision int64
-	// Exact, Stale and Lost are those of a [Reconstruction]. Exact is also false if the end of a WAL could not be applied.
-	Exact       bool
-	Stale, Lost []string
+// SalvageOptions say what to salvage, and what else is at hand.
+type SalvageOptions struct {
+	// Members are examined data folders. The first says which history is meant: all else must be proved to be from that.
+	// Damage that only shows beside other evidence is added to them.
+	Members []Member
+	// From is as in [Options], and includes the other members' folders.
+	From     []string
+	Unpack   unpack.Options
+	Unproved bool
+	// Database is the first member's, or a copy that has every key's record. Otherwise Wreck has what is intact in it. Either may be nil.
+	Database, Wreck *etcdstore.File
 }
 
-// Salvage gathers the newest state, exact or not. wreck, which may be nil, holds what was intact in a damaged
-// database. It is used only if the record is not exact, or ends at an earlier revision than the wreck.
-func (p *Past) Salvage(ctx context.Context, wreck *etcdstore.File) (*Salvaged, error) {
-	r, err := p.Reconstruct(ctx, 0)
-	if wreck != nil && errors.Is(err, ErrGap) {
+// Salvaged is the newest state on record.
+type Salvaged struct {
+	State etcdstore.View
+	// Doubts say in a sentence each why an acknowledged write may be missing, or a wrong one present. With none, it is exact.
+	Doubts []string
+	// Fragment means that it rests on no whole state, so that any key which is older than the WAL may be missing.
+	Fragment bool
+	// MayLackKeys means that it need not be a state that the cluster was ever in: it may have one object, and lack another from before.
+	MayLackKeys bool
+	// Stale and Lost are those of a [Reconstruction].
+	Stale, Lost []string
+	// MissingEntries counts the raft entries in holes of the WAL.
+	MissingEntries uint64
+	// Unchecked counts the keys that only a member's database holds. That has no checksums, so an altered value would not show.
+	Unchecked int
+	// Unproved are the backups that were left out only because nothing proves them to be this cluster's.
+	Unproved []string
+
+	// Past has the notes, and what was used. Close it once the snapshot is written.
+	*Past
+	settings *etcdstore.File
+}
+
+// Salvage gathers the newest state of a member that has stopped, exact or not. It fails with [ErrGap] if nothing gives any state.
+func Salvage(ctx context.Context, options SalvageOptions) (*Salvaged, error) {
+	own := &options.Members[0]
+	// A member's folder that holds nothing is damage, which has been named, and no error.
+	from := slices.DeleteFunc(slices.Clone(options.From), func(path string) bool {
+		_, isMember := MemberFolder(path)
+		return isMember
+	})
+	var folders []string
+	for _, m := range options.Members {
+		from, folders = append(from, m.Received...), append(folders, m.Path)
+	}
+	p := newPast(Options{From: from, Found: folders, Unpack: options.Unpack, Uncommitted: true, Unproved: options.Unproved})
+	p.own, p.wreck = own, options.Wreck
+	if err := p.survey(ctx); err != nil {
+		return nil, err
+	}
+	s := &salvage{Salvaged: &Salvaged{Past: p}, SalvageOptions: options}
+	s.putOwnFirst()
+	if err := etcdstore.CatchFault(func() error { return s.gather(ctx) }); err != nil {
+		return nil, errors.Join(s.explain(err), p.Close())
+	}
+	return s.Salvaged, nil
+}
+
+// Rebuild gathers a view, which is State or that with changes on top, for a snapshot.
+func (s *Salvaged) Rebuild(ctx context.Context, view etcdstore.View) (*etcdstore.Rebuilt, error) {
+	return s.rebuild(ctx, view, s.settings)
+}
+
+// salvage is a Salvage at work. Nothing else has its Past yet, so it needs no lock.
+type salvage struct {
+	*Salvaged
+	SalvageOptions
+	// database is the member's own, or nil if it has none.
+	database *database
+}
+
+func (s *salvage) putOwnFirst() {
+	if i := slices.IndexFunc(s.logs, func(l *logFolder) bool { return l.path == s.own.WAL }); i > 0 {
+		s.logs[0], s.logs[i] = s.logs[i], s.logs[0]
+	}
+	if i := slices.IndexFunc(s.databases, func(d *database) bool { return d.path == s.own.Database() }); i >= 0 {
+		s.database = s.databases[i]
+		s.database.file, s.database.borrowed, s.database.leftOut = s.Database, true, s.Database == nil
+		// Its revisions are read from the file that was given, and not from the one in the folder.
+		s.database.bare, s.database.named = false, s.Database != nil
+	}
+}
+
+func (s *salvage) gather(ctx context.Context) error {
+	if err := s.readLogs(ctx); err != nil {
+		return err
+	}
+	if err := s.checkDatabases(ctx); err != nil {
+		return err
+	}
+	r, err := s.Reconstruct(ctx, 0)
+	if s.wreck != nil && errors.Is(err, ErrGap) {
 		r = &Reconstruction{}
 		r.View, err = emptyCluster().View(ctx, 0)
 	}
-	if err == nil && wreck != nil {
-		err = p.addWreck(ctx, r, wreck)
+	if err != nil {
+		return err
 	}
-	if err == nil && !r.Exact {
+	s.Fragment = !r.based
+	if s.wreck != nil {
+		if err := s.addWreck(ctx, r, s.wreck); err != nil {
+			return err
+		}
+	}
+	if err := s.checkBase(ctx, r); err != nil {
+		return err
+	}
+	s.MayLackKeys = !r.Exact || len(s.Doubts) > 0
+	s.addDoubts(r)
+	if len(s.Doubts) > 0 {
 		err = r.fillUnknownRevisions(ctx)
 	}
+	s.State, s.Stale, s.Lost, s.Salvaged.Unproved = r.View, r.Stale, r.Lost, s.unprovedBackups()
+	if s.database != nil && !s.database.leftOut {
+		s.settings = s.Database
+	} else if !slices.ContainsFunc(s.Used(), func(o Origin) bool { return o.Kind == Backup }) {
+		s.settings = s.wreck
+	}
+	return err
+}
+
+// checkDatabases compares each member's database with the WAL. The own one becomes the wreck if it is damaged, but still this cluster's.
+func (s *salvage) checkDatabases(ctx context.Context) error {
+	for _, d := range s.databases {
+		if !d.member {
+			continue
+		}
+		if _, err := s.open(ctx, d); err != nil {
+			return err
+		}
+		damage, contradicts := errors.AsType[*contradictsOwnWAL](d.fault)
+		if !contradicts {
+			continue
+		}
+		s.breakDatabase(d, damage.Error())
+		if d == s.database && len(damage.conflicts) <= max(mostMended, damage.sameWrites) {
+			s.wreck = s.Database
+		}
+	}
+	for _, replayed := range s.stretches {
+		if replayed.baseDamage != nil {
+			s.breakDatabase(replayed.baseFile, replayed.baseDamage.Error())
+		}
+	}
+	return nil
+}
+
+func (s *salvage) breakDatabase(d *database, text string) {
+	for i := range s.Members {
+		if m := &s.Members[i]; m.Database() == d.path {
+			m.breakf(DatabasePart, "%s", text)
+		}
+	}
+}
+
+// checkBase looks at a result that rests on a member's database. The last backup before the WAL is all that can vouch for its older keys.
+func (s *salvage) checkBase(ctx context.Context, r *Reconstruction) error {
+	i := slices.IndexFunc(s.stretches, func(replayed *stretch) bool {
+		return replayed.baseFile != nil && replayed.baseFile.member && replayed.Until == r.Revision()
+	})
+	if i < 0 {
+		return s.countUnchecked(ctx, r, nil)
+	}
+	replayed := s.stretches[i]
+	older := func(d *database) bool { return !d.member && d.newest.Revision <= replayed.After }
+	backup, err := s.closest(ctx, func(d *database) bool { return d.oldest > replayed.After }, older, newer)
 	if err != nil {
-		return nil, err
-	}
-	settings := wreck
-	if head, isFile := p.options.Head.(*etcdstore.File); isFile {
-		settings = head
-	} else if slices.ContainsFunc(p.Used(), func(o Origin) bool { return o.Kind == Backup }) {
-		settings = nil
-	}
-	rebuilt, err := p.rebuild(ctx, r.View, settings)
-	return &Salvaged{Rebuilt: rebuilt, Revision: r.Revision(), Exact: r.Exact && !p.endsUnplaced(), Stale: r.Stale, Lost: r.Lost}, err
-}
-
-// endsUnplaced reports whether a WAL holds writes that may be newer than the newest state on record.
-func (p *Past) endsUnplaced() bool {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	return slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.unplacedEnd })
-}
-
-// addWreck takes each key from the damaged database or from the record, whichever has the newer revision of it.
-func (p *Past) addWreck(ctx context.Context, r *Reconstruction, wreck *etcdstore.File) error {
-	remains, err := wreck.View(ctx, 0)
-	if err != nil || (r.Exact && r.Revision() >= remains.Revision()) {
 		return err
 	}
-	// known is the revision of each key's last change on record.
-	known := map[string]int64{}
-	if _, err := p.Changes(ctx, Query{AcrossGaps: true}, func(c Change) error {
-		if c.Deleted {
-			known[c.Key] = c.ModRevision
+	if replayed.baseDamage != nil {
+		s.doubtf("%s is damaged, and nothing shows that its keys from before the WAL are not", replayed.baseFile.path)
+	}
+	for _, rival := range replayed.baseRivals {
+		text := fmt.Sprintf("it differs from %s on %s, which is older than the WAL, so one of the two is damaged", rival.path, rival.describeConflicts())
+		s.breakDatabase(replayed.baseFile, text)
+		s.doubtf("%s: %s", replayed.baseFile.path, text)
+		if err := r.takeFrom(ctx, rival); err != nil {
+			return err
 		}
-		return nil
-	}); err != nil {
-		return err
 	}
-	if err := r.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
-		known[kv.Key] = kv.ModRevision
-		return nil
-	}); err != nil {
-		return err
-	}
+	return s.countUnchecked(ctx, r, backup)
+}
+
+// takeFrom marks the keys on which a rival differs. If it is a backup, it has a checksum, and its value for the same revision wins.
+func (r *Reconstruction) takeFrom(ctx context.Context, from rival) error {
 	var events []etcdstore.Event
-	doubted := map[string]bool{}
-	for _, key := range r.Stale {
-		doubted[key] = true
-	}
-	take := func(e etcdstore.Event) {
-		if e.ModRevision > known[e.Key] && (!r.Exact || e.ModRevision > r.Revision()) {
-			events, known[e.Key], doubted[e.Key] = append(events, e), e.ModRevision, !e.Deleted
+	for _, c := range from.conflicts {
+		theirs, errTheirs := from.view.Get(ctx, c.key)
+		ours, errOurs := r.Get(ctx, c.key)
+		if err := errors.Join(errTheirs, errOurs); err != nil {
+			return err
 		}
-	}
-	oldest, err := wreck.Oldest(ctx)
-	if err == nil {
-		err = remains.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
-			take(etcdstore.Event{KeyValue: kv})
-			return nil
-		})
-	}
-	if err == nil {
-		err = remains.History(ctx, etcdstore.Span{}, oldest, func(e etcdstore.Event) error {
-			take(e)
-			return nil
-		})
-	}
-	r.View, r.Exact, r.Stale = overlay{layerOf(r.View, events), max(r.Revision(), remains.Revision())}, false, nil
-	for key, stale := range doubted {
-		if stale {
-			r.Stale = append(r.Stale, key)
+		if theirs != nil && ours != nil && theirs.ModRevision == ours.ModRevision && !from.member {
+			events = append(events, etcdstore.Event{KeyValue: *theirs})
 		}
+		r.Stale = append(r.Stale, c.key)
 	}
 	slices.Sort(r.Stale)
-	r.Lost = slices.DeleteFunc(r.Lost, func(key string) bool { return doubted[key] })
+	r.View, r.Stale = Overlay(r.View, events), slices.Compact(r.Stale)
+	return nil
+}
+
+// countUnchecked counts the keys that neither a WAL nor a backup holds as they are. backup may be nil.
+func (s *salvage) countUnchecked(ctx context.Context, r *Reconstruction, backup *database) error {
+	witnesses := []*database{backup}
+	for _, replayed := range s.stretches {
+		witnesses = append(witnesses, replayed.baseFile)
+	}
+	var views []etcdstore.View
+	for _, d := range witnesses {
+		if d != nil && !d.member {
+			view, err := d.viewNear(ctx, unbounded)
+			if err != nil {
+				return err
+			}
+			views = append(views, view)
+		}
+	}
+	return r.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
+		if slices.ContainsFunc(s.stretches, func(log *stretch) bool { return log.index()[kv.Key] != nil }) {
+			return nil
+		}
+		for _, view := range views {
+			if saved, err := view.Get(ctx, kv.Key); err != nil || (saved != nil && saved.ModRevision == kv.ModRevision) {
+				return err
+			}
+		}
+		s.Unchecked++
+		return nil
+	})
+}
+
+func (s *salvage) unprovedBackups() (paths []string) {
+	for _, d := range s.databases {
+		if _, unproved := errors.AsType[unprovedBackup](d.fault); unproved {
+			paths = append(paths, d.path)
+		}
+	}
+	return paths
+}
+
+// explain adds to an ErrGap what was left out.
+func (s *salvage) explain(err error) error {
+	if !errors.Is(err, ErrGap) {
+		return err
+	}
+	err = errNoState
+	for _, note := range s.notes {
+		if note.LeftOut {
+			err = fmt.Errorf("%w\n%s", err, note)
+		}
+	}
 	return err
 }
 
-// fillUnknownRevisions makes up the version and create revision of keys that were created before the
-// WAL begins. They cannot stay 0, which to etcd means that the key is absent.
-func (r *Reconstruction) fillUnknownRevisions(ctx context.Context) error {
-	var events []etcdstore.Event
-	err := r.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
-		if kv.CreateRevision == 0 || kv.Version == 0 {
-			if kv.Version = max(kv.Version, 1); kv.CreateRevision == 0 {
-				kv.CreateRevision = kv.ModRevision
-			}
-			events = append(events, etcdstore.Event{KeyValue: kv})
-		}
-		return nil
-	})
-	r.View = Overlay(r.View, events)
-	return err
+var errNoState error = noStateError{}
+
+type noStateError struct{}
+
+func (noStateError) Error() string {
+	return "neither its database nor its WAL gives any state: another member's folder is needed, or `snapshot restore` of a backup"
 }
+
+func (noStateError) Unwrap() error { return ErrGap }

@@ -44,7 +44,7 @@ func (p *Past) survey(ctx context.Context) error {
 	for _, path := range p.options.From {
 		before := s.found
 		if path == "-" {
-			p.databases = append(p.databases, &database{path: path, named: true})
+			p.databases = append(p.databases, &database{path: path, named: true, lineage: &lineage{}})
 		} else if err := s.visit(path, 0); err != nil {
 			return err
 		} else if s.found == before {
@@ -129,7 +129,7 @@ func (s *surveyor) addFile(path string, info fs.FileInfo, named bool) error {
 		s.found, s.deltas = s.found+1, append(s.deltas, d)
 		return nil
 	}
-	d := &database{path: path, modified: info.ModTime(), named: named, member: isMemberDatabase(path)}
+	d := &database{path: path, modified: info.ModTime(), named: named, member: isMemberDatabase(path), lineage: &lineage{}}
 	if info.Mode().IsRegular() {
 		kind, err := unpack.KindOf(path)
 		if err != nil || (kind == unpack.Other && !named && !d.member && !namedLikeBackup.MatchString(path)) {

@@ -130,7 +130,7 @@ func (p *Past) sampleHead(ctx context.Context) error {
 		now, from := time.Now(), max(h.oldest, c.headUntil)
 		// If the WAL has already been replayed here, that is used instead, which spares live etcd a watch.
 		if s := p.stretchAfter(from, true); s != nil {
-			from = min(s.Until, h.newest)
+			from = min(s.Until, s.lineage.proved, h.newest)
 		}
 		if _, err := p.sampleSource(ctx, h.source, from, h.newest); err != nil {
 			return err
@@ -167,7 +167,8 @@ func (p *Past) sampleStretch(ctx context.Context, s *stretch) error {
 		}
 	}
 	for i := range s.Changes {
-		if s.Changes[i].Proved {
+		// Where the cluster has a history of its own, another's times would mislead.
+		if c := &s.Changes[i]; c.Proved && (s.lineage.covers(c.ModRevision) || c.ModRevision < p.head.oldest || c.ModRevision > p.head.newest) {
 			p.sample(ctx, s.Changes[i].Event)
 		}
 	}
@@ -182,7 +183,12 @@ func (p *Past) sampleDatabase(ctx context.Context, d *database) error {
 	}
 	usable, err := p.open(ctx, d)
 	if usable {
-		d.began, err = p.sampleSource(ctx, d.file, d.oldest, d.newest.Revision)
+		// A time is not resolved to the last second or two of a backup, which cannot be proved to be this cluster's.
+		until := d.newest.Revision
+		if d.isVouchedFor() {
+			until = min(until, max(d.lineage.proved, d.oldest))
+		}
+		d.began, err = p.sampleSource(ctx, d.file, d.oldest, until)
 		d.sampled = err == nil
 	}
 	return err
@@ -233,16 +239,20 @@ func (p *Past) sampleHeartbeats(ctx context.Context, view etcdstore.View) error 
 	})
 }
 
+func (p *Past) readValue(ctx context.Context, kv etcdstore.KeyValue) (registry.Value, error) {
+	if _, _, encrypted := registry.EncryptedWith(kv.Value); encrypted && p.options.Read != nil {
+		return p.options.Read(ctx, kv)
+	}
+	return registry.ParseValue(kv.Value)
+}
+
 // sample takes a change's stamp, if it has one. A value that cannot be read has none.
 func (p *Past) sample(ctx context.Context, e etcdstore.Event) {
 	heartbeat := isHeartbeat(e.Key)
 	if e.Deleted || (!heartbeat && e.Version != 1) {
 		return
 	}
-	value, err := registry.ParseValue(e.Value)
-	if _, _, encrypted := registry.EncryptedWith(e.Value); encrypted && p.options.Read != nil {
-		value, err = p.options.Read(ctx, e.KeyValue)
-	}
+	value, err := p.readValue(ctx, e.KeyValue)
 	if err != nil {
 		return
 	}

@@ -195,11 +195,11 @@ func (tr *truth) checkCopy(t testing.TB, p *past.Past, key string, revision int6
 	case found == nil:
 	case found.Certainty == past.Lost:
 		n.lost++
-	case found.Certainty == past.PossiblyStale:
+	case found.Certainty == past.PossiblyStale, found.Certainty == past.Unproved:
 		n.stale++
 	default:
 		if n.exact++; !matches(found.KeyValue, want) {
-			t.Errorf("at revision %d %+v is called exact, and the truth is %+v", revision, found, want)
+			t.Errorf("at revision %d, %s of revision %d from %s is called exact, and the truth is of %d", revision, key, found.ModRevision, found.Origin, want.ModRevision)
 		}
 	}
 }

@@ -10,23 +10,26 @@ import (
 
 // View is the whole cluster at a revision, exactly; 0 means the head's newest, or with no head given, the
 // newest that can be viewed. It fails with [ErrGap] where the record is not whole: see [Past.Reconstruct].
+// A view that is not proved to be this cluster's comes with a [Note], and [DoubtAbout] tells it from the others.
 func (p *Past) View(ctx context.Context, revision int64) (etcdstore.View, error) {
-	view, err := locked(p, func() (etcdstore.View, error) {
+	view, err := locked(p, func() (fullHistoryView, error) {
 		if revision == 0 {
-			return p.newestView(ctx)
+			view, err := p.newestView(ctx)
+			return fullHistoryView{View: view, past: p}, err
 		}
 		found, err := p.find(ctx, revision)
 		if err != nil {
-			return nil, err
+			return fullHistoryView{}, err
 		} else if found == nil {
-			return nil, p.explainUnviewable(ctx, revision)
+			return fullHistoryView{}, p.explainUnviewable(ctx, revision)
 		}
-		return found.View, nil
+		p.warnOfUnproved(found.doubt())
+		return fullHistoryView{View: found.View, past: p, doubt: found.doubt()}, nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return fullHistoryView{View: view, past: p}, nil
+	return view, nil
 }
 
 // Oldest is the revision from which every later one can be viewed. Backups may have earlier ones.
@@ -75,26 +78,66 @@ func (p *Past) newestView(ctx context.Context) (etcdstore.View, error) {
 	return nil, p.explainUnviewable(ctx, newest)
 }
 
-// exactView is a view with where it comes from.
+// exactView is a whole state, with where it comes from: a database, and perhaps stretches on top of that.
 type exactView struct {
 	etcdstore.View
-	origin Origin
+	// bottom is the database, and bottomAt the revision at which that is read.
+	bottom   provenance
+	bottomAt int64
 	// oldest is how far back the same evidence gives views.
 	oldest int64
 }
 
-// originOf says where a key's state comes from: a stretch that lies on top of the database, or the database itself.
-func (v *exactView) originOf(key string) Origin {
-	for view := v.View; ; {
-		top, isLayer := view.(layer)
-		if !isLayer {
-			return v.origin
-		}
-		if last, _ := top.changes.around(key, top.revision); last != nil {
-			return top.changes.origin
-		}
-		view = top.under
+// provenance is a record, and how far it is proved.
+type provenance struct {
+	origin  Origin
+	lineage *lineage
+	// vouched means that it is proved as far as it can be by itself.
+	vouched bool
+}
+
+func (s *stretch) provenance() provenance { return provenance{origin: s.origin, lineage: s.lineage} }
+
+func (d *database) provenance() provenance {
+	return provenance{d.origin(), d.lineage, d.isVouchedFor()}
+}
+
+func (h *head) provenance() provenance { return provenance{h.origin, h.lineage, true} }
+
+// layers are the stretches on top of the database, the newest first.
+func (v *exactView) layers() (layers []layer) {
+	for top, isLayer := v.View.(layer); isLayer; top, isLayer = top.under.(layer) {
+		layers = append(layers, top)
 	}
+	return layers
+}
+
+// provenanceOf says where a key's state comes from.
+func (v *exactView) provenanceOf(key string) provenance {
+	for _, top := range v.layers() {
+		if last, _ := top.changes.around(key, top.revision); last != nil {
+			return top.changes.provenance()
+		}
+	}
+	return v.bottom
+}
+
+// doubt is nil if all of the view is proved to be this cluster's.
+func (v *exactView) doubt() *UnprovedError {
+	for _, top := range v.layers() {
+		if doubt := top.changes.lineage.doubt(top.changes.origin, top.revision); doubt != nil && top.revision > top.changes.After {
+			return doubt
+		}
+	}
+	return v.bottom.lineage.doubt(v.bottom.origin, v.bottomAt)
+}
+
+// graveDoubt is doubt, unless that is only about the last second or two of a backup that is vouched for.
+func (v *exactView) graveDoubt() *UnprovedError {
+	if doubt := v.doubt(); doubt != nil && (doubt.Origin != v.bottom.origin || !v.bottom.vouched) {
+		return doubt
+	}
+	return nil
 }
 
 // find gives the exact view of a revision, or nil if there is none. It tries the cheapest places first.
@@ -103,13 +146,13 @@ func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 	if err != nil || revision < 1 {
 		return nil, err
 	}
-	if found := p.findReplayed(revision); found != nil {
+	if found := p.findReplayed(revision); found != nil && found.doubt() == nil {
 		return found, nil
 	}
 	if h.source != nil && revision >= h.oldest {
 		view, err := h.source.View(ctx, revision)
 		if err == nil {
-			return &exactView{view, h.origin, h.oldest}, nil
+			return &exactView{view, h.provenance(), revision, h.oldest}, nil
 		} else if !errors.Is(err, etcdstore.ErrCompacted) && (h.current || !errors.Is(err, etcdstore.ErrFutureRevision)) {
 			return nil, err
 		}
@@ -117,44 +160,48 @@ func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 	if err := p.readLogs(ctx); err != nil {
 		return nil, err
 	}
-	if found := p.findReplayed(revision); found != nil {
-		return found, nil
+	replayed := p.findReplayed(revision)
+	if replayed != nil && replayed.doubt() == nil {
+		return replayed, nil
 	}
 	if len(p.deltas) == 0 {
 		// Without deltas an earlier backup cannot be brought forward, so only one that covers the revision is worth opening.
 		later := func(d *database) bool { return d.oldest > revision }
 		if d, err := p.closest(ctx, later, func(d *database) bool { return !later(d) && revision <= d.newest.Revision }, newer); d == nil {
-			return nil, err
+			return replayed, err
 		}
 	}
 	found, err := p.lastStateBefore(ctx, revision)
 	if err != nil || found == nil || found.Revision() < revision {
-		return nil, err
+		return replayed, err
 	}
 	return found, nil
 }
 
-func (p *Past) findReplayed(revision int64) *exactView {
+// findReplayed prefers a replay that is proved to be this cluster's.
+func (p *Past) findReplayed(revision int64) (found *exactView) {
 	for _, s := range p.stretches {
-		if s.base != nil && s.After <= revision && revision <= s.Until {
-			return &exactView{layer{s.base, s, revision}, s.baseOrigin, s.oldest}
+		if s.base != nil && s.After <= revision && revision <= s.Until && (found == nil || found.doubt() != nil) {
+			found = &exactView{layer{s.base, s, revision}, provenance{origin: s.baseOrigin, lineage: s.baseLineage}, s.baseRevision, s.oldest}
 		}
 	}
-	return nil
+	return found
 }
 
 // lastStateBefore is the newest whole state up to a revision, from a database or a replay, and the deltas that follow that.
 func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exactView, _ error) {
-	consider := func(source etcdstore.Source, origin Origin, oldest, newest int64) error {
-		if at := min(newest, revision); oldest <= at && (found == nil || at > found.Revision()) {
-			view, err := source.View(ctx, at)
-			found = &exactView{view, origin, oldest}
-			return err
+	consider := func(source etcdstore.Source, from provenance, oldest, newest int64) error {
+		at := min(newest, revision)
+		better := found == nil || at > found.Revision() || (at == found.Revision() && found.doubt() != nil)
+		if at < oldest || !better {
+			return nil
 		}
-		return nil
+		view, err := source.View(ctx, at)
+		found = &exactView{view, from, at, oldest}
+		return err
 	}
 	if h := p.head; h.source != nil && !h.live {
-		if err := consider(h.source, h.origin, h.oldest, h.newest); err != nil {
+		if err := consider(h.source, h.provenance(), h.oldest, h.newest); err != nil {
 			return nil, err
 		}
 	}
@@ -165,7 +212,7 @@ func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exac
 	}
 	d, err := p.backupBefore(ctx, revision)
 	if err == nil && d != nil {
-		err = consider(d.file, d.origin(), d.oldest, d.newest.Revision)
+		err = consider(d.file, d.provenance(), d.oldest, d.newest.Revision)
 	}
 	for err == nil && found != nil && found.Revision() < revision {
 		var next *stretch
@@ -229,7 +276,7 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 		return nil, err
 	case d != nil:
 		view, err := d.file.View(ctx, d.oldest)
-		return &exactView{view, d.origin(), d.oldest}, err
+		return &exactView{view, d.provenance(), d.oldest, d.oldest}, err
 	case limit == unbounded:
 		return nil, nil
 	}
@@ -247,7 +294,7 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 		}
 		h.pinned = view
 	}
-	return &exactView{h.pinned, h.origin, h.oldest}, nil
+	return &exactView{h.pinned, h.provenance(), h.pinned.Revision(), h.oldest}, nil
 }
 
 // fullHistoryView is a view whose History reads the whole record, and not just the view's own source.

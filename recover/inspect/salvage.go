@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
@@ -23,6 +24,11 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 		return etcdstore.SalvageReport{}, err
 	}
 	defer func() { err = errors.Join(err, remains.Close()) }()
+	if len(remains.Report.Damage) == 0 {
+		if err := verifyFile(ctx, damaged); err != nil && ctx.Err() == nil {
+			remains.Report.Damage = append(remains.Report.Damage, strings.TrimPrefix(err.Error(), damaged+": "))
+		}
+	}
 	dir := filepath.Dir(path)
 	free, err := disk.Free(dir)
 	if err != nil {
@@ -43,4 +49,14 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 		}
 		return errors.Join(err, file.Close())
 	})
+}
+
+// verifyFile finds damage that costs no record, as in the list of free pages, and that keeps etcd from loading the file all the same.
+func verifyFile(ctx context.Context, path string) error {
+	file, err := etcdstore.OpenFile(ctx, path)
+	if err != nil {
+		return err
+	}
+	_, err = backup.VerifySnapshot(ctx, file)
+	return errors.Join(err, file.Close())
 }

@@ -20,11 +20,21 @@ import (
 type MemberSalvage struct {
 	Revision int64 `json:"revision"`
 	Keys     int   `json:"keys"`
-	// Exact means that the snapshot is the whole state at Revision. Otherwise the keys in Stale may be out of date,
-	// those in Lost existed and have no copy, and a key that nothing on record names may be missing.
-	Exact bool     `json:"exact"`
-	Stale []string `json:"stale"`
-	Lost  []string `json:"lost"`
+	// Exact means that no acknowledged write can be missing from the snapshot, and that none which raft discarded is in it.
+	// Otherwise Doubts say why not, the keys in Stale may be out of date, and those in Lost existed and have no copy.
+	Exact  bool     `json:"exact"`
+	Doubts []string `json:"doubts"`
+	Stale  []string `json:"stale"`
+	Lost   []string `json:"lost"`
+	// Fragment, MissingEntries, Unchecked and Unproved are those of [past.Salvaged].
+	Fragment       bool     `json:"fragment"`
+	MissingEntries uint64   `json:"missingEntries"`
+	Unchecked      int      `json:"unchecked"`
+	Unproved       []string `json:"unproved"`
+	// Retained are the volumes and snapshots that were given the policy Retain, as a missing claim would have had them erased.
+	// Withheld could not be read for that, and are left out.
+	Retained []string `json:"retained"`
+	Withheld []string `json:"withheld"`
 	// Members are the folder itself, and then the other data folders that were given. Ahead is the path of the one that got furthest.
 	Members []past.Member `json:"members"`
 	Ahead   string        `json:"ahead"`
@@ -33,47 +43,77 @@ type MemberSalvage struct {
 	Notes []past.Note `json:"notes"`
 }
 
-// SalvageMember writes the newest state that a [past.MemberFolder] and the paths in from give together to a new snapshot, and verifies that.
+// SalvageRequest says what [SalvageMember] reads, and where it writes.
+type SalvageRequest struct {
+	// Folder is a [past.MemberFolder], and Path the new snapshot.
+	Folder, Path string
+	// From are backups, folders of them, a WAL folder, and other members' data folders.
+	From   []string
+	Unpack unpack.Options
+	// Unproved also uses the backups that nothing proves to be this cluster's.
+	Unproved bool
+}
+
+// SalvageMember writes the newest state that a member's folder and the other paths give together to a new snapshot, and verifies that.
 // It changes none of them, and on failure leaves no file. With an error, the result still says what is broken.
-func SalvageMember(ctx context.Context, disk durable.FS, dir string, from []string, options unpack.Options, path string) (report MemberSalvage, err error) {
-	if err := durable.Absent(path); err != nil {
+func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest) (report MemberSalvage, err error) {
+	if err := durable.Absent(request.Path); err != nil {
 		return report, err
 	}
-	if report.Members, err = examineAll(ctx, dir, from); err != nil {
+	if report.Members, err = examineAll(ctx, request.Folder, request.From); err != nil {
 		return report, err
 	}
-	own := report.Members[0]
 	report.Ahead = slices.MaxFunc(report.Members, past.CompareProgress).Path
-	record := past.Options{From: slices.Concat(own.Received, from), Found: []string{dir}, Unpack: options, Uncommitted: true}
-	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, own, path)
+	options := past.SalvageOptions{Members: report.Members, From: request.From, Unpack: request.Unpack, Unproved: request.Unproved}
+	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, report.Members[0], request.Path)
 	if err != nil {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, closeDatabase()) }()
 	if whole {
-		record.Head, database = database, nil
+		options.Database = database
+	} else {
+		options.Wreck = database
 	}
-	p, err := past.Open(ctx, record)
+	salvaged, err := past.Salvage(ctx, options)
 	if err != nil {
 		return report, err
 	}
-	defer func() { err = errors.Join(err, p.Close()) }()
-	salvaged, err := p.Salvage(ctx, database)
-	if errors.Is(err, past.ErrGap) {
-		return report, errors.New("neither its database nor its WAL gives any state: a backup or another member's folder is needed")
-	} else if err != nil {
+	defer func() { err = errors.Join(err, salvaged.Close()) }()
+	kept := retention{View: salvaged.State}
+	if salvaged.MayLackKeys {
+		if kept, err = retainData(ctx, salvaged.State); err != nil {
+			return report, err
+		}
+	}
+	rebuilt, err := salvaged.Rebuild(ctx, kept.View)
+	if err != nil {
 		return report, err
 	}
-	report.Revision, report.Keys, report.Exact = salvaged.Revision, salvaged.Keys, salvaged.Exact
-	report.Stale, report.Lost, report.Used = append([]string{}, salvaged.Stale...), append([]string{}, salvaged.Lost...), append([]past.Origin{}, p.Used()...)
-	report.Notes = slices.DeleteFunc(append([]past.Note{}, p.Notes()...), func(note past.Note) bool {
-		return slices.ContainsFunc(report.Members, func(m past.Member) bool {
-			return note.Path == m.Database() && m.Revision == 0 || slices.Contains(m.Broken, past.Breakage{Part: past.WALPart, Text: note.Text})
-		})
-	})
-	_, err = backup.SaveRebuilt(ctx, disk, salvaged.Rebuilt, path)
+	report.Revision, report.Keys = rebuilt.Revision, rebuilt.Keys
+	report.Retained, report.Withheld = listed(kept.retained), listed(kept.withheld)
+	report.describe(salvaged)
+	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path)
 	return report, err
 }
+
+func (report *MemberSalvage) describe(salvaged *past.Salvaged) {
+	report.Exact, report.Doubts = len(salvaged.Doubts) == 0, listed(salvaged.Doubts)
+	report.Stale, report.Lost = listed(salvaged.Stale), listed(salvaged.Lost)
+	report.Fragment, report.MissingEntries = salvaged.Fragment, salvaged.MissingEntries
+	report.Unchecked, report.Unproved = salvaged.Unchecked, listed(salvaged.Unproved)
+	report.Used = listed(salvaged.Used())
+	// A member's damage is said once, with the member.
+	report.Notes = slices.DeleteFunc(listed(salvaged.Notes()), func(note past.Note) bool {
+		return slices.ContainsFunc(report.Members, func(m past.Member) bool {
+			said := slices.ContainsFunc(m.Broken, func(broken past.Breakage) bool { return broken.Text == note.Text })
+			return said || (note.Path == m.Database() && m.Revision == 0)
+		})
+	})
+}
+
+// listed is never nil, so that JSON has a list.
+func listed[T any](items []T) []T { return append([]T{}, items...) }
 
 func examineAll(ctx context.Context, own string, from []string) (members []past.Member, _ error) {
 	dirs := []string{own}
@@ -82,8 +122,12 @@ func examineAll(ctx context.Context, own string, from []string) (members []past.
 			dirs = append(dirs, dir)
 		}
 	}
-	for _, dir := range dirs {
-		m, err := past.Examine(ctx, dir)
+	for i, dir := range dirs {
+		var walDirs []string
+		if i == 0 {
+			walDirs = from
+		}
+		m, err := past.Examine(ctx, dir, walDirs...)
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +153,7 @@ func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, beside s
 		defer func() { _ = os.RemoveAll(scratch) }()
 		path = filepath.Join(scratch, "db")
 		report, err := Salvage(ctx, disk, m.Database(), path)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, etcdstore.ErrEmpty) || errors.Is(err, etcdstore.ErrNotSnapshot) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, etcdstore.ErrEmpty) || errors.Is(err, etcdstore.ErrNotSnapshot) || errors.Is(err, etcdstore.ErrNothingIntact) {
 			return nil, false, nothing, nil
 		} else if err != nil {
 			return nil, false, nil, err

@@ -262,8 +262,8 @@ func (c *collection) addNeeded(ctx context.Context, key string) error {
 	if now, err := c.store.Get(ctx, key); now != nil || err != nil {
 		return err
 	}
-	d, _, err := c.lastDeletion(ctx, key, 0, c.store.Revision())
-	switch {
+	last, _, err := c.lastDeletions(ctx, []string{key}, 0, c.store.Revision())
+	switch d := last[key]; {
 	case d == nil:
 	case d.object == nil:
 		c.found.Lost = append(c.found.Lost, key)

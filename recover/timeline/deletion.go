@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
@@ -89,50 +92,63 @@ func (f finder) when(ctx context.Context, d *deletion) (past.Moment, error) {
 // firstReach is how many revisions back the first search goes. Looking further back may mean opening backups.
 const firstReach = 1000
 
-// lastDeletion finds the last deletion of a key that began in a range of revisions, or nil.
-func (f finder) lastDeletion(ctx context.Context, key string, after, until int64) (*deletion, []past.Gap, error) {
+// lastDeletions finds, for each key that has one, the last deletion that began in a range of revisions. The gaps are
+// those in which a deletion of the other keys could have gone unrecorded.
+func (f finder) lastDeletions(ctx context.Context, keys []string, after, until int64) (map[string]*deletion, []past.Gap, error) {
+	last, wanted := map[string]*deletion{}, sets.New(keys...)
 	for reach := int64(firstReach); ; reach *= 4 {
 		from := max(after, until-reach)
-		all, gaps, err := f.deletionsOf(ctx, key, from)
+		byKey, gaps, err := f.deletionsOf(ctx, wanted, from)
 		if err != nil {
 			return nil, nil, err
 		}
-		for i := len(all) - 1; i >= 0; i-- {
-			if err := f.load(ctx, all[i]); err != nil {
-				return nil, nil, err
-			}
-			if all[i].earliest <= until && all[i].began > after {
-				return all[i], gaps, nil
+		for key, all := range byKey {
+			for _, d := range slices.Backward(all) {
+				if err := f.load(ctx, d); err != nil {
+					return nil, nil, err
+				}
+				if d.earliest <= until && d.began > after {
+					last[key] = d
+					wanted.Delete(key)
+					break
+				}
 			}
 		}
-		if from == after {
-			return nil, gaps, nil
+		if from == after || len(wanted) == 0 {
+			return last, gaps, nil
 		}
 	}
 }
 
-// deletionsOf lists a key's deletions after a revision, also those that were cancelled or have not finished.
-func (f finder) deletionsOf(ctx context.Context, key string, after int64) (all []*deletion, gaps []past.Gap, err error) {
-	var open *deletion
-	query := past.Query{Span: etcdstore.Only(key), After: after, Until: f.store.Revision(), AcrossGaps: true}
+// deletionsOf lists each key's deletions after a revision, also those that were cancelled or have not finished.
+func (f finder) deletionsOf(ctx context.Context, keys sets.Set[string], after int64) (byKey map[string][]*deletion, gaps []past.Gap, err error) {
+	byKey, open, sorted := map[string][]*deletion{}, map[string]*deletion{}, sets.List(keys)
+	span := etcdstore.Span{From: sorted[0], To: etcdstore.Only(sorted[len(sorted)-1]).To}
+	query := past.Query{Span: span, After: after, Until: f.store.Revision(), AcrossGaps: true}
 	gaps, err = f.record.Changes(ctx, query, func(c past.Change) error {
-		if !c.Deleted && cluster.Read(ctx, f.store, c.KeyValue).Deletion == nil {
-			if len(all) > 0 && all[len(all)-1].supersededAt == 0 {
-				all[len(all)-1].supersededAt, all[len(all)-1].cancelled = c.ModRevision, open != nil
-			}
-			open = nil
+		if !keys.Has(c.Key) {
 			return nil
 		}
-		if open == nil {
-			open = f.newDeletion(c)
-			all = append(all, open)
+		all, d := byKey[c.Key], open[c.Key]
+		delete(open, c.Key)
+		if !c.Deleted && cluster.Read(ctx, f.store, c.KeyValue).Deletion == nil {
+			if len(all) > 0 && all[len(all)-1].supersededAt == 0 {
+				all[len(all)-1].supersededAt, all[len(all)-1].cancelled = c.ModRevision, d != nil
+			}
+			return nil
 		}
-		if open.end = c.ModRevision + 1; c.Deleted {
-			open.end, open = c.ModRevision, nil
+		if d == nil {
+			d = f.newDeletion(c)
+			byKey[c.Key] = append(all, d)
+		}
+		d.end = c.ModRevision
+		if !c.Deleted {
+			d.end++
+			open[c.Key] = d
 		}
 		return nil
 	})
-	return all, gaps, err
+	return byKey, gaps, err
 }
 
 // deletionsAfter lists, oldest first, the finished deletions of the API objects for which keep is true. It does not load their copies.

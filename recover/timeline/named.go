@@ -5,8 +5,10 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sort"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -15,28 +17,31 @@ import (
 
 // addNamed chooses the last deletion of each key, and all that it took along.
 func (c *collection) addNamed(ctx context.Context, after, until int64) error {
+	last, gaps, err := c.lastDeletions(ctx, c.Keys, after, until)
+	if err != nil {
+		return err
+	}
 	var roots []*deletion
 	for _, key := range c.Keys {
-		d, gaps, err := c.lastDeletion(ctx, key, after, until)
-		if err != nil {
-			return err
-		} else if d == nil {
+		if last[key] == nil {
 			return c.notDeleted(ctx, key, gaps)
 		}
-		roots = append(roots, d)
+		roots = append(roots, last[key])
 	}
 	others, err := c.loadAround(ctx, roots)
 	if err != nil {
 		return err
 	}
-	for _, root := range roots {
+	inNamespace := map[string][]*deletion{}
+	for _, root := range slices.SortedStableFunc(slices.Values(roots), func(a, b *deletion) int { return cmp.Compare(a.began, b.began) }) {
 		c.chosen[root.key] = root
+		inNamespace[root.ref.Namespace] = append(inNamespace[root.ref.Namespace], root)
 	}
 	taken := takenAlong(roots, others)
 	for _, d := range others {
 		if taken[d] {
 			c.offer(ctx, d)
-		} else if err := c.addPossibleDependent(ctx, roots, d); err != nil {
+		} else if err := c.addPossibleDependent(ctx, inNamespace[d.ref.Namespace], d); err != nil {
 			return err
 		}
 	}
@@ -48,16 +53,14 @@ func (c *collection) loadAround(ctx context.Context, roots []*deletion) (others 
 	start := func() int64 {
 		return slices.MinFunc(roots, func(a, b *deletion) int { return cmp.Compare(a.root().earliest, b.root().earliest) }).root().earliest
 	}
+	named, mayReach := sets.New(c.Keys...), reachOf(roots)
 	// A root may turn out to have gone in a purge, which can have taken its dependents first.
 	for loaded := int64(math.MaxInt64); start() < loaded; {
 		loaded = start()
-		others, err = c.loadAfter(ctx, loaded-1, func(ref registry.Ref) bool {
-			return slices.ContainsFunc(roots, func(root *deletion) bool { return mayReach(root.ref, ref) })
-		})
-		if err != nil {
+		if others, err = c.loadAfter(ctx, loaded-1, mayReach); err != nil {
 			return nil, err
 		}
-		others = slices.DeleteFunc(others, func(d *deletion) bool { return slices.Contains(c.Keys, d.key) })
+		others = slices.DeleteFunc(others, func(d *deletion) bool { return named.Has(d.key) })
 		if err := c.linkCauses(ctx, slices.Concat(roots, others)); err != nil {
 			return nil, err
 		}
@@ -89,32 +92,34 @@ func takenAlong(roots, others []*deletion) map[*deletion]bool {
 	})
 }
 
-// mayReach reports whether the deletion of one object could take another along.
-func mayReach(root, other registry.Ref) bool {
-	switch {
-	case other.Namespace == "":
-		return true
-	case root.Resource == registry.Namespaces:
-		return other.Namespace == root.Name
+// reachOf gives a test of whether the deletion of some root could take an object along.
+func reachOf(roots []*deletion) func(registry.Ref) bool {
+	// The empty namespace stands for a root that has none, and so can own anything.
+	namespaces := sets.New[string]()
+	for _, root := range roots {
+		if root.ref.Resource == registry.Namespaces {
+			namespaces.Insert(root.ref.Name)
+		} else {
+			namespaces.Insert(root.ref.Namespace)
+		}
 	}
-	return root.Namespace == "" || root.Namespace == other.Namespace
+	return func(other registry.Ref) bool { return other.Namespace == "" || namespaces.HasAny("", other.Namespace) }
 }
 
-// addPossibleDependent chooses a deletion that has no copy if it came just after a root's, in the same namespace, so that it is listed as lost.
-// Without a copy its owners are unknown, and it may have been a dependent.
+// addPossibleDependent chooses a deletion that has no copy if it came just after a root's, so that it is listed as lost.
+// Without a copy its owners are unknown, and it may have been a dependent. roots are those of its namespace, oldest first.
 func (c *collection) addPossibleDependent(ctx context.Context, roots []*deletion, d *deletion) error {
-	for _, root := range roots {
-		if d.object != nil || d.ref.Namespace == "" || d.ref.Namespace != root.ref.Namespace || d.began < root.began {
-			continue
-		}
-		if soon, err := c.within(ctx, root.end, d.began, followsWithin); err != nil {
-			return err
-		} else if soon && c.chosen[d.key] == nil {
-			d.setCause(root)
-			c.chosen[d.key] = d
-		}
+	before := sort.Search(len(roots), func(i int) bool { return roots[i].began > d.began })
+	if d.object != nil || d.ref.Namespace == "" || before == 0 || c.chosen[d.key] != nil {
+		return nil
 	}
-	return nil
+	root := roots[before-1]
+	soon, err := c.within(ctx, root.end, d.began, followsWithin)
+	if soon && err == nil {
+		d.setCause(root)
+		c.chosen[d.key] = d
+	}
+	return err
 }
 
 func (c *collection) notDeleted(ctx context.Context, key string, gaps []past.Gap) error {

@@ -13,16 +13,17 @@ const minClaimRun = 5
 // anchorsFromCompares finds revisions in the log itself. A client compares a key with the mod revision that it
 // last read, so a compare claims that revision for the key's last write. A claim may be stale, so it is
 // taken only from the middle of a run of claims that lie exactly as far apart as the writes between them.
-func anchorsFromCompares(keys *walfile.Keys, entries []walfile.Entry) (anchors []Anchor) {
+func anchorsFromCompares(keys *walfile.Keys, entries []walfile.Entry, dialect Dialect) (anchors []Anchor) {
 	g := guesser{
 		keys: make([]guessedKey, keys.Len()), claims: make([]int64, len(entries)),
-		attached: map[int64][]walfile.Key{}, revoked: map[int64]bool{}, alarms: alarms{},
+		attached: map[int64][]walfile.Key{}, revoked: map[int64]bool{}, alarms: newAlarms(dialect),
 	}
 	wrote := make([]bool, len(entries))
 	for i := range entries {
 		op := &entries[i].Op
 		g.alarms.apply(op)
-		wrote[i] = !g.alarms.refuse(op) && g.apply(op, i)
+		refused, _ := g.alarms.refuse(op)
+		wrote[i] = !refused && g.apply(op, i)
 	}
 	rivals := g.nearestRivals(entries)
 	var run []int
@@ -98,7 +99,7 @@ type guesser struct {
 	// attached has the keys that each lease ever had.
 	attached map[int64][]walfile.Key
 	revoked  map[int64]bool
-	alarms   alarms
+	alarms   *alarms
 }
 
 type guessedKey struct {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/google/btree"
+
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
 )
@@ -30,10 +32,15 @@ type machine struct {
 	// keys that each lease ever had.
 	leases    map[int64]verdict
 	attached  map[int64][]walfile.Key
-	alarms    alarms
+	alarms    *alarms
 	compacted int64
 	// unnamed are the entries that may have deleted keys which the log never names.
 	unnamed []int32
+	ranges  []RangeDeletion
+	// mayExist orders the keys of the log that may exist now. It is nil until a range needs it.
+	mayExist *btree.BTreeG[walfile.Key]
+	// disputed is set once an entry was met that another Dialect may have judged otherwise.
+	disputed bool
 
 	effects []effect
 	scratch []*Change
@@ -44,13 +51,14 @@ func newMachine(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry
 }
 
 func (m *machine) run() {
-	m.changes, m.unnamed = m.changes[:0], nil
+	m.changes, m.unnamed, m.ranges, m.mayExist = m.changes[:0], nil, nil, nil
 	m.last, m.fromBase = make([]int32, m.keys.Len()), make([]*Change, m.keys.Len())
-	m.leases, m.attached, m.alarms = map[int64]verdict{}, map[int64][]walfile.Key{}, alarms{}
+	m.leases, m.attached, m.alarms = map[int64]verdict{}, map[int64][]walfile.Key{}, newAlarms(Dialect{})
 	if m.base != nil {
+		m.alarms.Dialect, m.alarms.minor = m.base.Dialect, walfile.MinorVersion(m.base.Version)
 		m.compacted = m.base.Compacted
 		for _, raised := range m.base.Alarms {
-			m.alarms[raised] = true
+			m.alarms.raised[raised] = true
 		}
 		m.walkBase(etcdstore.Span{}, func(kv etcdstore.KeyValue) {
 			if kv.Lease != 0 {
@@ -76,6 +84,8 @@ type effect struct {
 	// guard is the revision that the transaction expects of the key, or Unknown.
 	guard   int64
 	inRange bool
+	// span is the range that a deletion of unnamed keys covers. It is nil at the end of a lease.
+	span *etcdstore.Span
 }
 
 func (m *machine) apply(entry int32) {
@@ -108,8 +118,12 @@ func (m *machine) apply(entry int32) {
 
 // accepts is whether etcd lets a request through at all.
 func (m *machine) accepts(op *walfile.Op, entry int32) verdict {
+	refused, disputed := m.alarms.refuse(op)
+	m.disputed = m.disputed || disputed
 	switch {
-	case m.alarms.refuse(op):
+	case disputed && m.base == nil:
+		return maybe
+	case refused:
 		return no
 	case int(entry) < m.refusedUntil:
 		return maybe
@@ -180,21 +194,22 @@ func (m *machine) collect(op *walfile.Op, reached verdict, entry int32) verdict 
 			m.effects = append(m.effects, effect{key: op.Key, reached: reached, guard: Unknown})
 			break
 		}
-		m.deleteAll(m.keysIn(op.Key, op.End), m.base == nil, func(walfile.Key) verdict { return reached })
+		m.deleteAll(m.keysIn(op.Key, op.End), func(walfile.Key) verdict { return reached })
+		if m.base == nil {
+			m.effects = append(m.effects, effect{guard: Unknown, span: new(m.keys.Span(op.Key, op.End))})
+		}
 	}
-	return reached.and(valid.not()).not()
+	failsEntry := reached.and(valid.not())
+	return failsEntry.not()
 }
 
 // deleteAll adds deletions in the order of their keys, as etcd makes them.
-func (m *machine) deleteAll(keys []walfile.Key, andUnnamed bool, reached func(walfile.Key) verdict) {
+func (m *machine) deleteAll(keys []walfile.Key, reached func(walfile.Key) verdict) {
 	slices.SortFunc(keys, func(a, b walfile.Key) int { return cmp.Compare(m.keys.Name(a), m.keys.Name(b)) })
 	for _, key := range slices.Compact(keys) {
 		if reached := reached(key); reached != no {
 			m.effects = append(m.effects, effect{key: key, reached: reached, guard: Unknown, inRange: true})
 		}
-	}
-	if andUnnamed {
-		m.effects = append(m.effects, effect{guard: Unknown})
 	}
 }
 
@@ -218,7 +233,7 @@ func (m *machine) revoke(lease int64, accepted verdict) {
 		return
 	}
 	_, grantedInLog := m.leases[lease]
-	m.deleteAll(slices.Concat(m.attached[lease], m.attached[anyLease]), m.base == nil && !grantedInLog, func(key walfile.Key) verdict {
+	m.deleteAll(slices.Concat(m.attached[lease], m.attached[anyLease]), func(key walfile.Key) verdict {
 		return m.every(key, func(state *Change) verdict {
 			if state.vague {
 				return maybe
@@ -226,6 +241,9 @@ func (m *machine) revoke(lease int64, accepted verdict) {
 			return certainly(!state.Deleted && state.Lease == lease)
 		})
 	})
+	if m.base == nil && !grantedInLog {
+		m.effects = append(m.effects, effect{guard: Unknown})
+	}
 	if m.leases[lease] = accepted.not(); accepted == yes {
 		delete(m.attached, lease)
 	}

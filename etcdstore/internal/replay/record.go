@@ -23,6 +23,9 @@ func (m *machine) record(entry int32, accepted verdict, guarded bool) {
 	for _, e := range m.effects {
 		if e.key == 0 {
 			m.unnamed = append(m.unnamed, entry)
+			if e.span != nil {
+				m.ranges = append(m.ranges, RangeDeletion{Span: *e.span, entry: entry})
+			}
 			continue
 		}
 		// An earlier operation of the same entry may have deleted it.
@@ -40,6 +43,7 @@ func (m *machine) record(entry int32, accepted verdict, guarded bool) {
 		c.hidden = e.inRange && m.last[e.key] == 0 && m.base == nil
 		m.changes = append(m.changes, c)
 		m.last[e.key] = int32(len(m.changes))
+		m.reindex(e.key)
 	}
 }
 

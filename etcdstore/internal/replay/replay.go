@@ -49,6 +49,10 @@ type Result struct {
 	// Began and Reached are the safe bounds within those: the log surely has every request after Began, up to Reached.
 	Began, Reached int64
 	Changes        []Change
+	// Ranges is empty if there was a base.
+	Ranges []RangeDeletion
+	// Disputed means that a replay in another [Dialect] may give another result.
+	Disputed bool
 }
 
 // Base is the whole state of etcd before the first entry.
@@ -57,6 +61,9 @@ type Base struct {
 	Compacted int64
 	Leases    map[int64]int64
 	Alarms    []etcdstore.MemberAlarm
+	// Version is one that etcd had reached, or empty. Dialect decides what that leaves open.
+	Version string
+	Dialect Dialect
 }
 
 // Anchor says that etcd was at Revision once it had applied the first Entries entries.
@@ -73,7 +80,7 @@ func Exact(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, bas
 	// A wrong base shifts every revision. A single compare that does not fit may merely have been stale.
 	const tolerated = 4
 	off := 0
-	for _, claim := range anchorsFromCompares(keys, entries) {
+	for _, claim := range anchorsFromCompares(keys, entries, base.Dialect) {
 		if off++; m.bounds.low[claim.Entries] == claim.Revision {
 			off = 0
 		} else if off > tolerated {
@@ -94,9 +101,10 @@ type Evidence struct {
 	Alarmed bool
 }
 
-// Infer replays entries with no base.
+// Infer replays entries with no base. With no anchor but NotBefore, their revisions are all estimates.
 func Infer(ctx context.Context, keys *walfile.Keys, entries []walfile.Entry, evidence Evidence) (*Result, error) {
-	if evidence.Anchors = slices.Concat(evidence.Anchors, anchorsFromCompares(keys, entries)); len(evidence.Anchors) == 0 {
+	evidence.Anchors = slices.Concat(evidence.Anchors, anchorsFromCompares(keys, entries, Dialect{}))
+	if len(evidence.Anchors) == 0 && evidence.NotBefore == 0 {
 		return nil, ErrUnplaced
 	}
 	result, err := infer(ctx, keys, entries, evidence, alarmedUntil(entries, evidence.Alarmed))
@@ -177,6 +185,13 @@ func (m *machine) result() (*Result, error) {
 		c.Earliest, c.Latest = m.bounds.of(c.entry)
 		c.ModRevision, c.Proved = max(estimates[c.entry+1], result.After+1), c.happened && c.Earliest == c.Latest && !c.vague
 	}
+	for i := range m.ranges {
+		r := &m.ranges[i]
+		r.Earliest, r.Latest = m.bounds.of(r.entry)
+		r.Revision = max(estimates[r.entry+1], result.After+1)
+	}
+	result.Ranges = slices.DeleteFunc(m.ranges, func(r RangeDeletion) bool { return m.bounds.wrote[r.entry] == no })
+	result.Disputed = m.disputed && m.base != nil
 	result.Changes = slices.DeleteFunc(m.changes, func(c Change) bool { return c.hidden })
 	return result, nil
 }

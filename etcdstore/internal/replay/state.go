@@ -87,18 +87,6 @@ func (m *machine) keyOf(name string) walfile.Key {
 	return key
 }
 
-// keysIn are the keys of a range that the log or the base names, in no order.
-func (m *machine) keysIn(from, end walfile.Key) (keys []walfile.Key) {
-	span := m.keys.Span(from, end)
-	m.walkBase(span, func(kv etcdstore.KeyValue) { m.keyOf(kv.Key) })
-	for key := walfile.Key(1); int(key) < len(m.last); key++ {
-		if span.Contains(m.keys.Name(key)) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
 // modRevision bounds a state's mod revision, which is 0 for an absent key.
 func (m *machine) modRevision(state *Change) (low, high int64) {
 	switch {

@@ -1,8 +1,12 @@
 package walfile
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/raft/v3/raftpb"
@@ -16,6 +20,14 @@ var errMalformed = errors.New("the record is malformed")
 
 // maxNesting is as deep as etcd's limit of 128 operations lets transactions nest, with room for a raised limit.
 const maxNesting = 1024
+
+var v2Methods = []string{"PUT", "POST", "DELETE", "GET", "QGET", "HEAD", "SYNC", ""}
+
+// MinorVersion is the 7 of "3.7.0", or 0 for anything else.
+func MinorVersion(version string) (minor int64) {
+	_, _ = fmt.Sscanf(version, "3.%d", &minor)
+	return minor
+}
 
 // message steps through the fields of a protobuf message.
 type message struct {
@@ -60,6 +72,15 @@ func (m message) integerAt(number protowire.Number) (found int64) {
 	return found
 }
 
+func (m message) bytesAt(number protowire.Number) (found []byte) {
+	for m.next() {
+		if m.number == number {
+			found = m.bytes
+		}
+	}
+	return found
+}
+
 // recordData finds a record's data in its frame, which ends in padding.
 func recordData(frame []byte) []byte {
 	for record := (message{rest: frame, broken: new(bool)}); record.next(); {
@@ -73,11 +94,11 @@ func recordData(frame []byte) []byte {
 func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
 	var broken bool
 	var request []byte
-	normal := true
+	var kind raftpb.EntryType
 	for m := (message{rest: data, broken: &broken}); m.next(); {
 		switch m.number {
 		case 1: // Type
-			normal = raftpb.EntryType(m.integer) == raftpb.EntryNormal
+			kind = raftpb.EntryType(m.integer)
 		case 2: // Term
 			entry.Term = m.integer
 		case 3: // Index
@@ -86,8 +107,13 @@ func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
 			request = m.bytes
 		}
 	}
-	if normal {
-		entry.Op = k.parseRequest(message{rest: request, broken: &broken})
+	switch m := (message{rest: request, broken: &broken}); {
+	case kind == raftpb.EntryNormal:
+		entry.Op, entry.ID = k.parseRequest(m), requestID(m)
+	case kind == raftpb.EntryConfChange && len(request) > 0:
+		entry.Op, entry.ID = parseConfChange(m), requestID(m)
+	default:
+		broken = true
 	}
 	if broken || index == 0 || index > math.MaxInt64 {
 		return 0, entry, errMalformed
@@ -95,11 +121,47 @@ func (k *Keys) parseEntry(data []byte) (index uint64, entry Entry, _ error) {
 	return index, entry, nil
 }
 
-func (k *Keys) parseRequest(m message) Op {
+func requestID(m message) (id uint64) {
 	for m.next() {
 		switch m.number {
-		case 2: // v2
-			return Op{} // a request to the v2 store, whose other fields mean other things
+		case 1:
+			id = cmp.Or(id, m.integer)
+		case 100: // header
+			id = cmp.Or(id, uint64(m.inner().integerAt(1)))
+		}
+	}
+	return id
+}
+
+func parseConfChange(m message) Op {
+	switch member := m.integerAt(3); raftpb.ConfChangeType(m.integerAt(2)) {
+	case raftpb.ConfChangeAddNode:
+		return Op{Kind: AddVoter, Number: member}
+	case raftpb.ConfChangeRemoveNode:
+		return Op{Kind: RemoveMember, Number: member}
+	}
+	return Op{}
+}
+
+// parseV2 reads a request to the v2 store, in which clients' keys lie under /1, and etcd's own under /0.
+func parseV2(m message) Op {
+	method, path := string(m.bytesAt(2)), m.bytesAt(3)
+	if slices.Contains([]string{"PUT", "POST", "DELETE"}, method) && bytes.HasPrefix(path, []byte("/1")) {
+		return Op{Kind: WriteV2}
+	}
+	return Op{}
+}
+
+func (k *Keys) parseRequest(m message) Op {
+	for whole := m; m.next(); {
+		switch m.number {
+		case 2: // v2, or the method of a v2 request that is not wrapped
+			if slices.Contains(v2Methods, string(m.bytes)) {
+				return parseV2(whole)
+			}
+			return parseV2(m.inner())
+		case 1300: // cluster_version_set
+			return Op{Kind: SetVersion, Number: MinorVersion(string(m.inner().bytesAt(1)))}
 		case 4: // put
 			return k.parsePut(m.inner())
 		case 5: // delete_range

@@ -48,7 +48,7 @@ type Kind uint8
 
 // The kinds of request. Each says what it keeps in [Op.Number].
 const (
-	// Nothing is any entry that touches no key and no lease: a change of members or users, or a new leader's first entry.
+	// Nothing is any other entry, such as a change of users, or a new leader's first entry.
 	Nothing Kind = iota
 	// Put has its lease.
 	Put
@@ -64,6 +64,13 @@ const (
 	// Raise and Disarm have the member that the alarm is about.
 	Raise
 	Disarm
+	// AddVoter and RemoveMember have their member.
+	AddVoter
+	RemoveMember
+	// SetVersion has the minor version of etcd that every member has reached.
+	SetVersion
+	// WriteV2 is a client's write to the v2 store, which no v3 database holds.
+	WriteV2
 )
 
 // Op is a request, or one operation of a transaction.

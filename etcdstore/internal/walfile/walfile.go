@@ -15,8 +15,10 @@ import (
 	"strings"
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
@@ -38,21 +40,34 @@ func Sequence(name string) (sequence uint64, ok bool) {
 
 // Log is what could be read of one member's WAL.
 type Log struct {
-	ClusterID uint64
-	Files     []File
-	// Segments are in order. There is more than one only where entries are missing.
-	Segments []*Segment
-	Keys     *Keys
-	// SnapshotIndex is the entry of the last raft snapshot, which etcd expects its database to have reached.
-	SnapshotIndex uint64
+	ClusterID, MemberID uint64
+	Files               []File
+	// Snapshots are the raft snapshots that it names, oldest first. etcd expects its database to have reached the last.
+	Snapshots []Snapshot
+	// Commit is the highest index that it calls committed.
+	Commit uint64
+	// EndsWhole means that no record can be missing at its end, as far as the files can show.
+	EndsWhole bool
+	// Overwrites are the runs of entries that later ones replaced.
+	Overwrites []Overwrite
 	// Problems says in a sentence each what was wrong with the files.
 	Problems []string
 
-	mappings [][]byte
+	// runs are in order. There is more than one only where entries are missing.
+	runs        []*run
+	restored    bool
+	endsDamaged bool
+	mappings    [][]byte
 }
 
-// Read reads the files, which may come in any order. Damage is no error: see [Log.Problems].
-func Read(ctx context.Context, files []File) (*Log, error) {
+// Snapshot is the place of a raft snapshot. Before 3.5, etcd does not record its Voters in the WAL.
+type Snapshot struct {
+	Mark
+	Voters []uint64
+}
+
+// Read reads the files, which may come in any order, and numbers their keys in keys. Damage is no error: see [Log.Problems].
+func Read(ctx context.Context, keys *Keys, files []File) (*Log, error) {
 	decoded := make([]*decodedFile, len(files))
 	for i, file := range files {
 		decoded[i] = &decodedFile{File: file, done: make(chan struct{})}
@@ -69,7 +84,7 @@ func Read(ctx context.Context, files []File) (*Log, error) {
 			})
 		}
 	}()
-	r := &reader{Log: &Log{Keys: NewKeys()}}
+	r := &reader{Log: &Log{}, keys: keys}
 	var failure error
 	for i, file := range decoded {
 		<-file.done
@@ -89,7 +104,9 @@ func Read(ctx context.Context, files []File) (*Log, error) {
 	if failure != nil {
 		return nil, errors.Join(failure, r.Close())
 	}
-	r.Segments = r.entries.finish()
+	r.entries.cut()
+	r.runs, r.Overwrites, r.restored, r.endsDamaged = r.entries.done, r.entries.overwrites, r.entries.restored, r.entries.damaged
+	r.EndsWhole = len(decoded) > 0 && decoded[len(decoded)-1].hasRoom && !r.endsDamaged
 	return r.Log, nil
 }
 
@@ -104,6 +121,7 @@ func (l *Log) Close() (err error) {
 
 type reader struct {
 	*Log
+	keys    *Keys
 	entries assembler
 	// crc is the running checksum at the end of the file before, or 0 if that is not known.
 	crc uint32
@@ -141,7 +159,11 @@ func (r *reader) add(file *decodedFile, filesLeft int) {
 		r.entries.entries = slices.Grow(r.entries.entries, entries*filesLeft)
 	}
 	file.err = cmp.Or(etcdstore.CatchFault(func() error {
-		for _, record := range file.records {
+		for i, record := range file.records {
+			// A record's type is outside its checksum, and only a file's first has the metadata.
+			if record.kind >= 0 && (record.kind == wal.MetadataType) != (i == 0) {
+				record.kind = unreadable
+			}
 			if record.kind >= 0 {
 				if err := r.addRecord(record.kind, recordData(file.mapping[record.start+lengthSize:record.end])); errors.Is(err, errOtherCluster) {
 					return err
@@ -164,26 +186,30 @@ func (r *reader) addRecord(kind int64, data []byte) error {
 	var broken bool
 	switch m := (message{rest: data, broken: &broken}); kind {
 	case wal.EntryType:
-		index, entry, err := r.Keys.parseEntry(data)
+		index, entry, err := r.keys.parseEntry(data)
 		if err == nil {
 			r.entries.add(index, entry)
 		}
 		return err
 	case wal.StateType:
-		if commit := m.integerAt(3); !broken {
-			r.entries.commit(uint64(commit))
+		commit := uint64(m.integerAt(3))
+		// An entry that is mistaken for a state has its type where the term should be, and a fourth field.
+		if broken = broken || m.integerAt(1) == 0 || m.bytesAt(4) != nil; !broken {
+			r.Commit = max(r.Commit, commit)
+			r.entries.commit(commit)
 		}
 	case wal.SnapshotType:
-		if index, term := m.integerAt(1), m.integerAt(2); !broken {
-			r.SnapshotIndex = max(r.SnapshotIndex, uint64(index))
-			r.entries.snapshot(uint64(index), uint64(term))
+		var snapshot walpb.Snapshot
+		if broken = proto.Unmarshal(data, &snapshot) != nil; !broken {
+			r.Snapshots = append(r.Snapshots, Snapshot{Mark{snapshot.GetTerm(), snapshot.GetIndex()}, snapshot.GetConfState().GetVoters()})
+			r.entries.snapshot(snapshot.GetIndex(), snapshot.GetTerm())
 		}
 	case wal.MetadataType:
 		cluster := uint64(m.integerAt(2))
 		if r.ClusterID != 0 && r.ClusterID != cluster {
 			return errOtherCluster
 		}
-		r.ClusterID = cluster
+		r.ClusterID, r.MemberID = cluster, uint64(m.integerAt(1))
 	default:
 		broken = true
 	}

@@ -75,15 +75,16 @@ func TestOnlyCommittedEntriesCount(t *testing.T) {
 		"one over stale entries":      {steps: "put 1 2, put 2 2, put 3 2, commit 1 2, snapshot 3 3, commit 3 3, put 4 3, commit 4 3", want: "[[1/2] [4/3]]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			log, err := walfile.Read(t.Context(), write(t, c.steps))
+			names := walfile.NewKeys()
+			log, err := walfile.Read(t.Context(), names, write(t, c.steps))
 			must(t, err)
 			defer func() { must(t, log.Close()) }()
 			var got [][]string
-			for _, segment := range log.Segments {
-				segment.CommitThrough(c.applied[0], c.applied[1])
+			log.CommitThrough(walfile.Mark{Index: c.applied[0], Term: c.applied[1]})
+			for _, segment := range walfile.Join(log) {
 				var keys []string
 				for _, entry := range segment.Entries {
-					keys = append(keys, log.Keys.Name(entry.Key))
+					keys = append(keys, names.Name(entry.Key))
 				}
 				got = append(got, keys)
 			}
