@@ -47,3 +47,28 @@ func TestKeptCopiesMeetANewSearch(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeptCopyStaysUnproved(t *testing.T) {
+	const gone = "/registry/configmaps/shop/gone"
+	kv, err := clustertest.Index(t, "configmaps/shop/gone {}").Store.Get(t.Context(), gone)
+	if err != nil {
+		t.Fatal(err)
+	}
+	unproved := timeline.Copy{Copy: past.Copy{KeyValue: *kv, Certainty: past.Unproved}, Root: gone}
+	kept, err := plan.Undelete{Found: &timeline.Found{Copies: []timeline.Copy{unproved}}}.EncodeCopies()
+	if err != nil {
+		t.Fatal(err)
+	}
+	now := clustertest.Index(t, "namespaces/shop {}")
+	found, err := plan.WithKeptCopies(t.Context(), now.Store, timeline.Found{}, kept)
+	if err != nil {
+		t.Fatal(err)
+	}
+	request, err := plan.NewUndelete(t.Context(), now.Store, timeline.Search{Keys: []string{gone}}, found)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := outcome(t, now, request, plan.Options{}); got != string(plan.OtherCluster) {
+		t.Errorf("got %q", got)
+	}
+}

@@ -14,12 +14,15 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 type salvageOptions struct {
 	damaged, path string
 	from          []string
-	output        format
+	// unproved is set by --accept other-cluster.
+	unproved bool
+	output   format
 }
 
 func salvageCommand(g *globalOptions) *cli.Command {
@@ -28,17 +31,29 @@ func salvageCommand(g *globalOptions) *cli.Command {
 		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
 		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
 			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
-			"read is modified, and NEW must not exist. The exit code is 3 if damage was found; NEW is written all the same.\n\nExamples:\n" +
+			"read is modified, and NEW must not exist. The exit code is 3 if damage was found or NEW is not exact; NEW is written all the same.\n\nExamples:\n" +
 			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{
 				Name: "from", Action: into(&o.from),
 				Usage: "also use `PATH`: a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each",
 			},
+			&cli.StringFlag{
+				Name: "accept", Action: o.setAccept,
+				Usage: "with `other-cluster`, also use a backup that nothing proves to be from this member's history",
+			},
 			outputFlag(&o.output),
 		},
 		Action: g.action(o),
 	}
+}
+
+func (o *salvageOptions) setAccept(_ *cli.Context, guard string) error {
+	if plan.Guard(guard) != plan.OtherCluster {
+		return exit.Usagef("salvage has one guard to accept, %s, and not %q", plan.OtherCluster, guard)
+	}
+	o.unproved = true
+	return nil
 }
 
 func (o *salvageOptions) Complete(args arguments) error {
@@ -59,6 +74,9 @@ func (o *salvageOptions) Run(ctx context.Context, env *environment) error {
 	}
 	if dir, found := past.MemberFolder(o.damaged); found {
 		return o.salvageMember(ctx, env, dir, options)
+	}
+	if o.unproved {
+		return exit.Usagef("--accept goes with a member's data folder, and %q is not one", o.damaged)
 	}
 	if len(o.from) > 0 {
 		return exit.Usagef("--from goes with a member's data folder, and %q is not one", o.damaged)
@@ -95,8 +113,12 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 
 func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {
 	env.out.Busy("salvaging " + dir)
-	report, err := inspect.SalvageMember(ctx, durable.OS{}, dir, o.from, options, o.path)
+	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved}
+	report, err := inspect.SalvageMember(ctx, durable.OS{}, request)
 	if o.output != formatJSON {
+		if report.Fragment && err == nil {
+			view.Fragment(env.out, o.path)
+		}
 		view.MemberFolders(env.out, report)
 	}
 	if err != nil {
