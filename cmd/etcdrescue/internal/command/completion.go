@@ -69,6 +69,9 @@ func (o *completeWordsOptions) Run(_ context.Context, env *environment) error {
 func flagValues(command, flag string) []string {
 	switch flag {
 	case "accept":
+		if command == "snapshot salvage" {
+			return []string{string(plan.OtherCluster)}
+		}
 		return namesOf(plan.Guards(), func(guard plan.Guard) plan.Guard { return guard })
 	case "check", "finding", "ignore":
 		return namesOf(diagnose.Checks(), func(check diagnose.Check) diagnose.CheckName { return check.Name })

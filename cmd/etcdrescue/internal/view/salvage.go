@@ -61,6 +61,12 @@ func MemberDamage(m past.Member) []string {
 	return lines
 }
 
+// Fragment says that a salvage had no whole database to start from.
+func Fragment(out *terminal.Terminal, path string) {
+	out.PrintWrappedAs(terminal.Danger, "", "", path+" is a FRAGMENT of the cluster: it lacks every key that is older than the WAL and has no other copy here.")
+	out.Printf("")
+}
+
 // MemberFolders says how far each folder reaches, and what is broken in it.
 func MemberFolders(out *terminal.Terminal, report inspect.MemberSalvage) {
 	for _, m := range report.Members {
@@ -95,14 +101,20 @@ func MemberSalvage(out *terminal.Terminal, path string, report inspect.MemberSal
 	out.Printf("")
 	out.PrintProse("Wrote %s: revision %d, %s.", path, report.Revision, amount.Count(report.Keys, "key"))
 	if report.Exact {
-		out.Printf("It is exactly the state at that revision.")
-	} else {
-		out.PrintWrapped("", "", "It is not exact: no whole database leads up to the WAL, so keys and writes that nothing here names may be missing. "+
-			"A later backup or another member's folder, given with --from, may mend that.")
+		out.Printf("It is exactly the state at that revision, and no acknowledged write came later.")
 	}
+	printSalvageList(out, "It is not exact:", report.Doubts)
+	if report.Unchecked > 0 && report.Exact {
+		out.PrintProse("Older than the WAL, and in no backup: %s. A database has no checksums, so a flipped bit in one would not show.", amount.Count(report.Unchecked, "key"))
+	}
+	printSalvageList(out, "Set to Retain, so that no data is erased because a claim is missing. Set each back once its claim is bound:", report.Retained)
+	printSalvageList(out, "Left out, as they cannot be read to be set to Retain. Their data stays; `restore` can bring each back once its claim is there:", report.Withheld)
 	printSalvageList(out, "Read from:", slices.Compact(used))
 	printSalvageList(out, "Notes:", notes)
 	printSalvageList(out, "Possibly out of date:", report.Stale)
 	printSalvageList(out, "Known to have existed, with no copy left:", report.Lost)
+	if !report.Exact {
+		printSalvageList(out, "If you know that these are this cluster's, salvage again with --accept other-cluster:", report.Unproved)
+	}
 	suggestScan(out, path)
 }
