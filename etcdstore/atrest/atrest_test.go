@@ -290,7 +290,7 @@ func TestNeverSealsWithAKeyThatTheClusterHasLeftBehind(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			stored, err := load(t, test.files...).For(store).Seal(t.Context(), registry.Secrets, secretKey, plain)
+			stored, err := load(t, test.files...).ForCluster().SealIn(t.Context(), store, registry.Secrets, secretKey, plain)
 			_, got, _ := registry.EncryptedWith(stored)
 			if errors.Is(err, atrest.ErrNotInUse) {
 				got = "-"

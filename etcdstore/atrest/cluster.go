@@ -17,29 +17,20 @@ var ErrNotInUse = errors.New("the encryption configuration is not the one that t
 // ForCluster is the keyring as a cipher for one cluster's stores. It seals only with a file that opens what the
 // cluster last wrote of the same resource: a key that has since been retired would give a value
 // that the API server cannot open, and one such value fails every list.
-func (r *Keyring) ForCluster() registry.ClusterCipher { return r.newClusterCipher(nil) }
-
-// For is [Keyring.ForCluster] for a caller that seals with the cipher itself, rather than through a store.
-func (r *Keyring) For(store *registry.Store) registry.Cipher { return r.newClusterCipher(store) }
-
-func (r *Keyring) newClusterCipher(store *registry.Store) *clusterCipher {
-	return &clusterCipher{Keyring: r, store: store, writers: map[registry.Resource]*Keyring{}}
+func (r *Keyring) ForCluster() registry.ClusterCipher {
+	return &clusterCipher{Keyring: r, writers: map[registry.Resource]*Keyring{}}
 }
 
 type clusterCipher struct {
 	*Keyring
-	// store is the cluster for a call that names none. It may be nil.
-	store *registry.Store
 
 	mu      sync.Mutex
 	writers map[registry.Resource]*Keyring
 }
 
-func (c *clusterCipher) Seal(ctx context.Context, resource registry.Resource, key string, plain []byte) ([]byte, error) {
-	if c.store == nil {
-		return nil, errors.New("a cluster's cipher seals only through a store")
-	}
-	return c.SealIn(ctx, c.store, resource, key, plain)
+// Seal hides the keyring's own, which would not look at the cluster.
+func (c *clusterCipher) Seal(context.Context, registry.Resource, string, []byte) ([]byte, error) {
+	return nil, errors.New("a cluster's cipher seals only through a store")
 }
 
 func (c *clusterCipher) SealIn(ctx context.Context, store *registry.Store, resource registry.Resource, key string, plain []byte) ([]byte, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
 // Part is a part of a member's data folder.
@@ -65,7 +66,7 @@ func CompareProgress(a, b Member) int {
 
 // MemberFolder finds the folder with "snap" or "wal" at or under an etcd's or a distribution's data folder.
 func MemberFolder(path string) (dir string, found bool) {
-	for _, place := range []string{"member", ".", "etcd/member", "db/etcd/member", "server/db/etcd/member"} {
+	for _, place := range unpack.MemberPlaces {
 		for _, part := range []string{"snap", "wal"} {
 			if info, err := os.Stat(filepath.Join(path, place, part)); err == nil && info.IsDir() {
 				return filepath.Join(path, place), true
