@@ -22,9 +22,6 @@ func StartEtcdProcess(t testing.TB, version EtcdVersion, dir, name string, args 
 // Running is false once it has exited.
 func (p *Process) Running() bool { return p.server.running() }
 
-// Signal sends a signal, and does not wait.
-func (p *Process) Signal(signal os.Signal) { must(p.t, p.server.cmd.Process.Signal(signal)) }
-
 // Kill ends it at once, and waits for that.
 func (p *Process) Kill() { p.server.stop(os.Kill) }
 
