@@ -50,7 +50,13 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 	u.says(3, "explain ns/held --stuck-after 0s", "kube-controller-manager has stopped")
 
 	c.StopAPI()
-	u.loseQuorumAndThenTheDatabase()
+	u.loseQuorumAndThenTheDatabase(func() {
+		c.StartAPI()
+		c.Kubectl("get", "ns", "held")
+		c.Kubectl("create", "configmap", "probe")
+		c.Kubectl("delete", "configmap", "probe")
+		c.StopAPI()
+	})
 
 	c.Until("the API server to be missed", func() bool {
 		output, _ := u.shell("etcdrescue status -o json")
@@ -67,13 +73,16 @@ func TestOnceDatastoreRunbooks(t *testing.T) {
 }
 
 // loseQuorumAndThenTheDatabase follows the runbook for each, and leaves one running member that has every write.
-func (u tool) loseQuorumAndThenTheDatabase() {
+// serves is called after each, and wants a working API server.
+func (u tool) loseQuorumAndThenTheDatabase(serves func()) {
 	t, c := u.t, u.Etcd
 	name, peer := c.MemberFlags()
 	backups := t.TempDir()
-	follow := func(runbook string, pairs ...string) {
-		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", filepath.Join(t.TempDir(), "broken"), "/var/lib/etcd", c.DataDir,
+	follow := func(runbook string, pairs ...string) (broken string) {
+		broken = filepath.Join(t.TempDir(), "broken")
+		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", broken, "/var/lib/etcd", c.DataDir,
 			"/var/backups/etcd", backups, "cp1", name, "https://10.0.0.1:2380", peer)...)
+		return broken
 	}
 	ahead, behind := c.Join("cp2", false, rig.EtcdOptions{}), c.Join("cp3", false, rig.EtcdOptions{})
 	behind.Kill()
@@ -83,16 +92,20 @@ func (u tool) loseQuorumAndThenTheDatabase() {
 	u.finds("quorum-lost", "etcd")
 	c.Stop()
 	u.says(0, "snapshot salvage "+behind.DataDir+" "+filepath.Join(t.TempDir(), "new.db")+" --from "+c.DataDir, "Furthest ahead: "+c.DataDir)
+	u.says(3, "snapshot salvage "+behind.DataDir+" "+filepath.Join(t.TempDir(), "new.db"), "the whole WAL of 1 of 3 members")
 	follow("lost-quorum", "etcdrescue status", "true status", "copy-of-cp3", behind.DataDir)
 	c.Start()
+	serves()
 
 	u.says(0, "snapshot save "+filepath.Join(backups, "nightly.db"))
 	u.write("/written-after-the-backup", []byte("kept"))
 	c.Kill()
 	p := &crashingMember{tool: u}
 	p.rewrite(filepath.Join(c.DataDir, "member", "snap", "db"), zeroed)
-	follow("member-will-not-start")
+	broken := follow("member-will-not-start")
 	c.Start()
+	serves()
+	u.says(0, "timeline --all --from "+broken, "/written-after-the-backup")
 	if keys := c.Dump(); keys["/written-while-cp3-was-away"] == nil || keys["/written-after-the-backup"] == nil {
 		t.Fatal("a write was lost")
 	}

@@ -85,15 +85,23 @@ func newCrashingMember(t *testing.T, options rig.EtcdOptions) *crashingMember {
 
 func (p *crashingMember) loseLaterDatabase() { p.must(os.WriteFile(p.database, p.early, 0o600)) }
 
-// comesBack salvages and restores the member, and wants exactly these keys.
+// comesBack salvages and restores the member, and wants exactly these keys, but for the policy of volumes that were retained.
 func (p *crashingMember) comesBack(want map[string][]byte, flags string, says ...string) {
 	p.t.Helper()
 	salvaged, broken := filepath.Join(p.t.TempDir(), "salvaged.db"), p.DataDir+".broken"
 	p.paste("cp -a "+p.DataDir+" "+broken, 0)
-	p.says(3, "snapshot salvage "+p.DataDir+" "+salvaged+" "+flags, says...)
+	output := p.says(3, "snapshot salvage "+p.DataDir+" "+salvaged+" "+flags, says...)
 	p.paste("diff -r "+p.DataDir+" "+broken+" && rm -r "+p.DataDir, 0)
 	p.says(0, "snapshot restore "+salvaged+" --data-dir "+p.DataDir)
 	p.Start()
+	if strings.Contains(output, "Set to Retain") {
+		for key, value := range p.Dump() {
+			if strings.Contains(key, "/persistentvolumes/") {
+				wantOutput(p.t, string(value), "Retain")
+				want[key] = value
+			}
+		}
+	}
 	p.wantKeys("after the salvage", want)
 }
 
@@ -131,7 +139,9 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 		p.rewrite(filepath.Join(p.DataDir, "member", "snap", "db"), zeroed)
 		// The file that it was restored from cannot place that write, and must not pass for the newest state.
 		p.says(3, "snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db")+" --from "+demo.Snapshot, "It is not exact")
-		p.comesBack(want, "--from "+backup, exact)
+		// Nor does anything in this WAL tell a backup of this cluster from a clone's.
+		p.says(3, "snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db")+" --from "+backup, "FRAGMENT", "again with --accept other-cluster")
+		p.comesBack(want, "--accept other-cluster --from "+backup, "It is not exact", "nothing proves that the backup")
 	})
 
 	t.Run("part of its database is zeroed, and there is no backup", func(t *testing.T) {
@@ -166,9 +176,42 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 				return data
 			})
 			p.says(0, "keys --snapshot "+p.DataDir, "its WAL goes on to", "/last")
-			p.comesBack(want, "", "Broken: the WAL", exact)
+			// A record that a crash tore cannot be told from one that was acknowledged, and damaged later.
+			p.comesBack(want, "", "Broken: the WAL", "It is not exact", "may have held acknowledged writes")
 		})
 	}
+
+	t.Run("one bit of its database is flipped", func(t *testing.T) {
+		p := newCrashingMember(t, rig.EtcdOptions{})
+		want := p.Dump()
+		p.Stop()
+		p.rewrite(p.database, func(data []byte) []byte {
+			return bytes.ReplaceAll(data, []byte("was answered"), []byte("was answeree"))
+		})
+		p.says(0, "keys --snapshot "+p.DataDir, "warning:", "contradicts the member's own WAL")
+		p.comesBack(want, "", "contradicts the member's own WAL", exact)
+	})
+
+	t.Run("a block in the middle of its WAL is zeroed, and its database is gone", func(t *testing.T) {
+		p := newCrashingMember(t, rig.EtcdOptions{})
+		want := p.Dump()
+		p.Stop()
+		p.must(os.Remove(p.database))
+		// Every write in that block has been overwritten since.
+		p.rewrite(p.wal(), func(data []byte) []byte {
+			clear(data[bytes.Index(data, []byte("round 1, write 3 ")):][:2048])
+			return data
+		})
+		var report struct {
+			Exact, Fragment bool
+			MissingEntries  int
+		}
+		p.decode("snapshot salvage "+p.DataDir+" "+filepath.Join(t.TempDir(), "new.db"), &report, 3)
+		if report.Exact || report.Fragment || report.MissingEntries < 2 || report.MissingEntries > 4 {
+			t.Errorf("the report is %+v", report)
+		}
+		p.comesBack(want, "", "of its entries, each of which may have been a write")
+	})
 
 	t.Run("its database is behind its raft snapshot", func(t *testing.T) {
 		options := demo

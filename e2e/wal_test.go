@@ -44,6 +44,8 @@ func TestASnapshotOfThePastStartsEtcd(t *testing.T) {
 	ok(etcd.Client.Delete(t.Context(), "/key/0"))
 	then, want := everything(etcd)
 	ok(etcd.Client.Revoke(t.Context(), lease.ID))
+	// A database that holds no write of a WAL's could be any cluster's.
+	ok(etcd.Client.Put(t.Context(), "/later", "x"))
 	ok(etcd.Client.Compact(t.Context(), then+1, clientv3.WithCompactPhysical()))
 	ok(etcd.Client.Defragment(t.Context(), etcd.URL))
 

@@ -40,6 +40,9 @@ func (b *bench) shapeRows(pods int) (rows []row) {
 	for _, s := range []shape{chainShape(false), chainShape(true), foregroundShape(false), foregroundShape(true), listShape, claimShape, volumesShape} {
 		rows = append(rows, row{s.name, func(ctx context.Context) ([]line, error) { return b.growthOf(ctx, s, s.size*pods/fullSize) }})
 	}
+	rows = append(rows, row{"named", func(ctx context.Context) ([]line, error) {
+		return b.growthOfThePast(ctx, deletionsAtFullSize*pods/fullSize)
+	}})
 	return append(rows, row{"large", func(ctx context.Context) ([]line, error) { return b.undoLarge(ctx, largeValues*pods/fullSize) }})
 }
 
@@ -72,13 +75,18 @@ func (b *bench) growthOf(ctx context.Context, s shape, size int) (lines []line, 
 				runs[i] = append(runs[i], cost)
 			}
 		}
-		small, large := median(runs[0]), median(runs[1])
-		lines = append(lines, line{
-			work: fmt.Sprintf("%s, %d", t.work, size), baseline: fmt.Sprintf("processor time at %d", sizes[0]), unit: "s",
-			own: large.processor.Seconds(), base: small.processor.Seconds(), maxRatio: maxGrowth, memory: large.memory,
-		})
+		lines = append(lines, growthLine(t.work, size, runs))
 	}
 	return lines, nil
+}
+
+// growthLine compares the runs at a tenth of a size with those at all of it.
+func growthLine(work string, size int, runs [2][]processorUsage) line {
+	small, large := median(runs[0]), median(runs[1])
+	return line{
+		work: fmt.Sprintf("%s, %d", work, size), baseline: fmt.Sprintf("processor time at %d", size/10), unit: "s",
+		own: large.processor.Seconds(), base: small.processor.Seconds(), maxRatio: maxGrowth, memory: large.memory,
+	}
 }
 
 func median(runs []processorUsage) processorUsage {

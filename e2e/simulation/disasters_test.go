@@ -66,7 +66,7 @@ func (w *world) backups() string { return filepath.Join(w.dir, "backups") }
 func (w *world) begin(seed uint64) {
 	w.must(os.Mkdir(w.backups(), 0o700))
 	w.clock = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
-	disasters := []func(){w.partition, w.forceNewCluster, w.rollBack, w.clone, w.purge, w.alarms, w.restart, w.stranger}
+	disasters := []func(){w.partition, w.forceNewCluster, w.rollBack, w.clone, w.purge, w.alarms, w.restart, w.stranger, w.rebuild}
 	first := int(seed % uint64(len(disasters)))
 	size := 1
 	if first < 2 || w.IntN(5) == 0 {
@@ -198,6 +198,24 @@ func (w *world) rollBack() {
 		old.compact(false)
 	}
 	old.save()
+	w.replace(monday)
+}
+
+// rebuild restores the cluster's newest state, as the runbooks do. Its old folder is then its past, and no other history.
+func (w *world) rebuild() {
+	old := w.own
+	old.renew()
+	newest := old.save()
+	w.replace(newest)
+	old.rebuiltAs = w.own
+	if w.IntN(2) == 0 {
+		w.must(os.Remove(newest.path))
+	}
+}
+
+// replace restores a backup under the same names, and so with the same cluster ID.
+func (w *world) replace(from backup) {
+	old := w.own
 	old.kill(old.members...)
 	var members []*member
 	for _, m := range old.members {
@@ -207,8 +225,8 @@ func (w *world) rollBack() {
 	if w.IntN(2) == 0 && w.version == rig.Etcd37 {
 		bump = 1_000_000_000
 	}
-	w.step("rolled back from revision %d to %d, bumped by %d, in %s", old.revision, monday.revision, bump, filepath.Base(members[0].dir))
-	w.own, w.others = w.restore(monday, members, bump), append(w.others, old)
+	w.step("restored from revision %d to %d, bumped by %d, in %s", old.revision, from.revision, bump, filepath.Base(members[0].dir))
+	w.own, w.others = w.restore(from, members, bump), append(w.others, old)
 }
 
 // clone makes a staging copy, which may write the same keys at the same revisions, and may have no controller manager yet.

@@ -5,6 +5,7 @@ package simulation
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -38,8 +39,19 @@ func (w *world) checkThePast() {
 		c.checkCopies(record, withOwnWAL)
 		c.checkViews(record)
 		c.checkChanges(record)
+		c.checkOwnWALsAreUsed(record)
 		w.step("the past, from %q: %q", from, record.Notes())
 		w.must(record.Close())
+	}
+}
+
+// checkOwnWALsAreUsed wants nothing to be made safe by calling the cluster's own past foreign.
+func (c *cluster) checkOwnWALsAreUsed(record *past.Past) {
+	for _, own := range append([]*cluster{c}, c.others...) {
+		wal := filepath.Join(own.members[0].dir, "member", "wal")
+		if (own == c || own.rebuiltAs == c) && slices.ContainsFunc(record.Notes(), func(note past.Note) bool { return note.LeftOut && note.Path == wal }) {
+			c.t.Errorf("the cluster's own WAL is called foreign")
+		}
 	}
 }
 

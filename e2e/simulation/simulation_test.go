@@ -16,7 +16,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first-seed", 0, "the first seed to run")
-	seedCount = flag.Uint64("seeds", 16, "how many seeds to run on each release of etcd")
+	seedCount = flag.Uint64("seeds", 18, "how many seeds to run on each release of etcd")
 )
 
 // rate counts how often something was so, of the times that it could have been.

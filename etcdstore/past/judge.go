@@ -49,7 +49,7 @@ func (p *Past) settle(c *comparison, path string, own, other *lineage, otherAt i
 	}
 	own.share(other, c.shared())
 	if len(c.conflicts) > 0 {
-		p.note(Note{Path: path, Text: "it is from this cluster's history, and yet differs on " + c.describeConflicts() + ": one of the two is damaged"})
+		p.note(Note{Path: path, Text: "it is from this cluster's history, and yet differs on " + c.describeConflicts() + ": one of the two is damaged", Damaged: true})
 	}
 	return nil
 }

@@ -59,6 +59,8 @@ type Note struct {
 	LeftOut bool `json:"leftOut"`
 	// Unproved means that it is used, though it may not be from this cluster's history.
 	Unproved bool `json:"unproved,omitempty"`
+	// Damaged means that it is used, though a value in it is known to be wrong.
+	Damaged bool `json:"damaged,omitempty"`
 }
 
 func (n Note) String() string {

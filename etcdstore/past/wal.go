@@ -233,6 +233,11 @@ func (p *Past) replayLog(ctx context.Context, l *raftLog, keys *walfile.Keys, po
 			r.notBefore = stretches[len(stretches)-1].Reached
 		}
 		found, err := r.readInEveryWay()
+		if errors.Is(err, errForeign) && r.reaches(position.Index) {
+			// A restore keeps the cluster's ID and counts from 1 again, so the head's index may be that of a later log.
+			r.position = etcdstore.Position{}
+			found, err = r.readInEveryWay()
+		}
 		if errors.Is(err, replay.ErrUnplaced) || (errors.Is(err, errForeign) && l.lineage == p.head.lineage) {
 			p.note(Note{Path: l.origin().Path, Text: fmt.Sprintf("entries %d to %d are left out: %v", segment.First, segment.Last(), replay.ErrUnplaced)})
 			continue
@@ -248,7 +253,7 @@ func (p *Past) replayLog(ctx context.Context, l *raftLog, keys *walfile.Keys, po
 	}
 	for _, s := range stretches {
 		if s.baseDamage != nil {
-			p.note(Note{Path: s.baseOrigin.Path, Text: s.baseDamage.Error()})
+			p.note(Note{Path: s.baseOrigin.Path, Text: s.baseDamage.Error(), Damaged: true})
 		}
 	}
 	for _, folder := range l.folders {

@@ -68,7 +68,7 @@ func (s *Source) openPast(ctx context.Context, head etcdstore.Source) (*past.Pas
 }
 
 func (s *Source) notePast(note past.Note) {
-	if note.LeftOut || note.Unproved {
+	if note.LeftOut || note.Unproved || note.Damaged {
 		s.noteOnce(s.config.Observer.Warning, note.String())
 	} else {
 		s.noteOnce(s.config.Observer.Note, note.String())
