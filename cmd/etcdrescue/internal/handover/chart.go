@@ -75,6 +75,9 @@ func (a axis) x(position int64) float64 {
 	return round(plotLeft + plotWidth*min(1, max(0, float64(position-a.start)/float64(a.bars*a.step))))
 }
 
+// labelWidth is how far a tick must be from the end of the plot for its time, with the zone, to fit.
+const labelWidth = 115
+
 func (a axis) label(position int64) string {
 	switch {
 	case !a.byTime:
@@ -155,7 +158,7 @@ func drawChart(past timeline.Timeline) *chart {
 	for bar := range a.bars {
 		from := a.start + bar*a.step
 		c.addBar(a, from, counts[bar])
-		if bar%(a.bars/maxTicks+1) == 0 && a.x(from) < plotLeft+plotWidth-80 {
+		if bar%(a.bars/maxTicks+1) == 0 && a.x(from) < plotLeft+plotWidth-labelWidth {
 			c.Ticks = append(c.Ticks, tick{a.x(from), a.label(from)})
 		}
 	}
