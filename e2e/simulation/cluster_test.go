@@ -38,6 +38,8 @@ type cluster struct {
 	holder string
 	// restored means that its WAL does not begin with an empty cluster, and purged that its first file is gone.
 	restored, purged bool
+	// behind is a member that the last crash left without some acknowledged writes, if any.
+	behind *member
 	// rebuiltAs is the cluster that was restored from its last state, if any.
 	rebuiltAs *cluster
 	// inexact is set once it has done something that no salvage can be exact about, and disputed if only some can.

@@ -86,15 +86,6 @@ func (w *world) overwrite(path string, offset int, data []byte) {
 func (w *world) damage(f *folder, database bool) {
 	path := filepath.Join(f.dir, "member", "snap", "db")
 	if !database {
-		snaps, _ := filepath.Glob(filepath.Join(f.dir, "member", "snap", "*.snap"))
-		if len(snaps) > 0 && w.IntN(6) == 0 {
-			for _, snap := range snaps {
-				w.must(os.Remove(snap))
-			}
-			f.other = true
-			w.step("%s: removed the .snap files", filepath.Base(f.dir))
-			return
-		}
 		files := walFiles(f.dir)
 		path = files[w.IntN(len(files))]
 	}
@@ -133,6 +124,25 @@ func (w *world) damageFile(f *folder, path string, data []byte, database bool) (
 	}
 	w.must(os.Remove(path))
 	return "removed all"
+}
+
+func (w *world) removeSnapFiles(f *folder) {
+	snaps, _ := filepath.Glob(filepath.Join(f.dir, "member", "snap", "*.snap"))
+	for _, snap := range snaps {
+		w.must(os.Remove(snap))
+	}
+	f.other = true
+	w.step("%s: removed the .snap files", filepath.Base(f.dir))
+}
+
+// punchHole leaves only a WAL, with a block of zeros that most of its last file comes after.
+func (w *world) punchHole(f *folder) {
+	files := walFiles(f.dir)
+	last := files[len(files)-1]
+	w.must(os.Remove(filepath.Join(f.dir, "member", "snap", "db")))
+	w.overwrite(last, len(w.usedPart(last))/4/block*block, make([]byte, block))
+	f.database, f.wal, f.hole = true, true, true
+	w.step("%s: removed the database, and zeroed a block of the WAL", filepath.Base(f.dir))
 }
 
 func avoidRecordEnd(data []byte, at int) int {

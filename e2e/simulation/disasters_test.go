@@ -204,6 +204,10 @@ func (w *world) rollBack() {
 // rebuild restores the cluster's newest state, as the runbooks do. Its old folder is then its past, and no other history.
 func (w *world) rebuild() {
 	old := w.own
+	// The old log is to be the longer one, so that it has the new one's indexes too.
+	for range 3 {
+		old.work()
+	}
 	old.renew()
 	newest := old.save()
 	w.replace(newest)
@@ -267,7 +271,7 @@ func (w *world) purge() {
 			return err
 		})
 	}
-	c.logged, c.purged, c.inexact = c.revision, true, false
+	c.logged, c.purged = c.revision, true
 	c.work()
 	c.compact(false)
 	for _, m := range c.members {
@@ -320,14 +324,15 @@ func (w *world) crash() {
 		c.undecidable = w.version == rig.Etcd34
 	case len(c.members) == 1:
 	case kind == 0:
-		kill(c.members[w.IntN(3)])
+		c.behind = c.members[w.IntN(3)]
+		kill(c.behind)
 		c.work()
 	case kind == 1:
 		leader := c.leader()
 		kill(slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m == leader })...)
 		c.sendUnanswered(leader)
 	default:
-		w.depose()
+		c.behind = w.depose()
 	}
 	c.kill(c.members...)
 	w.step("crashed at revision %d", c.revision)

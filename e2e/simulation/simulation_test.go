@@ -63,7 +63,7 @@ func simulate(w *world, seed uint64) {
 	w.begin(seed)
 	w.checkThePast()
 	w.crash()
-	const damages = 6
+	const damages = 8
 	for round := range damages {
 		w.checkSalvage(round)
 	}

@@ -14,23 +14,12 @@ var ErrBeforeRecord = errors.New("the record does not reach back that far")
 // Moment bounds when a revision was made, by the control plane's clocks. A bound that is not known is zero.
 type Moment struct{ Earliest, Latest time.Time }
 
-// Known reports whether at least one bound is known.
-func (m Moment) Known() bool { return !m.Earliest.IsZero() || !m.Latest.IsZero() }
-
 // Time is the one time to show: the middle, or the only bound that is known.
 func (m Moment) Time() time.Time {
 	if m.Earliest.IsZero() || m.Latest.IsZero() {
 		return cmp.Or(m.Earliest, m.Latest)
 	}
 	return m.Earliest.Add(m.Latest.Sub(m.Earliest) / 2)
-}
-
-// Precision is the most by which Time can be off. It is 0 if a bound is missing, and nothing can be said.
-func (m Moment) Precision() time.Duration {
-	if m.Earliest.IsZero() || m.Latest.IsZero() {
-		return 0
-	}
-	return m.Latest.Sub(m.Earliest) / 2
 }
 
 // writeDelay is the time allowed for a value to reach etcd after it was given its timestamp.

@@ -62,7 +62,7 @@ func TestTheClockBoundsEveryRevision(t *testing.T) {
 		for n := 1; n < 198; n += 14 {
 			moment, err := open(t, m.Live, c.from...).TimeOf(t.Context(), written[n])
 			must(t, err)
-			if moment.Earliest.After(second(n)) || moment.Latest.Before(second(n)) || (c.covered(n) && (moment.Precision() == 0 || moment.Precision() > 2*time.Second)) {
+			if moment.Earliest.After(second(n)) || moment.Latest.Before(second(n)) || (c.covered(n) && moment.Latest.Sub(moment.Earliest) > 4*time.Second) {
 				t.Errorf("%s: second %d is given as %v", name, n, moment)
 			}
 			atLeast, atMost, err := open(t, m.Live, c.from...).RevisionAt(t.Context(), second(n))

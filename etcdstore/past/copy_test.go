@@ -114,6 +114,7 @@ func TestFreePagesAreTheLastResort(t *testing.T) {
 		w.change(fmt.Sprint("/old/", i), nil)
 	}
 	w.heartbeats(10)
+	w.renew()
 	w.catchUp(m)
 	m.Etcd.Server.Backend().ForceCommit()
 	_, err := m.Client.Compact(t.Context(), w.newest, clientv3.WithCompactPhysical())
@@ -127,11 +128,21 @@ func TestFreePagesAreTheLastResort(t *testing.T) {
 	if got := w.checkHonest(t, open(t, m.Live, wal)); got.lost < keys {
 		t.Errorf("without the database: %+v", got)
 	}
+	saved := m.Save(filepath.Join(t.TempDir(), "free-pages.db"))
 	p := open(t, m.Live, m.Dir)
 	if got := w.checkHonest(t, p); got.lost > keys/2 {
 		t.Errorf("with a running member's database: %+v; notes: %v", got, p.Notes())
 	}
 	if used := p.Used(); used[len(used)-1].Kind != past.FreePages {
 		t.Errorf("it used %v", used)
+	}
+
+	// What was found stays as it is when etcd writes over the pages, and a snapshot keeps them for a later run.
+	w.renew()
+	w.forget(m)
+	for name, kept := range map[string]*past.Past{"the same run": p, "a snapshot": open(t, m.Live, wal, saved)} {
+		if got := w.checkHonest(t, kept); got.exact < keys/2 || got.lost > keys/2 {
+			t.Errorf("after a defragmentation, %s has %+v", name, got)
+		}
 	}
 }

@@ -20,6 +20,8 @@ func (s *salvage) addDoubts(r *Reconstruction) {
 		s.MissingEntries += l.missing
 		if l.v2Writes > 0 {
 			s.doubtf("the WAL has %s to etcd's v2 store, which no snapshot can hold", amount.Count(l.v2Writes, "write"))
+		} else if hasV2Keys(s.own.Path) {
+			s.doubtf("the member has keys in etcd's v2 store, which no snapshot can hold")
 		}
 		if l.disputed {
 			s.doubtf("the WAL leaves open whether etcd applied some requests, as its releases differ under an alarm and in a forced new cluster; they are kept")

@@ -1,6 +1,7 @@
 package past
 
 import (
+	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,6 +27,20 @@ func readSnapFiles(member string) (snapshots []walfile.Snapshot, damaged []strin
 		snapshots = append(snapshots, walfile.Snapshot{Mark: walfile.Mark{Term: meta.GetTerm(), Index: meta.GetIndex()}, Voters: meta.GetConfState().GetVoters()})
 	}
 	return snapshots, damaged
+}
+
+// hasV2Keys reports whether a member's raft snapshots hold clients' keys of the v2 store. Those lie under /1.
+func hasV2Keys(member string) bool {
+	dir := filepath.Join(member, "snap")
+	names, _ := fs.Glob(os.DirFS(dir), "*.snap")
+	for _, name := range slices.Backward(names) {
+		type node struct{ Children map[string]node }
+		var store struct{ Root node }
+		if file, err := snap.Read(zap.NewNop(), filepath.Join(dir, name)); err == nil && json.Unmarshal(file.GetData(), &store) == nil {
+			return len(store.Root.Children["1"].Children) > 0
+		}
+	}
+	return false
 }
 
 // votersAfter gives the voting members at the end of a log's segments, or nil if a change to them may be missing.
