@@ -212,9 +212,7 @@ func (w *world) rebuild() {
 	newest := old.save()
 	w.replace(newest)
 	old.rebuiltAs = w.own
-	if w.IntN(2) == 0 {
-		w.must(os.Remove(newest.path))
-	}
+	w.must(os.Remove(newest.path))
 }
 
 // replace restores a backup under the same names, and so with the same cluster ID.
