@@ -201,7 +201,7 @@ func (w *world) rollBack() {
 	w.replace(monday)
 }
 
-// rebuild restores the cluster's newest state, as the runbooks do. Its old folder is then its past, and no other history.
+// rebuild restores the cluster's newest state, as the runbooks do. Its old folder, which has lost its database, is then its past.
 func (w *world) rebuild() {
 	old := w.own
 	// The old log is to be the longer one, so that it has the new one's indexes too.
@@ -213,6 +213,7 @@ func (w *world) rebuild() {
 	w.replace(newest)
 	old.rebuiltAs = w.own
 	w.must(os.Remove(newest.path))
+	w.must(os.Remove(filepath.Join(old.members[0].dir, "member", "snap", "db")))
 }
 
 // replace restores a backup under the same names, and so with the same cluster ID.
