@@ -59,7 +59,7 @@ func (v view) page(ctx context.Context, since int64, statement string, args ...a
 			e.Version = 1 + updates
 		}
 		events = append(events, e)
-		size = size + len(e.Value)
+		size += len(e.Value)
 		return size < pageBytes, err
 	}, statement, args...)
 	if err != nil {

@@ -151,11 +151,12 @@ func (r *checkedReader) Read(p []byte) (n int, err error) {
 	}
 	n, err = r.source.Read(p)
 	*r.read += int64(n)
-	if *r.read > r.limit {
+	switch {
+	case *r.read > r.limit:
 		r.err = tooLarge(r.limit)
-	} else if err == io.EOF { // a wrapped EOF is a decoder's complaint
+	case err == io.EOF: // a wrapped EOF is a decoder's complaint
 		r.err = err
-	} else {
+	default:
 		r.err = asDamage(err)
 	}
 	return n, r.err

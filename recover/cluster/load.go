@@ -82,7 +82,7 @@ func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span)
 	for _, span := range parts {
 		if err = store.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
 			batch = append(batch, kv)
-			size = size + len(kv.Value)
+			size += len(kv.Value)
 			if len(batch) == batchKeys || size >= batchBytes {
 				flush()
 			}

@@ -151,7 +151,7 @@ func (rd *reading) list(ctx context.Context) error {
 			body = append(body, ',')
 		}
 		body = append(body, item...)
-		listed = listed + 1
+		listed++
 		last = o.Stored.Key
 		if len(body) > heldBytes {
 			if !streaming {

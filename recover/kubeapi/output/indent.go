@@ -56,7 +56,7 @@ func (n *indenter) container(at, depth int) (end int) {
 		n.out = append(n.out, n.in[at]) // the opening bracket or a comma
 		m := member{start: len(n.out)}
 		n.out = appendLine(n.out, depth+1)
-		at = at + 1
+		at++
 		if !isObject {
 			at = n.value(at, depth+1)
 			continue
