@@ -16,7 +16,7 @@ test-long:
 	go test -timeout 60m -run '^($(LONG))$$' $$(grep -rlE --include='*_test.go' '^func ($(LONG))\(' . | xargs -n 1 dirname | sort -u)
 
 race:
-	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./etcdstore/atrest
+	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./internal/etcdstore/atrest
 
 # Only the second half starts control planes, so `make -j2 soak` runs the two side by side.
 soak: soak-etcd soak-kubernetes
@@ -26,7 +26,7 @@ soak-servers:
 
 soak-etcd: soak-servers
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
-	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./etcdstore/past -soak
+	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./internal/etcdstore/past -soak
 	go test -tags e2e -count 1 -timeout 3h -v -run TestSimulation ./e2e/simulation -seeds 500
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
 // evidenceReserve is the space that must stay free after copying, since the disk may be etcd's own. If

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 )
 
 // SaveMoment writes a source as it was at a revision to a new snapshot. All of that revision must be on record.

@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
-	"github.com/etcdrescue/etcdrescue/etcdstore/atrest/kmstest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/atrest/kmstest"
 )
 
 // confidential is in every encrypted object, and must never be found outside etcdrescue's output.

@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // planFor gives the arguments of a plan to run in place of a request, or nothing if the request is to stand.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
 func TestOnceOnKine(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
-	"github.com/etcdrescue/etcdrescue/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 )
 
 // The scripts that the pods run.

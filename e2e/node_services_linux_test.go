@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
-	"github.com/etcdrescue/etcdrescue/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 )
 
 func healthyNode(n realNode) {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 // measuringPage shows the report in a frame that may run no script, and writes down what the browser made of it.

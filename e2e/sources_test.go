@@ -17,7 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 func wantGetAsKubectl(t *testing.T, c *rig.Cluster, target, flags string) {

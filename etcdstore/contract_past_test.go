@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/membertest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/membertest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
 // The history is spread over a backup, a WAL whose first file is purged, and etcd itself.

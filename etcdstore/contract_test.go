@@ -13,9 +13,9 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
 // contractHistory is one event to a revision, from revision 2 on. It also says what every source must answer.

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // FreePages are the compacted puts that still lie in a database's unused pages.

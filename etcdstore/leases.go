@@ -9,7 +9,7 @@ import (
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // MemberAlarm is an alarm with the member that raised it. An alarm is active until it has been disarmed for every such member.

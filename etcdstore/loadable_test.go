@@ -16,7 +16,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 func checkLoadable(t *testing.T, path string) error {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 // awkwardKey shares long prefixes with others, in few folders or none, and may end in zeros or in 0xff.

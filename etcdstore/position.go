@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // Position ties a revision to the raft log: etcd was at Revision once it had applied the entry at Index.

@@ -9,7 +9,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // ErrNothingIntact means that a damaged database has no record left.

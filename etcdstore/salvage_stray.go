@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // searchStrays finds the records in pages that the tree does not lead to, in the order in which they lie.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 // salvageRows reads a database's records with bbolt itself.

@@ -11,7 +11,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // etcdBuckets are those that etcd and etcdutl expect to find.

@@ -8,8 +8,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
 func demoWorldOnKine(t *testing.T) *world {

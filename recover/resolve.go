@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Resolve settles what a request leaves open, and reads what it needs: a restore's source, or the copies of an undelete.

@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 // fixtures holds snapshots of real clusters, as NAME.db.gz.

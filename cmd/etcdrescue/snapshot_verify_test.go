@@ -10,7 +10,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 // zeroLeasePage writes a database with no checksum, in which only a page of the lease bucket is damaged.

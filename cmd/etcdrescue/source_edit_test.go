@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 func TestAnEncryptedEditOutlastsACompaction(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/unpack/packtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/packtest"
 )
 
 // TestSources adds these commands:

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
 // checkThePast reads the running cluster's past as undelete and --at do, from all that every history has left.

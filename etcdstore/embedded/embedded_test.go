@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 func TestASnapshotStartsWhileOtherProgramsAreStarted(t *testing.T) {

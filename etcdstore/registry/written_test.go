@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
 )
 
 func TestSealWritesNoPlaintextAmongEncryptedValues(t *testing.T) {

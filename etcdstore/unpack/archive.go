@@ -15,7 +15,7 @@ import (
 	"github.com/klauspost/compress/zip"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/walfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/walfile"
 )
 
 // contents collects what an archive's files turn out to be. Their names never become paths on disk.

@@ -8,8 +8,8 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/unpack/packtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/packtest"
 )
 
 // FuzzFind checks that any input gives an error or a database within the limit, and leaves nothing behind.

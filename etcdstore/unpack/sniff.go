@@ -10,7 +10,7 @@ import (
 	"filippo.io/age/armor"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/internal/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
 )
 
 // headSize reaches bbolt's second meta page at the largest page size.

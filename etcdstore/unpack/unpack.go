@@ -21,7 +21,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 )
 
 // DefaultLimit is twice the largest database that etcd recommends.

@@ -17,10 +17,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/unpack/packtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/packtest"
 )
 
 func must[T any](value T, err error) T {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 )
 
 // MaxReportAge is how far from the cluster's time a node report may be. etcd's history is at least as long, and

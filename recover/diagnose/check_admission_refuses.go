@@ -8,10 +8,10 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/outage"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
-	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
 
 var admissionRefuses = Check{

@@ -3,8 +3,8 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 var keyMismatch = Check{

@@ -7,7 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 // DatastoreKey stands for etcd as a whole in a finding, and with "/NAME" added for one member. It cannot be mistaken for a Kubernetes key, which starts with a slash.

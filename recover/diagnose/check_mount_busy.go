@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 var mountBusy = Check{

@@ -3,8 +3,8 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 var snapshotUnfinished = Check{

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/outage"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 var valueLocked = Check{

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/outage"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/outage"
 )
 
 // CheckName is how a check is named in output and in flags.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/graph"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Explanation is all that etcd shows of why one object does not go away.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 func explain(t *testing.T, text, key string) diagnose.Explanation {

@@ -3,7 +3,7 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 )
 
 const controllerManager = "kube-controller-manager"

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/node"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // lookOnNode is a fix that runs a command on a node, and changes nothing.

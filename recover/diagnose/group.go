@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/internal/graph"
+	"github.com/etcdrescue/etcdrescue/internal/recover/graph"
 )
 
 // byKey gives the positions of each key's findings.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // listedEffects bounds each kind in a fix's effects. A dry run, or explain --if-deleted, has them all.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 const armed = `persistentvolumes/disk {spec: {persistentVolumeReclaimPolicy: Delete, claimRef: {namespace: shop, name: data, uid: data}}}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 // kubeletWait is why the kubelet has not confirmed that a pod has stopped.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 )
 
 func TestWorkGrowsInStepWithTheFindings(t *testing.T) {

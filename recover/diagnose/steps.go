@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 )
 
 // Advice sorts a finding's fixes by what the operator should do with them.

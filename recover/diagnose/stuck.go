@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // stuckFinding builds the part of a finding that all stuck objects share. It also returns the object's holders.

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/backup"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // CancelDelete keeps objects that are being deleted, with the content and dependents that their deletion has marked.

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
-	"github.com/etcdrescue/etcdrescue/etcdstore/etcdtest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )

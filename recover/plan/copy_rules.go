@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
-	"github.com/etcdrescue/etcdrescue/recover/internal/generated"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/generated"
 )
 
 // copyRule is how one resource is copied to another namespace. The zero value copies it as it is.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/backup"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

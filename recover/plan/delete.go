@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // Delete removes objects, with all that would be stranded or collected without them.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
 
 // noteDifference records how a stored value differs from what its key holds now. Only a plan that is shown needs that.

@@ -20,8 +20,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/bounds"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
 )
 
 // ErrUnsafeEdit means that an edit would change an object's identity, or lose part of it.

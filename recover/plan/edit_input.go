@@ -11,7 +11,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdrescue/etcdrescue/recover/internal/bounds"
+	"github.com/etcdrescue/etcdrescue/internal/recover/bounds"
 )
 
 // A JSON patch that copies a field into itself doubles the object at each step. The library has

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/node"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // nodeState is a node's state in the index, or NodeFenced if --fenced names it and no heartbeat contradicts that.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

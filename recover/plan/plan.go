@@ -17,9 +17,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
 )
 
 var (

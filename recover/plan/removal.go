@@ -7,9 +7,9 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // removal is a set of objects that go. The forecast extends it by everything that would be stranded or garbage-collected without

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/internal/finalizer"
 )
 
 // RemoveFinalizer removes one finalizer, from metadata or from a Namespace's spec.

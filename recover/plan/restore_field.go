@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/fieldpath"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
-	"github.com/etcdrescue/etcdrescue/recover/internal/fieldpath"
 )
 
 // ErrNoField means that a path names no field of an object, now or in the source.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 // MigrateCommand reads a request that is stored only as a command line: in a saved plan of version 1, or an audit record with no

@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
-	"github.com/etcdrescue/etcdrescue/recover/internal/clustertest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 func TestKeptCopiesMeetANewSearch(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine/kinetest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
 // EtcdOptions configures StartEtcd. The zero value gives an empty etcd.

@@ -11,8 +11,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/output"
 )
 
 var decodeLimit = inputLimit{256 << 20, "decode fewer keys at a time, or use `etcdrescue get`, which reads etcd or a snapshot of any size"}

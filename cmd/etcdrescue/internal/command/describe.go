@@ -8,9 +8,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/output"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 )
 
 type describeOptions struct {

@@ -17,10 +17,10 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/node"
 )
 
 // diagnosisOptions are those of a command that judges the whole cluster.

@@ -16,8 +16,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

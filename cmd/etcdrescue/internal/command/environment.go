@@ -13,9 +13,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 )
 
 // environment is what every command runs in. It opens sources as the global flags say, and closes them when the command ends.

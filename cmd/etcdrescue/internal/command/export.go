@@ -13,11 +13,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/export"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/export"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

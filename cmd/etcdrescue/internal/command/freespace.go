@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 )
 
 type freeSpaceOptions struct{ change changeOptions }

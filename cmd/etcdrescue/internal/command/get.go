@@ -9,8 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/output"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 )
 
 type getOptions struct {

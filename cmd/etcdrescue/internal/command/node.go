@@ -9,8 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
-	"github.com/etcdrescue/etcdrescue/recover/node/survey"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node/survey"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 type nodeOptions struct {

@@ -12,11 +12,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/output"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi/served"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/output"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 )
 
 // objectOptions choose objects as kubectl get does.

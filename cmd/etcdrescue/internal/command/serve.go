@@ -9,9 +9,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
-	"github.com/etcdrescue/etcdrescue/recover/kubeapi"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 type serveOptions struct {

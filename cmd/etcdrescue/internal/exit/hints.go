@@ -9,13 +9,13 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/atrest"
-	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
-	"github.com/etcdrescue/etcdrescue/etcdstore/kine"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/atrest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 // Page is the content of a report.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
 )
 
 // tangle has findings that block each other at random, cycles included.

@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
 
 const listedGroups = 8

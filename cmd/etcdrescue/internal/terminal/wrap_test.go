@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 func TestWrappedCommandsMeanTheSameToAShell(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
 
 // DiffText prints what differs between two sides. exact is set for a comparison of members.

@@ -3,10 +3,10 @@ package view
 import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/export"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/export"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Export says what was written under dir, and what was left out.

@@ -7,7 +7,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
 
 // shownValue bounds the characters of one value, or of one line of a text. -o json has them all.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 )
 
 // Without --all, the tree of a forecast has this many objects on a level, and this many levels.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
-	"github.com/etcdrescue/etcdrescue/recover/node"
+	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 )
 
 // Node prints a node report.

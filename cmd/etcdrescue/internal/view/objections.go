@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // describeObjections gives the first few of each guard, so that many from one guard never hide another guard's.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
-	"github.com/etcdrescue/etcdrescue/recover/timeline"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 )
 
 // DescribeGap is one sentence on what is not on record.

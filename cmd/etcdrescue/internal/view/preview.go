@@ -10,11 +10,11 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
-	"github.com/etcdrescue/etcdrescue/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
 )
 
 // Preview prints a plan, before anything is asked or done. saved is nil unless it is held to a saved one.

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/recover/inspect"
+	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
 
 // SavedSnapshot prints what snapshot save wrote.

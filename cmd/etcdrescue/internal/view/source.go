@@ -9,8 +9,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/discover"
-	"github.com/etcdrescue/etcdrescue/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
 // Discovered says a node's settings as the flags that would give them. It leaves out those that a flag overrides.

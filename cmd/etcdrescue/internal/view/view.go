@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
-	"github.com/etcdrescue/etcdrescue/recover/shell"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
 // Invocation is how to run this tool again, for the commands that a view suggests.

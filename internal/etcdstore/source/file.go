@@ -1,0 +1,74 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+)
+
+func (s *Source) openFile(ctx context.Context, path string) error {
+	tell(s.config.Observer.Step, "reading %s", path)
+	database, err := unpack.Find(ctx, path, s.config.Unpack)
+	if err != nil {
+		return err
+	}
+	s.closeLater(database)
+	database.WillVerify = s.config.WillVerify
+	if s.File, err = database.Open(ctx); err != nil {
+		return err
+	}
+	s.closeLater(s.File)
+	s.Data = s.File
+	if dir, found := past.MemberFolder(path); found && database.Path == filepath.Join(dir, "snap", "db") {
+		if logs, _ := os.ReadDir(filepath.Join(dir, "wal")); len(logs) > 0 {
+			tell(s.config.Observer.Note, "%s has no checksum, and may trail its WAL, so that is read too", database.Name)
+			return s.addTail(ctx, dir)
+		}
+	}
+	if !database.Kine && !s.File.HasChecksum() {
+		tell(s.config.Observer.Note, "%s has no checksum, like a copy of a member's database, which may trail its WAL and lack the last writes", database.Name)
+	}
+	return nil
+}
+
+// EtcdFile is the file as a database that etcd can load. For kine's SQLite, and for a data folder
+// whose WAL is ahead of its database, that is a temporary one, without the history.
+func (s *Source) EtcdFile(ctx context.Context) (*etcdstore.File, error) {
+	tail, hasTail := s.Data.(withTail)
+	if s.Can().EtcdFile && !hasTail {
+		return s.File, nil
+	}
+	tell(s.config.Observer.Step, "making an etcd database")
+	var database *etcdstore.Rebuilt
+	view, err := s.Data.View(ctx, 0)
+	if err == nil && hasTail {
+		database, err = tail.Rebuild(ctx, tail.newest, s.File)
+	} else if err == nil {
+		database, err = etcdstore.RebuildKine(ctx, view)
+	}
+	if err != nil {
+		return nil, err
+	}
+	temporary, err := os.CreateTemp("", "etcdrescue-*.db")
+	if err != nil {
+		return nil, err
+	}
+	s.closeLater(removedOnClose{temporary})
+	if err := database.WriteSnapshot(ctx, temporary, os.TempDir()); err != nil {
+		return nil, err
+	}
+	file, err := etcdstore.OpenFile(ctx, temporary.Name())
+	if err == nil {
+		s.closeLater(file)
+	}
+	return file, err
+}
+
+type removedOnClose struct{ file *os.File }
+
+func (r removedOnClose) Close() error { return errors.Join(r.file.Close(), os.Remove(r.file.Name())) }

@@ -1,0 +1,168 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+)
+
+// MemberSalvage says what was wrong with a member's data folder, and what was made of it.
+type MemberSalvage struct {
+	Revision int64 `json:"revision"`
+	Keys     int   `json:"keys"`
+	// Exact means that no acknowledged write can be missing from the snapshot, and that none which raft discarded is in it.
+	// Otherwise Doubts say why not, the keys in Stale may be out of date, and those in Lost existed and have no copy.
+	Exact  bool     `json:"exact"`
+	Doubts []string `json:"doubts"`
+	Stale  []string `json:"stale"`
+	Lost   []string `json:"lost"`
+	// Fragment, MissingEntries, Unchecked and Unproved are those of [past.Salvaged].
+	Fragment       bool     `json:"fragment"`
+	MissingEntries uint64   `json:"missingEntries"`
+	Unchecked      int      `json:"unchecked"`
+	Unproved       []string `json:"unproved"`
+	// Retained are the volumes and snapshots that were given the policy Retain, as a missing claim would have had them erased.
+	// Withheld could not be read for that, and are left out.
+	Retained []string `json:"retained"`
+	Withheld []string `json:"withheld"`
+	// Members are the folder itself, and then the other data folders that were given. Ahead is the path of the one that got furthest.
+	Members []past.Member `json:"members"`
+	Ahead   string        `json:"ahead"`
+	Used    []past.Origin `json:"used"`
+	// Notes are about the other paths.
+	Notes []past.Note `json:"notes"`
+}
+
+// SalvageRequest says what [SalvageMember] reads, and where it writes.
+type SalvageRequest struct {
+	// Folder is a [past.MemberFolder], and Path the new snapshot.
+	Folder, Path string
+	// From are backups, folders of them, a WAL folder, and other members' data folders.
+	From   []string
+	Unpack unpack.Options
+	// Unproved also uses the backups that nothing proves to be this cluster's.
+	Unproved bool
+}
+
+// SalvageMember writes the newest state that a member's folder and the other paths give together to a new snapshot, and verifies that.
+// It changes none of them, and on failure leaves no file. With an error, the result still says what is broken.
+func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest) (report MemberSalvage, err error) {
+	if err := durable.Absent(request.Path); err != nil {
+		return report, err
+	}
+	if report.Members, err = examineAll(ctx, request.Folder, request.From); err != nil {
+		return report, err
+	}
+	report.Ahead = slices.MaxFunc(report.Members, past.CompareProgress).Path
+	options := past.SalvageOptions{Members: report.Members, From: request.From, Unpack: request.Unpack, Unproved: request.Unproved}
+	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, report.Members[0], request.Path)
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, closeDatabase()) }()
+	if whole {
+		options.Database = database
+	} else {
+		options.Wreck = database
+	}
+	salvaged, err := past.Salvage(ctx, options)
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, salvaged.Close()) }()
+	kept := retention{View: salvaged.State}
+	if salvaged.MayLackKeys {
+		if kept, err = retainData(ctx, salvaged.State); err != nil {
+			return report, err
+		}
+	}
+	rebuilt, err := salvaged.Rebuild(ctx, kept.View)
+	if err != nil {
+		return report, err
+	}
+	report.Revision, report.Keys = rebuilt.Revision, rebuilt.Keys
+	report.Retained, report.Withheld = listed(kept.retained), listed(kept.withheld)
+	report.describe(salvaged)
+	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path)
+	return report, err
+}
+
+func (report *MemberSalvage) describe(salvaged *past.Salvaged) {
+	report.Exact, report.Doubts = len(salvaged.Doubts) == 0, listed(salvaged.Doubts)
+	report.Stale, report.Lost = listed(salvaged.Stale), listed(salvaged.Lost)
+	report.Fragment, report.MissingEntries = salvaged.Fragment, salvaged.MissingEntries
+	report.Unchecked, report.Unproved = salvaged.Unchecked, listed(salvaged.Unproved)
+	report.Used = listed(salvaged.Used())
+	// A member's damage is said once, with the member.
+	report.Notes = slices.DeleteFunc(listed(salvaged.Notes()), func(note past.Note) bool {
+		return slices.ContainsFunc(report.Members, func(m past.Member) bool {
+			said := slices.ContainsFunc(m.Broken, func(broken past.Breakage) bool { return broken.Text == note.Text })
+			return said || (note.Path == m.Database() && m.Revision == 0)
+		})
+	})
+}
+
+// listed is never nil, so that JSON has a list.
+func listed[T any](items []T) []T { return append([]T{}, items...) }
+
+func examineAll(ctx context.Context, own string, from []string) (members []past.Member, _ error) {
+	dirs := []string{own}
+	for _, path := range from {
+		if dir, found := past.MemberFolder(path); found && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	for i, dir := range dirs {
+		var walDirs []string
+		if i == 0 {
+			walDirs = from
+		}
+		m, err := past.Examine(ctx, dir, walDirs...)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(members, func(other past.Member) bool { return other.ClusterID != 0 }); i >= 0 && m.ClusterID != 0 && m.ClusterID != members[i].ClusterID {
+			return nil, fmt.Errorf("%s and %s are not of one cluster: their WALs have the cluster IDs %x and %x", members[i].Path, dir, members[i].ClusterID, m.ClusterID)
+		}
+		members = append(members, m)
+	}
+	return members, nil
+}
+
+// openOrSalvage opens a member's database or, if that is damaged, a temporary copy of what is intact in it, beside the
+// new snapshot. whole means that no key's record is missing or in doubt. The file is nil if nothing is intact.
+func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, beside string) (_ *etcdstore.File, whole bool, closeFile func() error, _ error) {
+	nothing := func() error { return nil }
+	path, whole := m.Database(), true
+	if m.Revision == 0 {
+		scratch, err := os.MkdirTemp(filepath.Dir(beside), "salvage-*.partial")
+		if err != nil {
+			return nil, false, nil, err
+		}
+		// The file stays readable after it is removed, as it is open by then.
+		defer func() { _ = os.RemoveAll(scratch) }()
+		path = filepath.Join(scratch, "db")
+		report, err := Salvage(ctx, disk, m.Database(), path)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, etcdstore.ErrEmpty) || errors.Is(err, etcdstore.ErrNotSnapshot) || errors.Is(err, etcdstore.ErrNothingIntact) {
+			return nil, false, nothing, nil
+		} else if err != nil {
+			return nil, false, nil, err
+		}
+		whole = len(report.Gaps)+len(report.Doubtful)+report.Strays == 0
+	}
+	file, err := etcdstore.OpenFile(ctx, path)
+	if err != nil {
+		return nil, false, nil, err
+	}
+	return file, whole, file.Close, nil
+}

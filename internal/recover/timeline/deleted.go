@@ -1,0 +1,283 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+)
+
+// Search says which deletions to take back.
+type Search struct {
+	Window
+	// Keys name the objects to find, each with what its deletion took along. With no Keys, the search finds all that was deleted in the window.
+	Keys []string
+	// Namespace narrows a search that has no Keys.
+	Namespace string
+	// Replace also finds, in a search that has no Keys, the objects whose name a later one has taken.
+	Replace bool
+}
+
+// Copy is an object as it was just before its deletion began.
+type Copy struct {
+	past.Copy
+	// Root is the key of the object whose deletion took this one along, or its own.
+	Root string
+	// Seen is about when it was last known to be the object's state. It is zero if the clock cannot tell.
+	Seen time.Time
+}
+
+// Found is the result of a [Search]. Its lists are in key order.
+type Found struct {
+	// Copies are what was searched for. Needed are the missing Namespaces and CRDs of those objects, which were deleted at another time.
+	Copies, Needed []Copy
+	// Lost are the keys known to be deleted, of which no copy was found.
+	Lost []string
+	// Retired gives, by key, why something that was deleted stays gone.
+	Retired map[string]string
+	// Borderline are the keys of the roots among Copies whose deletion may have begun just outside the window, as the clock is not exact.
+	Borderline []string
+	// Began is when the first of the deletions began, and Revision is the last revision before that.
+	Began    past.Moment
+	Revision int64
+	// ByTimestamp is set if no state from before the first deletion is on record. Began then comes from a deletionTimestamp,
+	// and Revision may be too late.
+	ByTimestamp bool
+	Gaps        []Gap
+}
+
+// NotDeletedError means that the record holds no deletion of a key.
+type NotDeletedError struct {
+	Key    string
+	Exists bool
+	// Gaps are the stretches in which a deletion could have gone unrecorded.
+	Gaps []Gap
+}
+
+func (e *NotDeletedError) Error() string {
+	if e.Exists {
+		return e.Key + " exists, and no deletion of it is on record"
+	}
+	return "no deletion of " + e.Key + " is on record"
+}
+
+// FindDeleted searches the record up to the store's revision. It gives a [*NotDeletedError] for a key that it knows no deletion of.
+func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, search Search) (*Found, error) {
+	f := finder{store, record}
+	after, until, err := search.Revisions(ctx, record, store.Revision())
+	if err != nil {
+		return nil, err
+	}
+	c := &collection{finder: f, Search: search, chosen: map[string]*deletion{}, gone: map[*deletion]bool{}, found: &Found{Retired: map[string]string{}}}
+	if len(search.Keys) > 0 {
+		err = c.addNamed(ctx, after, until)
+	} else {
+		err = c.addWindow(ctx, after, until)
+	}
+	if err == nil {
+		err = c.finish(ctx)
+	}
+	return c.found, err
+}
+
+// collection is a search in progress. chosen holds, by key, the deletions that are to be taken back.
+type collection struct {
+	finder
+	Search
+	chosen map[string]*deletion
+	// gone remembers the answers of staysGone, which every link of a chain asks of all above it.
+	gone  map[*deletion]bool
+	gaps  []past.Gap
+	found *Found
+}
+
+func (c *collection) addWindow(ctx context.Context, after, until int64) error {
+	all, err := c.loadAfter(ctx, after, func(ref registry.Ref) bool { return ref.Namespace == "" || inNamespace(ref, c.Namespace) })
+	if err == nil {
+		err = c.linkCauses(ctx, all)
+	}
+	if err != nil {
+		return err
+	}
+	for _, d := range all {
+		// A cascade is taken whole, however long it ran. If the search is of one namespace, the cascade's root may lie outside it.
+		root := d.root()
+		if root.earliest > until || (!inNamespace(d.ref, c.Namespace) && !inNamespace(root.ref, c.Namespace)) {
+			continue
+		}
+		if earlier, err := c.beganBefore(ctx, root, after+1); err != nil {
+			return err
+		} else if earlier {
+			c.found.Retired[d.key] = "its deletion had begun before --since"
+		} else if why, err := c.whyLeftOut(ctx, d); err != nil {
+			return err
+		} else if why != "" {
+			c.found.Retired[d.key] = why
+		} else {
+			c.offer(ctx, d)
+		}
+	}
+	return nil
+}
+
+// whyLeftOut says why the search of a window leaves an object out: a later one has its name, or its owner stays gone. It is empty otherwise.
+func (c *collection) whyLeftOut(ctx context.Context, d *deletion) (string, error) {
+	if d.cause != nil && !isContainer(d.cause.ref) {
+		if gone, err := c.staysGone(ctx, d.cause); gone || err != nil {
+			return "it went with an object that stays gone", err
+		}
+	}
+	if d.supersededAt == 0 || c.Replace {
+		return "", nil
+	}
+	now, err := c.store.Get(ctx, d.key)
+	if err != nil || now == nil {
+		return "", err
+	}
+	if value, err := c.store.Read(ctx, *now); err == nil && d.object != nil {
+		if meta, _ := value.Meta(); meta.UID == d.object.UID {
+			return "", nil
+		}
+	}
+	return "a later object has its name; --overwrite replaces that", nil
+}
+
+func (c *collection) staysGone(ctx context.Context, d *deletion) (bool, error) {
+	if _, known := c.gone[d]; !known {
+		why, err := c.whyLeftOut(ctx, d)
+		if err != nil {
+			return false, err
+		}
+		c.gone[d] = why != "" || c.whyRetired(ctx, d) != ""
+	}
+	return c.gone[d], nil
+}
+
+func (c *collection) loadAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, err error) {
+	if all, c.gaps, err = c.deletionsAfter(ctx, after, keep); err != nil {
+		return nil, err
+	}
+	for _, d := range all {
+		if err := c.load(ctx, d); err != nil {
+			return nil, fmt.Errorf("looking for a copy of %s: %w", d.key, err)
+		}
+	}
+	return all, nil
+}
+
+// offer chooses a deletion unless its object is retired. It must be called oldest first. Of two deletions of one key it keeps the later,
+// unless one cascade made both: the second object was then only a controller's attempt to replace the first.
+func (c *collection) offer(ctx context.Context, d *deletion) {
+	if why := c.whyRetired(ctx, d); why != "" {
+		c.found.Retired[d.key] = why
+	} else if earlier := c.chosen[d.key]; earlier == nil || earlier.root() != d.root() {
+		c.chosen[d.key] = d
+	}
+}
+
+func (c *collection) finish(ctx context.Context) (err error) {
+	found, needed := c.found, map[registry.Ref]bool{}
+	for _, key := range slices.Sorted(maps.Keys(c.chosen)) {
+		d := c.chosen[key]
+		delete(found.Retired, key)
+		if d.object == nil {
+			// What exists again is not lost, as far as anyone can tell.
+			if now, err := c.store.Get(ctx, key); err != nil {
+				return err
+			} else if now == nil {
+				found.Lost = append(found.Lost, key)
+			}
+			continue
+		}
+		if err := c.rewind(ctx, d); err != nil {
+			return err
+		}
+		if inside, err := c.surelyInside(ctx, d); err != nil {
+			return err
+		} else if !inside {
+			found.Borderline = append(found.Borderline, key)
+		}
+		dated, err := c.datedCopy(ctx, d)
+		if err != nil {
+			return err
+		}
+		found.Copies = append(found.Copies, dated)
+		if d.ref.Namespace != "" {
+			needed[containers(d.ref)[0]] = true
+		}
+		if !c.store.Layout.Builtin(d.ref.Resource) && d.ref.Resource.Group() != "" {
+			needed[containers(d.ref)[1]] = true
+		}
+	}
+	for ref := range needed {
+		if err := c.addNeeded(ctx, c.store.Layout.Key(ref)); err != nil {
+			return err
+		}
+	}
+	slices.Sort(found.Lost)
+	slices.SortFunc(found.Needed, func(a, b Copy) int { return cmp.Compare(a.Key, b.Key) })
+	if err := c.dateStart(ctx); err != nil {
+		return err
+	}
+	found.Gaps, err = DescribeGaps(ctx, c.record, c.gaps)
+	return err
+}
+
+// dateStart finds when the first of the chosen deletions began.
+func (c *collection) dateStart(ctx context.Context) (err error) {
+	chosen := slices.Collect(maps.Values(c.chosen))
+	if len(chosen) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(chosen, func(a, b *deletion) int { return cmp.Or(cmp.Compare(a.began, b.began), cmp.Compare(a.key, b.key)) })
+	c.found.Revision = first.began - 1
+	c.found.ByTimestamp = first.copy.Dying && !first.requested.IsZero()
+	if !c.found.ByTimestamp {
+		c.found.Began, err = c.when(ctx, first)
+		return err
+	}
+	dated := slices.DeleteFunc(chosen, func(d *deletion) bool { return d.requested.IsZero() })
+	requested := slices.MinFunc(dated, func(a, b *deletion) int { return a.requested.Compare(b.requested) }).requested
+	c.found.Began = past.Moment{Earliest: requested, Latest: requested.Add(time.Second)}
+	return nil
+}
+
+// surelyInside reports whether a deletion certainly began inside the window. Only the root of a cascade is judged, as the rest go with it.
+func (c *collection) surelyInside(ctx context.Context, d *deletion) (bool, error) {
+	if len(c.Keys) > 0 || d.cause != nil {
+		return true, nil
+	}
+	m, err := c.when(ctx, d)
+	return !m.Earliest.Before(c.Since) && (c.Until.IsZero() || (!m.Latest.IsZero() && !m.Latest.After(c.Until))), err
+}
+
+func (c *collection) addNeeded(ctx context.Context, key string) error {
+	if c.chosen[key] != nil {
+		return nil
+	}
+	if now, err := c.store.Get(ctx, key); now != nil || err != nil {
+		return err
+	}
+	last, _, err := c.lastDeletions(ctx, []string{key}, 0, c.store.Revision())
+	switch d := last[key]; {
+	case d == nil:
+	case d.object == nil:
+		c.found.Lost = append(c.found.Lost, key)
+	default:
+		delete(c.found.Retired, key)
+		var dated Copy
+		dated, err = c.datedCopy(ctx, d)
+		c.found.Needed = append(c.found.Needed, dated)
+	}
+	return err
+}
+
+func (c *collection) datedCopy(ctx context.Context, d *deletion) (Copy, error) {
+	seen, err := c.record.TimeOf(ctx, d.copy.SeenAt)
+	return Copy{Copy: *d.copy, Root: d.root().key, Seen: cmp.Or(seen.Earliest, seen.Latest).UTC().Truncate(time.Second)}, err
+}
