@@ -199,7 +199,8 @@ func TestAMemberThatWillNotStart(t *testing.T) {
 		p.must(os.Remove(p.database))
 		// Every write in that block has been overwritten since.
 		p.rewrite(p.wal(), func(data []byte) []byte {
-			clear(data[bytes.Index(data, []byte("round 1, write 3 ")):][:2048])
+			_, after, _ := bytes.Cut(data, []byte("round 1, write 3 "))
+			clear(after[:2048])
 			return data
 		})
 		var report struct {

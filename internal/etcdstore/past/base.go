@@ -277,7 +277,8 @@ func (r *segmentReader) isTied(b base, exact *stretch, overlap *comparison, afte
 		kv, err := exact.base.Get(r.ctx, r.keys.Name(compare.Key))
 		if err != nil {
 			return false, err
-		} else if kv != nil && kv.ModRevision == compare.Number {
+		}
+		if kv != nil && kv.ModRevision == compare.Number {
 			confirmed++
 		} else {
 			refuted++

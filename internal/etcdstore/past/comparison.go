@@ -246,7 +246,8 @@ func (c *comparison) lastChanges(ctx context.Context, s *stretch, view etcdstore
 		kv, err := view.Get(ctx, change.Key)
 		if err != nil {
 			return err
-		} else if kv == nil {
+		}
+		if kv == nil {
 			c.absentKey(s, change.Key, view.Revision())
 		} else {
 			c.presentKey(s, *kv, view.Revision())
