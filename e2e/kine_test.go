@@ -4,10 +4,13 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
@@ -104,6 +107,37 @@ func TestOnceOnKine(t *testing.T) {
 				"until etcdrescue get deploy/web -n shop --endpoints "+url+"; do kill -0 $! || exit 1; sleep 0.2; done; kill $!; wait", 0)
 		})
 	}
+}
+
+// kine has no versions, and a snapshot of it has no history. Neither may hide what its own backup holds.
+func TestOnceKineUndeletesFromASnapshotAfterCompacting(t *testing.T) {
+	t.Parallel()
+	u := tool{rig.StartEtcd(t, rig.EtcdOptions{Version: rig.Kine, Flags: []string{"--compact-min-retain=0"}}), t}
+	put := func(path, kind, uid, more string) {
+		_, namespace, _ := strings.Cut(filepath.Dir(path), "/")
+		u.write("/registry/"+path, fmt.Appendf(nil, `{"apiVersion":"v1","kind":%q,"metadata":{"namespace":%q,"name":%q,"uid":%q}%s}`,
+			kind, namespace, filepath.Base(path), uid, more))
+	}
+	put("namespaces/default", "Namespace", "1", "")
+	put("secrets/default/db", "Secret", "2", "")
+	for n := range 3 {
+		put("configmaps/default/busy", "ConfigMap", "3", fmt.Sprintf(`,"data":{"n":"%d"}`, n))
+	}
+	backup := u.snapshot()
+	put("configmaps/default/busy", "ConfigMap", "3", "")
+	reply, err := u.Client.Get(t.Context(), "/registry/secrets/default/db")
+	if err != nil {
+		t.Fatal(err)
+	}
+	deleted, err := u.Client.Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision("/registry/secrets/default/db"), "=", reply.Kvs[0].ModRevision)).
+		Then(clientv3.OpDelete("/registry/secrets/default/db")).Else(clientv3.OpGet("/registry/secrets/default/db")).Commit()
+	if err != nil {
+		t.Fatal(err)
+	}
+	put("configmaps/default/later", "ConfigMap", "4", "")
+	u.Ctl("compact", fmt.Sprint(deleted.Header.Revision+1))
+	u.says(1, "undelete secret/db --dry-run", "no deletion")
+	u.says(0, "undelete secret/db --dry-run --from "+backup, "1 possibly stale, from the backup")
 }
 
 func TestOnceKineIsNotCompacting(t *testing.T) {

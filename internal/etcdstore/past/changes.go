@@ -42,8 +42,9 @@ type Gap struct {
 func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) error) (gaps []Gap, _ error) {
 	pieces, err := locked(p, func() ([]piece, error) { return p.plan(ctx, query.After, query.Until) })
 	var ranges []Gap
+	var backupAt int64
 	addGap := func(after, until int64) {
-		if n := len(gaps) - 1; n >= 0 && gaps[n].Until >= after {
+		if n := len(gaps) - 1; n >= 0 && gaps[n].Until >= after && after != backupAt {
 			gaps[n].Until = max(gaps[n].Until, until)
 		} else if after < until {
 			gaps = append(gaps, Gap{After: after, Until: until})
@@ -62,6 +63,9 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 		} else if addGap(part.after, part.until); query.AcrossGaps {
 			err = p.visitGap(ctx, query.Span, Gap{After: part.after, Until: part.until}, visit)
 		}
+		if part.toBackup {
+			backupAt = part.until
+		}
 	}
 	gaps = append(gaps, ranges...)
 	slices.SortStableFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.After, b.After) })
@@ -76,6 +80,8 @@ type piece struct {
 	from         provenance
 	// proved is how far from.lineage was when the piece was planned, as pieces are read without the mutex.
 	proved int64
+	// toBackup marks a gap that ends where a backup begins. If that has no history, another gap follows at once.
+	toBackup bool
 }
 
 func (part piece) isGap() bool { return part.stretch == nil && part.source == nil }
@@ -93,7 +99,7 @@ func (p *Past) plan(ctx context.Context, after, until int64) (pieces []piece, _ 
 		next, err = p.pieceAfter(ctx, after)
 		next.after, next.until = after, min(next.until, until)
 		// A gap ends where a delta begins. If that delta was then left out, the two gaps are joined.
-		if n := len(pieces) - 1; n >= 0 && next.isGap() && pieces[n].isGap() {
+		if n := len(pieces) - 1; n >= 0 && next.isGap() && pieces[n].isGap() && !pieces[n].toBackup {
 			next.after, pieces = pieces[n].after, pieces[:n]
 		}
 		if !next.isGap() {
@@ -155,7 +161,7 @@ func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	gap := piece{until: p.nextStart(revision, true)}
 	d, err = p.backupAfter(ctx, revision, gap.until)
 	if d != nil {
-		gap.until = d.oldest
+		gap.until, gap.toBackup = d.oldest, true
 	}
 	return gap, err
 }

@@ -21,6 +21,8 @@ var errForeign = errors.New("it is of another cluster, a clone, or a history tha
 // comparison is what two records show of each other.
 type comparison struct {
 	read func(etcdstore.KeyValue) (registry.Value, error)
+	// onKine means that versions and leases tell nothing, as kine stores neither as etcd does.
+	onKine bool
 
 	// same is the newest write that both hold, and that could not have been made twice.
 	same int64
@@ -39,7 +41,7 @@ type conflict struct {
 }
 
 func (p *Past) newComparison(ctx context.Context) *comparison {
-	return &comparison{read: func(kv etcdstore.KeyValue) (registry.Value, error) { return p.readValue(ctx, kv) }}
+	return &comparison{onKine: p.onKine, read: func(kv etcdstore.KeyValue) (registry.Value, error) { return p.readValue(ctx, kv) }}
 }
 
 // shared is the revision up to which the two have one history. It means nothing if they have forked.
@@ -114,6 +116,14 @@ func (c *comparison) states(ctx context.Context, file, other etcdstore.View) err
 
 // keyStates compares a key as it was at a revision with the key as it was then or later. One of them may be nil.
 func (c *comparison) keyStates(earlier, later *etcdstore.KeyValue, at int64, sameRevision bool) {
+	if c.onKine && earlier != nil {
+		known := *earlier
+		known.Version = 0
+		if later != nil {
+			known.Lease = later.Lease
+		}
+		earlier = &known
+	}
 	switch {
 	case later == nil:
 		if sameRevision {
@@ -151,7 +161,7 @@ func (c *comparison) isUnrepeatable(kv etcdstore.KeyValue) bool {
 	if _, _, encrypted := registry.EncryptedWith(kv.Value); encrypted {
 		return true
 	}
-	if kv.Version == 1 && uidOf(kv) != "" {
+	if kv.CreateRevision == kv.ModRevision && uidOf(kv) != "" {
 		return true
 	}
 	return strings.Contains(kv.Key, "/leases/") && c.leaseOf(kv).RenewTime != nil
@@ -159,8 +169,9 @@ func (c *comparison) isUnrepeatable(kv etcdstore.KeyValue) bool {
 
 // lifetime compares two states of a key that was not deleted between them. A conflict is dated at a revision.
 func (c *comparison) lifetime(earlier, later etcdstore.KeyValue, revision int64) {
-	versionsRise := earlier.Version == 0 || later.Version == 0 || earlier.Version < later.Version
-	if !mayEqual(earlier.CreateRevision, later.CreateRevision) || !versionsRise {
+	// In snapshots that were saved from kine, every version may be 1.
+	versionFell := later.Version != 0 && later.Version < earlier.Version
+	if !mayEqual(earlier.CreateRevision, later.CreateRevision) || versionFell {
 		c.differ(later.Key, revision)
 		return
 	}

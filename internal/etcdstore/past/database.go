@@ -226,6 +226,11 @@ func (p *Past) load(ctx context.Context, d *database) (err error) {
 	if d.newest, err = d.file.Position(ctx); err != nil || d.admitted {
 		return err
 	}
+	status, err := d.file.Status(ctx)
+	if err != nil {
+		return err
+	}
+	p.onKine = p.onKine || status.Kine
 	if d.lastRenewal, err = lastRenewalIn(ctx, d.file); err != nil {
 		return err
 	}

@@ -54,6 +54,7 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 		p.head = nil
 		return nil, err
 	}
+	p.onKine = p.onKine || status.Kine
 	_, isCopy := h.source.(wholeFile)
 	h.live, h.current, p.head = status.Live() && !isCopy, status.Live(), h
 	return h, nil

@@ -122,6 +122,8 @@ type Past struct {
 	// stretches are what the logs hold, once logsRead is set.
 	stretches []*stretch
 	logsRead  bool
+	// onKine is set once the head or a database is known to be kine's.
+	onKine bool
 	// readingLogs is set while they are replayed, which opens backups.
 	readingLogs bool
 	freePages   map[string]*freePages
