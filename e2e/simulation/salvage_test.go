@@ -85,7 +85,7 @@ func (s *salvage) run(round int) (wrote bool) {
 	var err error
 	s.report, err = inspect.SalvageMember(s.t.Context(), durable.OS{}, request)
 	s.step("from %q: revision %d, doubts %q, notes %q, broken %v", request.From, s.report.Revision, s.report.Doubts, s.report.Notes, s.report.Members)
-	if own := s.folders[0]; errors.Is(err, past.ErrGap) && own.database && own.wal {
+	if own := s.folders[0]; errors.Is(err, past.ErrNoState) && own.database && own.wal {
 		return false
 	} else if err != nil && strings.Contains(err.Error(), "are not of one cluster") && len(request.From) >= len(s.folders) {
 		return false

@@ -10,6 +10,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 )
 
+// ErrNoState means that a salvage has nothing to write.
+var ErrNoState = errors.New("neither its database nor its WAL gives any state: another member's folder is needed, or `snapshot restore` of a backup")
+
 // SalvageOptions say what to salvage, and what else is at hand.
 type SalvageOptions struct {
 	// Members are examined data folders. The first says which history is meant: all else must be proved to be from that.
@@ -46,7 +49,7 @@ type Salvaged struct {
 	settings *etcdstore.File
 }
 
-// Salvage gathers the newest state of a member that has stopped, exact or not. It fails with [ErrGap] if nothing gives any state.
+// Salvage gathers the newest state of a member that has stopped, exact or not. It may fail with [ErrNoState].
 func Salvage(ctx context.Context, options SalvageOptions) (*Salvaged, error) {
 	own := &options.Members[0]
 	// A member's folder that holds nothing is damage, which has been named, and no error.
@@ -254,12 +257,12 @@ func (s *salvage) unprovedBackups() (paths []string) {
 	return paths
 }
 
-// explain adds to an ErrGap what was left out.
+// explain turns an ErrGap into ErrNoState, with what was left out.
 func (s *salvage) explain(err error) error {
 	if !errors.Is(err, ErrGap) {
 		return err
 	}
-	err = errNoState
+	err = ErrNoState
 	for _, note := range s.notes {
 		if note.LeftOut {
 			err = fmt.Errorf("%w\n%s", err, note)
@@ -267,13 +270,3 @@ func (s *salvage) explain(err error) error {
 	}
 	return err
 }
-
-var errNoState error = noStateError{}
-
-type noStateError struct{}
-
-func (noStateError) Error() string {
-	return "neither its database nor its WAL gives any state: another member's folder is needed, or `snapshot restore` of a backup"
-}
-
-func (noStateError) Unwrap() error { return ErrGap }
