@@ -24,6 +24,8 @@ type segmentReader struct {
 	position etcdstore.Position
 	// notBefore is where the segment before this one ended.
 	notBefore int64
+	// isLast means that no segment follows, which a guess at its revisions could contradict.
+	isLast bool
 
 	dialect replay.Dialect
 	// disputed is set once a replay has depended on the dialect.
@@ -328,7 +330,7 @@ func (r *segmentReader) withoutBase() ([]*stretch, error) {
 	inferred, err := r.infer(r.notBefore)
 	if errors.Is(err, replay.ErrUnplaced) && r.own != nil && r.log.lineage == r.head.lineage {
 		// A salvage has more use for a member's own writes at estimated revisions than for none.
-		inferred, err = r.infer(r.lastRevisionBefore())
+		inferred, err = r.infer(r.guessStart())
 	}
 	if err != nil {
 		return nil, err
@@ -336,11 +338,11 @@ func (r *segmentReader) withoutBase() ([]*stretch, error) {
 	return []*stretch{inferred}, r.judgeStretch(r.ctx, inferred, r.reachesHead())
 }
 
-// lastRevisionBefore is the highest revision of a database that may be older than the segment, or 1.
-func (r *segmentReader) lastRevisionBefore() int64 {
+// guessStart is the highest revision of a database that may be older than the segment, or 1.
+func (r *segmentReader) guessStart() int64 {
 	revision := int64(1)
 	for _, d := range r.databases {
-		if !d.leftOut && (d.newest.Index < r.segment.First || (r.segment.Restored && r.logOf(d) != r.log)) {
+		if r.isLast && !d.leftOut && (d.newest.Index < r.segment.First || (r.segment.Restored && r.logOf(d) != r.log)) {
 			revision = max(revision, d.newest.Revision)
 		}
 	}

@@ -36,6 +36,8 @@ type database struct {
 	// lastRenewal is the revision of its last renewal of a leader's Lease, or else its newest.
 	lastRenewal int64
 	askedNext   bool
+	// onTrial means that it is used only to be tried as the base of a replay.
+	onTrial bool
 	// fault is why it was left out.
 	fault error
 	// began is the time of its oldest revision, once sampled is set.
@@ -185,10 +187,11 @@ func (p *Past) open(ctx context.Context, d *database) (usable bool, _ error) {
 
 // use is open for a database that an answer is to rest on. It stays open.
 func (p *Past) use(ctx context.Context, d *database) (usable bool, err error) {
+	d.onTrial = p.readingLogs && (d.onTrial || !d.used)
 	if d.used, err = p.open(ctx, d); !d.used || p.readingLogs {
 		return d.used, err
 	}
-	if err = p.proveByNextBackup(ctx, d); err == nil && p.own != nil && !p.options.Unproved {
+	if err = p.proveByNextBackup(ctx, d); err == nil && p.takesOnlyProved() {
 		err = p.keepProvedPart(ctx, d)
 	}
 	return !d.leftOut, err

@@ -40,8 +40,12 @@ func (p *Past) searchFreePages(ctx context.Context, s *search) error {
 		if free.FreePages == nil || (s.best != nil && s.best.Certainty == Exact) {
 			return nil
 		}
+		kv, intact := free.Last(s.key, s.revision)
+		if kv == nil || (p.takesOnlyProved() && !of.covers(kv.ModRevision)) {
+			return nil
+		}
 		// A copy that is no newer than the best so far says nothing new.
-		if kv, intact := free.Last(s.key, s.revision); kv != nil && (s.best == nil || kv.ModRevision > s.best.ModRevision) {
+		if s.best == nil || kv.ModRevision > s.best.ModRevision {
 			s.offer(*kv, provenance{origin: Origin{Kind: FreePages, Path: name}, lineage: of}, kv.ModRevision, intact)
 			free.used = true
 		}

@@ -103,6 +103,7 @@ func (s *salvage) gather(ctx context.Context) error {
 	if err := s.readLogs(ctx); err != nil {
 		return err
 	}
+	s.dropUnprovedLogs()
 	if err := s.checkDatabases(ctx); err != nil {
 		return err
 	}
@@ -135,6 +136,19 @@ func (s *salvage) gather(ctx context.Context) error {
 		s.settings = s.wreck
 	}
 	return err
+}
+
+// takesOnlyProved is true of a salvage, as no guard stands between it and the new cluster.
+func (p *Past) takesOnlyProved() bool { return p.own != nil && !p.options.Unproved }
+
+func (s *salvage) dropUnprovedLogs() {
+	s.stretches = slices.DeleteFunc(s.stretches, func(log *stretch) bool { return s.takesOnlyProved() && !log.lineage.covers(log.Until) })
+	for _, folder := range s.logs {
+		if folder.used && !slices.ContainsFunc(s.stretches, func(log *stretch) bool { return log.lineage == folder.raft.lineage }) {
+			folder.used = false
+			s.note(Note{Path: folder.path, LeftOut: true, Text: "nothing proves that it goes on from the first folder; to salvage it instead, name its folder first"})
+		}
+	}
 }
 
 // checkDatabases compares each member's database with the WAL. The own one becomes the wreck if it is damaged, but still this cluster's.

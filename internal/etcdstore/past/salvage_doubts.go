@@ -58,6 +58,10 @@ func (s *salvage) doubtTheEnd(r *Reconstruction, own []*raftLog) {
 	}
 	l := slices.MaxFunc(own, func(a, b *raftLog) int { return a.end().Compare(b.end()) })
 	reached := l.placed
+	if r.Exact {
+		// Changes whose revisions were only guessed may have been passed over for a backup's.
+		reached = l.replayed
+	}
 	for _, d := range s.databases {
 		if s.logOf(d) == l && d.admitted && !d.leftOut && d.newest.Revision <= r.Revision() {
 			reached = max(reached, d.newest.Index)

@@ -35,6 +35,8 @@ type raftLog struct {
 	lineage *lineage
 	// placed is the last entry whose changes are in a stretch, and missing counts the entries in holes that no later database makes up for.
 	placed, missing uint64
+	// replayed is the last entry that was replayed from a base.
+	replayed uint64
 	// voters are those at its end, and committedVoters those before the entries that are not known to be committed. Both may be nil.
 	voters, committedVoters []uint64
 	v2Writes                int
@@ -92,6 +94,9 @@ func (p *Past) readLogs(ctx context.Context) error {
 func (p *Past) judgeAgain(ctx context.Context, d *database) error {
 	if d.file == nil {
 		d.admitted = false
+	}
+	if d.onTrial {
+		d.used, d.onTrial = slices.ContainsFunc(p.stretches, d.isBaseOf), false
 	}
 	if !d.admitted || d.leftOut || d.lineage == p.head.lineage {
 		return nil
@@ -228,7 +233,7 @@ func (p *Past) replayLog(ctx context.Context, l *raftLog, keys *walfile.Keys, po
 	l.voters = p.votersAfter(l, segments)
 	for i, segment := range segments {
 		l.v2Writes += segment.Count(walfile.WriteV2)
-		r := &segmentReader{Past: p, ctx: ctx, keys: keys, log: l, segment: segment, position: position}
+		r := &segmentReader{Past: p, ctx: ctx, keys: keys, log: l, segment: segment, position: position, isLast: i == len(segments)-1}
 		if len(stretches) > 0 {
 			r.notBefore = stretches[len(stretches)-1].Reached
 		}
@@ -245,7 +250,7 @@ func (p *Past) replayLog(ctx context.Context, l *raftLog, keys *walfile.Keys, po
 			return nil, err
 		}
 		if slices.ContainsFunc(found, func(s *stretch) bool { return s.base != nil }) {
-			l.missing = 0
+			l.missing, l.replayed = 0, segment.Last()
 		} else if i > 0 {
 			l.missing += segment.First - segments[i-1].Last() - 1
 		}
