@@ -320,6 +320,8 @@ func mend(view etcdstore.View, log *stretch, conflicts []conflict) etcdstore.Vie
 		event := etcdstore.Event{KeyValue: etcdstore.KeyValue{Key: c.key}, Deleted: true}
 		if last, _ := log.around(c.key, view.Revision()); last != nil {
 			event = last.Event
+		} else if log.base != nil {
+			continue // The log's own base has this key, and the log has no version of it.
 		}
 		events = append(events, event)
 	}

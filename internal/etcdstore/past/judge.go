@@ -101,13 +101,19 @@ func (p *Past) judgeByWreck(ctx context.Context, d *database) error {
 // judgeByLogs compares a database with each WAL, and with the databases that those were replayed from.
 func (p *Past) judgeByLogs(ctx context.Context, d *database) error {
 	log := p.logOf(d)
-	isBase := slices.ContainsFunc(p.stretches, d.isBaseOf)
-	for _, s := range p.stretches {
+	based := slices.IndexFunc(p.stretches, d.isBaseOf)
+	for i, s := range p.stretches {
 		ofMember := log != nil && s.lineage == log.lineage
-		if isBase && (ofMember || s.baseFile == d) {
+		// The replay has compared its base with the entries that lead up to it.
+		leadsUpToBase := i == based-1 && s.base == nil && s.Until == p.stretches[based].After
+		if based >= 0 && (i == based || leadsUpToBase || (ofMember && i > based)) {
 			continue
 		}
-		if err := p.judgeByStretch(ctx, d, s, ofMember); err != nil {
+		err := p.judgeByStretch(ctx, d, s, ofMember)
+		if damage, isDamage := errors.AsType[*contradictsOwnWAL](err); isDamage && based >= 0 {
+			replayed := p.stretches[based]
+			replayed.base, replayed.baseDamage = mend(replayed.base, s, damage.conflicts), damage
+		} else if err != nil {
 			return err
 		}
 	}

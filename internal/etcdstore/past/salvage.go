@@ -249,7 +249,7 @@ func (s *salvage) countUnchecked(ctx context.Context, r *Reconstruction, backup 
 		}
 	}
 	return r.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
-		if slices.ContainsFunc(s.stretches, func(log *stretch) bool { return log.index()[kv.Key] != nil }) {
+		if slices.ContainsFunc(s.stretches, func(log *stretch) bool { return log.putOf(kv) != nil }) {
 			return nil
 		}
 		for _, view := range views {

@@ -87,6 +87,11 @@ func (p *Past) readLogs(ctx context.Context) error {
 			return err
 		}
 	}
+	for _, s := range p.stretches {
+		if s.baseDamage != nil {
+			p.note(Note{Path: s.baseOrigin.Path, Text: s.baseDamage.Error(), Damaged: true})
+		}
+	}
 	return p.applyRanges(ctx)
 }
 
@@ -255,11 +260,6 @@ func (p *Past) replayLog(ctx context.Context, l *raftLog, keys *walfile.Keys, po
 			l.missing += segment.First - segments[i-1].Last() - 1
 		}
 		stretches, l.placed = append(stretches, found...), segment.Last()
-	}
-	for _, s := range stretches {
-		if s.baseDamage != nil {
-			p.note(Note{Path: s.baseOrigin.Path, Text: s.baseDamage.Error(), Damaged: true})
-		}
 	}
 	for _, folder := range l.folders {
 		if own := p.memberOf(folder); own != nil && own.isHead(p.head) {
