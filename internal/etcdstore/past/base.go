@@ -209,13 +209,16 @@ func (r *segmentReader) fromBase(b base) (stretches []*stretch, _ error) {
 	if len(overlap.conflicts) > 0 {
 		exact.baseDamage = &contradictsOwnWAL{overlap}
 	}
+	hasPuts := split > 0 && slices.ContainsFunc(stretches[0].Changes, func(c replay.Change) bool { return !c.Deleted })
 	tied := ofMember || b.lineage == r.log.lineage
 	if !tied {
-		if tied, err = r.isTied(b, exact, overlap, after); err != nil {
+		if tied, err = r.isTied(b, exact, overlap, hasPuts, after); err != nil {
 			return nil, err
 		}
 	}
-	if !tied && !b.lineage.covers(exact.baseRevision) && !r.options.Unproved {
+	// A backup that is this cluster's may still be from before a restore, and have an index of another log.
+	mayStandIn := b.lineage.covers(exact.baseRevision) || r.options.Unproved
+	if !tied && (!mayStandIn || (hasPuts && b.lineage != r.head.lineage)) {
 		return nil, errUntied
 	}
 	if err := r.judgeStretch(r.ctx, exact, r.reachesHead()); err != nil {
@@ -255,10 +258,14 @@ func (r *segmentReader) startOf(b base) (start *replay.Base, err error) {
 
 // isTied reports whether a base that fits is shown to be the very state that the log went on from. Either the log has writes
 // that the base holds, and none that it lacks, up to the base's own raft entry; or its first compares name the base's revisions.
-func (r *segmentReader) isTied(b base, exact *stretch, overlap *comparison, after []walfile.Entry) (bool, error) {
+func (r *segmentReader) isTied(b base, exact *stretch, overlap *comparison, overlapHasPuts bool, after []walfile.Entry) (bool, error) {
 	if overlap.sameWrites > 0 {
 		position, err := b.file.Position(r.ctx)
 		return r.hasTerm(position), err
+	}
+	// The log has puts that lead up to it, and it has none of them.
+	if overlapHasPuts {
+		return false, nil
 	}
 	for _, folder := range r.log.folders {
 		if forked, err := r.hasForkedFrom(b, r.memberOf(folder)); forked || err != nil {
@@ -273,7 +280,11 @@ func (r *segmentReader) isTied(b base, exact *stretch, overlap *comparison, afte
 		}
 		compare := &txn.Compares[0]
 		seen[compare.Key] = true
-		if !compare.ExpectsRevision() || compare.Number == 0 || compare.Number > exact.After {
+		if !compare.ExpectsRevision() || compare.Number == 0 {
+			continue
+		}
+		// A request of another shape may have made that revision.
+		if made, _ := exact.around(r.keys.Name(compare.Key), compare.Number); made != nil && made.ModRevision == compare.Number {
 			continue
 		}
 		kv, err := exact.base.Get(r.ctx, r.keys.Name(compare.Key))

@@ -2,6 +2,7 @@ package past
 
 import (
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,7 +20,10 @@ func readSnapFiles(member string) (snapshots []walfile.Snapshot, damaged []strin
 	names, _ := fs.Glob(os.DirFS(dir), "*.snap") // it fails only on a bad pattern
 	for _, name := range names {
 		file, err := snap.Read(zap.NewNop(), filepath.Join(dir, name))
-		if err != nil {
+		// A crash can leave an empty one, which the WAL does not name yet.
+		if errors.Is(err, snap.ErrEmptySnapshot) {
+			continue
+		} else if err != nil {
 			damaged = append(damaged, name)
 			continue
 		}
