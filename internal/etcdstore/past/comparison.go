@@ -267,6 +267,36 @@ func (c *comparison) lastChanges(ctx context.Context, s *stretch, view etcdstore
 	return nil
 }
 
+// goOnAlike extends the proof past the newest shared write, for as long as the view shows each next change at its very revision.
+func (c *comparison) goOnAlike(ctx context.Context, s *stretch, view etcdstore.View) error {
+	const mostKeys = 128
+	if c.same == 0 || len(c.conflicts) > 0 {
+		return nil
+	}
+	changes := s.Changes[s.search(c.same):]
+	for i, change := range changes[:min(len(changes), mostKeys)] {
+		if !change.Proved || change.ModRevision > min(c.same+1, view.Revision()) {
+			break
+		}
+		kv, err := view.Get(ctx, change.Key)
+		if err != nil {
+			return err
+		}
+		// A key's absence does not say when it went, unless no other revision is left.
+		alike := change.Deleted && kv == nil && view.Revision() == change.ModRevision
+		if !change.Deleted && kv != nil {
+			alike = kv.ModRevision == change.ModRevision && isSameWrite(*kv, change.KeyValue)
+		}
+		if !alike {
+			break
+		}
+		if i == len(changes)-1 || changes[i+1].ModRevision > change.ModRevision {
+			c.same = change.ModRevision
+		}
+	}
+	return nil
+}
+
 // absentKey compares a stretch with a view, at a revision, that lacks a key.
 func (c *comparison) absentKey(s *stretch, key string, at int64) {
 	last, next := s.around(key, at)

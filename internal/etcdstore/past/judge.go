@@ -213,7 +213,10 @@ func (p *Past) judgeStretch(ctx context.Context, s *stretch, reachesHead bool) e
 			}
 			*c = *p.newComparison(ctx)
 		}
-		return c.changes(ctx, s, head)
+		if err := c.changes(ctx, s, head); err != nil {
+			return err
+		}
+		return c.goOnAlike(ctx, s, head)
 	})
 	if c == nil {
 		return err
