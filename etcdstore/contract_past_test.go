@@ -11,7 +11,7 @@ import (
 
 // The history is spread over a backup, a WAL whose first file is purged, and etcd itself.
 func TestThePastKeepsTheContract(t *testing.T) {
-	const backedUp, compactedAgain = 8, 200
+	const purged, backedUp, compactedAgain = 4, 8, 200
 	h, m := newContractHistory(), membertest.Start(t, 1)[0]
 	backup := filepath.Join(t.TempDir(), "backup.db")
 	for _, e := range h {
@@ -22,11 +22,14 @@ func TestThePastKeepsTheContract(t *testing.T) {
 			_, err = m.Client.Put(t.Context(), e.Key, string(e.Value))
 		}
 		propertyCheck(t, err)
-		if e.ModRevision == backedUp {
+		// The backup is known to be this WAL's by the writes that both have.
+		if e.ModRevision == purged {
 			for err == nil && len(m.WALFiles()) == 1 {
 				_, err = m.Client.Grant(t.Context(), 3600)
 			}
 			propertyCheck(t, err)
+		}
+		if e.ModRevision == backedUp {
 			_, err = m.Client.Compact(t.Context(), contractCompacted)
 			propertyCheck(t, err)
 			m.Save(backup)

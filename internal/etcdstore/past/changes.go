@@ -139,6 +139,12 @@ func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	if s := p.stretchAfter(revision, true); s != nil {
 		return s.pieceUntil(s.lineage.proved), nil
 	}
+	// A base's own history is exact, where the entries that lead up to it are only inferred.
+	for _, s := range p.stretches {
+		if d := s.baseFile; d != nil && !d.member && s.oldest <= revision && revision < s.After && d.lineage.covers(s.After) {
+			return piece{until: s.After, source: d.file, from: d.provenance()}, nil
+		}
+	}
 	if s := p.stretchAfter(revision, false); s != nil {
 		return s.pieceUntil(min(s.lineage.proved, p.nextStart(revision, false))), nil
 	}
