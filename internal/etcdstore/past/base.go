@@ -259,13 +259,9 @@ func (r *segmentReader) startOf(b base) (start *replay.Base, err error) {
 // isTied reports whether a base that fits is shown to be the very state that the log went on from. Either the log has writes
 // that the base holds, and none that it lacks, up to the base's own raft entry; or its first compares name the base's revisions.
 func (r *segmentReader) isTied(b base, exact *stretch, overlap *comparison, overlapHasPuts bool, after []walfile.Entry) (bool, error) {
-	if overlap.sameWrites > 0 {
-		position, err := b.file.Position(r.ctx)
-		return r.hasTerm(position), err
-	}
-	// The log has puts that lead up to it, and it has none of them.
+	// Its term is no help: etcd 3.4 leaves in place the one that a later release wrote before a restore.
 	if overlapHasPuts {
-		return false, nil
+		return overlap.sameWrites > 0, nil
 	}
 	for _, folder := range r.log.folders {
 		if forked, err := r.hasForkedFrom(b, r.memberOf(folder)); forked || err != nil {
