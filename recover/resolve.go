@@ -39,7 +39,7 @@ func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 	case plan.KindDelete:
 		return plan.Delete{Targets: spec.Targets, Selection: spec.Selection, Orphan: spec.Orphan}, nil
 	case plan.KindCancelDelete:
-		request := plan.CancelDelete{Targets: spec.Targets, Paths: spec.From}
+		request := plan.CancelDelete{Targets: spec.Targets, Selection: spec.Selection, Paths: spec.From}
 		if r.Source != nil {
 			request.Past = r.Source.Past
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -48,16 +49,33 @@ func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Requ
 }
 
 func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string) (plan.Undelete, *past.Past, error) {
+	if spec.Revision == 0 && !spec.At.IsZero() {
+		var err error
+		if spec.Revision, err = r.Source.RevisionAt(ctx, "--at "+spec.At.Typed, spec.At.Instant); err != nil {
+			return plan.Undelete{}, nil, err
+		}
+	}
 	search := timeline.Search{
 		Window: timeline.Window{Since: spec.Since.Instant, Until: spec.Until.Instant},
 		Keys:   keys, Namespace: spec.Namespace, Replace: r.guards().Overwrite,
+		Release: spec.Release, Revision: spec.Revision, Original: true, Own: r.ownWrites(ctx),
 	}
 	request, record, err := r.findDeleted(ctx, search, r.keptCopies(spec))
 	request.Paths = spec.From
+	request.At = spec.At
 	request.DropOwners = spec.DropOwners
 	request.SinceTyped = spec.Since.Typed
 	request.UntilTyped = spec.Until.Typed
 	return request, record, err
+}
+
+// ownWrites is empty if the audit log cannot be read, which the run itself reports.
+func (r Rescuer) ownWrites(ctx context.Context) timeline.OwnWrites {
+	p := r.newPlanner(nil)
+	if p.readLog() != nil {
+		return timeline.OwnWrites{}
+	}
+	return timeline.ReadOwnWrites(p.log, cluster.ReadIdentity(ctx, r.Store))
 }
 
 // deletedKeys reads the past only if a target is named by its type, which may have been deleted too.

@@ -13,7 +13,9 @@ import (
 
 // CancelDelete keeps objects that are being deleted, with the content and dependents that their deletion has marked.
 type CancelDelete struct {
-	Targets []registry.Target
+	// Give Targets or Selection. Of a selection, only what is being deleted is a target.
+	Targets   []registry.Target
+	Selection *Selection
 	// Past opens the WAL and backups, to list what a purge has taken. It is called only if the deletion began before etcd's
 	// history does, so that it never delays the race with a purge that has just begun. It may be nil.
 	Past func(context.Context) (*past.Past, error)
@@ -23,7 +25,7 @@ type CancelDelete struct {
 
 // Spec implements [Request].
 func (c CancelDelete) Spec() Spec {
-	return Spec{Kind: KindCancelDelete, Targets: c.Targets, From: c.Paths}
+	return Spec{Kind: KindCancelDelete, Targets: c.Targets, Selection: c.Selection, From: c.Paths}
 }
 
 type cancelling struct {
@@ -34,7 +36,7 @@ type cancelling struct {
 }
 
 func (c CancelDelete) build(ctx context.Context, b *builder) error {
-	if err := b.resolve(c.Targets, b.Catalog); err != nil {
+	if err := c.fixTargets(ctx, b); err != nil {
 		return err
 	}
 	s := &cancelling{repair: b.newRepair(), request: c, seen: map[*cluster.Object]bool{}}
@@ -72,6 +74,19 @@ func (c CancelDelete) build(ctx context.Context, b *builder) error {
 	}
 	b.stage(changes...)
 	return nil
+}
+
+func (c CancelDelete) fixTargets(ctx context.Context, b *builder) error {
+	if c.Selection == nil {
+		return b.resolve(c.Targets, b.Catalog)
+	}
+	chosen, err := b.choose(ctx, b.Index, c.Selection, b.findings())
+	for _, o := range chosen {
+		if !b.progress.Fixed && o.Deletion != nil {
+			b.plan.Targets = append(b.plan.Targets, o.Key)
+		}
+	}
+	return err
 }
 
 // allowLaterMarks adds the sweeps for what a purge or the garbage collector has yet to mark for deletion.

@@ -50,7 +50,7 @@ func (t Time) IsZero() bool { return t.Instant.IsZero() }
 // Package recover turns one into a [Request], which has also read what it needs.
 type Spec struct {
 	Kind Kind `json:"kind"`
-	// Targets are named objects, and Selection is many of one type. Only a delete and a restore take a Selection.
+	// Targets are named objects, and Selection is many of one type. Only a delete, a cancel-delete and a restore take a Selection.
 	Targets   []registry.Target `json:"targets,omitempty"`
 	Selection *Selection        `json:"selection,omitempty"`
 
@@ -63,6 +63,7 @@ type Spec struct {
 	// From lists the backups and data folders that a restore, an undelete or a cancel-delete reads, as absolute paths.
 	From []string `json:"from,omitempty"`
 	// Source and Revision are what a restore takes its objects from. Where they are not given, they are resolved from From and At.
+	// An undelete takes Revision and At too.
 	Source   SourceKind `json:"source,omitempty"`
 	Revision int64      `json:"revision,omitempty"`
 	At       Time       `json:"at,omitzero"`
@@ -76,6 +77,8 @@ type Spec struct {
 	Since     Time   `json:"since,omitzero"`
 	Until     Time   `json:"until,omitzero"`
 	Namespace string `json:"namespace,omitempty"`
+	// Release is the Helm release in Namespace whose uninstall an undelete takes back.
+	Release string `json:"release,omitempty"`
 	// Copies is the SHA-256 under which the state folder keeps what an undelete found.
 	Copies string `json:"copies,omitempty"`
 }
@@ -85,15 +88,16 @@ func (s Spec) Validate() error {
 	named := len(s.Targets) > 0
 	var complete bool
 	switch s.Kind {
-	case KindDelete:
+	case KindDelete, KindCancelDelete:
 		complete = named != (s.Selection != nil)
 	case KindRestore:
 		hasSource := len(s.From) == 1 || s.Source != OneSnapshot && (s.Revision > 0 || !s.At.IsZero())
 		complete = hasSource && named != (s.Selection != nil)
 	case KindUndelete:
 		complete = named || !s.Since.IsZero()
-	case KindCancelDelete:
-		complete = named
+		if s.Release != "" {
+			complete = !named && s.Namespace != ""
+		}
 	case KindRemoveFinalizer:
 		complete = named && s.Finalizer != ""
 	case KindEdit:

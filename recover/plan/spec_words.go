@@ -31,6 +31,7 @@ func (s Spec) Words() []string {
 	}
 	toggle("--cascade=orphan", s.Orphan)
 	option("--finalizer", s.Finalizer)
+	option("--release", s.Release)
 	option("-n", s.Namespace)
 	option("--since", s.Since.exactly())
 	option("--until", s.Until.exactly())

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type Undelete struct {
 	Search timeline.Search
 	// SinceTyped and UntilTyped are how the search's times were typed, as in [Time].
 	SinceTyped, UntilTyped string
+	// At is the time by which the search's revision was chosen, if it was.
+	At Time
 	// Paths are where more of the past was read from.
 	Paths []string
 	// DropOwners is as in [Restore].
@@ -73,6 +76,7 @@ func (u Undelete) Spec() Spec {
 	spec := Spec{
 		Kind: KindUndelete, Targets: KeyTargets(u.Search.Keys...), From: u.Paths, DropOwners: u.DropOwners,
 		Since: Time{u.SinceTyped, u.Search.Since}, Until: Time{u.UntilTyped, u.Search.Until},
+		Release: u.Search.Release, Revision: u.Search.Revision, At: u.At,
 	}
 	if len(spec.Targets) == 0 {
 		spec.Namespace = u.Search.Namespace
@@ -122,7 +126,9 @@ func (u Undelete) chooseTargets(b *builder) error {
 	if len(b.plan.Targets) == 0 {
 		return nil
 	}
-	return b.resolve(nil, b.Catalog)
+	err := b.resolve(nil, b.Catalog)
+	b.plan.Name = cmp.Or(u.Search.Release, b.plan.Name)
+	return err
 }
 
 // ErrNoCopy means that a target was deleted, and that nothing of it can be brought back.
@@ -148,6 +154,10 @@ func (u Undelete) want(s *restoring, old *cluster.Object, isTarget, isNamed bool
 	case same && current.Deletion != nil && isNamed:
 		s.addFirmObjection(Conflict, old.Key, "%s has not gone yet. Run cancel-delete on it first", s.Name(old.Key))
 		return
+	case same && isNamed && u.Search.Revision > 0 && !isContainer(old):
+		level = named
+	case same && timeline.UninstallHasMarked(current) && !timeline.UninstallHasMarked(old):
+		// Helm was stopped, or kept the history. The release is usable again only once this record is as it was.
 	case same:
 		if level = needed; current.Deletion == nil && s.progress.Applied[old.Key] == 0 {
 			s.skip(old.Key, "it is there already")
@@ -170,6 +180,15 @@ func (u Undelete) report(s *restoring) {
 	for _, key := range slices.Sorted(maps.Keys(u.Found.Retired)) {
 		s.skip(key, u.Found.Retired[key])
 	}
+	skipped := sets.New[string]()
+	for _, skip := range s.plan.Skipped {
+		skipped.Insert(skip.Key)
+	}
+	for _, o := range u.stillTerminating() {
+		if !skipped.Has(o.Key) && !s.returns(o.Key) {
+			s.skip(o.Key, whyTerminating)
+		}
+	}
 	copies := slices.Concat(u.Found.Copies, u.Found.Needed)
 	for _, c := range copies {
 		if !s.returns(c.Key) {
@@ -180,6 +199,10 @@ func (u Undelete) report(s *restoring) {
 			Seen: c.Seen, FreePages: c.Origin.Kind == past.FreePages, Revision: c.ModRevision, Origin: c.Origin.String(),
 		})
 		s.guardLineageOfCopy(c.Copy)
+		if release := u.From.Get(c.Key).Release(); release != nil && release.Status == "uninstalling" {
+			s.say("No copy of %s from before the uninstall was found, so Helm refuses to upgrade the release. Add an older backup, or roll the release back to its revision %d.",
+				s.Name(c.Key), release.Revision)
+		}
 	}
 	var borderline []*cluster.Object
 	for _, key := range u.Found.Borderline {

@@ -146,7 +146,11 @@ func (w OwnWrite) Narrow(m past.Moment) past.Moment {
 }
 
 // OwnWrites are the changes that an audit log records for one cluster.
-type OwnWrites struct{ byRevision map[ownKey][]OwnWrite }
+type OwnWrites struct {
+	byRevision map[ownKey][]OwnWrite
+	// conflicts holds, by key, the revisions at which a restore or an undelete was refused for a conflict there.
+	conflicts map[string][]int64
+}
 
 type ownKey struct {
 	key      string
@@ -155,11 +159,16 @@ type ownKey struct {
 
 // ReadOwnWrites collects the writes to one cluster, which is identified by the UID of kube-system.
 func ReadOwnWrites(log *audit.Log, cluster types.UID) OwnWrites {
-	own := OwnWrites{map[ownKey][]OwnWrite{}}
+	own := OwnWrites{byRevision: map[ownKey][]OwnWrite{}, conflicts: map[string][]int64{}}
 	for _, operation := range log.Operations() {
 		for _, r := range operation.Records {
 			if len(r.Command) == 0 || (r.Cluster != cluster && r.Cluster != "") {
 				continue
+			}
+			for _, objection := range r.Objections {
+				if objection.Guard == "conflict" && (r.Command[0] == "undelete" || r.Command[0] == "restore") {
+					own.conflicts[objection.Key] = append(own.conflicts[objection.Key], r.Revision)
+				}
 			}
 			write := OwnWrite{Operation: operation.ID, Command: r.Command[0], User: r.User, From: operation.Records[0].Time, To: r.Time}
 			for _, transaction := range r.Made {
@@ -171,6 +180,16 @@ func ReadOwnWrites(log *audit.Log, cluster types.UID) OwnWrites {
 		}
 	}
 	return own
+}
+
+// wrote reports whether [OwnWrites.Find] may find a write, which spares the search for its time.
+func (o OwnWrites) wrote(key string, revision int64) bool {
+	return len(o.byRevision[ownKey{key, revision}]) > 0
+}
+
+// conflicted reports whether what a key held, from one revision until before another, kept an earlier object from returning.
+func (o OwnWrites) conflicted(key string, from, until int64) bool {
+	return slices.ContainsFunc(o.conflicts[key], func(revision int64) bool { return from <= revision && revision < until })
 }
 
 // Find gives the write of a key at a revision. A rehearsal on a sandbox can write the same key at the same revision, so the time must fit too.

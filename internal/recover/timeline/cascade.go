@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/recover/generated"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -31,6 +32,10 @@ func (f finder) linkCauses(ctx context.Context, all []*deletion) error {
 	for _, d := range all {
 		d.setCause(nil)
 		l.add(d)
+		// The API server deletes a Service's Endpoints with it, and nothing makes those again that someone wrote.
+		if d.ref.Resource == registry.Services && d.object != nil && !generated.KeptEndpoints(d.object) {
+			l.byRef[d.ref] = append(l.byRef[d.ref], d)
+		}
 	}
 	// In a cycle of owners, the deletion that is linked last stays without a cause. That should be the first one.
 	latestFirst := slices.SortedStableFunc(slices.Values(all), func(a, b *deletion) int { return cmp.Compare(b.began, a.began) })
@@ -57,6 +62,9 @@ func (l *linker) link(ctx context.Context, d *deletion) error {
 	var candidates []*deletion
 	for _, uid := range followed(d.object) {
 		candidates = append(candidates, l.byUID[uid]...)
+	}
+	if d.ref.Resource == registry.Endpoints {
+		candidates = append(candidates, l.byRef[generated.ServiceOf(d.ref)]...)
 	}
 	for _, container := range containers(d.ref) {
 		candidates = append(candidates, l.byRef[container]...)

@@ -27,6 +27,18 @@ func (r *reader) findCause(ctx context.Context, ref registry.Ref, c past.Change,
 	return nil
 }
 
+// findUninstall makes the write by which Helm begins an uninstall the start of a deletion, and the cause of what Helm then deletes.
+func (r *reader) findUninstall(ctx context.Context, ref registry.Ref, c past.Change, v *verdict) {
+	if v.uninstall = r.uninstalls.note(ctx, r.store, ref, c); v.uninstall != nil {
+		v.action = Terminating
+		return
+	}
+	_, isRecord := releaseOfRecord(ref)
+	if v.cause == nil && (isRecord || v.action.Removes()) {
+		v.cause = r.uninstalled[r.uninstalls.behind(ctx, r.store, v.now.stored, ref, c.ModRevision)]
+	}
+}
+
 // beginDeletion describes a deletion from the first of its changes that the reader meets.
 func (r *reader) beginDeletion(ctx context.Context, c past.Change, before, now *state) *deletion {
 	d := r.newDeletion(c)
@@ -72,6 +84,8 @@ func (r *reader) remember(ref registry.Ref, c past.Change, v verdict, e *Entry) 
 	}
 	switch {
 	case e == nil:
+	case v.uninstall != nil:
+		r.uninstalled[v.uninstall] = e
 	case v.begins != nil:
 		r.cascades.add(v.begins)
 		r.beginnings[v.begins] = e

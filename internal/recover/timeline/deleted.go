@@ -17,6 +17,14 @@ type Search struct {
 	Window
 	// Keys name the objects to find, each with what its deletion took along. With no Keys, the search finds all that was deleted in the window.
 	Keys []string
+	// Release names a Helm release in Namespace, whose uninstall is to be found. Such a search has no Keys.
+	Release string
+	// Revision, unless it is 0, asks for the Keys or the Release as they were then, whether they were deleted or overwritten since.
+	Revision int64
+	// Original asks for the deletion of each key that is the accident, which may not be its last: see [AmbiguousError].
+	Original bool
+	// Own tells which deletions were this tool's own undo, and which objects have stood in its way.
+	Own OwnWrites
 	// Namespace narrows a search that has no Keys.
 	Namespace string
 	// Replace also finds, in a search that has no Keys, the objects whose name a later one has taken.
@@ -40,6 +48,10 @@ type Found struct {
 	Lost []string
 	// Retired gives, by key, why something that was deleted stays gone.
 	Retired map[string]string
+	// Related are those of the retired that may have gone in the same accident.
+	Related []Related
+	// Terminating are the keys that a release's uninstall marked for deletion. They may have gone since.
+	Terminating []string
 	// Borderline are the keys of the roots among Copies whose deletion may have begun just outside the window, as the clock is not exact.
 	Borderline []string
 	// Began is when the first of the deletions began, and Revision is the last revision before that.
@@ -73,11 +85,19 @@ func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, 
 	if err != nil {
 		return nil, err
 	}
-	c := &collection{finder: f, Search: search, chosen: map[string]*deletion{}, gone: map[*deletion]bool{}, found: &Found{Retired: map[string]string{}}}
-	if len(search.Keys) > 0 {
-		err = c.addNamed(ctx, after, until)
-	} else {
+	c := &collection{
+		finder: f, Search: search, found: &Found{Retired: map[string]string{}},
+		chosen: map[string]*deletion{}, aside: map[string]*deletion{}, gone: map[*deletion]bool{},
+	}
+	switch {
+	case search.Release != "":
+		err = c.addRelease(ctx, after, until)
+	case len(search.Keys) == 0:
 		err = c.addWindow(ctx, after, until)
+	case search.Revision > 0:
+		err = c.addAsOf(ctx)
+	default:
+		err = c.addNamed(ctx, after, until)
 	}
 	if err == nil {
 		err = c.finish(ctx)
@@ -90,81 +110,42 @@ type collection struct {
 	finder
 	Search
 	chosen map[string]*deletion
+	// aside holds, by key, the deletions for [Found.Related].
+	aside map[string]*deletion
+	// uninstalls are those among the changes that were last loaded.
+	uninstalls *uninstalls
 	// gone remembers the answers of staysGone, which every link of a chain asks of all above it.
 	gone  map[*deletion]bool
 	gaps  []past.Gap
 	found *Found
 }
 
-func (c *collection) addWindow(ctx context.Context, after, until int64) error {
-	all, err := c.loadAfter(ctx, after, func(ref registry.Ref) bool { return ref.Namespace == "" || inNamespace(ref, c.Namespace) })
-	if err == nil {
-		err = c.linkCauses(ctx, all)
-	}
+// loadLinked gives the deletions after a revision with all that ties them together. It leaves out those that an undo made.
+func (c *collection) loadLinked(ctx context.Context, after int64, keep func(registry.Ref) bool) ([]*deletion, error) {
+	all, err := c.loadAfter(ctx, after, keep)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, d := range all {
-		// A cascade is taken whole, however long it ran. If the search is of one namespace, the cascade's root may lie outside it.
-		root := d.root()
-		if root.earliest > until || (!inNamespace(d.ref, c.Namespace) && !inNamespace(root.ref, c.Namespace)) {
-			continue
-		}
-		if earlier, err := c.beganBefore(ctx, root, after+1); err != nil {
-			return err
-		} else if earlier {
-			c.found.Retired[d.key] = "its deletion had begun before --since"
-		} else if why, err := c.whyLeftOut(ctx, d); err != nil {
-			return err
-		} else if why != "" {
-			c.found.Retired[d.key] = why
-		} else {
-			c.offer(ctx, d)
-		}
+	all = slices.DeleteFunc(all, func(d *deletion) bool { return d.undone })
+	if err := c.linkCauses(ctx, all); err != nil {
+		return nil, err
 	}
-	return nil
-}
-
-// whyLeftOut says why the search of a window leaves an object out: a later one has its name, or its owner stays gone. It is empty otherwise.
-func (c *collection) whyLeftOut(ctx context.Context, d *deletion) (string, error) {
-	if d.cause != nil && !isContainer(d.cause.ref) {
-		if gone, err := c.staysGone(ctx, d.cause); gone || err != nil {
-			return "it went with an object that stays gone", err
-		}
-	}
-	if d.supersededAt == 0 || c.Replace {
-		return "", nil
-	}
-	now, err := c.store.Get(ctx, d.key)
-	if err != nil || now == nil {
-		return "", err
-	}
-	if value, err := c.store.Read(ctx, *now); err == nil && d.object != nil {
-		if meta, _ := value.Meta(); meta.UID == d.object.UID {
-			return "", nil
-		}
-	}
-	return "a later object has its name; --overwrite replaces that", nil
-}
-
-func (c *collection) staysGone(ctx context.Context, d *deletion) (bool, error) {
-	if _, known := c.gone[d]; !known {
-		why, err := c.whyLeftOut(ctx, d)
-		if err != nil {
-			return false, err
-		}
-		c.gone[d] = why != "" || c.whyRetired(ctx, d) != ""
-	}
-	return c.gone[d], nil
+	markReturns(all)
+	c.linkUninstalls(ctx, all)
+	return all, nil
 }
 
 func (c *collection) loadAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, err error) {
-	if all, c.gaps, err = c.deletionsAfter(ctx, after, keep); err != nil {
+	c.uninstalls = newUninstalls()
+	if all, c.gaps, err = c.deletionsAfter(ctx, after, keep, c.uninstalls); err != nil {
 		return nil, err
 	}
 	for _, d := range all {
 		if err := c.load(ctx, d); err != nil {
 			return nil, fmt.Errorf("looking for a copy of %s: %w", d.key, err)
+		}
+		if err := c.markUndone(ctx, d); err != nil {
+			return nil, err
 		}
 	}
 	return all, nil
@@ -173,7 +154,9 @@ func (c *collection) loadAfter(ctx context.Context, after int64, keep func(regis
 // offer chooses a deletion unless its object is retired. It must be called oldest first. Of two deletions of one key it keeps the later,
 // unless one cascade made both: the second object was then only a controller's attempt to replace the first.
 func (c *collection) offer(ctx context.Context, d *deletion) {
-	if why := c.whyRetired(ctx, d); why != "" {
+	if why := c.whyRetired(ctx, d); why != "" && mayBeMissed(d.object) {
+		c.setAside(d, why)
+	} else if why != "" {
 		c.found.Retired[d.key] = why
 	} else if earlier := c.chosen[d.key]; earlier == nil || earlier.root() != d.root() {
 		c.chosen[d.key] = d
@@ -195,6 +178,9 @@ func (c *collection) finish(ctx context.Context) (err error) {
 			continue
 		}
 		if err := c.rewind(ctx, d); err != nil {
+			return err
+		}
+		if err := c.unmark(ctx, d); err != nil {
 			return err
 		}
 		if inside, err := c.surelyInside(ctx, d); err != nil {
@@ -219,7 +205,11 @@ func (c *collection) finish(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if err := c.listRelated(ctx); err != nil {
+		return err
+	}
 	slices.Sort(found.Lost)
+	slices.SortFunc(found.Copies, func(a, b Copy) int { return cmp.Compare(a.Key, b.Key) })
 	slices.SortFunc(found.Needed, func(a, b Copy) int { return cmp.Compare(a.Key, b.Key) })
 	if err := c.dateStart(ctx); err != nil {
 		return err
@@ -249,7 +239,7 @@ func (c *collection) dateStart(ctx context.Context) (err error) {
 
 // surelyInside reports whether a deletion certainly began inside the window. Only the root of a cascade is judged, as the rest go with it.
 func (c *collection) surelyInside(ctx context.Context, d *deletion) (bool, error) {
-	if len(c.Keys) > 0 || d.cause != nil {
+	if len(c.Keys) > 0 || c.Release != "" || d.cause != nil || d.uninstall != nil {
 		return true, nil
 	}
 	m, err := c.when(ctx, d)
@@ -279,5 +269,5 @@ func (c *collection) addNeeded(ctx context.Context, key string) error {
 
 func (c *collection) datedCopy(ctx context.Context, d *deletion) (Copy, error) {
 	seen, err := c.record.TimeOf(ctx, d.copy.SeenAt)
-	return Copy{Copy: *d.copy, Root: d.root().key, Seen: cmp.Or(seen.Earliest, seen.Latest).UTC().Truncate(time.Second)}, err
+	return Copy{Copy: *d.copy, Root: d.root().key, Seen: seen.Earliest.UTC().Truncate(time.Second)}, err
 }

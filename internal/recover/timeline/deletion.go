@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -26,6 +27,12 @@ type deletion struct {
 	// supersededAt is the revision at which the key was next created or its deletion was cancelled, or 0.
 	supersededAt int64
 	cancelled    bool
+	// undone is set if this tool's undo made it.
+	undone bool
+	// deletedAgain is set if the object came back and was deleted once more, and hadReturned on that later deletion.
+	deletedAgain, hadReturned bool
+	// uninstall is the one that made this deletion directly, or nil.
+	uninstall *uninstall
 	// requested is when the deletion was asked for, if the object says.
 	requested time.Time
 
@@ -153,9 +160,14 @@ func (f finder) deletionsOf(ctx context.Context, keys sets.Set[string], after in
 }
 
 // deletionsAfter lists, oldest first, the finished deletions of the API objects for which keep is true. It does not load their copies.
-func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(registry.Ref) bool) (all []*deletion, gaps []past.Gap, err error) {
+// On the way it tells seen of each change.
+func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(registry.Ref) bool, seen *uninstalls) (all []*deletion, gaps []past.Gap, err error) {
 	last := map[string]*deletion{}
 	gaps, err = f.record.Changes(ctx, past.Query{After: after, Until: f.store.Revision(), AcrossGaps: true}, func(c past.Change) error {
+		if strings.Contains(c.Key, recordPrefix) {
+			ref, _ := f.store.Layout.Parse(c.Key)
+			seen.note(ctx, f.store, ref, c)
+		}
 		if d := last[c.Key]; d != nil && !c.Deleted {
 			d.supersededAt = c.ModRevision
 			delete(last, c.Key)

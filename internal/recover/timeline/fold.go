@@ -75,9 +75,13 @@ func joinBursts(lines []Line, removals bool) (joined []Line) {
 // burstPause is the longest pause within one burst, such as a `kubectl delete -f`.
 const burstPause = 10 * time.Second
 
-// continuesWith reports whether the next line belongs to the same burst. The deletion of a Namespace or CRD always keeps a line of its own.
+// continuesWith reports whether the next line belongs to the same burst. An uninstall, like the deletion of a Namespace or CRD, always keeps a line of its own.
 func (l Line) continuesWith(next Line) bool {
 	a, b := l.Heads[len(l.Heads)-1], next.Heads[0]
 	return l.Action == next.Action && a.By == b.By && a.Inferred == b.Inferred && b.Time.Sub(a.Time) <= burstPause &&
-		(!l.Action.Removes() || (!isContainer(a.Ref) && !isContainer(b.Ref)))
+		(!l.Action.Removes() || (!a.standsAlone() && !b.standsAlone()))
+}
+
+func (e *Entry) standsAlone() bool {
+	return isContainer(e.Ref) || e.Release != ""
 }

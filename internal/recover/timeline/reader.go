@@ -25,6 +25,9 @@ type reader struct {
 	creations  map[types.UID]*Entry
 	// keptEndpoints holds, by Service, whether a controller keeps its Endpoints. It outlasts the Service, as those go after it.
 	keptEndpoints map[registry.Ref]bool
+	// uninstalled holds the entry at which each of uninstalls began.
+	uninstalls  *uninstalls
+	uninstalled map[*uninstall]*Entry
 }
 
 func newReader(f finder, options Options) *reader {
@@ -37,6 +40,8 @@ func newReader(f finder, options Options) *reader {
 		beginnings:    map[*deletion]*Entry{},
 		creations:     map[types.UID]*Entry{},
 		keptEndpoints: map[registry.Ref]bool{},
+		uninstalls:    newUninstalls(),
+		uninstalled:   map[*uninstall]*Entry{},
 	}
 }
 
@@ -51,6 +56,8 @@ type verdict struct {
 	cause *Entry
 	// begins is the deletion that the change begins, or nil.
 	begins *deletion
+	// uninstall is the one that the change begins, or nil.
+	uninstall *uninstall
 }
 
 func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v verdict, err error) {
@@ -68,6 +75,7 @@ func (r *reader) judge(ctx context.Context, ref registry.Ref, c past.Change) (v 
 	if err := r.findCause(ctx, ref, c, &v); err != nil {
 		return v, err
 	}
+	r.findUninstall(ctx, ref, c, &v)
 	if ref.Resource == registry.Services && v.now.known {
 		r.noteService(ctx, ref, v.now.stored)
 	}
@@ -96,6 +104,9 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 		return err
 	}
 	e := &Entry{Revision: c.ModRevision, Action: v.action, Key: c.Key, Ref: ref, Inferred: !c.Proved}
+	if v.uninstall != nil {
+		e.Release = v.uninstall.name
+	}
 	e.named = slices.Contains(r.Keys, c.Key)
 	if v.routine && !r.All {
 		if r.wants(e) || (v.cause != nil && v.cause.named) {

@@ -88,18 +88,20 @@ func (f finder) whyRetired(ctx context.Context, d *deletion) string {
 	if o.Resource == registry.Jobs {
 		// A finished Job does return if a cascade took it and neither a TTL nor a controller would have removed it: if it is missing, it may be run again.
 		if value, err := f.store.Read(ctx, d.copy.KeyValue); err == nil && finishedJob(value) &&
-			(d.cause == nil || o.Controller() != nil || jobOf(value).Spec.TTLSecondsAfterFinished != nil) {
+			(d.cause == nil && d.uninstall == nil || o.Controller() != nil || jobOf(value).Spec.TTLSecondsAfterFinished != nil) {
 			return "the Job had finished"
 		}
 	}
 	switch {
-	case d.cause != nil:
+	case d.cause != nil, d.uninstall != nil:
 		return ""
 	case o.Controller() != nil:
 		return "its controller retired it, or makes it again"
 	case o.Pod() != nil && o.Pod().Finished():
 		return "the pod had finished"
-	case o.Resource == registry.Nodes || o.Resource == csiNodes:
+	case o.Resource == registry.Nodes:
+		return "its kubelet registers the node again only when it is next started, and without the labels and taints that were added since"
+	case o.Resource == csiNodes:
 		return "its kubelet registers the node again when it is next started"
 	case o.APIService() != nil && o.APIService().Service == nil:
 		return "the API server registers its own groups"

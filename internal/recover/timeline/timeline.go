@@ -46,6 +46,8 @@ type Entry struct {
 	Inferred bool `json:"inferred,omitempty"`
 	// CausedBy is the key of the object whose creation or deletion led to this change.
 	CausedBy string `json:"causedBy,omitempty"`
+	// Release is the name of the Helm release whose uninstall begins with this change of its newest record.
+	Release string `json:"release,omitempty"`
 
 	Ref    registry.Ref `json:"-"`
 	Moment past.Moment  `json:"-"`

@@ -4,24 +4,24 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 type cancelDeleteOptions struct {
 	requestOptions
-	namespace string
+	selection selectionOptions
 	from      pastOptions
 }
 
 func cancelDeleteCommand(g *globalOptions) *cli.Command {
 	o := &cancelDeleteOptions{}
 	return &cli.Command{
-		Name: "cancel-delete", Category: cmdline.GroupChange, Usage: "keep an object that is being deleted", ArgsUsage: "TARGET...",
+		Name: "cancel-delete", Category: cmdline.GroupChange, Usage: "keep an object that is being deleted", ArgsUsage: "TARGET... | TYPE --all",
 		Description: "It also keeps the content and dependents that the deletion has marked. If a purge has begun, it\n" +
 			"lists what was lost and prints the command that restores it.\n\nExamples:\n" +
-			"  etcdrescue cancel-delete pv/pv-photos --reason 'deleted by mistake'\n  etcdrescue cancel-delete ns/shop --dry-run",
-		Flags:  o.change.guardedFlags(targetNamespaceFlag(&o.namespace), o.from.flag()),
+			"  etcdrescue cancel-delete pv/pv-photos --reason 'deleted by mistake'\n  etcdrescue cancel-delete ns/shop --dry-run\n" +
+			"  etcdrescue cancel-delete pv --all --reason 'deleted by mistake'",
+		Flags:  o.change.guardedFlags(o.selection.flags(o.from.flag())...),
 		Action: g.changeAction(o),
 	}
 }
@@ -29,6 +29,6 @@ func cancelDeleteCommand(g *globalOptions) *cli.Command {
 func (o *cancelDeleteOptions) Complete(args arguments) (err error) {
 	o.begin(plan.KindCancelDelete, args)
 	o.spec.From = o.from.paths
-	o.spec.Targets, err = registry.ParseTargets(args.words, o.namespace)
+	o.spec.Targets, o.spec.Selection, err = o.selection.complete(args)
 	return err
 }

@@ -154,14 +154,19 @@ func (o *changeOptions) run(ctx context.Context, env *environment, spec plan.Spe
 		}
 		return explainUnresolved(err, spec, env.global.invocation())
 	}
-	if undelete, ok := request.(plan.Undelete); ok {
+	undelete, isUndelete := request.(plan.Undelete)
+	if isUndelete {
 		view.DeletionBegan(env.out, undelete.Found)
 	}
 	result, err := r.Apply(ctx, request)
 	if r.DryRun && r.PlanOut == "" {
 		view.WarnOfFreePages(env.out, result.Copies, env.global.invocation())
 	}
-	return o.conclude(env, result, err)
+	err = o.conclude(env, result, err)
+	if isUndelete {
+		view.Offers(env.out, undelete.Offers(), env.global.invocation())
+	}
+	return err
 }
 
 func (o *changeOptions) savedPlan() *plan.Saved {

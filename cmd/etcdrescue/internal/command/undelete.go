@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 type undeleteOptions struct {
 	requestOptions
 	namespace string
-	from      pastOptions
+	moment    momentOptions
 	window    windowOptions
 }
 
@@ -27,10 +28,29 @@ func undeleteCommand(g *globalOptions) *cli.Command {
 			"target, it brings back everything deleted after --since, except what controllers routinely delete.\n\nExamples:\n" +
 			"  etcdrescue undelete ns/shop --dry-run\n" +
 			"  etcdrescue undelete deploy/web -n shop --reason 'deleted by mistake'\n" +
+			"  etcdrescue undelete --release shop -n shop --reason 'uninstalled by mistake'\n" +
+			"  etcdrescue undelete secret/db -n shop --at 02:10 --overwrite --reason 'overwritten by mistake'\n" +
 			"  etcdrescue undelete --since 02:10 --until 02:15 --from /var/lib/etcd --from /backups --reason 'a bad prune'",
-		Flags:  o.change.guardedFlags(o.window.flags(targetNamespaceFlag(&o.namespace), o.dropOwnersFlag(), o.change.overwriteFlag(), o.from.flag())...),
+		Flags: o.change.guardedFlags(o.window.flags(
+			targetNamespaceFlag(&o.namespace),
+			&cli.StringFlag{
+				Name: "release", Usage: "take back the uninstall of the Helm release `NAME`",
+				Destination: &o.spec.Release, Action: notEmpty("name", "--release"),
+			},
+			&cli.Int64Flag{Name: "revision", Usage: "the targets as they were at revision `N`, whether deleted or overwritten since", DefaultText: "none", Action: o.setRevision},
+			&cli.StringFlag{Name: "at", Usage: "as --revision, at `TIME`", Action: o.moment.setAt},
+			o.dropOwnersFlag(), o.change.overwriteFlag(), o.moment.from.flag(),
+		)...),
 		Action: g.changeAction(o),
 	}
+}
+
+func (o *undeleteOptions) setRevision(c *cli.Context, revision int64) error {
+	if revision <= 0 {
+		return exit.Usagef("--revision must be 1 or more")
+	}
+	o.spec.Revision = revision
+	return o.moment.setRevision(c, revision)
 }
 
 func (o *undeleteOptions) Complete(args arguments) (err error) {
@@ -38,14 +58,22 @@ func (o *undeleteOptions) Complete(args arguments) (err error) {
 	if err := o.window.complete(time.Now()); err != nil {
 		return err
 	}
-	o.spec.From = o.from.paths
+	o.spec.From = o.moment.from.paths
+	o.spec.At = o.moment.at
 	o.spec.Since = o.window.since
 	o.spec.Until = o.window.until
+	hasWindow := !o.spec.Since.IsZero() || !o.spec.Until.IsZero()
 	switch {
+	case o.moment.given() && hasWindow:
+		err = exit.Usagef("give a moment with --at or --revision, or a window with --since and --until, and not both")
+	case o.spec.Release != "" && len(args.words) > 0:
+		err = exit.Usagef("give --release or a TARGET, and not both")
+	case o.spec.Release != "":
+		o.spec.Namespace = cmp.Or(o.namespace, "default")
 	case len(args.words) > 0:
 		o.spec.Targets, err = registry.ParseTargets(args.words, o.namespace)
 	case o.spec.Since.IsZero():
-		err = exit.WithHint(exit.Usagef("undelete needs a TARGET, or --since TIME"), "`etcdrescue timeline --deleted` shows what went, and when")
+		err = exit.WithHint(exit.Usagef("undelete needs a TARGET, --release NAME or --since TIME"), "`etcdrescue timeline --deleted` shows what went, and when")
 	default:
 		o.spec.Namespace = o.namespace
 	}

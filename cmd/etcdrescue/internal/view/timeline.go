@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -64,6 +65,9 @@ const inferredRemark = "A ? marks what is inferred, as the record does not prove
 func timelineRows(catalog *registry.Catalog, lines []timeline.Line) (rows [][]string, inferred bool) {
 	for _, line := range lines {
 		head, action := line.Heads[0], string(line.Action)
+		if head.Release != "" {
+			action = "uninstall"
+		}
 		if head.Inferred {
 			action += "?"
 			inferred = true
@@ -134,6 +138,9 @@ func nameOf(catalog *registry.Catalog, e *timeline.Entry) string {
 	if e.Ref.Name == "" {
 		return e.Key
 	}
+	if e.Release != "" {
+		return fmt.Sprintf("Helm release %s -n %s", e.Release, e.Ref.Namespace)
+	}
 	return strings.Join(cluster.WordsOf(catalog, e.Ref), " ")
 }
 
@@ -163,11 +170,19 @@ func describeCounts(catalog *registry.Catalog, counts map[registry.Resource]int)
 // suggestUndelete prints an undelete command for the most recently deleted object, as an example.
 func suggestUndelete(out *terminal.Terminal, catalog *registry.Catalog, lines []timeline.Line, record Record) {
 	for _, line := range slices.Backward(lines) {
-		if head := line.Heads[0]; line.Action == timeline.Deleted && head.Ref.Name != "" {
-			words := slices.Concat([]string{"undelete"}, cluster.WordsOf(catalog, head.Ref), record.From)
-			out.PrintProse("To see what undelete would bring back, for example:")
-			out.PrintCommand("  ", record.LookCommand(append(words, "--dry-run")...))
-			return
+		head := line.Heads[0]
+		var target []string
+		switch {
+		case head.Release != "":
+			target = append(shell.Flag("--release", head.Release), "-n", head.Ref.Namespace)
+		case line.Action == timeline.Deleted && head.Ref.Name != "":
+			target = cluster.WordsOf(catalog, head.Ref)
+		default:
+			continue
 		}
+		words := slices.Concat([]string{"undelete"}, target, record.From)
+		out.PrintProse("To see what undelete would bring back, for example:")
+		out.PrintCommand("  ", record.LookCommand(append(words, "--dry-run")...))
+		return
 	}
 }
