@@ -171,6 +171,11 @@ func TestUndelete(t *testing.T) {
 		wantOutput(t, output, "configmap/pruned", "is not wholly on record")
 	})
 
+	// Helm supports only the last few releases of Kubernetes.
+	if c.Minor() >= 33 {
+		scenario(t, cluster, "a Helm release returns usable", undeleteReleases)
+	}
+
 	scenario(t, cluster, "a namespace returns whole from an old backup and the WAL", func(t *testing.T, c *rig.Cluster, u tool) {
 		t.Parallel()
 		var r undeleted

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	corev1 "k8s.io/api/core/v1"
@@ -57,6 +58,8 @@ const helmPrefix = "sh.helm.release.v1."
 type Release struct {
 	Name, Status string
 	Revision     int
+	// Modified is when Helm last wrote the record.
+	Modified time.Time
 }
 
 // Release reads one of Helm's records.
@@ -68,7 +71,11 @@ func releaseOf(value registry.Value) (*Release, error) {
 	if meta.Labels["owner"] != "helm" || revision == 0 {
 		return nil, err
 	}
-	return &Release{meta.Labels["name"], meta.Labels["status"], revision}, err
+	release := &Release{Name: meta.Labels["name"], Status: meta.Labels["status"], Revision: revision, Modified: meta.CreationTimestamp.Time}
+	if seconds, err := strconv.ParseInt(meta.Labels["modifiedAt"], 10, 64); err == nil {
+		release.Modified = time.Unix(seconds, 0)
+	}
+	return release, err
 }
 
 // BootstrapDir is where k3s and RKE2 keep their certificate authorities and keys, under a hash of the server token.

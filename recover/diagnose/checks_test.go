@@ -224,6 +224,10 @@ var cases = map[diagnose.CheckName]struct {
 		[]incident{{"configmaps/shop/sh.helm.release.v1.app.v1", "pending-install", release("configmaps", 1, "pending-install")}},
 		[]string{release("secrets", 1, "pending-upgrade") + release("secrets", 2, "deployed")},
 	},
+	"release-uninstalling": {
+		[]incident{{"secrets/shop/sh.helm.release.v1.app.v1", "has been uninstalling", release("secrets", 1, "uninstalling")}},
+		[]string{release("secrets", 1, "uninstalled"), release("secrets", 1, "uninstalling") + release("secrets", 2, "deployed")},
+	},
 	"quota-stale": {
 		[]incident{{"resourcequotas/shop/q", "counts 1 of 1 as used, and there are 0", stopped + fullQuota}},
 		[]string{fullQuota},

@@ -44,7 +44,7 @@ func Checks() []Check {
 		bootstrapConflict, adminLockedOut, addressOutOfRange, objectTooLarge, snapshotUnfinished, ownerUnserved,
 		crdMissing, versionDropped, fieldMistyped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
 		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
-		quotaStale, releasePending, addressLeaked, eventsKept, storedVersionsStale, terminating,
+		quotaStale, releasePending, releaseUninstalling, addressLeaked, eventsKept, storedVersionsStale, terminating,
 	)
 }
 
