@@ -55,7 +55,11 @@ func (c *collection) addRelease(ctx context.Context, after, until int64) error {
 	if err := c.listTerminatingMembers(ctx, wanted); err != nil {
 		return err
 	}
-	return c.addMarkedRecord(ctx, wanted)
+	record, err := c.markedRecord(ctx, wanted)
+	if record != nil {
+		c.chosen[record.key] = record
+	}
+	return err
 }
 
 // addPossibleMember chooses a deletion that has no copy if it came during an uninstall, so that it is listed as lost.
@@ -176,17 +180,19 @@ func (c *collection) isReinstalled(ctx context.Context, u *uninstall) (bool, err
 	return now != nil && now.CreateRevision == u.superseded, err
 }
 
-// addMarkedRecord chooses the newest record of a release if it is still there as the uninstall marked it: Helm was stopped, or kept the history.
-func (c *collection) addMarkedRecord(ctx context.Context, u *uninstall) error {
+// markedRecord describes the newest record of a release as a deletion, if it is still there as the uninstall marked it: Helm was
+// stopped, or kept the history. It is nil otherwise.
+func (c *collection) markedRecord(ctx context.Context, u *uninstall) (*deletion, error) {
 	now, err := c.store.Get(ctx, u.key)
 	if err != nil || now == nil || now.CreateRevision > u.began {
-		return err
+		return nil, err
 	}
-	if o := cluster.Read(ctx, c.store, *now); UninstallHasMarked(o) {
-		marked := &past.Copy{KeyValue: *now, Certainty: past.Exact, Origin: past.Origin{Kind: past.History}, SeenAt: c.store.Revision()}
-		c.chosen[u.key] = &deletion{key: u.key, ref: o.Ref, end: u.began, began: u.began, earliest: u.began, copy: marked, object: o, uninstall: u}
+	o := cluster.Read(ctx, c.store, *now)
+	if !UninstallHasMarked(o) {
+		return nil, nil
 	}
-	return nil
+	marked := &past.Copy{KeyValue: *now, Certainty: past.Exact, Origin: past.Origin{Kind: past.History}, SeenAt: c.store.Revision()}
+	return &deletion{key: u.key, ref: o.Ref, end: u.began, began: u.began, earliest: u.began, copy: marked, object: o, uninstall: u}, nil
 }
 
 // unmark replaces the copy of a release's newest record with the one from before the uninstall. Helm upgrades no release whose

@@ -12,6 +12,19 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 	if err != nil {
 		return err
 	}
+	for _, u := range c.uninstalls.all {
+		if u.began > until || (c.Namespace != "" && u.namespace != c.Namespace) {
+			continue
+		}
+		record, err := c.markedRecord(ctx, u)
+		if err != nil {
+			return err
+		}
+		if record != nil && !c.isShortLived(record) {
+			u.predatesWindow = true
+			c.chosen[u.key] = record
+		}
+	}
 	for _, d := range all {
 		if !d.root().beganBy(until) {
 			continue
@@ -30,14 +43,6 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 			if err := c.addFromWindow(ctx, d); err != nil {
 				return err
 			}
-		}
-	}
-	for _, u := range c.uninstalls.all {
-		if u.began > until || (c.Namespace != "" && u.namespace != c.Namespace) {
-			continue
-		}
-		if err := c.addMarkedRecord(ctx, u); err != nil {
-			return err
 		}
 	}
 	return nil
