@@ -36,7 +36,7 @@ func undeleteReleases(t *testing.T, c *rig.Cluster, u tool) {
 			t.Fatalf("the history is\n%s\nand was\n%s", now, history)
 		}
 		helm("upgrade store "+chart, 0)
-		helm("rollback store 1", 0)
+		helm("rollback store", 0)
 	}
 	wantNoHook := func() {
 		t.Helper()

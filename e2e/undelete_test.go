@@ -123,6 +123,8 @@ func TestUndelete(t *testing.T) {
 	}
 	oldPod := c.AddDeployment(rig.Workload{Namespace: "team-a", Name: "api", Node: "node-a"})
 	c.AddDeployment(rig.Workload{Namespace: "team-b", Name: "api", Node: "node-a"})
+	// A backup is proved to be this cluster's up to its last heartbeat.
+	awaitHeartbeat(c)
 	backup := u.snapshot()
 	const edit = `{"data": {"greeting": "edited"}}`
 	c.Kubectl("patch", "cm", "drifted", "-p", edit)
