@@ -269,7 +269,8 @@ func TestALaterDeletionOfATargetThatNeverReturnedIsSeparate(t *testing.T) {
 	const namespace = "/registry/namespaces/shop"
 	w := demoWorld(t)
 	w.apply(plan.Delete{Targets: plan.KeyTargets(namespace)})
-	spec := plan.Spec{Kind: plan.KindUndelete, Targets: plan.KeyTargets(namespace)}
+	// A window's end asks for the last deletion, even if that is a replacement's.
+	spec := plan.Spec{Kind: plan.KindUndelete, Targets: plan.KeyTargets(namespace), Until: plan.Time{Instant: time.Now().Add(time.Hour)}}
 	interrupted := w.interrupt(w.rescuer(), spec)
 	w.Put(namespace, []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop","uid":"later"}}`))
 	w.Delete(namespace)
