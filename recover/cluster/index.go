@@ -41,6 +41,7 @@ type Index struct {
 	byUniqueName map[string]*Object
 	warnings     map[types.UID][]*Warning
 	aggregated   map[string]bool
+	oldestSealed map[sealing]*Object
 	// served has each apiVersion with an APIService, and each such group with a slash after it.
 	served    map[string]bool
 	lastSeen  map[string]int64
@@ -71,6 +72,7 @@ func assemble(store *registry.Store, status etcdstore.Status, objects []*Object)
 		byResource: map[registry.Resource][]*Object{}, byRef: make(map[registry.Ref]*Object, named), inNamespace: map[string][]*Object{},
 		dependents: map[types.UID][]*Object{}, users: map[registry.Ref][]*Object{}, warnings: map[types.UID][]*Warning{},
 		heldFor: map[registry.Ref][]*Object{}, byUniqueName: map[string]*Object{}, aggregated: map[string]bool{}, served: map[string]bool{},
+		oldestSealed: map[sealing]*Object{},
 	}
 	// addNames and addRelations fill different maps, so they can run at the same time.
 	var halves sync.WaitGroup
@@ -117,6 +119,9 @@ func (x *Index) addNames(o *Object) {
 }
 
 func (x *Index) addRelations(o *Object) {
+	if o.Lock() != nil {
+		x.addSealed(o)
+	}
 	for _, owner := range o.Owners {
 		x.dependents[owner.UID] = append(x.dependents[owner.UID], o)
 	}

@@ -14,9 +14,9 @@ func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 			s.skip(key, "the encryption configuration cannot open it")
 		}
 		return false
-	case locked != nil && !s.keyInUse(old.Resource, locked):
-		s.addObjection(Unverifiable, key, "%s is encrypted with the %s key %q, which no other value of its resource uses now, so the API server may have lost it. Give --encryption-config",
-			s.Name(key), locked.Provider, locked.KeyName)
+	case locked != nil && !s.keyIsStillHeld(old):
+		s.addObjection(Unverifiable, key, "%s is encrypted with the %s key %q, and nothing shows that the API server still has that very key. "+
+			"If it has not, writing this fails every list of %s. Give --encryption-config", s.Name(key), locked.Provider, locked.KeyName, old.Resource)
 	case locked != nil && (s.wanted[old] == named || (old.Resource != registry.Secrets && old.Resource != registry.ConfigMaps)):
 		s.addObjection(Unverifiable, key, "the owners and deletion state of %s cannot be checked: it is %v", s.Name(key), locked)
 	case locked != nil:
@@ -29,8 +29,23 @@ func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 
 type encryptionKey struct{ provider, name string }
 
-func (s *restoring) keyInUse(resource registry.Resource, locked *registry.LockedError) bool {
-	return s.keysInUse(resource)[encryptionKey{locked.Provider, locked.KeyName}]
+// keyIsStillHeld reports whether the key of a locked value has outlasted it. The name proves nothing, as a rotation may give it to
+// a new key. What does is a value under that name which was there before this one was written, and has not been written since:
+// while the API server reads that, the name means the key that it meant then.
+func (s *restoring) keyIsStillHeld(old *cluster.Object) bool {
+	if current := s.Find(old.Ref); current != nil && current.Is(cluster.Locked) && current.ModRevision == old.ModRevision {
+		return true // it has never left
+	}
+	// A KMS provider keeps its name while the keys behind it come and go.
+	if old.Lock().Provider == "kms" {
+		return false
+	}
+	witness := s.OldestSealedLike(old)
+	if witness == nil || witness.ModRevision > old.ModRevision {
+		return false
+	}
+	then := s.From.Find(witness.Ref)
+	return then != nil && then.ModRevision == witness.ModRevision
 }
 
 func (s *restoring) keysInUse(resource registry.Resource) map[encryptionKey]bool {
