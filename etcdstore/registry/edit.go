@@ -67,12 +67,24 @@ func RetainVolume() Edit {
 	return Edit{path: []step{specStep, {"persistentVolumeReclaimPolicy", 5}}, set: new(string(corev1.PersistentVolumeReclaimRetain))}
 }
 
-// RetainSnapshot sets a VolumeSnapshotContent's deletion policy to Retain. That is a custom resource, so it is never protobuf.
+// RetainSnapshot sets the deletion policy of a snapshot's content to Retain. That is a custom resource, so it is never protobuf.
 func RetainSnapshot() Edit {
 	return Edit{path: []step{specStep, {name: "deletionPolicy"}}, set: new("Retain")}
 }
 
-// ClearDeletion undoes all that the API server records when it starts to delete an object of resource.
+// ReleaseAnnotation is how the snapshot controller tells a CSI driver that a content's snapshot is being deleted. It is empty for
+// a resource that is no such content.
+func ReleaseAnnotation(resource Resource) string {
+	switch resource {
+	case "volumesnapshotcontents.snapshot.storage.k8s.io":
+		return "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+	case "volumegroupsnapshotcontents.groupsnapshot.storage.k8s.io":
+		return "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted"
+	}
+	return ""
+}
+
+// ClearDeletion undoes all that is recorded on an object of resource when its deletion starts.
 func ClearDeletion(resource Resource) []Edit {
 	edits := []Edit{
 		{path: []step{metadataStep, {"deletionTimestamp", 9}}},
@@ -80,6 +92,9 @@ func ClearDeletion(resource Resource) []Edit {
 		// Left in place, these would decide how the next deletion cascades.
 		RemoveFinalizer("foregroundDeletion"),
 		RemoveFinalizer("orphan"),
+	}
+	if annotation := ReleaseAnnotation(resource); annotation != "" {
+		return append(edits, Edit{path: []step{metadataStep, {name: "annotations"}, {name: annotation}}})
 	}
 	switch resource {
 	case Namespaces:

@@ -78,7 +78,7 @@ func extractDetail(ref registry.Ref, value registry.Value) (any, error) {
 		return decodeAs(value, statefulSetOf)
 	case DeviceClaims:
 		return deviceClaimOf(value)
-	case Snapshots, SnapshotContents:
+	case Snapshots, SnapshotContents, GroupSnapshots, GroupSnapshotContents:
 		return snapshotOf(ref, value), nil
 	}
 	return nil, nil

@@ -6,7 +6,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -19,6 +18,9 @@ const (
 	DeviceClaims     registry.Resource = "resourceclaims.resource.k8s.io"
 	Snapshots        registry.Resource = "volumesnapshots.snapshot.storage.k8s.io"
 	SnapshotContents registry.Resource = "volumesnapshotcontents.snapshot.storage.k8s.io"
+	// GroupSnapshots are VolumeGroupSnapshots, and GroupSnapshotContents their contents.
+	GroupSnapshots        registry.Resource = "volumegroupsnapshots.groupsnapshot.storage.k8s.io"
+	GroupSnapshotContents registry.Resource = "volumegroupsnapshotcontents.groupsnapshot.storage.k8s.io"
 	// AttributesClasses are VolumeAttributesClasses.
 	AttributesClasses registry.Resource = "volumeattributesclasses.storage.k8s.io"
 )
@@ -101,34 +103,4 @@ func deviceClaimOf(value registry.Value) (*DeviceClaim, error) {
 		}
 		return &claim
 	})
-}
-
-// Snapshot is a VolumeSnapshot or a VolumeSnapshotContent.
-type Snapshot struct {
-	// Content names the content that a VolumeSnapshot is bound to.
-	Content string
-	// Deletes is set on a content with the deletionPolicy Delete.
-	Deletes bool
-	// Source is the claim that a VolumeSnapshot is taken of. It is zero for one that is made from a content.
-	Source registry.Ref
-	Ready  bool
-	// Error is the snapshotter's last failure, if any.
-	Error string
-}
-
-// Snapshot reads a VolumeSnapshot or a VolumeSnapshotContent.
-func (o *Object) Snapshot() *Snapshot { return detailOf[Snapshot](o) }
-
-// snapshotOf never fails: the API server serves a custom resource whatever its fields hold.
-func snapshotOf(ref registry.Ref, value registry.Value) *Snapshot {
-	object, _ := value.Object()
-	content, _, _ := unstructured.NestedString(object, "status", "boundVolumeSnapshotContentName")
-	policy, _, _ := unstructured.NestedString(object, "spec", "deletionPolicy")
-	snapshot := &Snapshot{Content: content, Deletes: policy == "Delete"}
-	snapshot.Ready, _, _ = unstructured.NestedBool(object, "status", "readyToUse")
-	snapshot.Error, _, _ = unstructured.NestedString(object, "status", "error", "message")
-	if claim, _, _ := unstructured.NestedString(object, "spec", "source", "persistentVolumeClaimName"); claim != "" {
-		snapshot.Source = ClaimRef(ref.Namespace, claim)
-	}
-	return snapshot
 }

@@ -187,7 +187,7 @@ func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
 	for _, kind := range []struct {
 		resource registry.Resource
 		field    string
-	}{{registry.Volumes, "persistentVolumeReclaimPolicy"}, {cluster.SnapshotContents, "deletionPolicy"}} {
+	}{{registry.Volumes, "persistentVolumeReclaimPolicy"}, {cluster.SnapshotContents, "deletionPolicy"}, {cluster.GroupSnapshotContents, "deletionPolicy"}} {
 		objects := cluster.Where(endangered, func(o *cluster.Object) bool { return o.Resource == kind.resource })
 		if len(objects) == 0 {
 			continue

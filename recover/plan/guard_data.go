@@ -19,7 +19,11 @@ import (
 const maxRelies = 50
 
 // retainEdits set the policy Retain, for each resource that stands for stored data.
-var retainEdits = map[registry.Resource]registry.Edit{registry.Volumes: registry.RetainVolume(), cluster.SnapshotContents: registry.RetainSnapshot()}
+var retainEdits = map[registry.Resource]registry.Edit{
+	registry.Volumes:              registry.RetainVolume(),
+	cluster.SnapshotContents:      registry.RetainSnapshot(),
+	cluster.GroupSnapshotContents: registry.RetainSnapshot(),
+}
 
 // guardData looks at every volume and snapshot that the plan releases, however indirectly.
 // It returns the changes that must come first to keep their data.

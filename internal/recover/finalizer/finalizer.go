@@ -28,6 +28,9 @@ const (
 	RestoreSource     = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection"
 	BoundSnapshot     = "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection"
 	BoundContent      = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
+	GroupMember       = "snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection"
+	BoundGroup        = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-bound-protection"
+	BoundGroupContent = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection"
 	DefinitionCleanup = "customresourcecleanup.apiextensions.k8s.io"
 )
 
@@ -60,6 +63,7 @@ var known = []Finalizer{
 	{SnapshotSource, "the snapshot controller, once no snapshot of the claim is still being taken", "a snapshot that is being taken loses its source"},
 	{RestoreSource, "the snapshot controller, once no claim is still being filled from the snapshot", "such a claim stays Pending, or is incomplete"},
 	{"snapshot.storage.kubernetes.io/", "the snapshot controller or the CSI driver's snapshotter", "a snapshot stays at the storage provider, or loses its source"},
+	{"groupsnapshot.storage.kubernetes.io/", "the snapshot controller or the CSI driver's snapshotter", "a group of snapshots stays at the storage provider"},
 
 	{"service.kubernetes.io/load-balancer-cleanup", "the cloud controller manager, once the load balancer is deleted", "the cloud load balancer and its address stay, and are billed"},
 	{"service.k8s.aws/resources", "the AWS Load Balancer Controller", "the load balancer, its target groups and security groups stay"},

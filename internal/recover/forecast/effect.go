@@ -9,7 +9,7 @@ const (
 	Deleted Kind = "deleted"
 	// DeletedLater is an object that goes only once something else lets it, such as an operator's finalizer or a pod that stays.
 	DeletedLater Kind = "deleted-later"
-	// DataDestroyed is a disk or a snapshot that is erased. Its key is the PersistentVolume's or the VolumeSnapshotContent's.
+	// DataDestroyed is a disk or a snapshot that is erased. Its key is the PersistentVolume's, or that of the snapshot's content.
 	DataDestroyed Kind = "data-destroyed"
 	// DataAtRisk is the same, but only later, or only on some versions of Kubernetes.
 	DataAtRisk Kind = "data-at-risk"

@@ -104,10 +104,9 @@ type Departure struct {
 	rank   int
 }
 
-// Release is a volume that loses its claim, or a VolumeSnapshotContent that loses its VolumeSnapshot.
+// Release is a volume that loses its claim, or a content that loses its VolumeSnapshot or VolumeGroupSnapshot.
 type Release struct {
-	// Volume is the PersistentVolume or VolumeSnapshotContent. Claim is the claim or VolumeSnapshot; if there is none, it equals
-	// Volume.
+	// Volume is the PersistentVolume or the content. Claim is the claim or the snapshot; if there is none, it equals Volume.
 	Volume, Claim *cluster.Object
 	// Root is the object of the change that leads to it.
 	Root *cluster.Object

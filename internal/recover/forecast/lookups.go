@@ -14,6 +14,8 @@ type lookups struct {
 	outages *outage.Outages
 
 	tokens, namedAsOwner  memo[registry.Ref]
+	snapshotTies          memo[registry.Ref]
+	groupContents         memo[string]
 	reserved, deviceUsers memo[types.UID]
 	blocked, opaque       memo[string]
 	attached              memo[[2]string]

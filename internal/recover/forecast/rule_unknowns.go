@@ -31,7 +31,7 @@ var unknowns = rule{
 		if r.index.IsCustom(o.Resource) && !r.later {
 			r.say(Unknown, "An operator may react to the deletion of ", o, ", and delete more than is forecast.")
 		}
-		if o.Opaque() && !o.Is(cluster.Foreign) && (o.Resource == registry.Pods || o.Resource == registry.Claims || o.Resource == cluster.Snapshots) {
+		if o.Opaque() && !o.Is(cluster.Foreign) && (o.Resource == registry.Pods || o.Resource == registry.Claims || o.Resource == cluster.Snapshots || o.Resource == cluster.GroupSnapshots) {
 			r.say(Unknown, "The volumes of ", o, " cannot be read, so data may be destroyed that is not forecast.")
 		}
 		if why := r.volumesElsewhere(o); why != "" {

@@ -28,19 +28,12 @@ var uses = []use{
 	}},
 	{finalizer.CloneSource, registry.Claims, pendingClaims},
 	{finalizer.RestoreSource, cluster.Snapshots, pendingClaims},
-	{finalizer.BoundContent, cluster.SnapshotContents, func(x *cluster.Index, pair func(registry.Ref, *cluster.Object)) {
-		for _, o := range x.All(cluster.Snapshots) {
-			if o.Snapshot() != nil && o.Deletion == nil {
-				pair(registry.Ref{Resource: cluster.SnapshotContents, Name: o.Snapshot().Content}, o)
-			}
-		}
-	}},
 	{finalizer.BoundSnapshot, cluster.Snapshots, func(x *cluster.Index, pair func(registry.Ref, *cluster.Object)) {
 		for _, o := range x.All(cluster.Snapshots) {
 			if o.Snapshot() == nil || o.Deletion == nil {
 				continue
 			}
-			if content := x.Find(registry.Ref{Resource: cluster.SnapshotContents, Name: o.Snapshot().Content}); content != nil && content.Deletion != nil {
+			if content := x.ContentOf(o); content != nil && content.Deletion != nil {
 				pair(o.Ref, content)
 			}
 		}
