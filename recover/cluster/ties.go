@@ -84,23 +84,38 @@ func statefulSetOf(s *appsv1.StatefulSet) *StatefulSet {
 type DeviceClaim struct {
 	// ReservedFor lists the UIDs of the pods that may use its devices.
 	ReservedFor []types.UID
+	// Devices are those that it has to itself, each as DRIVER/POOL/DEVICE.
+	Devices []string
 }
 
 // DeviceClaim reads a ResourceClaim, unless it is stored in an alpha version: those number their fields differently.
 func (o *Object) DeviceClaim() *DeviceClaim { return detailOf[DeviceClaim](o) }
 
-// reservedForMask is status.reservedFor.
-var reservedForMask = registry.Mask{3: {2: registry.Whole}}
+// deviceClaimMask is status.{allocation.devices.results,reservedFor}.
+var deviceClaimMask = registry.Mask{3: {1: {1: {1: registry.Whole}}, 2: registry.Whole}}
 
 func deviceClaimOf(value registry.Value) (*DeviceClaim, error) {
 	if strings.Contains(value.APIVersion, "alpha") {
 		return nil, nil
 	}
-	return decodeAs(value.Project(reservedForMask), func(c *resourcev1.ResourceClaim) *DeviceClaim {
+	return decodeAs(value.Project(deviceClaimMask), func(c *resourcev1.ResourceClaim) *DeviceClaim {
 		var claim DeviceClaim
 		for _, consumer := range c.Status.ReservedFor {
 			claim.ReservedFor = append(claim.ReservedFor, consumer.UID)
 		}
+		if c.Status.Allocation != nil {
+			claim.Devices = exclusiveDevices(c.Status.Allocation.Devices.Results)
+		}
 		return &claim
 	})
+}
+
+// exclusiveDevices leaves out what several claims may hold at once: a share of a device, and an administrator's access to one.
+func exclusiveDevices(results []resourcev1.DeviceRequestAllocationResult) (devices []string) {
+	for _, result := range results {
+		if result.ShareID == nil && !ptr.Deref(result.AdminAccess, false) {
+			devices = append(devices, result.Driver+"/"+result.Pool+"/"+result.Device)
+		}
+	}
+	return devices
 }

@@ -40,6 +40,11 @@ func ownedBy(apiVersion, kind, name string) string {
 	return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %[3]s, controller: true, blockOwnerDeletion: true}]", apiVersion, kind, name)
 }
 
+// deviceClaim is reserved for the pod of the same name.
+func deviceClaim(name, result string) string {
+	return fmt.Sprintf("resourceclaims/shop/%s {status: {reservedFor: [{uid: %[1]s}], allocation: {devices: {results: [{driver: d, pool: p, %s}]}}}}\n", name, result)
+}
+
 type incident struct{ key, says, cluster string }
 
 // cases gives each check its incidents, and the lookalikes in which no check may find a problem.
@@ -69,6 +74,19 @@ var cases = map[diagnose.CheckName]struct {
 				events/shop/e {type: Warning, reason: FailedUnMount, message: device is busy, involvedObject: {uid: p}}`},
 		},
 		[]string{"pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive}}"},
+	},
+	"allocated-twice": {
+		[]incident{
+			{"minions/a", "podCIDR 10.0.1.0/25 is also given to node/b", "minions/b {spec: {podCIDR: 10.0.1.0/24}}\nminions/a {spec: {podCIDR: 10.0.1.0/25}}"},
+			{"resourceclaims/shop/b", "device d/p/gpu-0 is also given to", deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0")},
+			{"resourceclaims/shop/b", "kubectl delete pod/b", "pods/shop/b {}\n" + deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0")},
+		},
+		[]string{
+			"minions/a {metadata: {creationTimestamp: $now}, spec: {podCIDR: 10.0.1.0/24}}\nminions/b {metadata: {creationTimestamp: $now}, spec: {podCIDR: 10.0.2.0/24}}",
+			deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-1"),
+			deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0, adminAccess: true"),
+			deviceClaim("a", "device: nic, shareID: a") + deviceClaim("b", "device: nic, shareID: b"),
+		},
 	},
 	"pod-orphaned": {
 		[]incident{

@@ -41,7 +41,7 @@ func Checks() []Check {
 	return append(datastoreChecks(),
 		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, admissionRefuses, nodeUnreachable, runtimeDown,
 		containerOrphaned, mountBusy, podDirOrphaned,
-		bootstrapConflict, adminLockedOut, addressOutOfRange, objectTooLarge, snapshotUnfinished, ownerUnserved,
+		bootstrapConflict, adminLockedOut, addressOutOfRange, allocatedTwice, objectTooLarge, snapshotUnfinished, ownerUnserved,
 		crdMissing, versionDropped, fieldMistyped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
 		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
 		quotaStale, releasePending, addressLeaked, eventsKept, storedVersionsStale, terminating,

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,6 +18,7 @@ import (
 // guardConflicts drops what cannot return. Dropping an owner can strand its dependents, which are then dropped too.
 func (c *restoreSet) guardConflicts() {
 	taken := c.takenAddresses()
+	allotted := c.allotmentConflicts()
 	// yielded holds the objects that were dropped because a controller made a new one while the operation ran. stranded holds
 	// those that were dropped because their owner is absent.
 	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
@@ -38,7 +40,7 @@ func (c *restoreSet) guardConflicts() {
 		if !c.returns(r.Key) {
 			continue
 		}
-		why := c.conflict(r, taken)
+		why := cmp.Or(c.conflict(r, taken), allotted[r.Key])
 		if why == "" && !c.replacedByController(r) {
 			continue
 		}
