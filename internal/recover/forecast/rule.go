@@ -36,7 +36,7 @@ func noHold(*run, *cluster.Object) hold { return hold{} }
 
 var rules = []rule{
 	collector, purge, podCollection, protection, ephemeralVolumes, reclaim, attachments, statefulSets,
-	snapshots, tokens, endpoints, deviceClaims, inUse, replacement, skippedCleanup, blockers, unknowns,
+	snapshots, tokens, endpoints, deviceClaims, inUse, replacement, skippedCleanup, blockers, operators, unknowns,
 }
 
 // Needs lists the objects that controllers must have seen before o is put back. Its owners are needed too, and are not listed.

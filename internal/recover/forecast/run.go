@@ -314,14 +314,22 @@ func (r *run) holds(o *cluster.Object) (holds []hold) {
 }
 
 func (r *run) finalizerHold(o *cluster.Object, name string) hold {
+	if known := r.ruleFor(o, name); known != nil {
+		return known.waitsFor(r, o)
+	}
+	return indefinitely(o, "the finalizer "+name)
+}
+
+// ruleFor is nil for a finalizer whose controller no rule follows.
+func (r *run) ruleFor(o *cluster.Object, name string) *finalizerRule {
 	for _, rule := range r.rules {
-		for _, known := range rule.finalizers {
+		for i, known := range rule.finalizers {
 			if finalizer.Matches(known.name, name) && (known.resource == "" || known.resource == o.Resource) {
-				return known.waitsFor(r, o)
+				return &rule.finalizers[i]
 			}
 		}
 	}
-	return indefinitely(o, "the finalizer "+name)
+	return nil
 }
 
 func (r *run) markGone(o *cluster.Object) {
