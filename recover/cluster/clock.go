@@ -98,13 +98,7 @@ func (x *Index) NodeState(name string) NodeState {
 		return NodeGone
 	}
 	node, lease := o.Node(), x.nodeLease(name)
-	allowed := silence
-	if lease == nil {
-		allowed += statusInterval
-	} else if beat := detailOf[heartbeat](lease); beat != nil {
-		allowed = max(allowed, beat.duration)
-	}
-	heard := x.Clock.Heartbeat.Sub(x.LastHeard(name)) <= allowed
+	heard := x.HeardLately(name)
 	switch {
 	case node == nil:
 		return NodeUnknown
@@ -118,6 +112,18 @@ func (x *Index) NodeState(name string) NodeState {
 		return NodeFenced
 	}
 	return NodeUnreachable
+}
+
+// HeardLately reports whether a node's last heartbeat is recent, by the control plane's clock. Its Node need not exist.
+func (x *Index) HeardLately(name string) bool {
+	lease := x.nodeLease(name)
+	allowed := silence
+	if lease == nil {
+		allowed += statusInterval
+	} else if beat := detailOf[heartbeat](lease); beat != nil {
+		allowed = max(allowed, beat.duration)
+	}
+	return x.Clock.Heartbeat.Sub(x.LastHeard(name)) <= allowed
 }
 
 // LastHeard is when a node last renewed its Lease or, if it has none, posted its status or registered.

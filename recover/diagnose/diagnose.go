@@ -92,6 +92,9 @@ type Fix struct {
 	Action string `json:"action"`
 	Role   Role   `json:"role"`
 	*Outcome
+
+	// urgent is set on a remedy that is of no use after a wait, and so comes before the fixes that only look or wait.
+	urgent bool
 }
 
 // Outcome is the forecast for a fix that is run alone, without the required step.

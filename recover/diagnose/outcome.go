@@ -204,8 +204,8 @@ func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
 	return fixes
 }
 
-// gentlestFirst drops repeated commands, and sorts the fixes: required steps, then those that change nothing, then remedies, and last
-// all that goes through etcd. Within each of these, a fix that costs no data comes first. Otherwise the order is kept.
+// gentlestFirst drops repeated commands, and sorts the fixes: required and urgent steps, then those that change nothing, then remedies,
+// and last all that goes through etcd. Within each of these, a fix that costs no data comes first. Otherwise the order is kept.
 func gentlestFirst(fixes []Fix) []Fix {
 	ordered, seen := []Fix{}, map[string]bool{}
 	for _, fix := range fixes {
@@ -221,6 +221,8 @@ func gentlestFirst(fixes []Fix) []Fix {
 func rank(fix Fix) int {
 	switch {
 	case fix.Role == Required:
+		return -1
+	case fix.urgent:
 		return 0
 	case fix.Via != ViaEtcd && fix.Role == Harmless:
 		return 1
