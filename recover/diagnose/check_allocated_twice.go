@@ -40,7 +40,7 @@ func (p *pass) twinFinding(o, rival *cluster.Object, what string) *Finding {
 	if o.Resource == registry.Nodes {
 		f.Summary += " If the network plugin uses podCIDRs, pods on the two can get the same address."
 		f.Fixes = append(f.Fixes, p.kubectlDelete("A podCIDR cannot be changed, so the Node must register anew. Drain it first, and note its labels and taints. "+
-			"Afterwards restart "+controllerManager+", which would take the range for free, and then the node's kubelet.", o.Key))
+			"Afterwards restart "+controllerManager+", which would otherwise count the range as free, and then the node's kubelet.", o.Key))
 		return f
 	}
 	f.Summary += " The pods of both may use it at once."

@@ -108,6 +108,7 @@ func (s *cancelling) keep(o, target *cluster.Object) {
 		s.kept = append(s.kept, o)
 		s.sayWhatKeepingMeans(o)
 	}
+	s.keepSnapshotContent(o)
 	for _, child := range slices.Concat(s.Inside(o.Ref), s.Dependents(o.UID)) {
 		if s.seen[child] || (child.Deletion == nil && s.progress.Applied[child.Key] == 0) {
 			continue

@@ -126,7 +126,7 @@ func TestRules(t *testing.T) {
 		"a second owner":                {owner("") + "secrets/shop/s {}\n" + child("b", "", "ConfigMap/a", "Secret/s"), "delete configmaps/shop/a", "deleted a"},
 		"a second owner, unserved":      {owner("") + child("b", "", "ConfigMap/a", "DB/main"), "delete configmaps/shop/a", "deleted a; deleted-later b"},
 		"a cycle of owners":             {child("a", "", "ConfigMap/b") + child("b", "", "ConfigMap/a"), "delete configmaps/shop/a", "deleted a b"},
-		"an operator's finalizer":       {owner("finalizers: [x/y]") + child("b", "", "ConfigMap/a"), "delete configmaps/shop/a", "deleted-later a b"},
+		"an operator's finalizer":       {owner("finalizers: [x/y]") + child("b", "", "ConfigMap/a"), "delete configmaps/shop/a", "deleted-later a b; unknown a"},
 		"kubectl overrides orphan":      {owner("finalizers: [orphan]") + child("b", "", "ConfigMap/a"), "delete configmaps/shop/a", "deleted a b"},
 		"the collector heeds orphan":    {owner("") + child("b", "finalizers: [orphan]", "ConfigMap/a") + child("c", "", "ConfigMap/b"), "delete configmaps/shop/a", "deleted a b"},
 		"a foreground owner is freed":   {owner("$stuck, finalizers: [foregroundDeletion]") + child("b", "$stuck, finalizers: [x/y]", "ConfigMap/a"), "strip configmaps/shop/b x/y", "cleanup-skipped b; deleted a b"},
@@ -141,11 +141,11 @@ func TestRules(t *testing.T) {
 		"a claim in use":                {bound("Delete", "") + fmt.Sprintf(user, "", "alive"), "delete " + claim, "data-at-risk disk; deleted-later data disk"},
 		"its last pod is forced":        {bound("Delete", "$stuck") + fmt.Sprintf(user, "$stuck", "alive"), "force pods/shop/p", "data-destroyed disk; deleted data disk p; two-writers p"},
 		"an unreadable volume":          {bound("Delete", "") + disk + " raw k8s:enc:aescbc:v1:key1:noise", "delete " + claim, "deleted data; unknown disk"},
-		"a released volume is kept":     {fmt.Sprintf(released, "$stuck, finalizers: [x/y]"), "cancel " + disk, "data-destroyed disk; deleted-later disk"},
+		"a released volume is kept":     {fmt.Sprintf(released, "$stuck, finalizers: [x/y]"), "cancel " + disk, "data-destroyed disk; deleted-later disk; unknown disk"},
 		"a released volume is labelled": {fmt.Sprintf(released, ""), "write " + fmt.Sprintf(released, "labels: {a: b}"), ""},
 		"a namespace":                   {bound("Delete", "") + fmt.Sprintf(user, "", "alive"), "delete namespaces/shop", "data-destroyed disk; deleted data disk p shop; stopped p"},
 		"a namespace with a held pod": {
-			bound("Delete", "") + "pods/shop/p {metadata: {finalizers: [x/y]}}", "delete namespaces/shop", "data-at-risk disk; deleted-later data disk p shop; unknown shop",
+			bound("Delete", "") + "pods/shop/p {metadata: {finalizers: [x/y]}}", "delete namespaces/shop", "data-at-risk disk; deleted-later data disk p shop; unknown p shop",
 		},
 		"a purge waits for its last pod": {
 			dying + bound("Delete", "") + "pods/shop/p {metadata: {$stuck, finalizers: [x/y]}}", "strip pods/shop/p x/y", "cleanup-skipped p; data-destroyed disk; deleted data disk p shop",
