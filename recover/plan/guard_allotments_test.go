@@ -25,7 +25,7 @@ func TestWhatReturnsTakesNoRangeOrDeviceFromAnother(t *testing.T) {
 		"a narrower range":         {node, nodeWithRange("new", "10.0.1.128/25"), oldNode, "conflict"},
 		"an IPv6 range":            {nodeWithRange("old", "fd00:1::/64"), nodeWithRange("new", "fd00:1::/64"), oldNode, "conflict"},
 		"the next range":           {node, nodeWithRange("new", "10.0.2.0/24"), oldNode, "create " + oldNode},
-		"a Node that is encrypted": {node, "minions/new" + locked, oldNode, "unverifiable"},
+		"an unreadable Node":       {node, "minions/new raw torn", oldNode, "unverifiable"},
 		"the same device":          {gpu, holding("new", "device: gpu-0"), oldClaim, "conflict"},
 		"another device":           {gpu, holding("new", "device: gpu-1"), oldClaim, "create " + oldClaim},
 		"an administrator's claim": {gpu, holding("new", "device: gpu-0, adminAccess: true"), oldClaim, "create " + oldClaim},
