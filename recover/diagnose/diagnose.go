@@ -41,7 +41,7 @@ func Checks() []Check {
 	return append(datastoreChecks(),
 		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, admissionRefuses, nodeUnreachable, runtimeDown,
 		containerOrphaned, mountBusy, podDirOrphaned,
-		bootstrapConflict, adminLockedOut, addressOutOfRange, objectTooLarge, snapshotUnfinished, ownerUnserved,
+		bootstrapConflict, adminLockedOut, addressOutOfRange, allocatedTwice, objectTooLarge, snapshotUnfinished, ownerUnserved,
 		crdMissing, versionDropped, fieldMistyped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
 		attachmentStuck, volumeStuck, ownerMissing, crdStuck, namespaceStuck, masterLeaseStale,
 		quotaStale, releasePending, releaseUninstalling, addressLeaked, eventsKept, storedVersionsStale, terminating,
@@ -92,6 +92,9 @@ type Fix struct {
 	Action string `json:"action"`
 	Role   Role   `json:"role"`
 	*Outcome
+
+	// urgent is set on a remedy that is of no use after a wait, and so comes before the fixes that only look or wait.
+	urgent bool
 }
 
 // Outcome is the forecast for a fix that is run alone, without the required step.
