@@ -51,6 +51,10 @@ type Entry struct {
 	Again bool
 	// Ownerless is set if the object's owners were already gone.
 	Ownerless bool
+	// Whole is set if After lacks the object's owner references. It is the value with them.
+	Whole []byte
+	// Attaches is set if the entry only puts back the references that an earlier one left out.
+	Attaches bool
 }
 
 // Header is the first line of a part.
@@ -72,6 +76,8 @@ type entryLine struct {
 	After     *valueLine `json:"after,omitempty"`
 	Again     bool       `json:"again,omitempty"`
 	Ownerless bool       `json:"ownerless,omitempty"`
+	Whole     []byte     `json:"whole,omitempty"`
+	Attaches  bool       `json:"attaches,omitempty"`
 }
 
 type valueLine struct {
@@ -113,7 +119,10 @@ func WritePart(disk durable.FS, path string, header Header, fill func(add func(E
 			return err
 		}
 		return fill(func(e Entry) error {
-			line := entryLine{Action: e.Action, Key: e.Key, UID: e.UID, Before: toLine(e.Before), After: toLine(e.After), Again: e.Again, Ownerless: e.Ownerless}
+			line := entryLine{
+				Action: e.Action, Key: e.Key, UID: e.UID, Before: toLine(e.Before), After: toLine(e.After),
+				Again: e.Again, Ownerless: e.Ownerless, Whole: e.Whole, Attaches: e.Attaches,
+			}
 			if !utf8.ValidString(e.Key) {
 				line.RawKey = []byte(e.Key)
 			}
@@ -176,7 +185,7 @@ func parsePart(content io.Reader, visit func(Entry)) error {
 }
 
 func (l entryLine) entry() (Entry, error) {
-	e := Entry{Action: l.Action, Key: l.Key, UID: l.UID, Again: l.Again, Ownerless: l.Ownerless}
+	e := Entry{Action: l.Action, Key: l.Key, UID: l.UID, Again: l.Again, Ownerless: l.Ownerless, Whole: l.Whole, Attaches: l.Attaches}
 	if len(l.RawKey) > 0 {
 		e.Key = string(l.RawKey)
 	}

@@ -56,7 +56,7 @@ func (g *graph) runPlan(t *testing.T, args string) ([]forecast.Effect, error) {
 		Effects   []forecast.Effect
 	}
 	data, err := os.ReadFile(path)
-	if err = cmp.Or(err, json.Unmarshal(data, &result)); err != nil || code != 0 {
+	if err = cmp.Or(err, json.Unmarshal(data, &result)); err != nil || (code != 0 && code != 6) {
 		return result.Effects, errors.Join(err, fmt.Errorf("exit code %d:\n%s", code, output))
 	}
 	g.backedUp = map[string]bool{}

@@ -183,7 +183,7 @@ func TestWhatControllersDoNext(t *testing.T) {
 			// Later versions erase the disk even while the volume is being deleted.
 			if g.c.Minor() >= 31 {
 				g.awaitErased(volume)
-			} else if u.paste("etcdrescue cancel-delete pv/"+volume+" "+flag+confirmed, 0, 5); flag == "--retain-volumes" {
+			} else if u.paste("etcdrescue cancel-delete pv/"+volume+" "+flag+confirmed, 0, 5, 6); flag == "--retain-volumes" {
 				g.wantKept(t, volume)
 			} else {
 				g.awaitErased(volume)

@@ -201,6 +201,6 @@ func TestOnceALoginTokenExpiresMidway(t *testing.T) {
 	e.Ctl("auth", "enable")
 	u := tool{e, t}
 	// Tokens run out between the stages.
-	u.change(deleteShop + " --user root:secret --settle 5s")
+	u.says(0, deleteShop+" --user root:secret --settle 5s"+confirmed, "is done")
 	u.says(1, "get ns/shop --user root:secret", "not found")
 }

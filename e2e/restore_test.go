@@ -105,6 +105,22 @@ func TestRestore(t *testing.T) {
 		wantField(t, c, "cm precious", "{.data.greeting}", "grüß dich, 世界")
 	})
 
+	scenario(t, cluster, "the undo of a restore leaves running pods to be stopped gracefully", func(t *testing.T, c *rig.Cluster, u tool) {
+		c.AddNamespace("brief")
+		c.AddDeployment(rig.Workload{Namespace: "brief", Name: "web", Node: "node-a"})
+		backup := u.snapshot()
+		c.Kubectl("delete", "deploy", "web", "-n", "brief")
+		c.Until("the pod to go", func() bool { return c.Gone("pods", "-n", "brief") })
+		u.change("restore deploy/web -n brief --from " + backup)
+		c.Until("a pod to run", func() bool { return field(c, "pods -n brief", "{.items[*].status.phase}") == "Running" })
+		for _, change := range u.change("undo last").Changes {
+			if strings.Contains(change.Key, "/pods/") {
+				t.Errorf("%s was removed by force", change.Key)
+			}
+		}
+		c.Until("the pod to be stopped", func() bool { return c.Gone("pods", "-n", "brief") })
+	})
+
 	scenario(t, cluster, "a cancelled purge says what it lost, and the printed command restores it", func(t *testing.T, c *rig.Cluster, u tool) {
 		c.AddNamespace("oops")
 		c.AddConfigMap("oops", "held", "example.com/keep")
@@ -117,7 +133,7 @@ func TestRestore(t *testing.T) {
 		r := u.change("cancel-delete ns/oops")
 		wantField(t, c, "ns oops", "{.status.phase} {.spec.finalizers[*]}{.metadata.deletionTimestamp}{.status.conditions}", "Active kubernetes")
 		wantField(t, c, "cm held -n oops", "{.metadata.name}{.metadata.deletionTimestamp}", "held")
-		if !slices.Contains(r.Lost, c.Key("configmaps/oops/purged")) || slices.Contains(r.Lost, c.Key("configmaps/oops/held")) {
+		if r.Status != "incomplete" || !slices.Contains(r.Lost, c.Key("configmaps/oops/purged")) || slices.Contains(r.Lost, c.Key("configmaps/oops/held")) {
 			t.Fatalf("it says that it lost %v", r.Lost)
 		}
 		u.paste(r.Recovery[0]+" --yes", 0)

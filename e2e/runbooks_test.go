@@ -37,7 +37,7 @@ func (u tool) follow(runbook, dir string, pairs ...string) {
 	const prelude = `test "$(uname -n)" = real || ssh() { test $# = 2; }; `
 	for line := range strings.Lines(strings.Join(shellBlocks(u.t, "runbooks/"+runbook+".md"), "")) {
 		line, refused := strings.CutSuffix(strings.TrimSpace(strings.NewReplacer(pairs...).Replace(line)), "# refused")
-		codes := []int{0}
+		codes := successCodes(line)
 		_, last, piped := strings.Cut(line, " | etcdrescue")
 		if !piped {
 			_, last, _ = strings.Cut(line, " ")

@@ -68,7 +68,7 @@ func TestUnusualStorage(t *testing.T) {
 	// A changed value keeps its encoding, and the API server reads it.
 	c.StopControllers()
 	const change = " -n payments --yes --reason test"
-	u.says(0, "cancel-delete namespace/payments --yes --reason test")
+	u.change("cancel-delete namespace/payments")
 	for key, target := range map[string]string{custom: "clusters.db.example.com/main", service: "service/edge"} {
 		u.says(0, "edit "+target+" --patch 'metadata: {labels: {seen: here}}'"+change)
 		wantOutput(t, c.Kubectl("get", target, "-n", "payments", "--show-labels"), "seen=here")

@@ -83,13 +83,24 @@ type result struct {
 	Changes           []struct{ Action, Key string }
 	Objections        []struct{ Guard, Key string }
 	Lost, Recovery    []string
+	Unmet             []struct{ Key, Why, By string }
 }
 
 const confirmed = " --yes --reason test"
 
+// change wants a change to succeed, and then checks its outcome in etcd.
 func (u tool) change(args string) (r result) {
 	u.t.Helper()
-	u.decode(args+confirmed, &r, 0)
+	start := u.get("any").Header.Revision
+	u.decode(args+confirmed, &r, successCodes(args)...)
+	if r.Status != "incomplete" {
+		u.wantOutcome(args, r, start)
+	}
+	for _, unmet := range r.Unmet {
+		if !slices.Contains(r.Lost, unmet.Key) {
+			u.t.Fatalf("etcdrescue %s: %+v is unmet, and was not purged", args, unmet)
+		}
+	}
 	return r
 }
 
@@ -172,7 +183,7 @@ func (u tool) clears(f finding, words string) {
 	if f.Fixes[i].Via == "etcd" {
 		command += " --yes"
 	}
-	u.paste(command, 0)
+	u.paste(command, successCodes(command)...)
 	u.Until(check+" on "+key+" to clear", func() bool {
 		return !slices.ContainsFunc(u.findings(), func(f finding) bool { return f.Check == check && f.Key == key })
 	})

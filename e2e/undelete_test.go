@@ -198,7 +198,7 @@ func TestUndelete(t *testing.T) {
 	scenario(t, cluster, "with no backup, all that the WAL holds returns and the rest is named", func(t *testing.T, c *rig.Cluster, u tool) {
 		t.Parallel()
 		var r undeleted
-		u.decode("undelete ns/blog"+wal+confirmed, &r, 0)
+		u.decode("undelete ns/blog"+wal+confirmed, &r, 6)
 		wantField(t, c, "cm edited new -n blog", "{.items[*].data.greeting}", "edited grüß dich, 世界")
 		// A claim has a finalizer, so it was written whole just before it went.
 		wantField(t, c, "pvc posts -n blog", "{.spec.volumeName}{.metadata.deletionTimestamp}", "pv-posts")

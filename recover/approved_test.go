@@ -139,7 +139,7 @@ func TestAnUnansweredUpdateThatIsThenTouched(t *testing.T) {
 				}
 			})
 			result, err := w.rescuer().Apply(t.Context(), w.patch("cm/settings shop", `{"data": {"a": "mine"}}`))
-			if compact && result.Status != audit.Unknown || !compact && (err != nil || len(result.Changes) != 1) {
+			if compact && result.Status != audit.Unknown || !compact && (result.Status != audit.Incomplete || len(result.Changes) != 1) {
 				t.Fatalf("%s, %v: %v", result.Status, result.Changes, err)
 			}
 			if account := w.operations()[0].Account(); account.ChangedNothing() {

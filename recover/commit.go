@@ -225,5 +225,26 @@ func (o *operation) applied(change plan.Change, revision int64) {
 	o.unsettled = true
 	o.progress.Applied[change.Key] = plan.ThisRun
 	o.noteOutcome(change, landed, revision)
-	o.result.Changes = append(o.result.Changes, audit.Change{Action: string(change.Action), Key: change.Key})
+	delete(o.progress.Detached, change.Key)
+	if change.Whole != nil {
+		o.progress.Detached[change.Key] = change.Whole
+	}
+	write, known := o.landed[change.Key]
+	if change.Edit != plan.Attach || !known {
+		write = landedWrite{Change: change, untouchedAt: revision}
+		o.result.Changes = append(o.result.Changes, audit.Change{Action: string(change.Action), Key: change.Key})
+	} else if write.untouchedAt == change.ModRevision {
+		write.untouchedAt = revision
+	}
+	write.lastOver = change.ModRevision
+	o.landed[change.Key] = write
+}
+
+// landedWrite is what this run has written to a key. Attaching an object counts as part of the change that brought it back.
+type landedWrite struct {
+	plan.Change
+	// untouchedAt is the key's mod revision for as long as nobody else writes to it.
+	untouchedAt int64
+	// lastOver is the mod revision that the newest write replaced.
+	lastOver int64
 }

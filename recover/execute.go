@@ -39,6 +39,7 @@ func (o *operation) execute(ctx context.Context) error {
 		return err
 	}
 	o.startRevision = o.index.Store.Revision()
+	o.purging = purgingContainers(o.index)
 	controllers := o.watchControllers(ctx)
 	for lost, purgeWaits := 0, 0; len(o.plan.Stages) > 0 || len(o.plan.Lost) > lost; {
 		lost = len(o.plan.Lost)
@@ -85,6 +86,7 @@ func (o *operation) nextStageIsReliedOn() bool {
 // of the same stage. Keys of later stages must wait until controllers have seen this one.
 func (o *operation) writeStage(ctx context.Context) error {
 	inStage := map[string]bool{}
+	attaching := o.plan.Stages[0][0].Edit == plan.Attach
 	for _, change := range o.plan.Stages[0] {
 		inStage[change.Key] = true
 	}
@@ -116,7 +118,9 @@ func (o *operation) writeStage(ctx context.Context) error {
 		if err := o.countStalledRound(left); err != nil || len(o.plan.Stages) == 0 {
 			return err
 		}
-		stage = slices.DeleteFunc(slices.Clone(o.plan.Stages[0]), func(c plan.Change) bool { return !inStage[c.Key] })
+		stage = slices.DeleteFunc(slices.Clone(o.plan.Stages[0]), func(c plan.Change) bool {
+			return !inStage[c.Key] || (c.Edit == plan.Attach) != attaching
+		})
 	}
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
@@ -43,6 +45,10 @@ type operation struct {
 	collateral map[string]int64
 	// written holds, by key, the size of each value that was sent after the index was read.
 	written map[string]int
+	// landed holds what is known to have been written, by key.
+	landed map[string]landedWrite
+	// purging holds the keys of the Namespaces and CRDs that were being deleted before the first write.
+	purging sets.Set[string]
 	ledger
 	rounds
 	// freeSpaceBegun is set once free-space has begun, which changes etcd without changing a key.
@@ -55,6 +61,7 @@ func (r Rescuer) newOperation(request plan.Request) *operation {
 	o := &operation{
 		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
 		saved: map[string]plan.Change{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
+		landed: map[string]landedWrite{},
 		result: Result{Changes: []audit.Change{}, Objections: []plan.Objection{}},
 	}
 	if r.Approval != nil {
@@ -113,6 +120,7 @@ func (o *operation) runProtocol(ctx context.Context, complete func(context.Conte
 		return o.savePlan(ctx)
 	case len(o.plan.Stages) == 0:
 		o.adoptResumed() // the earlier run got as far as its last write
+		o.listUnwritten(ctx)
 		return nil
 	}
 	if err := o.confirm(); err != nil {

@@ -3,10 +3,12 @@ package recover_test
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -49,6 +51,21 @@ func metadata(stored []byte) metav1.ObjectMeta {
 	return meta
 }
 
+func onlyOwnersDiffer(one, other []byte) bool {
+	var rests [2]map[string]any
+	for i, stored := range [][]byte{one, other} {
+		value, err := registry.ParseValue(stored)
+		if err == nil {
+			rests[i], err = value.Object()
+		}
+		if err != nil {
+			return false
+		}
+		unstructured.RemoveNestedField(rests[i], "metadata", "ownerReferences")
+	}
+	return reflect.DeepEqual(rests[0], rests[1])
+}
+
 func (o *approvalOracle) allows(write etcdstore.Write, now keys) bool {
 	action, meta := backup.Update, metadata(now[write.Key].Value)
 	if write.Delete {
@@ -56,11 +73,18 @@ func (o *approvalOracle) allows(write etcdstore.Write, now keys) bool {
 	} else if write.ModRevision == 0 {
 		action, meta = backup.Create, metadata(write.Value)
 	}
+	// An object that was to return may be written again, to get its owner references.
+	attaches := action == backup.Update && len(meta.OwnerReferences) == 0 && onlyOwnersDiffer(now[write.Key].Value, write.Value)
+	if attaches {
+		meta = metadata(write.Value)
+	}
 	allowed := slices.ContainsFunc(o.Keys, func(shown plan.ApprovedKey) bool {
-		return shown.Key == write.Key && shown.Action == action && (meta.UID == "" || meta.UID == shown.UID)
+		return shown.Key == write.Key && (shown.Action == action || attaches) && (meta.UID == "" || meta.UID == shown.UID)
 	}) || slices.ContainsFunc(o.Sweeps, func(sweep plan.Sweep) bool {
 		switch {
-		case sweep.Action != action:
+		case sweep.Edit == plan.Attach:
+			return attaches
+		case sweep.Action != action && !attaches:
 			return false
 		case sweep.Scope == plan.Inside:
 			return sweep.Key == "/registry/namespaces/"+meta.Namespace

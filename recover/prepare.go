@@ -53,7 +53,9 @@ func (r Rescuer) newPlanner(request plan.Request) *planner {
 	store.Source = etcdstore.ReadOnly(store.Source)
 	p := &planner{
 		store: &store, records: backup.State{Dir: r.State.Dir}, request: request, options: r.guards(), reports: r.NodeReports, announce: r.Step,
-		progress: plan.Progress{Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Rejected: map[string]error{}},
+		progress: plan.Progress{
+			Planned: map[string]plan.Change{}, Applied: map[string]plan.Run{}, Detached: map[string][]byte{}, Rejected: map[string]error{},
+		},
 	}
 	if request != nil {
 		p.spec = request.Spec()

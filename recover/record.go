@@ -1,6 +1,7 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -65,6 +66,8 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	switch {
 	case err == nil && o.DryRun:
 		o.result.Status = audit.Planned
+	case err == nil && len(o.result.Unmet) > 0:
+		o.result.Status = audit.Incomplete
 	case err == nil:
 		o.result.Status = audit.Done
 	case len(o.unsureKeys()) > 0:
@@ -83,7 +86,7 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	}
 	// A mistyped target, or a request with nothing to do, is not worth an audit record.
 	if !o.locked || (o.plan == nil && o.result.Status != audit.Refused) || (err == nil && o.parts == 0 && o.snapshot == nil && !o.undoesUnfinished) {
-		return o.result, err
+		return o.result, cmp.Or(err, o.shortfall())
 	}
 	outcome := o.newRecord(audit.Outcome)
 	outcome.Status = o.result.Status
@@ -93,8 +96,8 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	if changed {
 		outcome.Applied = len(o.result.Changes)
 	}
-	if err != nil {
-		outcome.Message = err.Error()
+	if reason := cmp.Or(err, o.shortfall()); reason != nil {
+		outcome.Message = reason.Error()
 	}
 	if auditErr := o.log.Append(o.State.Disk, outcome); auditErr != nil {
 		if err == nil {
@@ -109,7 +112,19 @@ func (o *operation) conclude(ctx context.Context, err error) (Result, error) {
 	o.result.Operation = o.id
 	o.result.AuditHead = o.log.Head()
 	o.result.Undoable = o.parts > 0 && o.request != nil
-	return o.result, err
+	return o.result, cmp.Or(err, o.shortfall())
+}
+
+// shortfall is the error of a run that has left something unmet, and otherwise nil.
+func (o *operation) shortfall() error {
+	if len(o.result.Unmet) == 0 {
+		return nil
+	}
+	first := o.result.Unmet[0]
+	if more := len(o.result.Unmet) - 1; more > 0 {
+		return fmt.Errorf("%w: %s (%s), and %d more", ErrUnmet, o.index.Name(first.Key), first.Why, more)
+	}
+	return fmt.Errorf("%w: %s (%s)", ErrUnmet, o.index.Name(first.Key), first.Why)
 }
 
 func (o *operation) newRecord(event audit.Event) audit.Record {

@@ -35,6 +35,9 @@ const DefaultSettle = 2 * time.Second
 // ErrRefused is wrapped by every error that comes with the status [audit.Refused].
 var ErrRefused = errors.New("refused")
 
+// ErrUnmet is wrapped by the error that comes with the status [audit.Incomplete].
+var ErrUnmet = errors.New("not all is as was asked")
+
 // Rescuer changes one cluster.
 type Rescuer struct {
 	// Store's source must be an [etcdstore.Server], except for a dry run.
@@ -116,6 +119,8 @@ type Result struct {
 	// Objections are those that still stand.
 	Objections []plan.Objection `json:"objections"`
 	Skipped    []plan.Skip      `json:"skipped,omitempty"`
+	// Unmet lists what was asked for, and is not so at the end of the run.
+	Unmet []plan.Unmet `json:"unmet,omitempty"`
 	// Unwritten names each key of a saved plan that the operation does not write, with the reason.
 	Unwritten []plan.Skip `json:"unwritten,omitempty"`
 	// Consequences are the plan's, those that an undo cannot reverse included.

@@ -8,7 +8,6 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -45,26 +44,4 @@ func TestLeasesAreKeptAndExpiredOnesSkipped(t *testing.T) {
 	if now := w.keys(); now[settings].Value != nil || now["/registry/namespaces/shop"].Value == nil {
 		t.Fatal("all but the expired key should have returned")
 	}
-}
-
-func TestWhatTheGarbageCollectorTakesAgainIsReported(t *testing.T) {
-	w := demoWorld(t)
-	before := w.keys()
-	w.apply(plan.Delete{Targets: targets(t, "deploy/web shop")})
-	w.onCall("the reply to commit", func(int) {
-		for key := range w.keys() {
-			if strings.HasPrefix(key, "/registry/replicasets/shop/") || strings.HasPrefix(key, "/registry/pods/shop/web") {
-				w.Delete(key)
-			}
-		}
-	})
-	first, err := w.rescuer().Undo(t.Context(), "last")
-	if first.Status != audit.Partial || !strings.Contains(err.Error(), "restart kube-controller-manager") {
-		t.Fatalf("%s: %v", first.Status, err)
-	}
-	w.faults.fails = nil
-	if second, err := w.rescuer().Undo(t.Context(), "last"); err != nil || second.Operation != first.Operation {
-		t.Fatalf("%+v, %v", second, err)
-	}
-	w.want("after running it again", before)
 }

@@ -18,8 +18,9 @@ import (
 // unfinished is an operation that stopped midway, and how far etcd shows it to have got.
 type unfinished struct {
 	*audit.Operation
-	planned map[string]plan.Change
-	applied map[string]plan.Run
+	planned  map[string]plan.Change
+	applied  map[string]plan.Run
+	detached map[string][]byte
 	// unrecorded holds the writes that it made, but did not get to record in the log.
 	unrecorded ledger
 }
@@ -45,6 +46,7 @@ func (p *planner) findUnfinished(ctx context.Context) error {
 			p.progress.Targets = earlier.Intents[0].Targets
 			p.progress.Planned = resumes.planned
 			p.progress.Applied = resumes.applied
+			p.progress.Detached = resumes.detached
 			break
 		}
 	}
@@ -98,10 +100,10 @@ func (p *planner) resume(ctx context.Context, earlier *audit.Operation) (*unfini
 		p.warnings = append(p.warnings, "the unfinished operation "+logged.ID+" is not resumed, as this etcd does not show it: "+why)
 		return nil, err
 	}
-	u := &unfinished{Operation: logged.Operation, planned: map[string]plan.Change{}, applied: map[string]plan.Run{}}
+	u := &unfinished{Operation: logged.Operation, planned: map[string]plan.Change{}, applied: map[string]plan.Run{}, detached: map[string][]byte{}}
 	last := map[string]backup.Entry{}
 	for _, entry := range logged.entries {
-		if logged.Intended(entry.Key) {
+		if logged.Intended(entry.Key) && !entry.Attaches {
 			last[entry.Key] = entry
 		}
 	}
@@ -111,7 +113,7 @@ func (p *planner) resume(ctx context.Context, earlier *audit.Operation) (*unfini
 	}
 	err = readKeys(ctx, p.index.Store, slices.Collect(maps.Keys(last)), func(key string, now *etcdstore.KeyValue) error {
 		change := p.changeOf(ctx, last[key])
-		u.planned[key] = plan.Change{Action: change.Action, Key: key, UID: change.UID, Edit: change.Edit}
+		u.planned[key] = plan.Change{Action: change.Action, Key: key, UID: change.UID, Edit: change.Edit, Value: change.Value, Whole: last[key].Whole}
 		_, recorded := logged.Made(key)
 		if !logged.MayHaveChanged(key) && change.Action != backup.Delete {
 			return nil
@@ -120,6 +122,9 @@ func (p *planner) resume(ctx context.Context, earlier *audit.Operation) (*unfini
 		// An object that the operation created, and that has been deleted since, must be created again.
 		if verdict == landed || (recorded && change.Action == backup.Update) {
 			u.applied[key] = plan.EarlierRun
+			if whole := last[key].Whole; whole != nil {
+				u.detached[key] = whole
+			}
 		}
 		if !recorded && logged.MayHaveChanged(key) {
 			u.unrecorded.noteOutcome(change, verdict, revision)
@@ -153,7 +158,7 @@ func (p *planner) whySeparate(ctx context.Context, logged *loggedOperation, last
 		case entry.Action == backup.Delete && now != nil && now.UID == entry.UID && now.CreateRevision > entry.Before.ModRevision:
 			return p.index.Name(key) + " has been brought back since"
 		// One that has owners may have been collected because of the operation, which must then create it again.
-		case entry.Action == backup.Create && made && now == nil && len(cluster.Read(ctx, p.index.Store, *entry.After).Owners) == 0,
+		case entry.Action == backup.Create && made && now == nil && entry.Whole == nil && len(cluster.Read(ctx, p.index.Store, *entry.After).Owners) == 0,
 			now == nil && p.cameAndWentAfter(key, logged.Intents[0].Revision):
 			return p.index.Name(key) + " has been deleted again since"
 		}

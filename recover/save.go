@@ -70,7 +70,9 @@ func (o *operation) save(revision int64, changes, collateral []plan.Change, read
 	}
 	for _, change := range changes {
 		o.saved[change.Key] = change
-		o.progress.Planned[change.Key] = change
+		if change.Edit != plan.Attach {
+			o.progress.Planned[change.Key] = change
+		}
 	}
 	for _, change := range collateral {
 		o.collateral[change.Key] = change.ModRevision
@@ -82,6 +84,7 @@ func (o *operation) entry(change plan.Change, before *etcdstore.KeyValue) backup
 	e := backup.Entry{
 		Action: change.Action, Key: change.Key, UID: change.UID, Before: before,
 		Again: o.progress.Applied[change.Key] != 0, Ownerless: change.Ownerless,
+		Whole: change.Whole, Attaches: change.Edit == plan.Attach,
 	}
 	if change.Action != backup.Delete {
 		e.After = &etcdstore.KeyValue{Key: change.Key, Value: change.Value, Lease: change.Lease}

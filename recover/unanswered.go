@@ -127,7 +127,7 @@ func (p *planner) keyAt(ctx context.Context, key string, revision int64) (*etcds
 func (o *operation) resolveUnanswered(ctx context.Context) error {
 	var still []plan.Change
 	for i, change := range o.unanswered {
-		if o.progress.Applied[change.Key] == plan.ThisRun && o.saved[change.Key].ModRevision == change.ModRevision {
+		if write, known := o.landed[change.Key]; known && write.lastOver == change.ModRevision {
 			continue // it was sent again, and only one of the two can have been applied
 		}
 		now, err := o.index.Store.Get(ctx, change.Key)

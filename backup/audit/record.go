@@ -37,6 +37,8 @@ type Status string
 const (
 	// Done was carried out and verified.
 	Done Status = "done"
+	// Incomplete did all that it could, and something that was asked for is not so.
+	Incomplete Status = "incomplete"
 	// Refused changed nothing. So did Failed and Interrupted.
 	Refused     Status = "refused"
 	Failed      Status = "failed"
@@ -50,6 +52,9 @@ const (
 	// Planned is never written: it is a dry run.
 	Planned Status = "planned"
 )
+
+// Finished reports whether the run reached its end, so that there is nothing to resume.
+func (s Status) Finished() bool { return s == Done || s == Incomplete }
 
 // Change is a key, and what is done to it.
 type Change struct {

@@ -94,6 +94,8 @@ func (a *Approved) Check(ctx context.Context, index *cluster.Index, p *Plan, pro
 		approved, known := shown[change.Key]
 		switch {
 		case approved == change.approvedKey():
+		case change.Edit == Attach && progress.Detached[change.Key] != nil:
+			// The references are part of the value that was approved.
 		case approved.Action == backup.Create && change.Action == backup.Create:
 			return fmt.Errorf("%w: its source now holds another %s than was shown", ErrStale, index.Name(change.Key))
 		case s.allows(change.Action, change.Edit, change.Key):
@@ -123,7 +125,7 @@ func (a *Approved) newSweeper(ctx context.Context, index *cluster.Index, p *Plan
 	created, read := map[string][]byte{}, map[string]*cluster.Object{}
 	for _, change := range p.Changes() {
 		if change.Action == backup.Create {
-			created[change.Key] = change.Value
+			created[change.Key] = change.Final()
 		}
 	}
 	s.arriving = func(key string) *cluster.Object {

@@ -32,13 +32,26 @@ type Change struct {
 	Relies []etcdstore.Guard
 	// Ownerless is set if the object's owners are already gone.
 	Ownerless bool
+	// Whole is set if Value lacks the object's owner references, which a later plan puts back. It is the value with them, and
+	// the one that Hash is of.
+	Whole []byte
 
 	// rewrite, if set, computes Value from the key's current value, so that the change can be made again on a newer version.
 	rewrite func(registry.Value) (registry.Value, error)
+	// over is the value that rewrite was given.
+	over registry.Value
 	// overwrites is set if Value is to replace the object whatever has been written to it.
 	overwrites bool
 	// summary is the index's form of the object that is deleted or, if the planner has decoded it already, of Value.
 	summary *cluster.Object
+}
+
+// Final is the value that the key is meant to end up with.
+func (c Change) Final() []byte {
+	if c.Whole != nil {
+		return c.Whole
+	}
+	return c.Value
 }
 
 // EditName says what an update does. Saved plans hold these names, so they never change.
@@ -50,6 +63,8 @@ const (
 	editRemoveOwners    EditName = "remove-owners"
 	editRetain          EditName = "retain"
 	editPatch           EditName = "patch"
+	// Attach puts back the owner references of an object that returned without them.
+	Attach EditName = "attach"
 	// ReplaceUnreadable puts a whole value in place of one that cannot be read.
 	ReplaceUnreadable EditName = "replace-unreadable"
 )
@@ -97,6 +112,7 @@ func (c Change) against(ctx context.Context, store *registry.Store, kv etcdstore
 	if err != nil {
 		return c, fmt.Errorf("%s cannot be read: %w", c.Key, err)
 	}
+	c.over = value
 	if value, err = c.rewrite(value); err != nil {
 		return c, fmt.Errorf("editing %s: %w", c.Key, err)
 	}

@@ -26,13 +26,14 @@ const (
 	Quota         Guard = "quota"
 
 	MembersDisagree Guard = "members-disagree"
+	OperatorActive  Guard = "operator-active"
 )
 
 // Guards lists every guard.
 func Guards() []Guard {
 	return []Guard{
 		NotStuck, NodeAlive, NodeUnfenced, VolumeInUse, VolumeReclaim, Protected, Unverifiable, Conflict, OtherCluster,
-		NewProblem, TooLarge, Quota, MembersDisagree,
+		NewProblem, TooLarge, Quota, MembersDisagree, OperatorActive,
 	}
 }
 

@@ -68,6 +68,9 @@ func (c *restoreSet) replacedByController(r *restoredObject) bool {
 	if !c.progress.Started() || r.current == nil || (c.Overwrite && c.progress.Planned[r.Key].Action == backup.Update) {
 		return false
 	}
+	if r.current.UID != r.UID && holdsData(c.Index, r.Object) {
+		return false
+	}
 	if generated.Transient(c.Index, r.current) != "" && c.progress.Planned[r.Key].Action == backup.Create {
 		return true
 	}

@@ -182,9 +182,17 @@ func TestRestores(t *testing.T) {
 		options           plan.Options
 		want              string
 	}{
-		"owners first, the namespace last, and nothing generated": {
+		"the namespace last, and nothing generated": {
 			web + "events/shop/e {}\npods/shop/bare {}\npods/shop/made {metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-1, uid: web-1, controller: true}]}}",
-			gone, "namespaces/shop", plan.Options{}, "create deployments/shop/web, create pods/shop/bare | create replicasets/shop/web-1 | create namespaces/shop",
+			gone, "namespaces/shop", plan.Options{}, "create deployments/shop/web, create pods/shop/bare, create replicasets/shop/web-1 | create namespaces/shop",
+		},
+		"dependents first, where controllers can write": {
+			web + "secrets/shop/key {metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-1, uid: web-1}]}}",
+			"", "deployments/shop/web", plan.Options{}, "create secrets/shop/key | create replicasets/shop/web-1 | create deployments/shop/web",
+		},
+		"claims before their StatefulSet": {
+			armed + "statefulsets/shop/db {}", "", "namespaces/shop", plan.Options{},
+			"create persistentvolumes/disk | create persistentvolumeclaims/shop/data | create statefulsets/shop/db",
 		},
 		"a claim brings its volume and namespace": {armed, gone, "persistentvolumeclaims/shop/data", plan.Options{}, "create persistentvolumes/disk | create persistentvolumeclaims/shop/data | create namespaces/shop"},
 		"a token after its account":               {account, gone, "namespaces/shop", plan.Options{}, "create serviceaccounts/shop/robot | create secrets/shop/token | create namespaces/shop"},

@@ -71,6 +71,8 @@ type Plan struct {
 	// Copies says where an [Undelete] found what returns. NoCopy lists the keys that it knows were deleted, and found no copy of.
 	Copies []Copy
 	NoCopy []string
+	// Unmet lists what else was asked for, and the plan cannot bring about.
+	Unmet []Unmet
 	// Missing is what the objects that return need, and the cluster lacks.
 	Missing []Missing
 	// Left counts the objects that match a bulk request, but were created after its keys were fixed, and so are left alone.
@@ -110,6 +112,8 @@ type Progress struct {
 	Spared map[string]bool
 	// Applied holds the keys that have been changed.
 	Applied map[string]Run
+	// Detached holds the objects that are back without their owner references so far, each as its value with them.
+	Detached map[string][]byte
 	// Rejected holds the keys that etcd has refused to change, each with its reason. A plan does without them if it can.
 	Rejected map[string]error
 }
@@ -138,6 +142,9 @@ func Make(ctx context.Context, index *cluster.Index, request Request, options Op
 		return nil, err
 	}
 	b.plan.Stages = slices.DeleteFunc(b.plan.Stages, func(stage []Change) bool { return len(stage) == 0 })
+	if err := b.attachDependents(ctx); err != nil {
+		return nil, err
+	}
 	b.sayTransactionLimit()
 	if err := cmp.Or(b.guardSizes(ctx), b.guardQuota(ctx), b.guardMembers(ctx)); err != nil {
 		return nil, err

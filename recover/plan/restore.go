@@ -287,19 +287,24 @@ func (s *restoring) planObject(ctx context.Context, old *cluster.Object) error {
 	current := s.Get(key)
 	// Every namespace gets its own copy of the cluster's CA.
 	onlyIfMissing := s.wanted[old] == needed || (s.wanted[old] != named && generated.IsRootCA(old))
+	// A namesake is no substitute for an object that holds data.
+	displaced := current != nil && current.UID != old.UID && holdsData(s.From, old)
 	switch why := s.whySkippedAsGenerated(old); {
 	case s.progress.Applied[key] != 0:
 		return nil
 	case why != "":
 		s.skip(key, why)
 		return nil
-	case onlyIfMissing && current != nil && !current.Is(cluster.Unreadable):
+	case onlyIfMissing && !displaced && current != nil && !current.Is(cluster.Unreadable):
 		if current.Deletion != nil && old.Deletion == nil && !isContainer(old) {
 			s.skip(key, "it still exists, but is being deleted: cancel-delete keeps it")
 		}
 		return nil
 	case old.Is(cluster.Unreadable):
 		s.skip(key, "it is unreadable in the source too")
+		if current == nil || current.Is(cluster.Unreadable) {
+			s.plan.Unmet = append(s.plan.Unmet, Unmet{Key: key, Why: Unreadable})
+		}
 		return nil
 	}
 	kv, err := stored(ctx, s.From.Store, old.Key)

@@ -22,6 +22,8 @@ type restoredObject struct {
 	// Object summarises value.
 	*cluster.Object
 	value []byte
+	// detached is value without its owner references, if the object is first written like that.
+	detached []byte
 	// current is what the key holds now, if anything.
 	current *cluster.Object
 	// expected is set if current is exactly what the operation that is undone wrote. Replacing it is then not a conflict.
@@ -160,6 +162,7 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 	}
 	offered := c.sorted()
 	c.guardConflicts()
+	c.guardOperators(ctx)
 	if err := c.noteDifferences(ctx, offered); err != nil {
 		return nil, err
 	}
@@ -178,6 +181,7 @@ func (c *restoreSet) stages(ctx context.Context) ([][]Change, error) {
 		// A key that returns is written once.
 		stages[i] = slices.DeleteFunc(stages[i], func(change Change) bool { return c.returns(change.Key) })
 	}
+	c.detachDependents(ctx)
 	for _, tier := range c.tiers() {
 		var changes []Change
 		for _, r := range tier {
@@ -254,8 +258,13 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, err
 	value, readErr := c.Store.Read(ctx, etcdstore.KeyValue{Key: r.Key, Value: r.value})
 	if readErr == nil {
 		plain = value.Bytes()
+		c.sayIfPruned(value)
 	}
 	change := Change{Action: backup.Create, Key: r.Key, UID: r.UID, Value: r.value, Lease: r.Lease, Hash: hash(plain), summary: r.Object}
+	if r.detached != nil {
+		change.Value = r.detached
+		change.Whole = r.value
+	}
 	if r.current != nil {
 		change.Action, change.UID, change.ModRevision, change.overwrites = backup.Update, Identity(r.current), r.current.ModRevision, c.Overwrite
 		if r.current.Is(cluster.Unreadable) {
@@ -287,6 +296,11 @@ func (c *restoreSet) change(ctx context.Context, r *restoredObject) (Change, err
 	now, err := stored(ctx, c.Store, r.Key)
 	if err != nil {
 		return change, err
+	}
+	if r.detached != nil {
+		if value, err = withoutOwners(value, r.Owners); err != nil {
+			return change, err
+		}
 	}
 	change.rewrite = overwriteWith(value)
 	return change.against(ctx, c.Store, now)

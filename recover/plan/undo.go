@@ -96,6 +96,8 @@ func (u *undoing) original(ctx context.Context, entries []backup.Entry) backup.E
 
 // reverse plans the undo of one key, from all its backup entries.
 func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
+	written := writtenValues(entries)
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e backup.Entry) bool { return e.Attaches })
 	original, last := u.original(ctx, entries), entries[len(entries)-1]
 	current, err := u.lookUp(ctx, last.Key)
 	if err != nil {
@@ -107,7 +109,7 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 			return err
 		}
 	}
-	asWritten := current != nil && slices.ContainsFunc(entries, func(e backup.Entry) bool { return e.After != nil && bytes.Equal(e.After.Value, now.Value) })
+	asWritten := current != nil && containsValue(written, now.Value)
 	switch {
 	case original.Before == nil:
 		u.noteCreated(ctx, current, now, last, asWritten)
@@ -124,7 +126,7 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		}
 		u.allow(Sweep{Action: backup.Create, Scope: Dependents, Text: "returns of the other objects in the backup, if controllers delete them meanwhile"})
 		return nil
-	case current != nil && u.collateral[last.Key]:
+	case current != nil && u.collateral[last.Key] && !holdsData(u.Index, current):
 		u.skip(last.Key, "a controller deleted it, and a new one has taken its name")
 		return nil
 	case current != nil && u.onlyRetained(ctx, original):
@@ -155,6 +157,25 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 	return nil
 }
 
+// writtenValues lists the values of one key that are the operation's own work.
+func writtenValues(entries []backup.Entry) (values [][]byte) {
+	for _, entry := range entries {
+		// Owner references may have been added to another writer's version.
+		if entry.After == nil || (entry.Attaches && !containsValue(values, entry.Before.Value)) {
+			continue
+		}
+		values = append(values, entry.After.Value)
+		if entry.Whole != nil {
+			values = append(values, entry.Whole)
+		}
+	}
+	return values
+}
+
+func containsValue(values [][]byte, value []byte) bool {
+	return slices.ContainsFunc(values, func(other []byte) bool { return bytes.Equal(other, value) })
+}
+
 // onlyRetained reports whether all that an entry did was to set a volume to Retain.
 func (u *undoing) onlyRetained(ctx context.Context, entry backup.Entry) bool {
 	ref, _ := u.Store.Layout.Parse(entry.Key)
@@ -178,7 +199,9 @@ func (u *undoing) noteCreated(ctx context.Context, current *cluster.Object, now 
 		u.skip(current.Key, "another object has taken its name, and is left alone")
 	default:
 		u.created = append(u.created, current)
-		u.changed[current] = !asWritten && (entry.After == nil || !u.sameIntent(ctx, now, *entry.After))
+		u.changed[current] = !asWritten && !slices.ContainsFunc(writtenValues([]backup.Entry{entry}), func(value []byte) bool {
+			return u.sameIntent(ctx, now, etcdstore.KeyValue{Key: entry.Key, Value: value})
+		})
 	}
 }
 
@@ -253,6 +276,29 @@ func (u *undoing) removeCreated(ctx context.Context) {
 			} else if _, ours := ours[root]; !ours {
 				u.removal.change.Spared[o.Key] = true // its Namespace, CRD or owner is already gone, so it can stay by itself
 			}
+		}
+	}
+	u.spareRunningPods()
+}
+
+// spareRunningPods leaves the running pods of what is removed to the garbage collector, which stops them gracefully. That needs
+// their namespace: in an absent one the kubelet could not report that they have stopped.
+func (u *undoing) spareRunningPods() {
+	alive := slices.ContainsFunc(u.Heartbeats(), func(beat cluster.Heartbeat) bool {
+		return beat.Component == cluster.ControllerManager && !beat.Stopped
+	})
+	if !alive || len(u.removal.going) == 0 {
+		return
+	}
+	for _, o := range u.All(registry.Pods) {
+		pod := o.Pod()
+		if u.removal.stays(o) || pod == nil || o.Controller() == nil || u.accepts(NodeAlive, o.Key) || slices.Contains(u.created, o) {
+			continue
+		}
+		running := pod.Node != "" && u.nodeState(pod.Node).MayBeAlive() && !o.HasStopped()
+		if namespace := u.Find(cluster.NamespaceRef(o.Namespace)); running && namespace != nil && u.removal.stays(namespace) {
+			u.removal.change.Spared[o.Key] = true
+			u.skip(o.Key, "controllers stop it gracefully once its owner has gone")
 		}
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
@@ -212,10 +211,10 @@ func (o *changeOptions) conclude(env *environment, result recover.Result, err er
 	} else {
 		shown.Print(env.out)
 	}
-	if printErr := env.out.Flush(); printErr != nil && result.Status == audit.Done {
+	if printErr := env.out.Flush(); printErr != nil && result.Status.Finished() {
 		// Exit code 1 would say that nothing was changed.
 		env.out.Forget()
-		env.out.Warn(fmt.Sprintf("operation %s is done, but its result could not be written: %v", result.Operation, printErr))
+		env.out.Warn(fmt.Sprintf("operation %s is %s, but its result could not be written: %v", result.Operation, result.Status, printErr))
 	}
 	return exit.AfterChange(result, err, saved)
 }

@@ -19,6 +19,9 @@ func AfterChange(result recover.Result, err error, saved bool) error {
 	if err == nil {
 		return nil
 	}
+	if result.Status == audit.Incomplete {
+		return With(Incomplete, err)
+	}
 	if hint := hintAfterChange(result, err, saved); hint != "" && hintFor(err) == "" {
 		err = WithHint(err, "%s", hint)
 	}

@@ -23,6 +23,7 @@ const (
 	Found       Code = 3
 	Refused     Code = 4
 	Partial     Code = 5
+	Incomplete  Code = 6
 	Interrupted Code = 130
 )
 

@@ -25,7 +25,7 @@ type Result struct {
 }
 
 func (r Result) canBeUndone() bool {
-	return r.Undoable && (r.Status == audit.Done || r.Status == audit.Partial || r.Status == audit.Unknown)
+	return r.Undoable && (r.Status.Finished() || r.Status == audit.Partial || r.Status == audit.Unknown)
 }
 
 // PrintJSON prints the result, and says how to take it back on standard error.
@@ -48,17 +48,20 @@ func (r Result) Print(out *terminal.Terminal) {
 		out.Printf("This was a dry run: nothing was changed.")
 	case r.Status == audit.Done && r.Operation == "":
 		out.Printf("There is nothing to do: nothing was changed.")
-	case r.Status == audit.Done || r.canBeUndone():
+	case r.Status == audit.Incomplete && r.Operation == "":
+		out.Printf("Nothing more can be done: nothing was changed.")
+	case r.Status.Finished() || r.canBeUndone():
 		out.PrintProseAs(terminal.Heading, "Operation %s is %s: %s.", r.Operation, r.Status, describeChanges(r.Changes))
 	}
-	if r.Operation != "" && r.Status == audit.Done {
+	if r.Operation != "" && r.Status.Finished() {
 		out.PrintListAs(terminal.Caution, unwrittenTitle, describeUnwritten(r.Unwritten))
 	}
 	for _, note := range cut(r.Notes, shownRemarks) {
 		out.PrintWrapped("Note: ", "  ", note)
 	}
+	out.PrintListAs(terminal.Danger, "Not as was asked", describeUnmet(r.Unmet))
 	if len(r.Recovery) > 0 && r.Status != audit.Refused {
-		if r.Status != audit.Planned {
+		if r.Status != audit.Planned && len(r.Unmet) == 0 {
 			out.PrintListAs(terminal.Danger, "Lost to the purge", cut(r.Lost, shownKeys))
 		}
 		out.Printf("To bring back what was purged:")
@@ -82,6 +85,17 @@ func (r Result) Print(out *terminal.Terminal) {
 		out.Printf("To take it back:")
 		out.PrintCommand("  ", r.Invocation.undo(r.Operation))
 	}
+}
+
+func describeUnmet(unmet []plan.Unmet) (lines []string) {
+	for _, u := range unmet {
+		line := u.Key + ": " + strings.ReplaceAll(string(u.Why), "-", " ")
+		if u.By != "" {
+			line += " by " + u.By
+		}
+		lines = append(lines, line)
+	}
+	return cut(lines, shownKeys)
 }
 
 func printMissing(out *terminal.Terminal, missing []plan.Missing) {
