@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// checkOwnersFirst wants one change for each link, after that of its owner. A cycle may start at any link.
-func checkOwnersFirst(action, namespace string, length int, cycle bool) func(io.Reader) error {
+// checkOwnersFirst wants one delete for each link, after that of its owner. A cycle may start at any link.
+func checkOwnersFirst(length int, cycle bool) func(io.Reader) error {
 	return func(output io.Reader) error {
 		type change struct{ Action, Key string }
 		var result struct{ Changes []change }
@@ -24,7 +24,7 @@ func checkOwnersFirst(action, namespace string, length int, cycle bool) func(io.
 		}
 		want := make([]change, length)
 		for i := range want {
-			want[i] = change{action, "/registry/configmaps/" + namespace + "/" + linkName(i)}
+			want[i] = change{"delete", shapeConfigMaps + linkName(i)}
 		}
 		if cycle && len(result.Changes) > 0 {
 			first := max(0, slices.Index(want, result.Changes[0]))
@@ -32,6 +32,32 @@ func checkOwnersFirst(action, namespace string, length int, cycle bool) func(io.
 		}
 		if !slices.Equal(result.Changes, want) {
 			return fmt.Errorf("its %d changes are not the %d links, owners first", len(result.Changes), length)
+		}
+		return nil
+	}
+}
+
+// checkChainReturns wants each link of the chain in the namespace gone to be created once, and its top, if it has one, last.
+func checkChainReturns(length int, cycle bool) func(io.Reader) error {
+	return func(output io.Reader) error {
+		var result struct {
+			Changes []struct{ Action, Key string }
+		}
+		if err := json.NewDecoder(output).Decode(&result); err != nil {
+			return err
+		}
+		created := map[string]bool{}
+		for _, change := range result.Changes {
+			created[change.Key] = change.Action == "create"
+		}
+		const folder = "/registry/configmaps/gone/"
+		for i := range length {
+			if !created[folder+linkName(i)] {
+				return fmt.Errorf("it does not create %s", linkName(i))
+			}
+		}
+		if len(result.Changes) != length || (!cycle && result.Changes[length-1].Key != folder+linkName(0)) {
+			return fmt.Errorf("its %d changes are not the %d links, with the top last", len(result.Changes), length)
 		}
 		return nil
 	}

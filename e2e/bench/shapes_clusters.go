@@ -51,7 +51,6 @@ func chainName(cycle bool) string {
 }
 
 // chainShape has one chain to delete, and in its past another to restore.
-// A restore is only planned: it has a stage for each link, and waits for controllers after each.
 func chainShape(cycle bool) shape {
 	return shape{
 		name: chainName(cycle), size: chainLength,
@@ -67,10 +66,10 @@ func chainShape(cycle bool) shape {
 			top, whole := "configmap/"+linkName(0), strconv.FormatInt(db.base+2+2*int64(length), 10)
 			return []trial{
 				{work: "delete", leaves: map[string]int{shapeConfigMaps: 0}, command: command{
-					args: []string{"delete", top, "-n", shapeNamespace, "--accept", "not-stuck"}, check: checkOwnersFirst("delete", shapeNamespace, length, cycle),
+					args: []string{"delete", top, "-n", shapeNamespace, "--accept", "not-stuck"}, check: checkOwnersFirst(length, cycle),
 				}},
-				{work: "restore --dry-run", command: command{
-					args: []string{"restore", top, "-n", "gone", "--revision", whole, "--dry-run", "-o", "json"}, check: checkOwnersFirst("create", "gone", length, cycle),
+				{work: "restore", leaves: map[string]int{"/registry/configmaps/gone/": length}, command: command{
+					args: []string{"restore", top, "-n", "gone", "--revision", whole}, check: checkChainReturns(length, cycle),
 				}},
 				undeleteChain(length, cycle),
 			}
@@ -81,7 +80,7 @@ func chainShape(cycle bool) shape {
 // undeleteChain plans the return of the chain that was deleted in the namespace gone.
 func undeleteChain(length int, cycle bool) trial {
 	return trial{work: "undelete --dry-run", command: command{
-		args: []string{"undelete", "configmap/" + linkName(0), "-n", "gone", "--dry-run", "-o", "json"}, check: checkOwnersFirst("create", "gone", length, cycle),
+		args: []string{"undelete", "configmap/" + linkName(0), "-n", "gone", "--dry-run", "-o", "json"}, check: checkChainReturns(length, cycle),
 	}}
 }
 
