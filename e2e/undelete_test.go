@@ -123,6 +123,8 @@ func TestUndelete(t *testing.T) {
 	}
 	oldPod := c.AddDeployment(rig.Workload{Namespace: "team-a", Name: "api", Node: "node-a"})
 	c.AddDeployment(rig.Workload{Namespace: "team-b", Name: "api", Node: "node-a"})
+	// A backup is proved to be this cluster's up to its last heartbeat.
+	awaitHeartbeat(c)
 	backup := u.snapshot()
 	const edit = `{"data": {"greeting": "edited"}}`
 	c.Kubectl("patch", "cm", "drifted", "-p", edit)
@@ -171,6 +173,11 @@ func TestUndelete(t *testing.T) {
 		wantOutput(t, output, "configmap/pruned", "is not wholly on record")
 	})
 
+	// Helm supports only the last few releases of Kubernetes.
+	if c.Minor() >= 33 {
+		scenario(t, cluster, "a Helm release returns usable", undeleteReleases)
+	}
+
 	scenario(t, cluster, "a namespace returns whole from an old backup and the WAL", func(t *testing.T, c *rig.Cluster, u tool) {
 		t.Parallel()
 		var r undeleted
@@ -191,7 +198,7 @@ func TestUndelete(t *testing.T) {
 	scenario(t, cluster, "with no backup, all that the WAL holds returns and the rest is named", func(t *testing.T, c *rig.Cluster, u tool) {
 		t.Parallel()
 		var r undeleted
-		u.decode("undelete ns/blog"+wal+confirmed, &r, 0)
+		u.decode("undelete ns/blog"+wal+confirmed, &r, 6)
 		wantField(t, c, "cm edited new -n blog", "{.items[*].data.greeting}", "edited grüß dich, 世界")
 		// A claim has a finalizer, so it was written whole just before it went.
 		wantField(t, c, "pvc posts -n blog", "{.spec.volumeName}{.metadata.deletionTimestamp}", "pv-posts")

@@ -40,6 +40,11 @@ func ownedBy(apiVersion, kind, name string) string {
 	return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %[3]s, controller: true, blockOwnerDeletion: true}]", apiVersion, kind, name)
 }
 
+// deviceClaim is reserved for the pod of the same name.
+func deviceClaim(name, result string) string {
+	return fmt.Sprintf("resourceclaims/shop/%s {status: {reservedFor: [{uid: %[1]s}], allocation: {devices: {results: [{driver: d, pool: p, %s}]}}}}\n", name, result)
+}
+
 type incident struct{ key, says, cluster string }
 
 // cases gives each check its incidents, and the lookalikes in which no check may find a problem.
@@ -69,6 +74,19 @@ var cases = map[diagnose.CheckName]struct {
 				events/shop/e {type: Warning, reason: FailedUnMount, message: device is busy, involvedObject: {uid: p}}`},
 		},
 		[]string{"pods/shop/p {metadata: {$inGrace}, spec: {nodeName: alive}}"},
+	},
+	"allocated-twice": {
+		[]incident{
+			{"minions/a", "podCIDR 10.0.1.0/25 is also given to node/b", "minions/b {spec: {podCIDR: 10.0.1.0/24}}\nminions/a {spec: {podCIDR: 10.0.1.0/25}}"},
+			{"resourceclaims/shop/b", "device d/p/gpu-0 is also given to", deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0")},
+			{"resourceclaims/shop/b", "kubectl delete pod/b", "pods/shop/b {}\n" + deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0")},
+		},
+		[]string{
+			"minions/a {metadata: {creationTimestamp: $now}, spec: {podCIDR: 10.0.1.0/24}}\nminions/b {metadata: {creationTimestamp: $now}, spec: {podCIDR: 10.0.2.0/24}}",
+			deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-1"),
+			deviceClaim("a", "device: gpu-0") + deviceClaim("b", "device: gpu-0, adminAccess: true"),
+			deviceClaim("a", "device: nic, shareID: a") + deviceClaim("b", "device: nic, shareID: b"),
+		},
 	},
 	"pod-orphaned": {
 		[]incident{
@@ -223,6 +241,10 @@ var cases = map[diagnose.CheckName]struct {
 	"release-pending": {
 		[]incident{{"configmaps/shop/sh.helm.release.v1.app.v1", "pending-install", release("configmaps", 1, "pending-install")}},
 		[]string{release("secrets", 1, "pending-upgrade") + release("secrets", 2, "deployed")},
+	},
+	"release-uninstalling": {
+		[]incident{{"secrets/shop/sh.helm.release.v1.app.v1", "has been uninstalling", release("secrets", 1, "uninstalling")}},
+		[]string{release("secrets", 1, "uninstalled"), release("secrets", 1, "uninstalling") + release("secrets", 2, "deployed")},
 	},
 	"quota-stale": {
 		[]incident{{"resourcequotas/shop/q", "counts 1 of 1 as used, and there are 0", stopped + fullQuota}},

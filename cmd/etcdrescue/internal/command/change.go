@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
@@ -154,14 +153,19 @@ func (o *changeOptions) run(ctx context.Context, env *environment, spec plan.Spe
 		}
 		return explainUnresolved(err, spec, env.global.invocation())
 	}
-	if undelete, ok := request.(plan.Undelete); ok {
+	undelete, isUndelete := request.(plan.Undelete)
+	if isUndelete {
 		view.DeletionBegan(env.out, undelete.Found)
 	}
 	result, err := r.Apply(ctx, request)
 	if r.DryRun && r.PlanOut == "" {
 		view.WarnOfFreePages(env.out, result.Copies, env.global.invocation())
 	}
-	return o.conclude(env, result, err)
+	err = o.conclude(env, result, err)
+	if isUndelete {
+		view.Offers(env.out, undelete.Offers(), env.global.invocation())
+	}
+	return err
 }
 
 func (o *changeOptions) savedPlan() *plan.Saved {
@@ -207,10 +211,10 @@ func (o *changeOptions) conclude(env *environment, result recover.Result, err er
 	} else {
 		shown.Print(env.out)
 	}
-	if printErr := env.out.Flush(); printErr != nil && result.Status == audit.Done {
+	if printErr := env.out.Flush(); printErr != nil && result.Status.Finished() {
 		// Exit code 1 would say that nothing was changed.
 		env.out.Forget()
-		env.out.Warn(fmt.Sprintf("operation %s is done, but its result could not be written: %v", result.Operation, printErr))
+		env.out.Warn(fmt.Sprintf("operation %s is %s, but its result could not be written: %v", result.Operation, result.Status, printErr))
 	}
 	return exit.AfterChange(result, err, saved)
 }
