@@ -49,10 +49,6 @@ func hasV2Keys(member string) bool {
 
 // votersAfter gives the voting members at the end of a log's segments, or nil if a change to them may be missing.
 func (p *Past) votersAfter(l *raftLog, segments []*walfile.Segment) []uint64 {
-	if len(segments) == 0 {
-		return nil
-	}
-	last := segments[len(segments)-1]
 	var start walfile.Snapshot
 	for _, folder := range l.folders {
 		inFiles, _ := readSnapFiles(p.memberFolderOf(folder))
@@ -62,6 +58,11 @@ func (p *Past) votersAfter(l *raftLog, segments []*walfile.Segment) []uint64 {
 			}
 		}
 	}
+	// A member that has just joined may have its leader's snapshot, and no committed entry.
+	if len(segments) == 0 {
+		return start.Voters
+	}
+	last := segments[len(segments)-1]
 	for _, d := range p.databases {
 		if start.Index+1 < last.First && d.file != nil && p.logOf(d) == l && d.newest.Index > start.Index {
 			start.Index = d.newest.Index
