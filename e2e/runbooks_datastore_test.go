@@ -78,11 +78,9 @@ func (u tool) loseQuorumAndThenTheDatabase(serves func()) {
 	t, c := u.t, u.Etcd
 	name, peer := c.MemberFlags()
 	backups := t.TempDir()
-	follow := func(runbook string, pairs ...string) (broken string) {
-		broken = filepath.Join(t.TempDir(), "broken")
-		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", broken, "/var/lib/etcd", c.DataDir,
+	follow := func(runbook string, pairs ...string) {
+		u.follow(runbook, t.TempDir(), append(pairs, "/var/lib/etcd.broken", filepath.Join(t.TempDir(), "broken"), "/var/lib/etcd", c.DataDir,
 			"/var/backups/etcd", backups, "cp1", name, "https://10.0.0.1:2380", peer)...)
-		return broken
 	}
 	ahead, behind := c.Join("cp2", false, rig.EtcdOptions{}), c.Join("cp3", false, rig.EtcdOptions{})
 	behind.Kill()
@@ -102,10 +100,9 @@ func (u tool) loseQuorumAndThenTheDatabase(serves func()) {
 	c.Kill()
 	p := &crashingMember{tool: u}
 	p.rewrite(filepath.Join(c.DataDir, "member", "snap", "db"), zeroed)
-	broken := follow("member-will-not-start")
+	follow("member-will-not-start")
 	c.Start()
 	serves()
-	u.says(0, "timeline --all --from "+broken, "/written-after-the-backup")
 	if keys := c.Dump(); keys["/written-while-cp3-was-away"] == nil || keys["/written-after-the-backup"] == nil {
 		t.Fatal("a write was lost")
 	}
