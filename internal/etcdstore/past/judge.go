@@ -228,8 +228,8 @@ func (p *Past) judgeStretch(ctx context.Context, s *stretch, reachesHead bool) e
 	if p.head.live && s.Reached > p.head.newest {
 		return fmt.Errorf("%w: it reaches revision %d, and the cluster only %d", errForeign, s.Reached, p.head.newest)
 	}
-	// Raft has one entry for an index and a term. A file does not name its cluster, so it must also have a write of this log's.
-	if reachesHead && len(c.conflicts) == 0 && (p.head.live || c.sameWrites > 0) {
+	// Raft has one entry for an index and a term. But a restore uses both again, so the head must also have a write of this log's.
+	if reachesHead && len(c.conflicts) == 0 && c.sameWrites > 0 {
 		p.head.lineage.leadTo(s.lineage, 1)
 	}
 	return nil
