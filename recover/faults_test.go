@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -82,24 +83,25 @@ var everyKindOfPlan = map[string]func(w *world) command{
 		return applying(plan.Restore{From: w.demoAsPast(), File: "demo.db", Selection: &plan.Selection{Type: plan.AllTypes, Namespace: "shop"}})
 	},
 	"undelete": func(w *world) command {
-		const namespace = "/registry/namespaces/payments-prod"
 		w.apply(plan.Delete{Targets: targets(w.t, "ns/payments-prod")})
-		// A snapshot of kine has no history.
-		var after etcdstore.Source = w.Live
-		if !w.Live.IsKine() {
-			after = etcdtest.Open(w.t, w.Save())
+		return applying(w.find(timeline.Search{Keys: []string{"/registry/namespaces/payments-prod"}}))
+	},
+	"undelete at a revision": func(w *world) command {
+		before := w.Put(settings, w.keys()[settings].Value)
+		w.apply(w.patch("cm/settings shop", `{"data": {"greeting": "changed"}}`))
+		request := w.find(timeline.Search{Keys: []string{settings}, Revision: before})
+		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) {
+			r.Guards.Overwrite = true
+			return r.Apply(ctx, request)
 		}
-		record, err := past.Open(w.t.Context(), past.Options{Head: after})
-		must(w.t, err)
-		w.t.Cleanup(func() { must(w.t, record.Close()) })
-		store, err := registry.Open(w.t.Context(), after, registry.Options{})
-		must(w.t, err)
-		search := timeline.Search{Keys: []string{namespace}}
-		found, err := timeline.FindDeleted(w.t.Context(), store, record, search)
-		must(w.t, err)
-		request, err := plan.NewUndelete(w.t.Context(), store, search, found)
-		must(w.t, err)
-		return applying(request)
+	},
+	"cancel-delete many": func(*world) command {
+		return applying(plan.CancelDelete{Selection: &plan.Selection{Type: "pv"}})
+	},
+	"revert": func(w *world) command {
+		found := w.find(timeline.Search{Window: timeline.Window{Since: w.applyBadly()}, Reverts: true})
+		w.Delete("/registry/leases/kube-system/kube-scheduler") // its time differs in each trial
+		return applying(plan.Revert{Undelete: found, Clock: func() time.Time { return time.Unix(2e9, 0) }})
 	},
 	"cancel-delete": func(w *world) command { return applying(plan.CancelDelete{Targets: targets(w.t, "ns/payments")}) },
 	"remove-finalizer": func(w *world) command {
@@ -117,6 +119,38 @@ var everyKindOfPlan = map[string]func(w *world) command{
 	"free-space": func(*world) command {
 		return func(ctx context.Context, r recover.Rescuer) (recover.Result, error) { return r.FreeSpace(ctx) }
 	},
+}
+
+// find searches the history up to now, which later writes to etcd do not change.
+func (w *world) find(search timeline.Search) plan.Undelete {
+	// A snapshot of kine has no history.
+	var after etcdstore.Source = w.Live
+	if !w.Live.IsKine() {
+		after = etcdtest.Open(w.t, w.Save())
+	}
+	record, err := past.Open(w.t.Context(), past.Options{Head: after})
+	must(w.t, err)
+	w.t.Cleanup(func() { must(w.t, record.Close()) })
+	store, err := registry.Open(w.t.Context(), after, registry.Options{})
+	must(w.t, err)
+	found, err := timeline.FindDeleted(w.t.Context(), store, record, search)
+	must(w.t, err)
+	request, err := plan.NewUndelete(w.t.Context(), store, search, found)
+	must(w.t, err)
+	return request
+}
+
+// applyBadly changes, deletes and creates objects, one of them with a finalizer. It gives a time just before that.
+func (w *world) applyBadly() time.Time {
+	w.beat(time.Now().Add(-time.Microsecond))
+	since := time.Now()
+	w.beat(since)
+	w.apply(w.patch("cm/settings shop", `{"data": {"greeting": "changed"}}`))
+	w.Delete("/registry/secrets/shop/db-password")
+	const created = `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"shop","name":%[1]q,"uid":%[1]q,"finalizers":[%s]}}`
+	w.Put("/registry/configmaps/shop/plain", fmt.Appendf(nil, created, "plain", ""))
+	w.Put("/registry/configmaps/shop/held", fmt.Appendf(nil, created, "held", `"example.com/keep"`))
+	return since
 }
 
 func (w *world) patch(target, patch string) plan.Edit {

@@ -61,7 +61,7 @@ func (r Rescuer) newPlanner(request plan.Request) *planner {
 		p.spec = request.Spec()
 	}
 	// Its search has indexed the cluster, so only what has changed since is read.
-	if undelete, ok := request.(plan.Undelete); ok {
+	if undelete, ok := plan.UndeleteIn(request); ok {
 		p.index = undelete.Now
 	}
 	return p

@@ -89,6 +89,13 @@ var everyKindOfRequest = map[string]scenario{
 	"undelete by name": func(w *world, random *rand.Rand, _ *recover.Rescuer) func(time.Time) plan.Spec {
 		return always(plan.Spec{Kind: plan.KindUndelete, Targets: w.deleteSomeOfShop(random), DropOwners: random.IntN(2) == 0})
 	},
+	"revert": func(w *world, random *rand.Rand, _ *recover.Rescuer) func(time.Time) plan.Spec {
+		since, typed := w.applyBadly(), time.Now()
+		filter := oneOf(random, plan.Filter{}, plan.Filter{Exclude: []string{"cm/plain"}})
+		return func(now time.Time) plan.Spec {
+			return plan.Spec{Kind: plan.KindRevert, Namespace: "shop", Filter: filter, Since: plan.Time{Typed: "1s", Instant: since.Add(now.Sub(typed).Round(5 * time.Minute))}}
+		}
+	},
 	"undelete a window": func(w *world, random *rand.Rand, r *recover.Rescuer) func(time.Time) plan.Spec {
 		w.beat(time.Now().Add(-70 * time.Minute))
 		w.beat(time.Now().Add(-50 * time.Minute))
@@ -217,6 +224,9 @@ func wantSamePlan(w *world, approval *recover.Approval) {
 	if len(keys) == 0 || !slices.Equal(keys, approval.Plan.Keys) || len(result.Unwritten) > 0 {
 		w.t.Fatalf("it was saved with %v, and plans %v without %v", approval.Plan.Keys, keys, result.Unwritten)
 	}
+	if approval.Plan.Request.Kind == plan.KindRevert {
+		return // it was never stored as a command line
+	}
 	migrated, err := plan.MigrateCommand(approval.Plan.Command)
 	if err != nil || !migrated.Same(approval.Plan.Request) {
 		w.t.Fatalf("%q is read as %+v: %v", approval.Plan.Command, migrated, err)
@@ -245,6 +255,40 @@ func TestASeparateChangeIsNotPartOfAnUnfinishedOne(t *testing.T) {
 		if len(result.Changes) != 1 || slices.Contains(unfinished, result.Operation) {
 			t.Fatalf("the second %s made %v as %s, and the unfinished operations are %v", spec.Kind, result.Changes, result.Operation, unfinished)
 		}
+	}
+}
+
+func TestAnUnfinishedRevertOutlastsTheRecord(t *testing.T) {
+	t.Parallel()
+	w := demoWorld(t)
+	spec := plan.Spec{Kind: plan.KindRevert, Since: plan.Time{Instant: w.applyBadly()}}
+	interrupted := w.interrupt(w.rescuer(), spec)
+	_, err := w.Client.Compact(t.Context(), w.Put("compact_rev_key", nil))
+	must(t, err)
+	finished, err := w.run(t.Context(), w.rescuer(), spec)
+	must(t, err)
+	want := []string{"configmaps/shop/held", "configmaps/shop/plain", "configmaps/shop/settings"}
+	if got := slices.Sorted(slices.Values(changedKeys(finished))); finished.Operation != interrupted.Operation || !slices.Equal(got, want) {
+		t.Fatalf("%s was finished as %q, with %v", interrupted.Operation, finished.Operation, got)
+	}
+}
+
+func TestResumingRevivesNothingThatWasDeletedOnPurpose(t *testing.T) {
+	t.Parallel()
+	const leaked = "/registry/secrets/shop/db-password"
+	w := demoWorld(t)
+	named := targets(t, "ns/shop")
+	w.apply(plan.Delete{Targets: named})
+	spec := plan.Spec{Kind: plan.KindUndelete, Targets: named}
+	interrupted := w.interrupt(w.rescuer(), spec)
+	if _, back := w.keys()[leaked]; !back {
+		t.Fatal("the first stage has not brought the Secret back")
+	}
+	w.Delete(leaked)
+	finished, err := w.run(t.Context(), w.rescuer(), spec)
+	must(t, err)
+	if _, back := w.keys()[leaked]; back || finished.Operation != interrupted.Operation {
+		t.Fatalf("%s was finished as %q, with %v", interrupted.Operation, finished.Operation, finished.Changes)
 	}
 }
 

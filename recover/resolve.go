@@ -13,7 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
-// Resolve settles what a request leaves open, and reads what it needs: a restore's source, or the copies of an undelete.
+// Resolve settles what a request leaves open, and reads what it needs: a restore's source, or what an undelete or a revert takes back.
 // The result is for [Rescuer.Apply], and its Spec means the same whenever it is resolved again.
 //
 // A time such as "1h" keeps the meaning that it had for an unfinished run of the same request, so that this run finishes that one.
@@ -31,7 +31,8 @@ func (r Rescuer) Resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 // SourceConfig is what a request needs of [Rescuer.Source], to which the caller adds where the cluster is.
 func SourceConfig(spec plan.Spec) source.Config {
 	// An undelete can be planned with etcd down. A restore's paths are where its objects come from, so they cannot stand in for the cluster.
-	return source.Config{From: spec.From, OrPastAlone: spec.Kind == plan.KindUndelete && len(spec.From) > 0}
+	searches := spec.Kind == plan.KindUndelete || spec.Kind == plan.KindRevert
+	return source.Config{From: spec.From, OrPastAlone: searches && len(spec.From) > 0}
 }
 
 func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, error) {
@@ -94,6 +95,9 @@ func (r Rescuer) asUnfinished(ctx context.Context, spec plan.Spec, loaded plan.R
 
 // sayTimesKept says if an unfinished operation has changed what a request's times mean.
 func (r Rescuer) sayTimesKept(unfinished string, typed, resolved plan.Spec) {
+	if typed.Kind == plan.KindRevert && typed.Revision == 0 {
+		typed.Revision = resolved.Revision
+	}
 	if unfinished != "" && !typed.Same(resolved) {
 		tell(r.Note, "operation %s is unfinished, so this run keeps to its times: %s", unfinished, shell.Join(resolved.Words()...))
 	}

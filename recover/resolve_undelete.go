@@ -1,31 +1,24 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
-	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Request, error) {
-	keys, err := r.deletedKeys(ctx, spec.Targets)
+	spec, keys, err := r.resolveNames(ctx, spec)
 	if err != nil {
 		return nil, err
-	}
-	if len(keys) > 0 {
-		spec.Targets = plan.KeyTargets(keys...)
-		spec.Namespace = ""
 	}
 	resumed, unfinished, err := r.asUnfinished(ctx, spec, nil)
 	if err != nil {
@@ -34,18 +27,25 @@ func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Requ
 	request, record, err := r.loadUndelete(ctx, resumed, keys)
 	if err == nil && unfinished != "" {
 		// Only the search can show that a target has come and gone since, which makes this a separate change.
-		if _, unfinished, err = r.asUnfinished(ctx, spec, request); err == nil && unfinished == "" {
+		if _, unfinished, err = r.asUnfinished(ctx, spec, asRequest(request)); err == nil && unfinished == "" {
 			request, record, err = r.loadUndelete(ctx, spec, keys)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.sayTimesKept(unfinished, spec, request.Spec())
-	if !r.isDryRun() && record != nil && len(request.Found.Copies) > 0 {
+	r.sayTimesKept(unfinished, spec, asRequest(request).Spec())
+	if !r.isDryRun() && record != nil && request.FoundAnything() {
 		r.keepEvidence(ctx, record)
 	}
-	return request, nil
+	return asRequest(request), nil
+}
+
+func asRequest(found plan.Undelete) plan.Request {
+	if found.Search.Reverts {
+		return plan.Revert{Undelete: found, Clock: time.Now}
+	}
+	return found
 }
 
 func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string) (plan.Undelete, *past.Past, error) {
@@ -59,6 +59,15 @@ func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string
 		Window: timeline.Window{Since: spec.Since.Instant, Until: spec.Until.Instant},
 		Keys:   keys, Namespace: spec.Namespace, Replace: r.guards().Overwrite,
 		Release: spec.Release, Revision: spec.Revision, Original: true, Own: r.ownWrites(ctx),
+		Filter: spec.Filter, Reverts: spec.Kind == plan.KindRevert,
+	}
+	if search.Reverts {
+		search.Replace = true // a name that has been taken is a conflict, and no reason to pass a deletion over
+		newest, err := r.Store.At(ctx, 0)
+		if err != nil {
+			return plan.Undelete{}, nil, err
+		}
+		search.Revision = cmp.Or(search.Revision, newest.Revision())
 	}
 	request, record, err := r.findDeleted(ctx, search, r.keptCopies(spec))
 	request.Paths = spec.From
@@ -76,26 +85,6 @@ func (r Rescuer) ownWrites(ctx context.Context) timeline.OwnWrites {
 		return timeline.OwnWrites{}
 	}
 	return timeline.ReadOwnWrites(p.log, cluster.ReadIdentity(ctx, r.Store))
-}
-
-// deletedKeys reads the past only if a target is named by its type, which may have been deleted too.
-func (r Rescuer) deletedKeys(ctx context.Context, targets []registry.Target) (keys []string, err error) {
-	if !slices.ContainsFunc(targets, func(t registry.Target) bool { return t.Key == "" }) {
-		seen := sets.New[string]()
-		for _, target := range targets {
-			if !seen.Has(target.Key) {
-				seen.Insert(target.Key)
-				keys = append(keys, target.Key)
-			}
-		}
-		return keys, nil
-	}
-	r.announce("searching the past")
-	err = r.Source.ReadPast(ctx, func(store *registry.Store, record *past.Past) (err error) {
-		keys, err = served.PastKeys(ctx, store, record, targets)
-		return err
-	})
-	return keys, err
 }
 
 // keptCopies is nil if the request has none, or if this state folder lacks them.
@@ -125,7 +114,7 @@ func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept [
 	r.announce("searching the past")
 	err = r.Source.ReadPast(ctx, func(store *registry.Store, opened *past.Past) error {
 		record = opened
-		found, err := timeline.FindDeleted(ctx, store, record, search)
+		found, err := r.search(ctx, store, record, search)
 		if err != nil {
 			return err
 		}
@@ -162,8 +151,8 @@ func (r Rescuer) keepEvidence(ctx context.Context, record *past.Past) {
 // keepCopies stores what an undelete found, so that a saved plan or an unfinished run outlasts the record that it came from.
 // The run goes on without them.
 func (o *operation) keepCopies() {
-	undelete, ok := o.request.(plan.Undelete)
-	if !ok || len(undelete.Found.Copies) == 0 {
+	undelete, ok := plan.UndeleteIn(o.request)
+	if !ok || !undelete.FoundAnything() {
 		return
 	}
 	content, err := undelete.EncodeCopies()

@@ -119,8 +119,10 @@ func (p *planner) resume(ctx context.Context, earlier *audit.Operation) (*unfini
 			return nil
 		}
 		verdict, revision, err := p.judgeWrite(ctx, change, now, logged.Intents[0].Revision)
-		// An object that the operation created, and that has been deleted since, must be created again.
-		if verdict == landed || (recorded && change.Action == backup.Update) {
+		// An object that the operation created with its owners, and that has gone since, may have been collected because of the
+		// operation, and must be created again. Any other was deleted on purpose.
+		deletedOnPurpose := recorded && now == nil && change.Action == backup.Create && len(cluster.Read(ctx, p.index.Store, *last[key].After).Owners) == 0
+		if verdict == landed || (recorded && change.Action == backup.Update) || deletedOnPurpose {
 			u.applied[key] = plan.EarlierRun
 			if whole := last[key].Whole; whole != nil {
 				u.detached[key] = whole

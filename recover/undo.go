@@ -56,7 +56,7 @@ func (p *planner) findUndoable(id string) (*loggedOperation, error) {
 
 // requestUndo builds the undo request from the backup entries that still need to be reversed.
 func (p *planner) requestUndo(ctx context.Context, logged *loggedOperation) error {
-	undo := plan.Undo{Operation: logged.ID, Cluster: logged.Intents[0].Cluster, Collateral: map[string]bool{}}
+	undo := plan.Undo{Operation: logged.ID, Cluster: logged.Intents[0].Cluster, Revision: logged.Intents[0].Revision, Collateral: map[string]bool{}}
 	if first := logged.Intents[0]; first.Version > 1 {
 		undo.Problems = map[plan.Problem]bool{}
 		for _, problem := range first.Problems {

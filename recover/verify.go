@@ -76,7 +76,7 @@ func (o *operation) listUnwritten(ctx context.Context) {
 func (o *operation) verifyWritten(ctx context.Context) error {
 	for _, key := range slices.Sorted(maps.Keys(o.landed)) {
 		write, now := o.landed[key], o.index.Get(key)
-		if write.Action == backup.Delete || write.Lease != 0 || (now != nil && now.ModRevision == write.untouchedAt) {
+		if write.Action == backup.Delete || write.Edit == plan.MarkDeletion || write.Lease != 0 || (now != nil && now.ModRevision == write.untouchedAt) {
 			continue
 		}
 		written := o.summarise(ctx, write.Change)

@@ -58,26 +58,33 @@ func (d day) hashWAL() (usage, error) {
 }
 
 // undelete plans the return of the purged namespace, with the day's member running and all its backups at hand.
-func (b *bench) undelete(ctx context.Context, db database) (_ []line, err error) {
+func (b *bench) undelete(ctx context.Context, db database) ([]line, error) {
 	day, err := b.day(ctx, db)
 	if err != nil {
 		return nil, err
 	}
+	l, err := b.planOnDay(ctx, day, fmt.Sprintf("undelete among %d backups", backupsADay), "undelete", "ns/"+purgedNamespace)
+	l.maxMemory = 0
+	return []line{l}, err
+}
+
+// planOnDay measures a dry run that brings the purged namespace back.
+func (b *bench) planOnDay(ctx context.Context, day day, work string, args ...string) (_ line, err error) {
 	e, err := b.dayEtcd(ctx, day.dir)
 	if err != nil {
-		return nil, err
+		return line{}, err
 	}
 	defer func() { err = errors.Join(err, e.close()) }()
 	if err := e.restart(ctx); err != nil {
-		return nil, err
+		return line{}, err
 	}
 	live := []string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")}
 	cost, base, err := b.inTurn(ctx,
-		command{args: append(slices.Clone(live), "undelete", "ns/"+purgedNamespace, "--from", day.data, "--from", day.backups, "--dry-run", "-o", "json"), check: checkUndelete},
+		command{args: slices.Concat(live, args, []string{"--from", day.data, "--from", day.backups, "--dry-run", "-o", "json"}), check: checkUndelete},
 		command{args: append(live, "scan", "-o", "json"), exit: exitFound})
-	l := timing(fmt.Sprintf("undelete among %d backups", backupsADay), cost, "live scan", base, 4)
-	l.atAnySize, l.maxMemory = true, 0
-	return []line{l}, err
+	l := timing(work, cost, "live scan", base, 4)
+	l.atAnySize = true
+	return l, err
 }
 
 // checkUndelete wants every app's Deployment, ConfigMap and Secret, each proved exact.

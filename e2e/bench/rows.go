@@ -53,7 +53,7 @@ func (b *bench) rows(pods int) []row {
 		onEtcd("bulk", b.etcd37(), b.bulk),
 	}
 	if pods == pastPods {
-		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete))
+		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete), onFile("revert", b.revert))
 	}
 	return append(rows, b.shapeRows(pods)...)
 }

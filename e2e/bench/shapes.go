@@ -43,6 +43,9 @@ func (b *bench) shapeRows(pods int) (rows []row) {
 	rows = append(rows, row{"named", func(ctx context.Context) ([]line, error) {
 		return b.growthOfThePast(ctx, deletionsAtFullSize*pods/fullSize)
 	}})
+	rows = append(rows, row{"edits", func(ctx context.Context) ([]line, error) {
+		return b.growthOfRevert(ctx, revertedAtFullSize*pods/fullSize)
+	}})
 	return append(rows, row{"large", func(ctx context.Context) ([]line, error) { return b.undoLarge(ctx, largeValues*pods/fullSize) }})
 }
 

@@ -3,6 +3,7 @@ package registry
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +18,7 @@ type Edit struct {
 	path []step
 	// set is a string field's new value. If it and count are nil, the field is removed.
 	set *string
-	// count is an integer field's new value, in place of set.
+	// count is an integer field's new value, in place of set. A timestamp has both: seconds in protobuf, and text otherwise.
 	count *int64
 	// add makes set a new item of a list.
 	add bool
@@ -34,6 +35,8 @@ type step struct {
 }
 
 var metadataStep, specStep, statusStep = step{"metadata", 1}, step{"spec", 2}, step{"status", 3}
+
+const definitionCleanup = "customresourcecleanup.apiextensions.k8s.io"
 
 func equals(want string) func(string) bool { return func(got string) bool { return got == want } }
 
@@ -104,8 +107,24 @@ func ClearDeletion(resource Resource) []Edit {
 			Edit{path: []step{statusStep, {"conditions", 2}}})
 	case Definitions:
 		return append(edits,
-			RemoveFinalizer("customresourcecleanup.apiextensions.k8s.io"),
+			RemoveFinalizer(definitionCleanup),
 			Edit{path: []step{statusStep, {"conditions", 1}}, where: equals("Terminating"), by: step{"type", 1}})
+	}
+	return edits
+}
+
+// MarkDeletion records on an object of resource all that the API server does when it starts a deletion that cannot end at once.
+func MarkDeletion(resource Resource, requested time.Time, graceSeconds int64) []Edit {
+	deadline := requested.Add(time.Duration(graceSeconds) * time.Second).UTC()
+	edits := []Edit{
+		{path: []step{metadataStep, {"deletionTimestamp", 9}, {number: 1}}, count: new(deadline.Unix()), set: new(deadline.Format(time.RFC3339))},
+		{path: []step{metadataStep, {"deletionGracePeriodSeconds", 10}}, count: &graceSeconds},
+	}
+	switch resource {
+	case Namespaces:
+		return append(edits, Edit{path: []step{statusStep, {"phase", 1}}, set: new(string(corev1.NamespaceTerminating))})
+	case Definitions:
+		return append(edits, RemoveFinalizer(definitionCleanup), Edit{path: []step{metadataStep, {"finalizers", 14}}, set: new(definitionCleanup), add: true})
 	}
 	return edits
 }
@@ -184,19 +203,22 @@ func (e Edit) itemOnWire(r *wireReader, item wire.Field) string {
 }
 
 func (e Edit) applyToTree(object map[string]any) error {
-	names := make([]string, len(e.path))
-	for i, s := range e.path {
-		names[i] = s.name
+	var names []string
+	for _, s := range e.path {
+		// A step that only protobuf has is nameless.
+		if s.name != "" {
+			names = append(names, s.name)
+		}
 	}
 	if e.add {
 		items, _, _ := unstructured.NestedStringSlice(object, names...)
 		return unstructured.SetNestedStringSlice(object, append(items, *e.set), names...)
 	}
-	if e.count != nil {
-		return unstructured.SetNestedField(object, *e.count, names...)
-	}
 	if e.set != nil {
 		return unstructured.SetNestedField(object, *e.set, names...)
+	}
+	if e.count != nil {
+		return unstructured.SetNestedField(object, *e.count, names...)
 	}
 	if e.where != nil {
 		field, _, _ := unstructured.NestedFieldNoCopy(object, names...)

@@ -63,6 +63,8 @@ const (
 	editRemoveOwners    EditName = "remove-owners"
 	editRetain          EditName = "retain"
 	editPatch           EditName = "patch"
+	// MarkDeletion begins a deletion, as the API server does for an object that cannot go at once.
+	MarkDeletion EditName = "mark-deletion"
 	// Attach puts back the owner references of an object that returned without them.
 	Attach EditName = "attach"
 	// ReplaceUnreadable puts a whole value in place of one that cannot be read.

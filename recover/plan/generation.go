@@ -2,7 +2,9 @@ package plan
 
 import (
 	"reflect"
+	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -28,6 +30,19 @@ func raiseIfSpecChanged(current, edited map[string]any) {
 	}
 	if object := (&unstructured.Unstructured{Object: edited}); object.GetGeneration() < least {
 		object.SetGeneration(least)
+	}
+	raiseIfTemplateChanged(&unstructured.Unstructured{Object: current}, &unstructured.Unstructured{Object: edited})
+}
+
+// raiseIfTemplateChanged does the same for the second generation that a DaemonSet has. Its controller takes a pod with that number
+// for up to date, whatever the template says.
+func raiseIfTemplateChanged(current, edited *unstructured.Unstructured) {
+	number, err := strconv.Atoi(current.GetAnnotations()[appsv1.DeprecatedTemplateGeneration])
+	was, _, _ := unstructured.NestedFieldNoCopy(current.Object, "spec", "template")
+	is, _, _ := unstructured.NestedFieldNoCopy(edited.Object, "spec", "template")
+	if annotations := edited.GetAnnotations(); err == nil && annotations != nil && current.GetKind() == "DaemonSet" && !reflect.DeepEqual(was, is) {
+		annotations[appsv1.DeprecatedTemplateGeneration] = strconv.Itoa(number + 1)
+		edited.SetAnnotations(annotations)
 	}
 }
 

@@ -98,7 +98,7 @@ func (c *restoreSet) conflict(r *restoredObject, taken map[string]*cluster.Objec
 	if why := c.volumeConflict(r); why != "" {
 		return why
 	}
-	if r.current != nil && !r.expected && !r.current.Is(cluster.Unreadable) && !c.Overwrite {
+	if r.current != nil && !r.expected && !r.displaces && !r.current.Is(cluster.Unreadable) && !c.Overwrite {
 		if r.UID != "" && r.current.UID == r.UID {
 			return "exists, and has changed since. --overwrite replaces it"
 		}

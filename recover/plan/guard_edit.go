@@ -12,3 +12,19 @@ func (r *repair) guardEdit(o, next *cluster.Object) bool {
 	}
 	return false
 }
+
+// guardCollisions keeps a field from taking back an address or a volume that another object has now. It reports whether the edit is still to be made.
+func (r *repair) guardCollisions(o, next *cluster.Object) bool {
+	set, returning := r.newRestoreSet(), &restoredObject{Object: next, current: o}
+	why := set.addressConflict(returning, set.takenAddresses())
+	if was, is := o.Claim(), next.Claim(); was != nil && is != nil && was.Volume != is.Volume {
+		returning.current = nil // for the volume that it now names, it counts as a new claim
+	}
+	if why == "" {
+		why = set.volumeConflict(returning)
+	}
+	if why != "" && r.addSkipObjection(Conflict, o.Key, "%s %s", r.Name(o.Key), why) {
+		r.skip(o.Key, "it "+why)
+	}
+	return why == ""
+}

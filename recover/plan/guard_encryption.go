@@ -15,8 +15,7 @@ func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 		}
 		return false
 	case locked != nil && !s.keyIsStillHeld(old):
-		s.addObjection(Unverifiable, key, "%s is encrypted with the %s key %q, and nothing shows that the API server still has that very key. "+
-			"If it has not, writing this fails every list of %s. Give --encryption-config", s.Name(key), locked.Provider, locked.KeyName, old.Resource)
+		s.objectToUnprovedKey(key, old)
 	case locked != nil && (s.wanted[old] == named || (old.Resource != registry.Secrets && old.Resource != registry.ConfigMaps)):
 		s.addObjection(Unverifiable, key, "the owners and deletion state of %s cannot be checked: it is %v", s.Name(key), locked)
 	case locked != nil:
@@ -25,6 +24,11 @@ func (s *restoring) guardEncryption(old *cluster.Object, key string) bool {
 		s.addObjection(Unverifiable, key, "%s is not encrypted, but the cluster now encrypts %s. Give --encryption-config", s.Name(key), old.Resource)
 	}
 	return true
+}
+
+func (b *builder) objectToUnprovedKey(key string, old *cluster.Object) {
+	b.addObjection(Unverifiable, key, "%s is encrypted with the %s key %q, and nothing shows that the API server still has that very key. "+
+		"If it has not, writing this fails every list of %s. Give --encryption-config", b.Name(key), old.Lock().Provider, old.Lock().KeyName, old.Resource)
 }
 
 type encryptionKey struct{ provider, name string }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -19,7 +18,7 @@ const deployments registry.Resource = "deployments.apps"
 func (c *restoreSet) guardOperators(ctx context.Context) {
 	reporting := map[string]map[string]*cluster.Object{}
 	for _, r := range c.sorted() {
-		if r.current == nil || r.expected || r.current.Fault != nil || r.current.UID == r.UID || !holdsData(c.Index, r.Object) {
+		if r.current == nil || r.expected || r.displaces || r.current.Fault != nil || r.current.UID == r.UID || !holdsData(c.Index, r.Object) {
 			continue
 		}
 		if reporting[r.Namespace] == nil {
@@ -40,11 +39,12 @@ func (c *restoreSet) guardOperators(ctx context.Context) {
 	}
 }
 
-// statusWriters finds the operators of a namespace: the field managers that write the status of a custom resource there which
-// stays as it is. It gives one such resource for each.
+// statusWriters finds the operators of a namespace: the field managers that write the status of a custom resource which stays
+// as it is, there or at the cluster's scope. It gives one such resource for each.
 func (c *restoreSet) statusWriters(ctx context.Context, namespace string) map[string]*cluster.Object {
 	writers := map[string]*cluster.Object{}
-	for _, o := range c.Inside(cluster.NamespaceRef(namespace)) {
+	clusterScoped := cluster.Where(c.Objects(), func(o *cluster.Object) bool { return o.Namespace == "" })
+	for _, o := range slices.Concat(c.Inside(cluster.NamespaceRef(namespace)), clusterScoped) {
 		if !c.IsCustom(o.Resource) || c.returns(o.Key) {
 			continue
 		}
@@ -67,19 +67,29 @@ func (b *builder) managedFields(ctx context.Context, o *cluster.Object) []metav1
 	return meta.ManagedFields
 }
 
-// howToPause looks for the Deployment that a field manager is named after. paused is set if it has been scaled to nothing.
+// howToPause says how to stop the program behind a field manager. paused is set if it has been scaled to nothing.
 func (b *builder) howToPause(ctx context.Context, manager string) (advice string, paused bool) {
+	if o := b.deploymentOf(manager); o != nil {
+		return b.howToScaleDown(ctx, o)
+	}
+	return "Pause that operator first, by scaling its Deployment to 0, and then accept this", false
+}
+
+// deploymentOf finds the one Deployment that a field manager is named after, or nil.
+func (b *builder) deploymentOf(manager string) *cluster.Object {
 	namesakes := cluster.Where(b.All(deployments), func(o *cluster.Object) bool {
 		return manager == o.Name || strings.HasPrefix(manager, o.Name+"-")
 	})
 	if len(namesakes) != 1 {
-		return "Pause that operator first, by scaling its Deployment to 0, and then accept this", false
+		return nil
 	}
-	var deployment appsv1.Deployment
-	if value, err := readValue(ctx, b.Store, namesakes[0].Key); err == nil && value.Into(&deployment) == nil {
-		paused = deployment.Spec.Replicas != nil && *deployment.Spec.Replicas == 0 && deployment.Status.Replicas == 0
-	}
-	return "Pause it first, with `" + b.kubectl("scale", namesakes[0].Key, "--replicas=0") + "`", paused
+	return namesakes[0]
+}
+
+func (b *builder) howToScaleDown(ctx context.Context, o *cluster.Object) (advice string, paused bool) {
+	deployment := b.readDeployment(ctx, o)
+	paused = deployment.Spec.Replicas != nil && *deployment.Spec.Replicas == 0 && deployment.Status.Replicas == 0
+	return "Pause it first, with `" + b.kubectl("scale", o.Key, "--replicas=0") + "`", paused
 }
 
 // pruner is a GitOps tool, which deletes what bears its mark and is not in its source.
@@ -100,7 +110,7 @@ func (b *builder) sayIfPruned(value registry.Value) {
 	marked := func(mark string) bool { return meta.Labels[mark] != "" || meta.Annotations[mark] != "" }
 	for _, tool := range pruners {
 		if slices.ContainsFunc(tool.marks, marked) {
-			b.say("%s manages some of what returns, and may prune or revert whatever its source no longer has. Mend the source first, or %s.", tool.name, tool.pause)
+			b.say("%s manages some of these objects, and may prune or revert whatever its source no longer has. Mend the source first, or %s.", tool.name, tool.pause)
 		}
 	}
 }

@@ -12,10 +12,8 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/generated"
 )
-
-// ownManagers are the field managers of Kubernetes itself. They scale, bind and fill in objects as their ordinary work.
-var ownManagers = []string{"kube-controller-manager", "clusterrole-aggregation-controller", "kube-scheduler", "kube-apiserver", "kubelet", "k3s"}
 
 // AsksToKeep reports whether the object must still exist for the change to have served its purpose.
 func (c Change) AsksToKeep() bool {
@@ -44,7 +42,7 @@ func (c Change) Overwritten(ctx context.Context, store *registry.Store, later et
 	case editPatch:
 		holds = keeps(editedFields(c.over), editedFields(written), editedFields(now))
 	default:
-		byOthers := slices.ContainsFunc(writers, func(writer string) bool { return !slices.Contains(ownManagers, writer) })
+		byOthers := slices.ContainsFunc(writers, func(writer string) bool { return !slices.Contains(generated.Managers, writer) })
 		ordinary := len(writers) > 0 && !byOthers && !differentObjects(written, now)
 		holds = ordinary || keeps(nil, content(written), content(now))
 	}

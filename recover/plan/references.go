@@ -53,6 +53,24 @@ var references = map[string]reference{
 	"cert-manager.io/cluster-issuer": {apiVersion: "cert-manager.io/v1", kind: "ClusterIssuer"},
 }
 
+// localReferences are the ties between the objects of one application. A restore does not report them as missing.
+var localReferences = map[string]reference{
+	"configMap":        {apiVersion: "v1", kind: "ConfigMap"},
+	"configMapRef":     {apiVersion: "v1", kind: "ConfigMap"},
+	"configMapKeyRef":  {apiVersion: "v1", kind: "ConfigMap"},
+	"secret":           {apiVersion: "v1", kind: "Secret"},
+	"secretName":       {apiVersion: "v1", kind: "Secret"},
+	"secretRef":        {apiVersion: "v1", kind: "Secret"},
+	"secretKeyRef":     {apiVersion: "v1", kind: "Secret"},
+	"imagePullSecrets": {apiVersion: "v1", kind: "Secret"},
+	"claimName":        {apiVersion: "v1", kind: "PersistentVolumeClaim"},
+	"volumeName":       {apiVersion: "v1", kind: "PersistentVolume"},
+	"service":          {apiVersion: "v1", kind: "Service"},
+	"serviceName":      {apiVersion: "v1", kind: "Service"},
+	"backendRefs":      {apiVersion: "v1", kind: "Service"},
+	"scaleTargetRef":   {apiVersion: "apps/v1"},
+}
+
 // hasNoReferences is true of resources that are not searched for references: their field names are the user's own data, or name
 // nothing.
 func hasNoReferences(resource registry.Resource) bool {
@@ -93,32 +111,41 @@ func (s *restoring) nameMissing(ctx context.Context) error {
 			return err
 		}
 		object, _ := value.Object() // a kind that this build has no type for shows no fields
-		s.walkReferences(object, old.Namespace, func(ref registry.Ref, optional bool) { need(ref, s.keyOf(old), optional) })
+		walkReferences(s.From.Catalog, references, object, old.Namespace, func(ref registry.Ref, optional bool) { need(ref, s.keyOf(old), optional) })
 	}
 	s.listMissing(neededBy)
 	return nil
 }
 
 // walkReferences visits what the fields of a decoded object name, at any depth.
-func (s *restoring) walkReferences(node any, namespace string, visit func(ref registry.Ref, optional bool)) {
+func walkReferences(catalog *registry.Catalog, table map[string]reference, node any, namespace string, visit func(ref registry.Ref, optional bool)) {
 	switch node := node.(type) {
 	case []any:
 		for _, item := range node {
-			s.walkReferences(item, namespace, visit)
+			walkReferences(catalog, table, item, namespace, visit)
 		}
 	case map[string]any:
 		for field, content := range node {
-			if known, refers := references[field]; !refers {
-				s.walkReferences(content, namespace, visit)
-			} else if ref, ok := s.resolveReference(known, content, namespace); ok {
-				visit(ref, known.optional)
+			walkReferences(catalog, table, content, namespace, visit)
+			known, refers := table[field]
+			if !refers {
+				continue
+			}
+			items, isList := content.([]any)
+			if !isList {
+				items = []any{content}
+			}
+			for _, item := range items {
+				if ref, ok := resolveReference(catalog, known, item, namespace); ok {
+					visit(ref, known.optional)
+				}
 			}
 		}
 	}
 }
 
 // resolveReference reads a field that is either a name, or an object with a name and perhaps a kind and a group.
-func (s *restoring) resolveReference(known reference, content any, namespace string) (registry.Ref, bool) {
+func resolveReference(catalog *registry.Catalog, known reference, content any, namespace string) (registry.Ref, bool) {
 	name, _ := content.(string)
 	if fields, isObject := content.(map[string]any); isObject {
 		name, _ = fields["name"].(string)
@@ -129,7 +156,7 @@ func (s *restoring) resolveReference(known reference, content any, namespace str
 			known.apiVersion = group + "/v1"
 		}
 	}
-	t := s.From.Catalog.ForKind(known.apiVersion, known.kind)
+	t := catalog.ForKind(known.apiVersion, known.kind)
 	if t == nil || name == "" || (t.Namespaced && namespace == "") {
 		return registry.Ref{}, false
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/recover/generated"
@@ -76,6 +78,8 @@ type restoring struct {
 	// undeleteWords is set for an [Undelete]. It is the command to suggest for a missing object, which may have been deleted
 	// before From.
 	undeleteWords []string
+	// kept are the objects whose deletion the same plan cancels.
+	kept sets.Set[*cluster.Object]
 }
 
 func (r Restore) build(ctx context.Context, b *builder) error {
@@ -100,19 +104,27 @@ func (r Restore) newRestoring(b *builder) *restoring {
 }
 
 // finish plans the return of what is wanted.
-func (s *restoring) finish(ctx context.Context) (err error) {
+func (s *restoring) finish(ctx context.Context) error {
+	if err := s.offerWanted(ctx); err != nil {
+		return err
+	}
+	return s.conclude(ctx)
+}
+
+func (s *restoring) offerWanted(ctx context.Context) error {
 	for _, old := range s.order {
 		if err := s.planObject(ctx, old); err != nil {
 			return err
 		}
 	}
 	if s.DropOwners {
-		err = s.dropGoneOwners(ctx)
+		return s.dropGoneOwners(ctx)
 	}
-	if err == nil {
-		err = s.makeStages(ctx)
-	}
-	if err != nil {
+	return nil
+}
+
+func (s *restoring) conclude(ctx context.Context) error {
+	if err := s.makeStages(ctx); err != nil {
 		return err
 	}
 	return s.nameMissing(ctx)
@@ -218,6 +230,16 @@ func (s *restoring) allowReturns(old *cluster.Object) {
 	}
 }
 
+// wantContent asks for whatever a Namespace or CRD that stays has in the source, should it go meanwhile.
+func (s *restoring) wantContent(container *cluster.Object) {
+	s.allowReturns(container)
+	for _, inner := range s.From.Inside(container.Ref) {
+		if inner.Deletion == nil && generated.Transient(s.From, inner) == "" {
+			s.want(inner, needed)
+		}
+	}
+}
+
 func (s *restoring) keyOf(old *cluster.Object) string { return s.Key(old.Ref) }
 
 // wantedObject is an object, or nil, and how strongly it is wanted.
@@ -290,13 +312,16 @@ func (s *restoring) planObject(ctx context.Context, old *cluster.Object) error {
 	// A namesake is no substitute for an object that holds data.
 	displaced := current != nil && current.UID != old.UID && holdsData(s.From, old)
 	switch why := s.whySkippedAsGenerated(old); {
+	case s.progress.Applied[key] == EarlierRun && current == nil:
+		s.skip(key, "it came back, and was deleted again")
+		return nil
 	case s.progress.Applied[key] != 0:
 		return nil
 	case why != "":
 		s.skip(key, why)
 		return nil
 	case onlyIfMissing && !displaced && current != nil && !current.Is(cluster.Unreadable):
-		if current.Deletion != nil && old.Deletion == nil && !isContainer(old) {
+		if current.Deletion != nil && old.Deletion == nil && !isContainer(old) && !s.kept.Has(current) {
 			s.skip(key, "it still exists, but is being deleted: cancel-delete keeps it")
 		}
 		return nil
@@ -341,7 +366,7 @@ func (s *restoring) guardTerminatingContainers() {
 	for _, r := range s.sorted() {
 		for _, ref := range []registry.Ref{cluster.NamespaceRef(r.Namespace), cluster.DefinitionRef(r.Resource)} {
 			// Replacing an unreadable value is how a purge gets moving again.
-			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.replacesUnreadable(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
+			if o := s.Find(ref); o != nil && o.Deletion != nil && !s.kept.Has(o) && !s.replacesUnreadable(r.Key) && !s.objected[Acceptance{Conflict, o.Key}] {
 				s.addFirmObjection(Conflict, o.Key, "%s is being deleted, and would purge what returns. Run cancel-delete on it first", s.Name(o.Key))
 			}
 		}

@@ -193,19 +193,3 @@ func (f *fieldRestore) noFieldError(ctx context.Context, o, old *cluster.Object,
 	}
 	return err
 }
-
-// guardCollisions keeps a field from taking back an address or a volume that another object has now. It reports whether the edit is still to be made.
-func (f *fieldRestore) guardCollisions(o, next *cluster.Object) bool {
-	set, returning := f.newRestoreSet(), &restoredObject{Object: next, current: o}
-	why := set.addressConflict(returning, set.takenAddresses())
-	if was, is := o.Claim(), next.Claim(); was != nil && is != nil && was.Volume != is.Volume {
-		returning.current = nil // for the volume that it now names, it counts as a new claim
-	}
-	if why == "" {
-		why = set.volumeConflict(returning)
-	}
-	if why != "" && f.addSkipObjection(Conflict, o.Key, "%s %s", f.Name(o.Key), why) {
-		f.skip(o.Key, "it "+why)
-	}
-	return why == ""
-}

@@ -28,6 +28,8 @@ type restoredObject struct {
 	current *cluster.Object
 	// expected is set if current is exactly what the operation that is undone wrote. Replacing it is then not a conflict.
 	expected bool
+	// displaces is set if current differs from that in nothing worth keeping, which is no conflict either.
+	displaces bool
 	// ownerless is set if its owners were already gone when it was removed.
 	ownerless bool
 }

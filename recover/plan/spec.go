@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 )
 
 // Kind is a kind of request. Saved plans and audit records hold these names, so they never change.
@@ -18,6 +19,7 @@ const (
 	KindDelete          Kind = "delete"
 	KindRestore         Kind = "restore"
 	KindUndelete        Kind = "undelete"
+	KindRevert          Kind = "revert"
 	KindCancelDelete    Kind = "cancel-delete"
 	KindRemoveFinalizer Kind = "remove-finalizer"
 	KindEdit            Kind = "edit"
@@ -46,6 +48,9 @@ type Time struct {
 // IsZero reports whether no time was given.
 func (t Time) IsZero() bool { return t.Instant.IsZero() }
 
+// Filter narrows the changes of the past that a request is about.
+type Filter = timeline.Filter
+
 // Spec is a request as plain data: what is shown, saved, resumed and audited. It never holds an object's content.
 // Package recover turns one into a [Request], which has also read what it needs.
 type Spec struct {
@@ -73,10 +78,15 @@ type Spec struct {
 	Fields      []string `json:"fields,omitempty"`
 	ToNamespace string   `json:"toNamespace,omitempty"`
 
-	// Since and Until bound the deletions that an undelete takes back. Namespace narrows one that has no Targets.
+	// Since and Until bound the changes that an undelete or a revert takes back. Namespace narrows one that has no Targets.
+	// A revert's Revision or At ends its window too.
 	Since     Time   `json:"since,omitzero"`
 	Until     Time   `json:"until,omitzero"`
 	Namespace string `json:"namespace,omitempty"`
+	// Filter narrows them further. Subjects are words for types and objects, as timeline takes them: they are resolved to Targets
+	// and to the filter's resources, as the words in its Exclude are to keys and resources.
+	Filter   Filter   `json:"filter,omitzero"`
+	Subjects []string `json:"subjects,omitempty"`
 	// Release is the Helm release in Namespace whose uninstall an undelete takes back.
 	Release string `json:"release,omitempty"`
 	// Copies is the SHA-256 under which the state folder keeps what an undelete found.
@@ -98,6 +108,8 @@ func (s Spec) Validate() error {
 		if s.Release != "" {
 			complete = !named && s.Namespace != ""
 		}
+	case KindRevert:
+		complete = !s.Since.IsZero()
 	case KindRemoveFinalizer:
 		complete = named && s.Finalizer != ""
 	case KindEdit:
@@ -144,6 +156,10 @@ func (s Spec) WithTimesOf(earlier Spec) Spec {
 	}
 	if typedAlike(s.At, earlier.At) {
 		s.At = earlier.At
+		s.Revision = earlier.Revision
+	}
+	// A revert ends where the record did when it was first resolved.
+	if s.Kind == KindRevert && s.Revision == 0 && s.At.IsZero() {
 		s.Revision = earlier.Revision
 	}
 	return s

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -26,6 +27,10 @@ func (s Spec) Words() []string {
 	if s.Selection != nil {
 		words = append(words, s.Selection.words()...)
 	}
+	words = append(words, s.Subjects...)
+	if types := joinResources(s.Filter.Resources); types != "" {
+		words = append(words, types)
+	}
 	if s.Operation != "" {
 		words = append(words, s.Operation)
 	}
@@ -35,6 +40,18 @@ func (s Spec) Words() []string {
 	option("-n", s.Namespace)
 	option("--since", s.Since.exactly())
 	option("--until", s.Until.exactly())
+	option("-l", s.Filter.Labels)
+	option("--field-selector", s.Filter.Fields)
+	for _, name := range s.Filter.By {
+		option("--by", name)
+	}
+	for _, key := range s.Filter.Exclude {
+		option("--exclude", key)
+	}
+	option("--exclude", joinResources(s.Filter.ExcludeResources))
+	for _, path := range s.Filter.AuditLogs {
+		option("--audit-log", path)
+	}
 	words = append(words, fromWords(s.From)...)
 	if s.Revision > 0 {
 		option("--revision", strconv.FormatInt(s.Revision, 10))
@@ -48,6 +65,14 @@ func (s Spec) Words() []string {
 	}
 	option("--to-namespace", s.ToNamespace)
 	return words
+}
+
+func joinResources(resources []registry.Resource) string {
+	names := make([]string, len(resources))
+	for i, resource := range resources {
+		names[i] = string(resource)
+	}
+	return strings.Join(names, ",")
 }
 
 func (t Time) exactly() string {

@@ -76,9 +76,9 @@ func (u Undelete) Spec() Spec {
 	spec := Spec{
 		Kind: KindUndelete, Targets: KeyTargets(u.Search.Keys...), From: u.Paths, DropOwners: u.DropOwners,
 		Since: Time{u.SinceTyped, u.Search.Since}, Until: Time{u.UntilTyped, u.Search.Until},
-		Release: u.Search.Release, Revision: u.Search.Revision, At: u.At,
+		Release: u.Search.Release, Revision: u.Search.Revision, At: u.At, Filter: u.Search.Filter,
 	}
-	if len(spec.Targets) == 0 {
+	if len(spec.Targets) == 0 || len(spec.Filter.Resources) > 0 {
 		spec.Namespace = u.Search.Namespace
 	}
 	return spec
@@ -91,6 +91,16 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 	if err := u.refuseLostTargets(b); err != nil {
 		return err
 	}
+	s := u.gather(b)
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	u.report(s)
+	return nil
+}
+
+// gather asks for the copies.
+func (u Undelete) gather(b *builder) *restoring {
 	s := Restore{From: u.From, DropOwners: u.DropOwners}.newRestoring(b)
 	s.undeleteWords = append([]string{"undelete"}, fromWords(u.Paths)...)
 	targets := map[string]bool{}
@@ -104,11 +114,7 @@ func (u Undelete) build(ctx context.Context, b *builder) error {
 			u.want(s, u.From.Get(c.Key), targets[c.Key], named.Has(c.Key))
 		}
 	}
-	if err := s.finish(ctx); err != nil {
-		return err
-	}
-	u.report(s)
-	return nil
+	return s
 }
 
 // chooseTargets fixes the targets: the keys that were named or, for a window of time, the object that each deletion in it started
@@ -151,10 +157,10 @@ func (u Undelete) want(s *restoring, old *cluster.Object, isTarget, isNamed bool
 	current := s.Get(old.Key)
 	level := contained
 	switch same := current != nil && old.UID != "" && current.UID == old.UID; {
-	case same && current.Deletion != nil && isNamed:
+	case same && current.Deletion != nil && isNamed && !u.Search.Reverts:
 		s.addFirmObjection(Conflict, old.Key, "%s has not gone yet. Run cancel-delete on it first", s.Name(old.Key))
 		return
-	case same && isNamed && u.Search.Revision > 0 && !isContainer(old):
+	case same && isNamed && u.Search.Revision > 0 && !u.Search.Reverts && !isContainer(old):
 		level = named
 	case same && timeline.UninstallHasMarked(current) && !timeline.UninstallHasMarked(old):
 		// Helm was stopped, or kept the history. The release is usable again only once this record is as it was.
@@ -179,6 +185,12 @@ func (u Undelete) want(s *restoring, old *cluster.Object, isTarget, isNamed bool
 func (u Undelete) report(s *restoring) {
 	for _, key := range slices.Sorted(maps.Keys(u.Found.Retired)) {
 		s.skip(key, u.Found.Retired[key])
+	}
+	for _, key := range slices.Sorted(maps.Keys(u.Found.Left)) {
+		s.skip(key, u.Found.Left[key])
+	}
+	if u.Found.Anonymous {
+		s.say("etcd does not record who deletes a key, so no deletion has an author, and none is taken back. --audit-log names them.")
 	}
 	skipped := sets.New[string]()
 	for _, skip := range s.plan.Skipped {

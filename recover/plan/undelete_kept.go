@@ -21,6 +21,8 @@ const keptVersion = 1
 type keptFile struct {
 	Version int        `json:"version"`
 	Copies  []keptCopy `json:"copies"`
+	// Changes is set for a revert.
+	Changes *timeline.Changes `json:"changes,omitempty"`
 }
 
 type keptCopy struct {
@@ -38,9 +40,15 @@ type keptCopy struct {
 	Seen           time.Time      `json:"seen,omitzero"`
 }
 
+// FoundAnything is false if the search found nothing that is worth keeping.
+func (u Undelete) FoundAnything() bool {
+	changes := u.Found.Changes
+	return len(u.Found.Copies) > 0 || (changes != nil && len(changes.Steps)+len(changes.Marks) > 0)
+}
+
 // EncodeCopies gives what the search found, exactly as it was stored, for [WithKeptCopies] to read once the record has moved on.
 func (u Undelete) EncodeCopies() ([]byte, error) {
-	file := keptFile{Version: keptVersion}
+	file := keptFile{Version: keptVersion, Changes: u.Found.Changes}
 	for i, c := range slices.Concat(u.Found.Copies, u.Found.Needed) {
 		if !utf8.ValidString(c.Key) {
 			return nil, fmt.Errorf("the key %q is not UTF-8", c.Key)
@@ -77,6 +85,7 @@ func WithKeptCopies(ctx context.Context, store *registry.Store, fresh timeline.F
 		needed[c.Key] = i >= len(fresh.Copies)
 	}
 	merged := fresh
+	merged.Changes = file.Changes
 	merged.Retired = maps.Clone(fresh.Retired)
 	for _, k := range file.Copies {
 		taken, err := nameIsTaken(ctx, store, fresh, k)

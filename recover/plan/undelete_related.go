@@ -62,6 +62,9 @@ func byNamespace(objects []*cluster.Object) (groups [][]*cluster.Object) {
 // stillTerminating lists what the same accident marked for deletion, and a finalizer still holds. It leaves out what cancel-delete
 // keeps along with a Namespace or CRD, and pods, which no kubelet starts again.
 func (u Undelete) stillTerminating() []*cluster.Object {
+	if u.Search.Reverts {
+		return nil // it cancels those deletions itself
+	}
 	terminating := cluster.Where(u.Now.Objects(), func(o *cluster.Object) bool {
 		return o.Deletion != nil && o.Pod() == nil && !generated.Routine(o.Resource, o.Owners) && !u.isBeingPurged(o)
 	})
@@ -95,7 +98,7 @@ func followsAny(o *cluster.Object, uids sets.Set[types.UID]) bool {
 // windowCovers reports whether the search is of a window, in which the deletion of an object was asked for.
 func (u Undelete) windowCovers(o *cluster.Object) bool {
 	search := u.Search
-	if len(search.Keys) > 0 || search.Release != "" {
+	if len(search.Keys) > 0 || search.Release != "" || search.Filter.Narrows() {
 		return false
 	}
 	requested := o.Deletion.Requested()

@@ -29,6 +29,8 @@ type Undo struct {
 	// Problems are those that the cluster had before the operation. If it is nil they are not known, and every problem is taken to
 	// date from before.
 	Problems map[Problem]bool
+	// Revision is the one at which the operation began.
+	Revision int64
 	// Foreign, if not empty, says how this etcd shows that the operation was not carried out on it.
 	Foreign string
 }
@@ -41,7 +43,7 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 	b.predatesOperation = func(problem Problem) bool { return u.Problems == nil || u.Problems[problem] }
 	pending := slices.DeleteFunc(slices.Clone(u.Entries), func(entry backup.Entry) bool { return b.progress.Applied[entry.Key] != 0 })
 	slices.SortStableFunc(pending, func(a, b backup.Entry) int { return strings.Compare(a.Key, b.Key) })
-	undoing := &undoing{restoreSet: b.newRestoreSet(), collateral: u.Collateral, changed: map[*cluster.Object]bool{}}
+	undoing := &undoing{restoreSet: b.newRestoreSet(), collateral: u.Collateral, began: u.Revision, changed: map[*cluster.Object]bool{}}
 	for len(pending) > 0 {
 		n := 1
 		for n < len(pending) && pending[n].Key == pending[0].Key {
@@ -60,14 +62,21 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 			"this etcd does not show operation %s: %s. It ran on a sandbox or another copy, or etcd has been rolled back since", u.Operation, u.Foreign)
 	}
 	undoing.removeCreated(ctx)
-	var err error
-	b.plan.Stages, err = undoing.stages(ctx)
+	stages, err := undoing.stages(ctx)
+	if err != nil {
+		return err
+	}
+	marks, err := undoing.markStopping(ctx)
+	b.plan.Stages = append(stages, marks)
 	return err
 }
 
 type undoing struct {
 	*restoreSet
 	collateral map[string]bool
+	began      int64
+	// stopping are the objects that must go as `kubectl delete` would remove them, as pods are still running.
+	stopping []*cluster.Object
 	// created are the objects that the operation made. Some have changed since.
 	created []*cluster.Object
 	changed map[*cluster.Object]bool
@@ -110,11 +119,18 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		}
 	}
 	asWritten := current != nil && containsValue(written, now.Value)
+	marked := u.beganDeletion(ctx, last)
+	stillMarked := marked && current != nil && current.UID == last.UID
 	switch {
 	case original.Before == nil:
 		u.noteCreated(ctx, current, now, last, asWritten)
 		return nil
-	case current == nil && last.Action != backup.Delete && !u.Overwrite:
+	case stillMarked && current.Deletion == nil:
+		return nil
+	case stillMarked && !asWritten && isContainer(current):
+		u.addFirmObjection(Conflict, last.Key, "the purge of %s is still running. Wait until it has gone, or run cancel-delete on it first", u.Name(last.Key))
+		return nil
+	case current == nil && last.Action != backup.Delete && !marked && !u.Overwrite:
 		if u.addSkipObjection(Conflict, last.Key, "%s has been deleted since. --overwrite brings it back", u.Name(last.Key)) {
 			u.skip(last.Key, "it has been deleted since")
 		}
@@ -138,6 +154,7 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		return err
 	}
 	r.ownerless = original.Ownerless
+	r.displaces = stillMarked || (current != nil && r.Deletion == nil && u.onlyControllersWrote(ctx, now, last))
 	if owner := r.Controller(); current == nil && r.Resource == registry.EndpointSlices && owner != nil && owner.Kind == "Endpoints" &&
 		u.Find(cluster.NamespaceRef(r.Namespace)) != nil {
 		// The mirroring controller makes a new EndpointSlice as soon as the Endpoints return, and would then delete this one as a
@@ -145,8 +162,8 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		u.drop(r, "a controller mirrors the Endpoints again")
 		return nil
 	}
-	if locked := r.Lock(); locked != nil && locked.Cause != nil && u.returns(r.Key) {
-		u.addObjection(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
+	if u.returns(r.Key) {
+		u.guardKey(r)
 	}
 	if r.Deletion != nil && current == nil {
 		u.say("What was being deleted returns in that state, and controllers carry on with it. To keep it, run cancel-delete next, or use restore.")
@@ -155,6 +172,35 @@ func (u *undoing) reverse(ctx context.Context, entries []backup.Entry) error {
 		u.say("%s returns as unreadable as it was, and will fail lists again.", u.Name(r.Key))
 	}
 	return nil
+}
+
+// beganDeletion reports whether an entry marked its object for deletion.
+func (u *undoing) beganDeletion(ctx context.Context, entry backup.Entry) bool {
+	if entry.Before == nil || entry.After == nil {
+		return false
+	}
+	was, is := cluster.Read(ctx, u.Store, *entry.Before), cluster.Read(ctx, u.Store, *entry.After)
+	return was.Fault == nil && was.UID == is.UID && was.Deletion == nil && is.Deletion != nil
+}
+
+// onlyControllersWrote reports whether an object differs from what an entry wrote in no more than its status and the like.
+func (u *undoing) onlyControllersWrote(ctx context.Context, now etcdstore.KeyValue, entry backup.Entry) bool {
+	return entry.After != nil && u.sameIntent(ctx, now, *entry.After)
+}
+
+// guardKey objects to ciphertext unless its key has outlasted the operation. As for a restore, the key's name proves nothing.
+func (u *undoing) guardKey(r *restoredObject) {
+	locked := r.Lock()
+	if locked == nil {
+		return
+	}
+	witness := u.OldestSealedLike(r.Object)
+	switch {
+	case locked.Cause != nil:
+		u.addObjection(Unverifiable, r.Key, "the API server could not read %s, and would not be ready: it is %v", u.Name(r.Key), locked)
+	case locked.Provider == "kms" || witness == nil || witness.ModRevision > u.began:
+		u.objectToUnprovedKey(r.Key, r.Object)
+	}
 }
 
 // writtenValues lists the values of one key that are the operation's own work.
@@ -279,26 +325,4 @@ func (u *undoing) removeCreated(ctx context.Context) {
 		}
 	}
 	u.spareRunningPods()
-}
-
-// spareRunningPods leaves the running pods of what is removed to the garbage collector, which stops them gracefully. That needs
-// their namespace: in an absent one the kubelet could not report that they have stopped.
-func (u *undoing) spareRunningPods() {
-	alive := slices.ContainsFunc(u.Heartbeats(), func(beat cluster.Heartbeat) bool {
-		return beat.Component == cluster.ControllerManager && !beat.Stopped
-	})
-	if !alive || len(u.removal.going) == 0 {
-		return
-	}
-	for _, o := range u.All(registry.Pods) {
-		pod := o.Pod()
-		if u.removal.stays(o) || pod == nil || o.Controller() == nil || u.accepts(NodeAlive, o.Key) || slices.Contains(u.created, o) {
-			continue
-		}
-		running := pod.Node != "" && u.nodeState(pod.Node).MayBeAlive() && !o.HasStopped()
-		if namespace := u.Find(cluster.NamespaceRef(o.Namespace)); running && namespace != nil && u.removal.stays(namespace) {
-			u.removal.change.Spared[o.Key] = true
-			u.skip(o.Key, "controllers stop it gracefully once its owner has gone")
-		}
-	}
 }

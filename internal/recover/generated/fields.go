@@ -27,6 +27,12 @@ var controllerAnnotations = []string{
 	"volume.kubernetes.io/selected-node", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
 }
 
+// IsControllerAnnotation is true of an annotation that Kubernetes' controllers keep.
+func IsControllerAnnotation(name string) bool { return slices.Contains(controllerAnnotations, name) }
+
+// Managers are the field managers of Kubernetes itself. They scale, bind and fill in objects as their ordinary work.
+var Managers = []string{"kube-controller-manager", "clusterrole-aggregation-controller", "kube-scheduler", "kube-apiserver", "kubelet", "k3s"}
+
 // assignedMetadata includes owner references: in a cluster that has no owner with that UID, the garbage collector would delete the new object.
 var assignedMetadata = []string{
 	"uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink", "ownerReferences",

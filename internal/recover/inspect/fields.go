@@ -103,8 +103,8 @@ func itemAt(items []any, i int) any {
 	return items[i]
 }
 
-// isSecretValue is true of all of a Secret but the parts that are known to be harmless.
-func isSecretValue(path fieldpath.Path) bool {
+// IsSecretValue is true of all of a Secret but the parts that are known to be harmless.
+func IsSecretValue(path fieldpath.Path) bool {
 	switch {
 	case path.Under("type") || path.Under("immutable") || path.Under("kind") || path.Under("apiVersion"):
 		return false
@@ -116,7 +116,7 @@ func isSecretValue(path fieldpath.Path) bool {
 
 func hideSecret(fields []Field) {
 	for i := range fields {
-		if f := &fields[i]; isSecretValue(f.steps) {
+		if f := &fields[i]; IsSecretValue(f.steps) {
 			if f.Old != nil {
 				f.Old = served.Hidden
 			}

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -51,11 +52,10 @@ type Revision struct {
 	// Manager is set if managedFields record the write, or if etcdrescue made it. In that case Operation is the ID of etcdrescue's operation.
 	Manager   string `json:"manager,omitempty"`
 	Operation string `json:"operation,omitempty"`
-	// Time comes from managedFields, or else from the cluster's clock, which may be off by Precision seconds.
-	Time      time.Time `json:"time,omitzero"`
-	Precision *float64  `json:"precisionSeconds,omitempty"`
-	// Moment is set if Time comes from the clock.
-	Moment past.Moment `json:"-"`
+	// Time is as in a [timeline.Entry], and may be off by Precision seconds.
+	Time      time.Time   `json:"time,omitzero"`
+	Precision *float64    `json:"precisionSeconds,omitempty"`
+	Moment    past.Moment `json:"-"`
 	// Inferred means that the record does not prove the write, or its revision.
 	Inferred bool `json:"inferred,omitempty"`
 	// Owner is the field manager that owns the changed fields. It is set only if managedFields do not record the write itself.
@@ -109,6 +109,12 @@ func PastHistory(ctx context.Context, store *registry.Store, record *past.Past, 
 			return h.History, err
 		}
 	}
+	for i, author := range options.Authors.Of(h.writes) {
+		h.Revisions[i].credit(author, h.writes[i])
+	}
+	if options.NoStatus {
+		h.dropStatus()
+	}
 	return h.History, nil
 }
 
@@ -118,6 +124,8 @@ type historyBuilder struct {
 	store    *registry.Store
 	record   *past.Past
 	previous served.Object
+	// writes has one for each revision.
+	writes []timeline.Write
 	// earlierUIDs holds the UIDs that the key has had so far.
 	earlierUIDs map[types.UID]bool
 }
@@ -134,37 +142,6 @@ func (h *historyBuilder) add(ctx context.Context, c past.Change) error {
 		r = h.describeWrite(current, c.Created)
 	}
 	r.Inferred = !c.Proved
-	author := h.authorOf(r, c, moment, current)
-	r.By = author.User
-	r.Manager = author.Manager
-	r.Time = author.Time
-	if author.Own != nil {
-		r.Manager = "etcdrescue " + author.Own.Command
-		r.Operation = author.Own.Operation
-		moment = author.Own.Narrow(moment)
-	}
-	if r.Manager == "" && !author.Bypassed && len(r.Fields) > 0 && current.Err == nil && h.previous.Err == nil {
-		r.Owner = soleOwner(current.Value, r.Fields)
-	}
-	h.previous = current
-	// With no lower bound, the clock could say only that the write is in the past.
-	if r.Time.IsZero() && r.Action != Kept && !moment.Earliest.IsZero() {
-		r.Time, r.Precision = timeline.Stamp(moment)
-		r.Moment = moment
-	}
-	h.earlierUIDs[r.UID] = true
-	if hadFields := len(r.Fields) > 0; h.NoStatus {
-		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.Under("status") || isHeartbeat(f) })
-		if hadFields && len(r.Fields) == 0 {
-			h.Hidden++
-			return nil
-		}
-	}
-	h.Revisions = append(h.Revisions, r)
-	return nil
-}
-
-func (h *historyBuilder) authorOf(r Revision, c past.Change, moment past.Moment, current served.Object) timeline.Author {
 	ref, _ := h.store.Layout.Parse(c.Key)
 	w := timeline.Write{Change: c, Ref: ref, Moment: moment}
 	w.MayBeRestored = r.Action == Recreated && r.UID != "" && h.earlierUIDs[r.UID]
@@ -174,12 +151,46 @@ func (h *historyBuilder) authorOf(r Revision, c past.Change, moment past.Moment,
 	if current.Err == nil {
 		w.After = current.Value
 	}
-	author := h.Authors.Of(w)
-	if r.Action == Kept {
-		// Without the state before it, the kind of request is not known, and so neither is the request.
-		return timeline.Author{Own: author.Own}
+	h.previous = current
+	h.earlierUIDs[r.UID] = true
+	h.writes = append(h.writes, w)
+	h.Revisions = append(h.Revisions, r)
+	return nil
+}
+
+func (r *Revision) credit(author timeline.Author, w timeline.Write) {
+	if author.Own != nil {
+		r.Manager = "etcdrescue " + author.Own.Command
+		r.Operation = author.Own.Operation
 	}
-	return author
+	// Without the state before it, the kind of request is not known, and so neither is the request.
+	if r.Action == Kept {
+		return
+	}
+	r.By = author.User()
+	r.Manager = cmp.Or(r.Manager, author.Manager)
+	if r.Manager == "" && !author.Bypassed && len(r.Fields) > 0 {
+		r.Owner = soleOwner(w.After, r.Fields)
+	}
+	// With no lower bound, the clock could say only that the write is in the past.
+	if !author.Moment.Earliest.IsZero() {
+		r.Moment = author.Moment
+		r.Time, r.Precision = timeline.Stamp(author.Moment)
+	}
+}
+
+func (h *historyBuilder) dropStatus() {
+	kept := h.Revisions[:0]
+	for _, r := range h.Revisions {
+		hadFields := len(r.Fields) > 0
+		r.Fields = slices.DeleteFunc(r.Fields, func(f Field) bool { return f.Under("status") || isHeartbeat(f) })
+		if hadFields && len(r.Fields) == 0 {
+			h.Hidden++
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	h.Revisions = kept
 }
 
 func (h *historyBuilder) describeWrite(current served.Object, created bool) Revision {

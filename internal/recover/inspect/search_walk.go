@@ -115,7 +115,7 @@ func (w *fieldWalker) walkTree(node any, withNames bool) {
 
 func (w *fieldWalker) look(text []byte) {
 	if at := w.index(text); at >= 0 {
-		if path := w.path(); !w.secret || !isSecretValue(path) {
+		if path := w.path(); !w.secret || !IsSecretValue(path) {
 			w.matches = append(w.matches, Match{Key: w.key, Path: path.String(), Value: excerpt(text, at)})
 		}
 	}
@@ -133,7 +133,7 @@ func (w *fieldWalker) lookAtName(name, value []byte) {
 		return
 	}
 	path := w.path()
-	if w.secret && isSecretValue(path) {
+	if w.secret && IsSecretValue(path) {
 		value = []byte(served.Hidden)
 	}
 	w.matches = append(w.matches, Match{Key: w.key, Path: path.String(), Value: excerpt(value, 0)})

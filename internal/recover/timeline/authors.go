@@ -2,17 +2,16 @@ package timeline
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/recover/reversal"
 )
 
 // Authors are the logs that say who made a change. The zero value has none, and goes by managedFields alone.
@@ -34,15 +33,38 @@ type Write struct {
 
 // Author is all that is known of who made a change.
 type Author struct {
-	// Own is set if etcdrescue made it. The API server never saw that, so the rest are then zero.
+	// Own is set if etcdrescue made it. The API server never saw that, so Users and Manager are then empty.
 	Own *OwnWrite
-	// User is from the API server's audit log.
-	User string
-	// Manager and Time are from the entry of managedFields that records the write.
+	// Users sent the requests in the API server's audit log that may have made it.
+	Users []User
+	// Manager is the field manager that managedFields show to have made it.
 	Manager string
-	Time    time.Time
+	// Moment is when, as closely as any of these tell.
+	Moment past.Moment
 	// Bypassed means that the write may not have gone through the API server, so that managedFields say nothing of it.
 	Bypassed bool
+}
+
+// User names the user, or several with "or" between them. It is empty if the audit log does not tell.
+func (a Author) User() string { return strings.Join(a.userNames(), " or ") }
+
+func (a Author) userNames() (names []string) {
+	for _, user := range a.Users {
+		names = append(names, user.String())
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// names are those by which a [Filter] could select the change.
+func (a Author) names() []string {
+	switch {
+	case a.Own != nil:
+		return []string{ownName}
+	case a.Manager == "":
+		return a.userNames()
+	}
+	return append(a.userNames(), a.Manager)
 }
 
 // String is the best name that there is, or "".
@@ -50,47 +72,113 @@ func (a Author) String() string {
 	if a.Own != nil {
 		return a.Own.String()
 	}
-	return cmp.Or(a.User, a.Manager)
+	return cmp.Or(a.User(), a.Manager)
 }
 
-// Of names the author of a write.
-func (a Authors) Of(w Write) Author {
-	_, kind := classify(w.Change, stateOf(etcdstore.KeyValue{}, w.Before), stateOf(w.KeyValue, w.After))
-	return a.of(w, kind)
+// Of names the authors of one key's writes, which are oldest first.
+func (a Authors) Of(writes []Write) []Author {
+	attributions := make([]*attribution, len(writes))
+	for i, w := range writes {
+		_, kind := classify(w.Change, stateOf(etcdstore.KeyValue{}, w.Before), stateOf(w.KeyValue, w.After))
+		attributions[i] = a.attribute(w, kind)
+	}
+	a.Requests.align(attributions)
+	authors := make([]Author, len(writes))
+	for i, found := range attributions {
+		authors[i] = found.Author
+	}
+	return authors
 }
 
-func (a Authors) of(w Write, kind requestKind) Author {
+// attribution is a write's author, with the clues by which its request is found.
+type attribution struct {
+	Author
+	ref  registry.Ref
+	kind requestKind
+	// second is the one in which the API server stamped the write, or zero.
+	second time.Time
+	// direct is set if the write is known to have bypassed the API server.
+	direct bool
+	// generatedName is set for a creation whose request named no object.
+	generatedName bool
+	// removes is set if the key went, and finishes if its deletion had begun with an earlier write.
+	removes, finishes bool
+}
+
+// attribute says what a write tells of itself.
+func (a Authors) attribute(w Write, kind requestKind) *attribution {
+	found := &attribution{Author: Author{Moment: w.Moment, Bypassed: w.MayBeRestored}, ref: w.Ref, kind: kind, removes: w.Deleted}
 	if own, ok := a.Own.Find(w.Key, w.ModRevision, w.Moment); ok {
-		return Author{Own: &own, Bypassed: true}
+		found.Author = Author{Own: &own, Moment: own.narrow(w.Moment), Bypassed: true}
+		found.direct = true
+		return found
+	}
+	before, after := metadataOf(w.Before), metadataOf(w.After)
+	found.finishes = w.Deleted && before.DeletionTimestamp != nil
+	found.generatedName = w.Created && after.GenerateName != ""
+	var manager string
+	var stamped time.Time
+	switch {
+	case w.Deleted, w.MayBeRestored:
+	case kind == deletes:
+		stamped = deletionRequested(w.Before, after)
+	default:
+		if entry := w.managedEntry(before.ManagedFields, after.ManagedFields); entry != nil {
+			manager = entry.Manager
+			stamped = entry.Time.UTC()
+		}
 	}
 	earliest, latest := widen(w.Moment)
-	author := Author{User: a.Requests.who(w.Ref, kind, earliest, latest), Bypassed: w.MayBeRestored}
-	entry := w.managedEntry()
-	switch {
-	case entry == nil || w.MayBeRestored:
-	case entry.Time.Time.Before(earliest):
+	if !stamped.IsZero() && stamped.Before(earliest) {
 		// A restored object carries the timestamps of its earlier life.
-		author.Bypassed = true
-	default:
-		author.Manager = entry.Manager
-		author.Time = entry.Time.UTC()
+		found.Bypassed = true
+		found.direct = w.Created
+		return found
 	}
-	return author
+	found.Manager = manager
+	if !stamped.IsZero() && (latest.IsZero() || !stamped.After(latest)) {
+		found.second = stamped
+		found.Moment = past.Moment{Earliest: stamped, Latest: stamped.Add(time.Second - 1)}
+	}
+	return found
+}
+
+// metadataOf is empty for a value that is absent or has none. Its author is then simply not known.
+func metadataOf(value registry.Value) metav1.ObjectMeta {
+	if value.Encoding == "" {
+		return metav1.ObjectMeta{}
+	}
+	meta, _ := value.ObjectMeta()
+	return meta
+}
+
+// deletionRequested is zero if the state before is not known, as the write may then be a later one.
+func deletionRequested(before registry.Value, after metav1.ObjectMeta) time.Time {
+	if before.Encoding == "" || after.DeletionTimestamp == nil {
+		return time.Time{}
+	}
+	requested := after.DeletionTimestamp.UTC()
+	if grace := after.DeletionGracePeriodSeconds; grace != nil {
+		requested = requested.Add(-time.Duration(*grace) * time.Second)
+	}
+	return requested
 }
 
 // managedEntry finds the entry of managedFields that records a write: an entry's time moves when its manager writes. It is nil if
-// none moved, as the write came within the same second or bypassed the API server, and if two managers share the newest time.
-func (w Write) managedEntry() *metav1.ManagedFieldsEntry {
+// the write only removed fields or bypassed the API server, and if two managers share the newest time.
+func (w Write) managedEntry(before, after []metav1.ManagedFieldsEntry) *metav1.ManagedFieldsEntry {
 	// With neither the state before nor the clock, nothing shows that even the newest entry is of this write.
 	if !w.Created && w.Before.Encoding == "" && w.Moment.Earliest.IsZero() {
 		return nil
 	}
-	before := managedFields(w.Before)
-	moved := slices.DeleteFunc(managedFields(w.After), func(e metav1.ManagedFieldsEntry) bool {
+	moved := slices.DeleteFunc(slices.Clone(after), func(e metav1.ManagedFieldsEntry) bool {
 		return e.Time == nil || slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
 			return b.Manager == e.Manager && b.Operation == e.Operation && b.Subresource == e.Subresource && b.Time.Equal(e.Time)
 		})
 	})
+	if len(moved) == 0 {
+		moved = w.repeatedWithinASecond(after)
+	}
 	if len(moved) == 0 {
 		return nil
 	}
@@ -104,101 +192,29 @@ func (w Write) managedEntry() *metav1.ManagedFieldsEntry {
 	return &newest
 }
 
-func managedFields(value registry.Value) []metav1.ManagedFieldsEntry {
-	if value.Encoding == "" {
+// repeatedWithinASecond finds the entries of a manager that wrote twice in one second, so that their time did not move. That manager
+// owns what has changed, as any other writer would have taken it.
+func (w Write) repeatedWithinASecond(entries []metav1.ManagedFieldsEntry) []metav1.ManagedFieldsEntry {
+	earliest, _ := widen(w.Moment)
+	recent := slices.DeleteFunc(slices.Clone(entries), func(e metav1.ManagedFieldsEntry) bool { return e.Time == nil || e.Time.Time.Before(earliest) })
+	if len(recent) == 0 || earliest.IsZero() || w.Before.Encoding == "" {
 		return nil
 	}
-	meta, _ := value.ObjectMeta() // with none, the manager is simply not known
-	return meta.ManagedFields
+	// Where a value or its managedFields cannot be read, nothing differs, and so nobody is named.
+	before, _ := w.Before.Object()
+	after, _ := w.After.Object()
+	differences, _ := reversal.Differences(reversal.Step{Before: before, After: after})
+	owned := slices.DeleteFunc(differences, func(d reversal.Difference) bool { return len(d.Managers) == 0 })
+	return slices.DeleteFunc(recent, func(e metav1.ManagedFieldsEntry) bool {
+		// Before Kubernetes 1.22, a write through the scale subresource leaves the field with its earlier owner.
+		mayBeScaled := len(owned) == 1 && owned[0].Path.Under("spec", "replicas") && e.Subresource != "scale"
+		isOthers := func(d reversal.Difference) bool { return !slices.Contains(d.Managers, e.Manager) }
+		return len(owned) == 0 || mayBeScaled || slices.ContainsFunc(owned, isOthers)
+	})
 }
 
 // widen gives a moment's bounds with room for other clocks. A bound that is not known stays zero.
 func widen(m past.Moment) (earliest, latest time.Time) {
-	if !m.Earliest.IsZero() {
-		earliest = m.Earliest.Add(-clockSlack)
-	}
-	if !m.Latest.IsZero() {
-		latest = m.Latest.Add(clockSlack)
-	}
-	return earliest, latest
-}
-
-// OwnWrite is a change that this tool made.
-type OwnWrite struct {
-	Operation, Command, User string
-	// From and To are when its run began and ended.
-	From, To time.Time
-}
-
-func (w OwnWrite) String() string {
-	return fmt.Sprintf("etcdrescue %s (%s, operation %s)", w.Command, w.User, w.Operation)
-}
-
-// Narrow tightens a moment to the start and end of the run that made the write. That helps where the cluster's clock has stopped.
-func (w OwnWrite) Narrow(m past.Moment) past.Moment {
-	if m.Earliest.Before(w.From) && (m.Latest.IsZero() || w.From.Before(m.Latest)) {
-		m.Earliest = w.From
-	}
-	if (m.Latest.IsZero() || m.Latest.After(w.To)) && w.To.After(m.Earliest) {
-		m.Latest = w.To
-	}
-	return m
-}
-
-// OwnWrites are the changes that an audit log records for one cluster.
-type OwnWrites struct {
-	byRevision map[ownKey][]OwnWrite
-	// conflicts holds, by key, the revisions at which a restore or an undelete was refused for a conflict there.
-	conflicts map[string][]int64
-}
-
-type ownKey struct {
-	key      string
-	revision int64
-}
-
-// ReadOwnWrites collects the writes to one cluster, which is identified by the UID of kube-system.
-func ReadOwnWrites(log *audit.Log, cluster types.UID) OwnWrites {
-	own := OwnWrites{byRevision: map[ownKey][]OwnWrite{}, conflicts: map[string][]int64{}}
-	for _, operation := range log.Operations() {
-		for _, r := range operation.Records {
-			if len(r.Command) == 0 || (r.Cluster != cluster && r.Cluster != "") {
-				continue
-			}
-			for _, objection := range r.Objections {
-				if objection.Guard == "conflict" && (r.Command[0] == "undelete" || r.Command[0] == "restore") {
-					own.conflicts[objection.Key] = append(own.conflicts[objection.Key], r.Revision)
-				}
-			}
-			write := OwnWrite{Operation: operation.ID, Command: r.Command[0], User: r.User, From: operation.Records[0].Time, To: r.Time}
-			for _, transaction := range r.Made {
-				for _, change := range transaction.Changes {
-					at := ownKey{change.Key, transaction.Revision}
-					own.byRevision[at] = append(own.byRevision[at], write)
-				}
-			}
-		}
-	}
-	return own
-}
-
-// wrote reports whether [OwnWrites.Find] may find a write, which spares the search for its time.
-func (o OwnWrites) wrote(key string, revision int64) bool {
-	return len(o.byRevision[ownKey{key, revision}]) > 0
-}
-
-// conflicted reports whether what a key held, from one revision until before another, kept an earlier object from returning.
-func (o OwnWrites) conflicted(key string, from, until int64) bool {
-	return slices.ContainsFunc(o.conflicts[key], func(revision int64) bool { return from <= revision && revision < until })
-}
-
-// Find gives the write of a key at a revision. A rehearsal on a sandbox can write the same key at the same revision, so the time must fit too.
-func (o OwnWrites) Find(key string, revision int64, m past.Moment) (OwnWrite, bool) {
-	earliest, latest := widen(m)
-	for _, write := range o.byRevision[ownKey{key, revision}] {
-		if !write.To.Before(earliest) && (latest.IsZero() || !write.From.After(latest)) {
-			return write, true
-		}
-	}
-	return OwnWrite{}, false
+	wide := Window{Since: m.Earliest, Until: m.Latest}.widened(clockSlack)
+	return wide.Since, wide.Until
 }

@@ -38,7 +38,7 @@ func TestTheManagerOfAWrite(t *testing.T) {
 		"created with old entries":   {Write{Change: created, After: managed("a@11:00"), Moment: atNoon}, ""},
 		"put back":                   {Write{Change: created, After: managed("a@12:00"), MayBeRestored: true}, ""},
 	} {
-		if got := (Authors{}).Of(c.write).String(); got != c.want {
+		if got := (Authors{}).Of([]Write{c.write})[0].String(); got != c.want {
 			t.Errorf("%s: by %q, want %q", name, got, c.want)
 		}
 	}

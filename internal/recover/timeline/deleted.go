@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
@@ -29,7 +30,16 @@ type Search struct {
 	Namespace string
 	// Replace also finds, in a search that has no Keys, the objects whose name a later one has taken.
 	Replace bool
+	// Filter and Matches are as in [Options]. Requests, which may be nil, is read from the filter's audit logs.
+	Filter   Filter
+	Matches  func(context.Context, etcdstore.KeyValue) (bool, error)
+	Requests *Requests
+	// Reverts also asks for [Found.Changes]. Revision is then where the window ends.
+	Reverts bool
 }
+
+// followsTimeline reports whether the timeline must say which deletions are meant, as their keys and times do not.
+func (s Search) followsTimeline() bool { return s.Reverts || s.Filter.Narrows() }
 
 // Copy is an object as it was just before its deletion began.
 type Copy struct {
@@ -61,6 +71,12 @@ type Found struct {
 	// and Revision may be too late.
 	ByTimestamp bool
 	Gaps        []Gap
+	// Left gives, by key, why a change that the timeline lists is not taken back.
+	Left map[string]string
+	// Anonymous is set if deletions were left, as only an audit log could say who made them.
+	Anonymous bool
+	// Changes is nil unless the search reverts.
+	Changes *Changes
 }
 
 // NotDeletedError means that the record holds no deletion of a key.
@@ -86,10 +102,12 @@ func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, 
 		return nil, err
 	}
 	c := &collection{
-		finder: f, Search: search, found: &Found{Retired: map[string]string{}},
+		finder: f, Search: search, found: &Found{Retired: map[string]string{}, Left: map[string]string{}},
 		chosen: map[string]*deletion{}, aside: map[string]*deletion{}, gone: map[*deletion]bool{},
 	}
 	switch {
+	case search.followsTimeline():
+		err = c.addSelected(ctx, after, until)
 	case search.Release != "":
 		err = c.addRelease(ctx, after, until)
 	case len(search.Keys) == 0:
@@ -100,6 +118,7 @@ func FindDeleted(ctx context.Context, store *registry.Store, record *past.Past, 
 		err = c.addNamed(ctx, after, until)
 	}
 	if err == nil {
+		c.dropExcluded()
 		err = c.finish(ctx)
 	}
 	return c.found, err
@@ -118,6 +137,8 @@ type collection struct {
 	gone  map[*deletion]bool
 	gaps  []past.Gap
 	found *Found
+	// picks is nil unless the search follows the timeline.
+	picks *picks
 }
 
 // loadLinked gives the deletions after a revision with all that ties them together. It leaves out those that an undo made.
@@ -239,11 +260,14 @@ func (c *collection) dateStart(ctx context.Context) (err error) {
 
 // surelyInside reports whether a deletion certainly began inside the window. Only the root of a cascade is judged, as the rest go with it.
 func (c *collection) surelyInside(ctx context.Context, d *deletion) (bool, error) {
+	if c.picks != nil {
+		return !c.picks.borderline.Has(keyAt{d.key, d.began}), nil
+	}
 	if len(c.Keys) > 0 || c.Release != "" || d.cause != nil || d.uninstall != nil {
 		return true, nil
 	}
 	m, err := c.when(ctx, d)
-	return !m.Earliest.Before(c.Since) && (c.Until.IsZero() || (!m.Latest.IsZero() && !m.Latest.After(c.Until))), err
+	return c.surelyHolds(m), err
 }
 
 func (c *collection) addNeeded(ctx context.Context, key string) error {

@@ -31,6 +31,8 @@ type deletion struct {
 	undone bool
 	// deletedAgain is set if the object came back and was deleted once more, and hadReturned on that later deletion.
 	deletedAgain, hadReturned bool
+	// outlived is set if it is selected, and the deletion of a later object of its name is not.
+	outlived bool
 	// uninstall is the one that made this deletion directly, or nil.
 	uninstall *uninstall
 	// requested is when the deletion was asked for, if the object says.

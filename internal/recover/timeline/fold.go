@@ -36,10 +36,10 @@ func Fold(entries []*Entry, room int) []Line {
 			lines = append(lines, line)
 			byHead[head] = line
 		}
-		switch {
-		case e.Key == head.Key && e.Action == Deleted:
+		if head.finished {
 			line.Action = Deleted
-		case e.Key != head.Key && e.Action != Changed && !counted[follower{line, e.Key}]:
+		}
+		if e.Key != head.Key && e.Action != Changed && !counted[follower{line, e.Key}] {
 			counted[follower{line, e.Key}] = true
 			line.Followers[e.Ref.Resource]++
 		}
@@ -78,7 +78,7 @@ const burstPause = 10 * time.Second
 // continuesWith reports whether the next line belongs to the same burst. An uninstall, like the deletion of a Namespace or CRD, always keeps a line of its own.
 func (l Line) continuesWith(next Line) bool {
 	a, b := l.Heads[len(l.Heads)-1], next.Heads[0]
-	return l.Action == next.Action && a.By == b.By && a.Inferred == b.Inferred && b.Time.Sub(a.Time) <= burstPause &&
+	return l.Action == next.Action && a.By == b.By && a.Left == b.Left && a.Inferred == b.Inferred && b.Time.Sub(a.Time) <= burstPause &&
 		(!l.Action.Removes() || (!a.standsAlone() && !b.standsAlone()))
 }
 

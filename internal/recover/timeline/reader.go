@@ -3,10 +3,12 @@ package timeline
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
@@ -28,6 +30,14 @@ type reader struct {
 	// uninstalled holds the entry at which each of uninstalls began.
 	uninstalls  *uninstalls
 	uninstalled map[*uninstall]*Entry
+	// after and until bound the revisions that may lie in the window.
+	after, until int64
+	// attributed holds, by key, the entries that have an author.
+	attributed map[string][]*Entry
+	// namedKeys and excludedKeys are those of the options, as sets.
+	namedKeys, excludedKeys sets.Set[string]
+	// takesBack is set if the selection is to be reversed. A cascade then counts to its end, and what -n leaves out is kept, to be named.
+	takesBack bool
 }
 
 func newReader(f finder, options Options) *reader {
@@ -42,7 +52,56 @@ func newReader(f finder, options Options) *reader {
 		keptEndpoints: map[registry.Ref]bool{},
 		uninstalls:    newUninstalls(),
 		uninstalled:   map[*uninstall]*Entry{},
+		attributed:    map[string][]*Entry{},
+		namedKeys:     sets.New(options.Keys...),
+		excludedKeys:  sets.New(options.Exclude...),
 	}
+}
+
+// alignmentMargin is how much is read on either side of a window, so that the requests at its edges find their own writes.
+const alignmentMargin = 10 * time.Second
+
+// read visits the window's changes up to the revision newest, and names their authors. It gives the window's gaps.
+func (r *reader) read(ctx context.Context, newest int64) (gaps []past.Gap, err error) {
+	if r.after, r.until, err = r.Revisions(ctx, r.record, newest); err != nil {
+		return nil, err
+	}
+	query := past.Query{After: r.after, Until: r.until, AcrossGaps: true}
+	if r.Authors.Requests != nil {
+		if query.After, query.Until, err = r.widened(alignmentMargin).Revisions(ctx, r.record, math.MaxInt64); err != nil {
+			return nil, err
+		}
+	}
+	if r.takesBack {
+		query.Until = r.store.Revision()
+	}
+	gaps, err = r.record.Changes(ctx, query, func(c past.Change) error { return r.visit(ctx, c) })
+	r.nameAuthors()
+	return slices.DeleteFunc(gaps, func(gap past.Gap) bool { return gap.Until <= r.after || gap.After >= max(r.until, 2) }), err
+}
+
+func (r *reader) nameAuthors() {
+	seen := sets.New[string]()
+	for _, entries := range r.attributed {
+		writes := make([]*attribution, len(entries))
+		for i, e := range entries {
+			writes[i] = e.write
+		}
+		r.Authors.Requests.align(writes)
+		for _, e := range entries {
+			e.By = e.write.String()
+			e.setMoment(e.write.Moment)
+			if e.Cause == nil && r.inWindow(e) {
+				seen.Insert(e.write.names()...)
+			}
+		}
+	}
+	r.timeline.Authors = sets.List(seen)
+}
+
+func (e *Entry) setMoment(m past.Moment) {
+	e.Moment = m
+	e.Time, e.Precision = Stamp(m)
 }
 
 // verdict is what a change did to its object.
@@ -107,9 +166,9 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 	if v.uninstall != nil {
 		e.Release = v.uninstall.name
 	}
-	e.named = slices.Contains(r.Keys, c.Key)
+	e.named = r.namedKeys.Has(c.Key)
 	if v.routine && !r.All {
-		if r.wants(e) || (v.cause != nil && v.cause.named) {
+		if r.mayHold(e) && (r.wants(e) || (v.cause != nil && v.cause.named)) {
 			r.timeline.Hidden++
 		}
 		r.remember(ref, c, v, nil)
@@ -120,13 +179,19 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 		r.remember(ref, c, v, nil)
 		return nil
 	}
-	if err := r.date(ctx, c, e); err != nil {
+	moment, err := When(ctx, r.record, c)
+	if err != nil {
 		return err
 	}
-	e.follow(v.cause)
+	e.setMoment(moment)
+	_, isOwn := r.Authors.Own.Find(c.Key, c.ModRevision, moment)
+	e.follow(v.cause, isOwn)
+	if c.Deleted && e.CausedBy == e.Key && r.mayHold(e) {
+		e.Cause.finished = true
+	}
 	shown := r.wants(e)
 	if shown || e.Cause == nil {
-		e.By = r.author(ctx, c, e, v).String()
+		r.describe(ctx, c, e, v)
 	}
 	r.remember(ref, c, v, e)
 	if shown {
@@ -135,28 +200,21 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 	return nil
 }
 
-func (r *reader) date(ctx context.Context, c past.Change, e *Entry) (err error) {
-	if e.Moment, err = When(ctx, r.record, c); err != nil {
-		return err
-	}
-	if own, ok := r.Authors.Own.Find(c.Key, c.ModRevision, e.Moment); ok {
-		e.Moment = own.Narrow(e.Moment)
-	}
-	e.Time, e.Precision = Stamp(e.Moment)
-	return nil
-}
-
 // followsWithin is how soon controllers are taken to react.
 const followsWithin = time.Minute
 
 // follow puts an entry in the cascade of its direct cause, which may be nil.
-func (e *Entry) follow(cause *Entry) {
+func (e *Entry) follow(cause *Entry, isOwn bool) {
 	if cause == nil {
 		return
 	}
 	root := cmp.Or(cause.Cause, cause)
 	// An object that is created long after its owner is a replacement, and does not follow from the owner's creation.
 	if e.Action == Created && e.Time.Sub(root.Time) >= followsWithin {
+		return
+	}
+	// What an operator makes for an object that this tool brought back is not this tool's work.
+	if e.Action == Created && root.write.Own != nil && !isOwn {
 		return
 	}
 	e.Cause = root
@@ -170,7 +228,7 @@ func (r *reader) wants(e *Entry) bool {
 		return false
 	case e.named:
 		return true
-	case !inNamespace(e.Ref, r.Namespace):
+	case !inNamespace(e.Ref, r.Namespace) && (!r.takesBack || e.Ref.Resource == registry.Namespaces):
 		return false
 	}
 	unlimited := len(r.Keys) == 0 && len(r.Resources) == 0
@@ -182,12 +240,25 @@ func inNamespace(ref registry.Ref, namespace string) bool {
 	return namespace == "" || ref.Namespace == namespace || ref == registry.Ref{Resource: registry.Namespaces, Name: namespace}
 }
 
-func (r *reader) author(ctx context.Context, c past.Change, e *Entry, v verdict) Author {
+// describe adds to an entry what its values tell: of its author, and of whether the selectors match.
+func (r *reader) describe(ctx context.Context, c past.Change, e *Entry, v verdict) {
 	// A timeline does not go back to an object's earlier life, so only the clock tells a creation from a restore.
 	w := Write{Change: c, Ref: e.Ref, Moment: e.Moment, MayBeRestored: c.Created && e.Moment.Earliest.IsZero()}
-	if !e.Action.Removes() && e.Ref.Name != "" {
+	if e.Ref.Name != "" {
 		w.Before = r.valueOf(ctx, v.before)
+	}
+	if e.Ref.Name != "" && !c.Deleted {
 		w.After, _ = r.store.Read(ctx, c.KeyValue) // with no value, the manager is simply not known
 	}
-	return r.Authors.of(w, v.kind)
+	e.write = r.Authors.attribute(w, v.kind)
+	r.attributed[c.Key] = append(r.attributed[c.Key], e)
+	e.stored = c.KeyValue
+	if v.now != nil && v.now.known {
+		e.stored = v.now.stored
+		e.meta = v.now.meta
+	}
+	e.content = r.fitOfContent(ctx, e.stored)
+	if e.content != fits && v.before != nil && v.before.known {
+		e.content = max(e.content, r.fitOfContent(ctx, v.before.stored))
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,6 +21,7 @@ type Related struct {
 // The reasons for which a [Related] object stays gone.
 const (
 	whyDeletedAgain = "it came back, and was deleted again"
+	whyOutlived     = "someone else has made it anew, and deleted that"
 	whyShortLived   = "it was both created and deleted in the window"
 	whyOutside      = "it has no namespace, so -n leaves it out"
 	whyEncrypted    = "it is encrypted, so whether it went as a dependent is unknown; --encryption-config tells"
@@ -48,12 +48,15 @@ func (c *collection) isShortLived(d *deletion) bool {
 	if root.uninstall != nil && root.uninstall.predatesWindow {
 		return false
 	}
-	return createdSince(d, c.Since) && createdSince(root, c.Since)
+	return c.madeInside(d) && c.madeInside(root)
 }
 
-// createdSince is false if the object does not say when it was created.
-func createdSince(d *deletion, since time.Time) bool {
-	return d.object != nil && !since.IsZero() && !d.object.Created().Before(since)
+// madeInside reports whether the search also covers the creation of a deleted object. It is false if that is not known.
+func (c *collection) madeInside(d *deletion) bool {
+	if c.picks != nil {
+		return c.picks.hasCreationOf(d)
+	}
+	return d.object != nil && !c.Since.IsZero() && !d.object.Created().Before(c.Since)
 }
 
 // listRelated lists what was set aside, unless it returns after all or is there.

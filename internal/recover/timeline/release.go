@@ -165,7 +165,7 @@ func (c *collection) linkUninstalls(ctx context.Context, all []*deletion) {
 			continue
 		}
 		d.uninstall = c.uninstalls.behind(ctx, c.store, d.copy.KeyValue, d.ref, d.began)
-		if d.uninstall != nil && !createdSince(d, c.Since) {
+		if d.uninstall != nil && !c.madeInside(d) {
 			d.uninstall.predatesWindow = true
 		}
 	}

@@ -3,6 +3,7 @@ package timeline
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -19,19 +20,42 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// Requests holds the successful writes in an API server's audit logs, and names who made a change.
-// The log has no revisions, so a request is matched by its object, its verb and its time.
+// Requests holds the successful writes in an API server's audit logs. See align.go for how they are matched with changes.
 type Requests struct {
 	// Unreadable counts the lines that are no audit events, such as one that was still being written.
 	Unreadable int
-	// A request for a whole collection is kept under a Ref with no name.
-	byObject map[registry.Ref][]request
+	// byObject has each list in the order in which its requests arrived. One that names no object is kept under a Ref with no name.
+	byObject map[registry.Ref][]*request
+	// longest is the most time that any of them took.
+	longest time.Duration
+	// skew is how far the clocks behind the logs may differ.
+	skew time.Duration
 }
 
+// clockSkew is allowed for between the logs of API servers that ran at the same time.
+const clockSkew = 100 * time.Millisecond
+
 type request struct {
-	kind     requestKind
-	user     string
-	from, to time.Time
+	User
+	kind requestKind
+	// collective is set if it names no object: it deletes a collection, or creates under a generated name.
+	collective bool
+	from, to   time.Time
+}
+
+// User is who sent a request.
+type User struct {
+	// Name is the user who was authenticated, and As the one whom they impersonated, if any.
+	Name, As string
+	// Manager is the field manager that the request gave, or else its user agent.
+	Manager string
+}
+
+func (u User) String() string {
+	if u.As == "" {
+		return u.Name
+	}
+	return u.Name + " as " + u.As
 }
 
 type requestKind int
@@ -45,26 +69,48 @@ const (
 
 // auditEvent is the part of an audit.k8s.io Event that names a write.
 type auditEvent struct {
-	Kind, Stage, Verb, RequestURI string
-	User, ImpersonatedUser        struct{ Username string }
-	ObjectRef                     struct{ APIGroup, Resource, Subresource, Namespace, Name string }
-	ResponseStatus                struct{ Code int }
+	Kind, Stage, Verb, RequestURI, UserAgent string
+	User, ImpersonatedUser                   struct{ Username string }
+	ObjectRef                                struct{ APIGroup, Resource, Subresource, Namespace, Name string }
+	ResponseStatus                           struct{ Code int }
+	// RequestObject is logged only above the Metadata level. A deletion's dry run shows nowhere else.
+	RequestObject json.RawMessage
 
 	RequestReceivedTimestamp, StageTimestamp time.Time
 }
 
-// ReadRequests reads audit logs in the JSON format, plain or gzip. It keeps what was answered at or after since.
+// ReadRequests reads audit logs in the JSON format, plain or gzip. It keeps what bears on the changes from since on.
 func ReadRequests(ctx context.Context, paths []string, since time.Time) (*Requests, error) {
-	r := &Requests{byObject: map[registry.Ref][]request{}}
+	r := &Requests{byObject: map[registry.Ref][]*request{}}
+	var spans []Window
 	for _, path := range paths {
-		if err := r.readFile(ctx, path, since); err != nil {
+		var span Window
+		err := r.readFile(ctx, path, func(e auditEvent) {
+			span.Since = cmp.Or(span.Since, e.StageTimestamp)
+			span.Until = e.StageTimestamp
+			// A change just before the window may be listed, as the clock cannot place it exactly.
+			if since.Sub(e.StageTimestamp) <= time.Hour {
+				r.add(e)
+			}
+		})
+		if err != nil {
 			return nil, fmt.Errorf("reading the audit log %s: %w", path, err)
 		}
+		// The files of one API server follow one another.
+		if slices.ContainsFunc(spans, func(other Window) bool { return other.Since.Before(span.Until) && span.Since.Before(other.Until) }) {
+			r.skew = clockSkew
+		}
+		spans = append(spans, span)
+	}
+	for ref, requests := range r.byObject {
+		slices.SortStableFunc(requests, func(a, b *request) int { return a.from.Compare(b.from) })
+		// The same file may have been given twice.
+		r.byObject[ref] = slices.CompactFunc(requests, func(a, b *request) bool { return a.User == b.User && a.from.Equal(b.from) })
 	}
 	return r, nil
 }
 
-func (r *Requests) readFile(ctx context.Context, path string, since time.Time) error {
+func (r *Requests) readFile(ctx context.Context, path string, visit func(auditEvent)) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -84,7 +130,7 @@ func (r *Requests) readFile(ctx context.Context, path string, since time.Time) e
 		var e auditEvent
 		if json.Unmarshal(line, &e) == nil && e.Kind == "Event" && e.Stage != "" {
 			events++
-			r.add(e, since)
+			visit(e)
 		} else if len(bytes.TrimSpace(line)) > 0 {
 			others++
 		}
@@ -101,28 +147,35 @@ func (r *Requests) readFile(ctx context.Context, path string, since time.Time) e
 	return ctx.Err()
 }
 
-func (r *Requests) add(e auditEvent, since time.Time) {
+func (r *Requests) add(e auditEvent) {
 	code := e.ResponseStatus.Code
-	if e.Stage != "ResponseComplete" || code < http.StatusOK || code >= http.StatusMultipleChoices || e.StageTimestamp.Before(since) {
+	if e.Stage != "ResponseComplete" || code < http.StatusOK || code >= http.StatusMultipleChoices {
 		return
 	}
 	kind := e.requestKind()
-	if uri, err := url.Parse(e.RequestURI); kind == 0 || (err == nil && uri.Query().Has("dryRun")) {
+	_, rawQuery, _ := strings.Cut(e.RequestURI, "?")
+	query, _ := url.ParseQuery(rawQuery) // the API server too goes by the parameters that it can read
+	if kind == 0 || query.Has("dryRun") || e.hasDryRunInBody() {
 		return
 	}
 	object := e.ObjectRef
 	ref := registry.Ref{Resource: registry.Resource(strings.TrimSuffix(object.Resource+"."+object.APIGroup, ".")), Namespace: object.Namespace, Name: object.Name}
-	switch {
-	case ref.Resource == registry.Namespaces:
+	if ref.Resource == registry.Namespaces {
 		ref.Namespace = "" // the audit log gives a Namespace its own name as its namespace
-	case ref.Name == "" && kind != deletes:
-		return // the name was generated, and the log does not have it
 	}
-	user := e.User.Username
-	if as := e.ImpersonatedUser.Username; as != "" {
-		user += " as " + as
+	agent, _, _ := strings.Cut(e.UserAgent, "/")
+	user := User{Name: e.User.Username, As: e.ImpersonatedUser.Username, Manager: cmp.Or(query.Get("fieldManager"), agent)}
+	sent := &request{User: user, kind: kind, collective: ref.Name == "", from: e.RequestReceivedTimestamp, to: e.StageTimestamp}
+	r.byObject[ref] = append(r.byObject[ref], sent)
+	r.longest = max(r.longest, sent.to.Sub(sent.from))
+}
+
+func (e auditEvent) hasDryRunInBody() bool {
+	var options struct {
+		Kind   string
+		DryRun []string
 	}
-	r.byObject[ref] = append(r.byObject[ref], request{kind, user, e.RequestReceivedTimestamp, e.StageTimestamp})
+	return json.Unmarshal(e.RequestObject, &options) == nil && options.Kind == "DeleteOptions" && len(options.DryRun) > 0
 }
 
 func (e auditEvent) requestKind() requestKind {
@@ -138,25 +191,4 @@ func (e auditEvent) requestKind() requestKind {
 		return updatesStatus
 	}
 	return updates
-}
-
-// who names the user whose request fits a change between two times, or several with "or" between them.
-// A zero time is no bound.
-func (r *Requests) who(ref registry.Ref, kind requestKind, earliest, latest time.Time) string {
-	if r == nil || (earliest.IsZero() && latest.IsZero()) {
-		return ""
-	}
-	for _, name := range []string{ref.Name, ""} {
-		var users []string
-		for _, request := range r.byObject[registry.Ref{Resource: ref.Resource, Namespace: ref.Namespace, Name: name}] {
-			if request.kind == kind && !request.to.Before(earliest) && (latest.IsZero() || !request.from.After(latest)) && !slices.Contains(users, request.user) {
-				users = append(users, request.user)
-			}
-		}
-		if len(users) > 0 {
-			slices.Sort(users)
-			return strings.Join(users, " or ")
-		}
-	}
-	return ""
 }

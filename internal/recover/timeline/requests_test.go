@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
 // A real API server wrote this log. Each case changes one of its lines, as another request would have.
@@ -50,7 +51,9 @@ func TestWhoDeletedIt(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		got := fmt.Sprint(requests.who(obsolete, deletes, c.at, c.at.Add(2*time.Second)), requests.Unreadable)
+		deletion := Write{Ref: obsolete, Moment: past.Moment{Earliest: c.at, Latest: c.at.Add(2 * time.Second)}}
+		deletion.Deleted = true
+		got := fmt.Sprint(Authors{Requests: requests}.Of([]Write{deletion})[0].User(), requests.Unreadable)
 		if want := fmt.Sprint(c.want, c.unreadable); got != want {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}

@@ -57,21 +57,21 @@ func (r *reader) stateBefore(ctx context.Context, c past.Change) (*state, error)
 	if err != nil || earlier == nil || earlier.Certainty == past.Lost {
 		return &state{}, err
 	}
-	return r.read(ctx, earlier.KeyValue), nil
+	return r.readState(ctx, earlier.KeyValue), nil
 }
 
 func (r *reader) stateAfter(ctx context.Context, c past.Change, before *state) *state {
 	if c.Deleted {
 		return before
 	}
-	now := r.read(ctx, c.KeyValue)
+	now := r.readState(ctx, c.KeyValue)
 	if now.terminating() {
 		now.removal = before.removal
 	}
 	return now
 }
 
-func (r *reader) read(ctx context.Context, kv etcdstore.KeyValue) *state {
+func (r *reader) readState(ctx context.Context, kv etcdstore.KeyValue) *state {
 	value, err := r.store.Read(ctx, kv)
 	if err != nil {
 		return &state{}

@@ -1,7 +1,7 @@
 // Package timeline reads a cluster's past in Kubernetes' terms.
 //
 // [Read] lists what was created, changed and deleted, and ties each cascade to its cause.
-// [FindDeleted] gathers the copies that would bring deleted objects back.
+// [FindDeleted] gathers what it takes to reverse the same: the copies of deleted objects, and perhaps both sides of every change.
 package timeline
 
 import (
@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -49,6 +50,9 @@ type Entry struct {
 	// Release is the name of the Helm release whose uninstall begins with this change of its newest record.
 	Release string `json:"release,omitempty"`
 
+	// Left says why a change that a [Filter] may mean is listed, and not selected.
+	Left string `json:"left,omitempty"`
+
 	Ref    registry.Ref `json:"-"`
 	Moment past.Moment  `json:"-"`
 	// Cause is the entry of CausedBy. It has no cause itself, and may lie outside what was asked for.
@@ -56,6 +60,15 @@ type Entry struct {
 
 	// named is set if the object is one of [Options.Keys], or the change follows from a change of one.
 	named bool
+	// finished is set if the deletion that it begins has ended, which a narrow timeline may not list.
+	finished bool
+	// write is nil for a follower that is not listed.
+	write *attribution
+	// stored is the object after the change, or before it if it is a deletion. meta is read from that.
+	stored etcdstore.KeyValue
+	meta   registry.Meta
+	// content says whether the object meets the filter's selectors, on either side of the change.
+	content fit
 }
 
 // Gap is a stretch whose changes are not on record.
@@ -76,6 +89,8 @@ type Timeline struct {
 	Gaps    []Gap    `json:"gaps"`
 	// Hidden counts the routine changes that were left out.
 	Hidden int `json:"hidden"`
+	// Authors are all who made a change in the window, whatever [Filter.By] says.
+	Authors []string `json:"-"`
 	// Catalog has the built-in resources, and those that were seen.
 	Catalog *registry.Catalog `json:"-"`
 }
@@ -102,12 +117,14 @@ func (w Window) Revisions(ctx context.Context, record *past.Past, newest int64) 
 	return after, max(1, min(until, newest)), nil
 }
 
-// Options say which changes are listed.
+// Options are a selection: they say which changes are listed, and so which an undelete or a revert takes back.
 type Options struct {
 	Window
-	// Namespace keeps a namespace and what is in it, and Resources those resources. Empty keeps all.
+	Filter
+	// Matches tests an object against the filter's selectors. It is nil if there are none.
+	Matches func(context.Context, etcdstore.KeyValue) (bool, error)
+	// Namespace keeps a namespace and what is in it. Empty keeps all.
 	Namespace string
-	Resources []registry.Resource
 	// Keys keeps those objects, and what their creation or deletion caused. With Resources as well, either will do.
 	Keys []string
 	// UntilRevision, unless it is 0, leaves out all that came after it.
@@ -121,18 +138,15 @@ type Options struct {
 
 // Read lists the changes on record. The store says how to read keys and values.
 func Read(ctx context.Context, store *registry.Store, record *past.Past, options Options) (Timeline, error) {
-	after, until, err := options.Revisions(ctx, record, cmp.Or(options.UntilRevision, math.MaxInt64))
-	if err != nil {
-		return Timeline{}, err
-	}
 	r := newReader(finder{store, record}, options)
-	gaps, err := record.Changes(ctx, past.Query{After: after, Until: until, AcrossGaps: true}, func(c past.Change) error { return r.visit(ctx, c) })
-	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == until && gaps[last].Range == nil {
-		gaps[last].Until, err = endOfGap(ctx, record, until)
+	gaps, err := r.read(ctx, cmp.Or(options.UntilRevision, math.MaxInt64))
+	if last := len(gaps) - 1; err == nil && last >= 0 && gaps[last].Until == r.until && gaps[last].Range == nil {
+		gaps[last].Until, err = endOfGap(ctx, record, r.until)
 	}
 	if err == nil {
 		r.timeline.Gaps, err = DescribeGaps(ctx, record, gaps)
 	}
+	r.timeline.Entries = slices.DeleteFunc(r.timeline.Entries, func(e *Entry) bool { return !r.inWindow(e) || !r.lists(e) })
 	return r.timeline, err
 }
 
@@ -183,6 +197,9 @@ func roughly(m past.Moment) time.Time { return m.Time().UTC().Round(time.Second)
 func Stamp(m past.Moment) (t time.Time, precision *float64) {
 	if !m.Earliest.IsZero() && !m.Latest.IsZero() {
 		t = roughly(m)
+		if m.Latest.Sub(m.Earliest) < time.Second {
+			t = m.Time().UTC().Truncate(time.Second) // the second in which it happened, as Kubernetes' own timestamps give it
+		}
 		return t, new(float64((max(t.Sub(m.Earliest), m.Latest.Sub(t)) + time.Second - 1) / time.Second))
 	}
 	return roughly(m), nil

@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"context"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
@@ -13,7 +14,7 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 		return err
 	}
 	for _, u := range c.uninstalls.all {
-		if u.began > until || (c.Namespace != "" && u.namespace != c.Namespace) {
+		if u.began > until || (c.Namespace != "" && u.namespace != c.Namespace) || !c.picks.hasUninstall(u) {
 			continue
 		}
 		record, err := c.markedRecord(ctx, u)
@@ -25,8 +26,11 @@ func (c *collection) addWindow(ctx context.Context, after, until int64) error {
 			c.chosen[u.key] = record
 		}
 	}
+	if err := c.markOutlived(ctx, all); err != nil {
+		return err
+	}
 	for _, d := range all {
-		if !d.root().beganBy(until) {
+		if (c.picks == nil && !d.root().beganBy(until)) || !c.picks.hasDeletion(d) {
 			continue
 		}
 		earlier, err := c.beganBefore(ctx, d.root(), after+1)
@@ -66,12 +70,14 @@ func (c *collection) addFromWindow(ctx context.Context, d *deletion) error {
 		return err
 	case why != "":
 		c.found.Retired[d.key] = why
-	case c.whyRetired(ctx, d) != "":
+	case c.whyRetired(ctx, d) != "" && !slices.Contains(c.Keys, d.key):
 		c.offer(ctx, d)
 	case c.whyNoAccident(d) != "":
 		c.setAside(d, c.whyNoAccident(d))
 	case c.chosen[d.key] != nil && d.cause == nil:
 		// This object only replaced the one that the window began with.
+	case slices.Contains(c.Keys, d.key):
+		c.chosen[d.key] = d
 	default:
 		c.offer(ctx, d)
 	}
@@ -83,6 +89,8 @@ func (c *collection) whyNoAccident(d *deletion) string {
 	switch {
 	case d.deletedAgain, d.root().hadReturned:
 		return whyDeletedAgain
+	case d.outlived:
+		return whyOutlived
 	case c.isShortLived(d):
 		return whyShortLived
 	}

@@ -46,7 +46,7 @@ func newApp(g *globalOptions, version string) *cli.App {
 		timelineCommand(g), historyCommand(g), diffCommand(g), nodeCommand(g), statsCommand(g), serveCommand(g),
 		keysCommand(g), decodeCommand(g), encodeCommand(g),
 
-		deleteCommand(g), undeleteCommand(g), restoreCommand(g), undoCommand(g), removeFinalizerCommand(g), cancelDeleteCommand(g),
+		deleteCommand(g), undeleteCommand(g), revertCommand(g), restoreCommand(g), undoCommand(g), removeFinalizerCommand(g), cancelDeleteCommand(g),
 		editCommand(g), applyCommand(g), freeSpaceCommand(g),
 
 		snapshotCommand(g), auditCommand(g), reportCommand(g, version), exportCommand(g), sandboxCommand(g),

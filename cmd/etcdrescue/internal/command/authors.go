@@ -28,8 +28,7 @@ func (o *authorOptions) readRequests(ctx context.Context, out *terminal.Terminal
 		return nil, nil
 	}
 	out.Busy("reading the audit log")
-	// A change just before the window may be listed, as the clock cannot place it exactly.
-	requests, err := timeline.ReadRequests(ctx, o.auditLogs, since.Add(-time.Hour))
+	requests, err := timeline.ReadRequests(ctx, o.auditLogs, since)
 	if err == nil && requests.Unreadable > 0 {
 		out.Warn(amount.Count(requests.Unreadable, "line") + " of the audit log could not be read")
 	}

@@ -153,8 +153,8 @@ func (o *changeOptions) run(ctx context.Context, env *environment, spec plan.Spe
 		}
 		return explainUnresolved(err, spec, env.global.invocation())
 	}
-	undelete, isUndelete := request.(plan.Undelete)
-	if isUndelete {
+	undelete, isUndelete := plan.UndeleteIn(request)
+	if spec.Kind == plan.KindUndelete {
 		view.DeletionBegan(env.out, undelete.Found)
 	}
 	result, err := r.Apply(ctx, request)

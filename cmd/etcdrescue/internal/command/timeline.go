@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,16 +14,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 type timelineOptions struct {
-	filter timeline.Options
-	// words are types, and objects.
-	words   []string
-	window  windowOptions
-	moment  momentOptions
-	authors authorOptions
-	output  format
+	changes      changesOptions
+	deleted, all bool
+	moment       momentOptions
+	output       format
 }
 
 func timelineCommand(g *globalOptions) *cli.Command {
@@ -35,32 +32,20 @@ func timelineCommand(g *globalOptions) *cli.Command {
 			"  etcdrescue timeline --since 02:00 --until 03:00\n" +
 			"  etcdrescue timeline deploy secrets -n shop --deleted --from /var/lib/etcd\n" +
 			"  etcdrescue timeline deploy/web -n shop\n" +
-			"  etcdrescue timeline --since 1h --audit-log /var/log/kubernetes/audit.log",
-		Flags: o.moment.flags(o.window.flags(namespaceFlag(&o.filter.Namespace), outputFlag(&o.output),
-			&cli.BoolFlag{Name: "deleted", Usage: "only deletions", Destination: &o.filter.Deleted},
-			&cli.BoolFlag{Name: "all", Usage: "include routine churn, and every line however many there are", Destination: &o.filter.All},
-			o.authors.flag())...),
+			"  etcdrescue timeline --since 1h --by flux --audit-log /var/log/kubernetes/audit.log",
+		Flags: o.moment.flags(o.changes.flags(namespaceFlag(&o.changes.namespace), outputFlag(&o.output),
+			&cli.BoolFlag{Name: "deleted", Usage: "only deletions", Destination: &o.deleted},
+			&cli.BoolFlag{Name: "all", Usage: "include routine churn, and every line however many there are", Destination: &o.all})...),
 		Action: g.lookAction(o),
 	}
 }
 
-func (o *timelineOptions) Complete(args arguments) error {
-	for _, word := range args.words {
-		// A key may hold a comma.
-		if strings.HasPrefix(word, "/") {
-			o.words = append(o.words, word)
-		} else {
-			o.words = append(o.words, splitAtCommas([]string{word})...)
-		}
-	}
-	return o.window.complete(time.Now())
-}
+func (o *timelineOptions) Complete(args arguments) error { return o.changes.complete(args) }
 
 func (o *timelineOptions) Run(ctx context.Context, env *environment) (err error) {
-	o.window.say(env.out)
-	options := o.filter
-	options.Window = o.window.window()
-	if options.Authors.Requests, err = o.authors.readRequests(ctx, env.out, options.Since); err != nil {
+	o.changes.window.say(env.out)
+	options := timeline.Options{Window: o.changes.window.window(), Namespace: o.changes.namespace, Deleted: o.deleted, All: o.all}
+	if options.Authors.Requests, err = o.changes.authors.readRequests(ctx, env.out, options.Since); err != nil {
 		return err
 	}
 	opened, asked, err := openRecord(ctx, env, &o.moment)
@@ -71,14 +56,19 @@ func (o *timelineOptions) Run(ctx context.Context, env *environment) (err error)
 	env.out.Busy("reading the past")
 	var found timeline.Timeline
 	err = opened.ReadPast(ctx, func(store *registry.Store, record *past.Past) error {
-		subjects, err := served.PastSubjects(ctx, store, record, o.words, options.Namespace)
+		subjects, err := served.PastSubjects(ctx, store, record, o.changes.subjects, options.Namespace)
 		if err != nil {
 			return err
 		}
 		if len(subjects.Names) > 0 {
 			env.out.Note(fmt.Sprintf("%s is no type, so this is the timeline of %s", subjects.Names[0], strings.Join(subjects.Keys, ", ")))
 		}
-		options.Resources = subjects.Resources
+		if options.Filter, err = served.PastFilter(ctx, store, record, o.changes.filter, subjects, options.Namespace); err != nil {
+			return err
+		}
+		if options.Matches, err = served.Matcher(store, options.Filter); err != nil {
+			return err
+		}
 		options.Keys = subjects.Keys
 		options.Authors.Own = ownWrites(ctx, env, store)
 		found, err = timeline.Read(ctx, store, record, options)
@@ -87,9 +77,21 @@ func (o *timelineOptions) Run(ctx context.Context, env *environment) (err error)
 	if err != nil {
 		return err
 	}
-	record := view.Record{Invocation: env.global.invocation(), From: o.moment.from.words(), HasPast: opened.HasPast()}
+	record := view.Record{Invocation: env.global.invocation(), HasPast: opened.HasPast(), Selection: o.asRequest(options)}
 	o.output.print(env.out, found, func() { view.Timeline(env.out, found, options, record) })
 	return nil
+}
+
+// asRequest is the same selection, as a command that takes it back would be given it.
+func (o *timelineOptions) asRequest(resolved timeline.Options) plan.Spec {
+	spec := plan.Spec{From: o.moment.from.typed, Revision: resolved.UntilRevision}
+	o.changes.fill(&spec)
+	spec.Filter.AuditLogs = o.changes.authors.auditLogs
+	if len(resolved.Keys) == 0 {
+		spec.Subjects = nil
+		spec.Filter.Resources = resolved.Resources
+	}
+	return spec
 }
 
 // openRecord opens the cluster for a command that lists its changes up to a moment, which must be on record.

@@ -3,7 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
-	"time"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,9 +15,8 @@ import (
 
 type undeleteOptions struct {
 	requestOptions
-	namespace string
-	moment    momentOptions
-	window    windowOptions
+	changes changesOptions
+	moment  momentOptions
 }
 
 func undeleteCommand(g *globalOptions) *cli.Command {
@@ -30,9 +29,10 @@ func undeleteCommand(g *globalOptions) *cli.Command {
 			"  etcdrescue undelete deploy/web -n shop --reason 'deleted by mistake'\n" +
 			"  etcdrescue undelete --release shop -n shop --reason 'uninstalled by mistake'\n" +
 			"  etcdrescue undelete secret/db -n shop --at 02:10 --overwrite --reason 'overwritten by mistake'\n" +
+			"  etcdrescue undelete --since 1h --by alice --audit-log audit.log --exclude jobs --dry-run\n" +
 			"  etcdrescue undelete --since 02:10 --until 02:15 --from /var/lib/etcd --from /backups --reason 'a bad prune'",
-		Flags: o.change.guardedFlags(o.window.flags(
-			targetNamespaceFlag(&o.namespace),
+		Flags: o.change.guardedFlags(o.changes.flags(
+			targetNamespaceFlag(&o.changes.namespace),
 			&cli.StringFlag{
 				Name: "release", Usage: "take back the uninstall of the Helm release `NAME`",
 				Destination: &o.spec.Release, Action: notEmpty("name", "--release"),
@@ -55,32 +55,34 @@ func (o *undeleteOptions) setRevision(c *cli.Context, revision int64) error {
 
 func (o *undeleteOptions) Complete(args arguments) (err error) {
 	o.begin(plan.KindUndelete, args)
-	if err := o.window.complete(time.Now()); err != nil {
+	if err := o.changes.complete(args); err != nil {
 		return err
 	}
+	o.changes.fill(&o.spec)
 	o.spec.From = o.moment.from.paths
 	o.spec.At = o.moment.at
-	o.spec.Since = o.window.since
-	o.spec.Until = o.window.until
 	hasWindow := !o.spec.Since.IsZero() || !o.spec.Until.IsZero()
+	// A second word after a type is an object's name, so several types go in one word, with commas.
+	onlyTypes := len(args.words) == 1 && !strings.Contains(args.words[0], "/") && !o.spec.Since.IsZero()
 	switch {
 	case o.moment.given() && hasWindow:
 		err = exit.Usagef("give a moment with --at or --revision, or a window with --since and --until, and not both")
 	case o.spec.Release != "" && len(args.words) > 0:
 		err = exit.Usagef("give --release or a TARGET, and not both")
+	case o.spec.Filter.Narrows() && (o.spec.Release != "" || o.moment.given()):
+		err = exit.Usagef("--by, --audit-log, -l and --field-selector choose among deletions, and so do not go with --release, --at or --revision")
 	case o.spec.Release != "":
-		o.spec.Namespace = cmp.Or(o.namespace, "default")
-	case len(args.words) > 0:
-		o.spec.Targets, err = registry.ParseTargets(args.words, o.namespace)
+		o.spec.Namespace = cmp.Or(o.spec.Namespace, "default")
+	case len(args.words) > 0 && !onlyTypes:
+		o.spec.Subjects = nil
+		o.spec.Targets, err = registry.ParseTargets(args.words, o.spec.Namespace)
 	case o.spec.Since.IsZero():
 		err = exit.WithHint(exit.Usagef("undelete needs a TARGET, --release NAME or --since TIME"), "`etcdrescue timeline --deleted` shows what went, and when")
-	default:
-		o.spec.Namespace = o.namespace
 	}
 	return err
 }
 
 func (o *undeleteOptions) Run(ctx context.Context, env *environment) error {
-	o.window.say(env.out)
+	o.changes.window.say(env.out)
 	return o.requestOptions.Run(ctx, env)
 }

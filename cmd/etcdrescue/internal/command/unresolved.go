@@ -31,6 +31,11 @@ func explainUnresolved(err error, spec plan.Spec, invocation view.Invocation) er
 		err = exit.Usagef("%w\n%s", several, view.DescribeChoices(several.Choices))
 		return exit.WithHint(err, "add one of these flags, or --until TIME for the last deletion up to then; the first is the original")
 	}
+	if nobody, ok := errors.AsType[*timeline.NoSuchAuthorError](err); ok && len(spec.Filter.AuditLogs) == 0 {
+		return exit.WithHint(nobody, "only --audit-log names users, and the authors of deletions; `etcdrescue timeline` shows what changed")
+	} else if ok {
+		return exit.WithHint(nobody, "check the name and the window with `etcdrescue timeline`, and give the audit log of every API server")
+	}
 	if errors.Is(err, timeline.ErrReinstalled) {
 		return exit.WithHint(err, "uninstall the new release first, if it holds nothing that you need")
 	}

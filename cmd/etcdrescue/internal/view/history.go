@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
@@ -49,8 +48,6 @@ func revisionHeading(r inspect.Revision) string {
 	}
 	if when := describeTimeInProse(r.Moment); when != "" {
 		heading += " " + when
-	} else if !r.Time.IsZero() {
-		heading += " at " + moment.Format(r.Time)
 	}
 	if r.Owner != "" {
 		heading += " in fields managed by " + r.Owner

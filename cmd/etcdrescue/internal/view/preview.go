@@ -92,7 +92,11 @@ func printStages(out *terminal.Terminal, index *cluster.Index, p *plan.Plan) {
 	for i, stage := range p.Stages {
 		out.PrintHeading(fmt.Sprintf("Stage %d of %d, %s:", i+1, len(p.Stages), amount.Count(len(stage), "key")))
 		for _, change := range stage[:min(len(stage), room)] {
-			printChange(out, change.Action, change.Key)
+			if change.Edit == plan.MarkDeletion {
+				printChange(out, backup.Delete, change.Key+" (marked, to go once it is cleaned up)")
+			} else {
+				printChange(out, change.Action, change.Key)
+			}
 		}
 		if len(stage) <= room {
 			continue

@@ -13,9 +13,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
-	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
+	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
 // screenLines is how many lines of a timeline fit on one screen.
@@ -24,8 +24,8 @@ const screenLines = 40
 // Record is where a timeline was read from.
 type Record struct {
 	Invocation
-	// From is the flags that named more of the past.
-	From []string
+	// Selection is what was asked for, as a request of no kind.
+	Selection plan.Spec
 	// HasPast is set if more than etcd's own history was read.
 	HasPast bool
 }
@@ -36,8 +36,8 @@ func Timeline(out *terminal.Terminal, found timeline.Timeline, options timeline.
 	if options.All {
 		room = len(found.Entries)
 	}
-	lines := timeline.Fold(found.Entries, room)
-	lines, left := dropOldestLines(lines, room)
+	all := timeline.Fold(found.Entries, room)
+	lines, left := dropOldestLines(slices.Clone(all), room)
 	rows, inferred := timelineRows(catalog, lines)
 	if len(rows) == 0 {
 		out.Printf("Nothing is on record there.")
@@ -55,7 +55,8 @@ func Timeline(out *terminal.Terminal, found timeline.Timeline, options timeline.
 		out.PrintProse("Routine churn is hidden: %s. --all shows it.", amount.Count(found.Hidden, "change"))
 	}
 	printCoverage(out, found.Gaps, options.Since, record.HasPast)
-	suggestUndelete(out, catalog, lines, record)
+	printWhoElse(out, found, options)
+	suggestTakingBack(out, catalog, all, options, record)
 }
 
 var timelineHeader = []string{"TIME (UTC)", "REVISION", "ACTION", "WHAT"}
@@ -131,6 +132,9 @@ func describeLine(catalog *registry.Catalog, line timeline.Line) string {
 	if head.By != "" {
 		what += ", by " + head.By
 	}
+	if head.Left != "" {
+		what += " (not selected: " + head.Left + ")"
+	}
 	return what
 }
 
@@ -167,22 +171,15 @@ func describeCounts(catalog *registry.Catalog, counts map[registry.Resource]int)
 	return strings.Join(parts, ", ")
 }
 
-// suggestUndelete prints an undelete command for the most recently deleted object, as an example.
-func suggestUndelete(out *terminal.Terminal, catalog *registry.Catalog, lines []timeline.Line, record Record) {
-	for _, line := range slices.Backward(lines) {
-		head := line.Heads[0]
-		var target []string
-		switch {
-		case head.Release != "":
-			target = append(shell.Flag("--release", head.Release), "-n", head.Ref.Namespace)
-		case line.Action == timeline.Deleted && head.Ref.Name != "":
-			target = cluster.WordsOf(catalog, head.Ref)
-		default:
-			continue
-		}
-		words := slices.Concat([]string{"undelete"}, target, record.From)
-		out.PrintProse("To see what undelete would bring back, for example:")
-		out.PrintCommand("  ", record.LookCommand(append(words, "--dry-run")...))
+// printWhoElse helps with a --by that selects less than it was meant to.
+func printWhoElse(out *terminal.Terminal, found timeline.Timeline, options timeline.Options) {
+	if len(options.By) == 0 {
 		return
+	}
+	if options.Authors.Requests == nil {
+		out.PrintProse("Without --audit-log, authors are field managers, and deletions have none.")
+	}
+	if len(found.Authors) > 0 && !slices.ContainsFunc(found.Entries, func(e *timeline.Entry) bool { return e.Left == "" }) {
+		out.PrintProse("The authors there are %s.", strings.Join(found.Authors, ", "))
 	}
 }

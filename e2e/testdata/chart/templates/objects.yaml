@@ -28,3 +28,10 @@ spec:
   schedulerName: nobody
   containers: [{name: hang, image: none}]
 {{- end }}
+{{- if .Values.extra }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: extra}
+data: {level: "{{ .Values.extra }}"}
+{{- end }}
