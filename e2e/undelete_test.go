@@ -193,6 +193,10 @@ func TestUndelete(t *testing.T) {
 		c.Until("the volume to be bound", func() bool { return field(c, "pv pv-shop-orders", "{.status.phase}") == "Bound" })
 		u.says(0, "undelete ns/shop"+both+confirmed, "nothing to do")
 		u.says(0, "history cm/settings -n shop --oneline"+both, "deleted at 20", "recreated by etcdrescue undelete (operation "+r.Operation+")")
+
+		// Its pods run, so the namespace and their claim must outlast them.
+		wantOutput(t, u.says(0, "undo "+r.Operation+confirmed), "namespaces/shop (marked", "controllers stop it gracefully")
+		c.Until("the namespace to go", func() bool { return c.Gone("ns", "shop") })
 	})
 
 	scenario(t, cluster, "with no backup, all that the WAL holds returns and the rest is named", func(t *testing.T, c *rig.Cluster, u tool) {
@@ -220,6 +224,11 @@ func TestUndelete(t *testing.T) {
 		u.says(0, "undelete ns/stuck"+confirmed, "by its deletionTimestamp")
 		wantField(t, c, "cm held -n stuck", "{.metadata.name}{.metadata.deletionTimestamp}", "held")
 	})
+
+	// Older releases have no TTL controller.
+	if c.Minor() >= 21 {
+		scenario(t, cluster, "a Job that its TTL takes again is unmet", undeleteAnExpiredJob)
+	}
 
 	scenario(t, cluster, "a copy from before an edit that is off the record is possibly stale", func(_ *testing.T, _ *rig.Cluster, u tool) {
 		u.says(0, "undelete cm/drifted --dry-run"+both, "possibly stale: configmap/drifted -n default")
@@ -257,4 +266,16 @@ func TestUndelete(t *testing.T) {
 			"/var/log/kubernetes/audit.log", auditLog, "/root/", dir+"/", "shop", "wiki")
 		wantField(t, c, "cm settings -n wiki", "{.metadata.name}", "settings")
 	})
+}
+
+func undeleteAnExpiredJob(t *testing.T, c *rig.Cluster, u tool) {
+	t.Parallel()
+	c.Apply(`{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"ttlSecondsAfterFinished": 0,
+			"completions": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "registry.example/app:1"}]}}}}`)
+	c.Until("the Job to be retired", func() bool { return c.Gone("job", "migrate") })
+	var r result
+	u.decode("undelete job/migrate"+confirmed, &r, 6)
+	if len(r.Unmet) != 1 || r.Unmet[0].Why != "deleted-again" || r.Unmet[0].By != "ttl-after-finished-controller" {
+		t.Fatalf("the unmet are %+v", r.Unmet)
+	}
 }

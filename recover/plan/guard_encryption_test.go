@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -30,5 +31,20 @@ func TestUnreadCiphertextReturnsOnlyUnderAKeyThatIsStillHeld(t *testing.T) {
 				t.Errorf("got  %s\nwant %s", got, test.want)
 			}
 		})
+	}
+}
+
+func TestUndoWritesCiphertextOnlyUnderAKeyThatHasOutlastedTheOperation(t *testing.T) {
+	const before, deleted = "secrets/shop/s" + locked + "secrets/kube-system/other" + locked, "secrets/shop/s deleted\n"
+	then := clustertest.Index(t, before).Store
+	secret, err := then.Get(t.Context(), clustertest.Key("secrets/shop/s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	request := plan.Undo{Cluster: "kube-system", Revision: then.Revision(), Entries: []backup.Entry{{Action: backup.Delete, Key: secret.Key, Before: secret}}}
+	for since, want := range map[string]string{"": "create secrets/shop/s", "secrets/kube-system/other" + locked: "unverifiable"} {
+		if got := outcome(t, clustertest.Index(t, before+deleted+since), request, plan.Options{}); got != want {
+			t.Errorf("after %q: got %s, want %s", since, got, want)
+		}
 	}
 }
