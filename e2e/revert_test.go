@@ -56,6 +56,7 @@ func TestRevert(t *testing.T) {
 	run("what was created goes as kubectl would delete it", revertCreations)
 	run("a deletion under way is cancelled", revertDeletionsUnderWay)
 	run("one-way changes are named", revertOneWayChanges)
+	run("a program's client-side apply", revertAClientSideApply)
 	if cluster.Minor() >= 33 {
 		run("a Helm upgrade", revertAnUpgrade)
 	}
@@ -219,6 +220,26 @@ func revertOneWayChanges(t *testing.T, c *rig.Cluster, u tool, auditLog string) 
 		}
 	}
 	wantField(t, c, "pvc data -n oneway", "{.spec.resources.requests.storage}{.metadata.labels.tier}", "2Gi")
+}
+
+func revertAClientSideApply(t *testing.T, c *rig.Cluster, u tool, auditLog string) {
+	const program = "system:serviceaccount:applied:deployer"
+	apply := func(user, ports string) {
+		applyAs(t, c, user, "-n applied", `{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [`+ports+`]}}`)
+	}
+	c.AddNamespace("applied")
+	applyAs(t, c, "alice", "-n applied", fmt.Sprintf(workload, "Deployment", "deployer", 1))
+	c.Kubectl("set", "serviceaccount", "deploy/deployer", "deployer", "-n", "applied")
+	apply("alice", "{name: http, port: 80}, {name: admin, port: 81}")
+	since := now()
+	apply(program, "{name: http, port: 80, targetPort: 8080}")
+	c.Kubectl("patch", "svc/web", "-n", "applied", "-p", `{"spec": {"ports": [{"name": "metrics", "port": 90}]}}`)
+
+	u.says(0, "revert"+auditedChanges(t, c, auditLog, program, since)+confirmed, "kubectl scale deployment/deployer -n applied --replicas=0")
+	wantField(t, c, "svc web -n applied", "{.spec.ports[*].targetPort}", "90 80 81")
+	// kubectl prunes a port only if the last manifest had it.
+	apply("alice", "{name: http, port: 80}")
+	wantField(t, c, "svc web -n applied", "{.spec.ports[?(@.port<90)].name}", "http")
 }
 
 // revertAnUpgrade has no audit log, and so goes by Helm's field manager.

@@ -257,6 +257,11 @@ func TestUndelete(t *testing.T) {
 		c.Until("a new pod", func() bool { return len(inventory(c, "team-b")) == len(teamB) })
 		// In a namespace that exists, the Deployment's controller may be first to make its ReplicaSet.
 		wantInventory(t, c, "team-b", teamB, "ReplicaSet", "Pod")
+		for line := range strings.Lines(u.says(0, "timeline -n team-b", "by etcdrescue undelete")) {
+			if strings.Contains(line, "by etcdrescue") && strings.Contains(line, " pod") {
+				t.Fatalf("a controller's pod is credited to the undelete: %s", line)
+			}
+		}
 	})
 
 	scenario(t, cluster, "the runbook", func(t *testing.T, c *rig.Cluster, u tool) {

@@ -148,7 +148,7 @@ func (s *reverting) lifeOf(ctx context.Context, key string, o *cluster.Object) (
 	steps := s.changes.Steps[key]
 	switch {
 	case o == nil:
-		if !steps[0].Created && s.request.From.Get(key) == nil {
+		if !steps[0].Created && !s.returnsAt(key) {
 			s.skip(key, "it has been deleted since")
 		}
 		return l, false
@@ -167,10 +167,16 @@ func (s *reverting) lifeOf(ctx context.Context, key string, o *cluster.Object) (
 	found = l.createdAt > 0 || len(l.steps) > 0
 	if hasLostStep(steps, o) && l.createdAt == 0 {
 		s.fallShort(key, Lost, "its state before a change is not on record; add a backup from before then with --from")
-	} else if !found && s.request.From.Get(key).UID == o.UID && s.progress.Applied[key] == 0 && !steps[0].Created {
+	} else if !found && !s.returnsAt(key) && !steps[0].Created {
 		s.skip(key, "another object has taken its name, and is left alone")
 	}
 	return l, found
+}
+
+// returnsAt reports whether a selected deletion has a copy at a key, whose changes go back when it returns.
+func (s *reverting) returnsAt(key string) bool {
+	_, found := slices.BinarySearchFunc(s.request.Found.Copies, key, func(c timeline.Copy, key string) int { return strings.Compare(c.Key, key) })
+	return found
 }
 
 func hasLostStep(steps []timeline.Step, o *cluster.Object) bool {

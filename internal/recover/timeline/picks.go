@@ -108,6 +108,8 @@ func (p *picks) hasUninstall(u *uninstall) bool {
 	return p == nil || (u != nil && p.has(u.key, u.began))
 }
 
+func (p *picks) names(d *deletion) bool { return p != nil && p.namedKeys.Has(d.key) }
+
 // hasDeletion also goes by the start of the cascade, of which a timeline of some types lists only a part.
 func (p *picks) hasDeletion(d *deletion) bool {
 	root := d.root()

@@ -190,6 +190,12 @@ func (r *reader) visit(ctx context.Context, c past.Change) error {
 		e.Cause.finished = true
 	}
 	shown := r.wants(e)
+	// What turns out to follow from nothing is only a controller's ordinary work.
+	if shown && !r.All && v.cause != nil && e.Cause == nil && generated.Routine(ref.Resource, v.now.meta.Owners) {
+		r.timeline.Hidden++
+		r.remember(ref, c, v, nil)
+		return nil
+	}
 	if shown || e.Cause == nil {
 		r.describe(ctx, c, e, v)
 	}

@@ -2,7 +2,6 @@ package timeline
 
 import (
 	"context"
-	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
@@ -70,13 +69,13 @@ func (c *collection) addFromWindow(ctx context.Context, d *deletion) error {
 		return err
 	case why != "":
 		c.found.Retired[d.key] = why
-	case c.whyRetired(ctx, d) != "" && !slices.Contains(c.Keys, d.key):
+	case c.whyRetired(ctx, d) != "" && !c.picks.names(d):
 		c.offer(ctx, d)
 	case c.whyNoAccident(d) != "":
 		c.setAside(d, c.whyNoAccident(d))
 	case c.chosen[d.key] != nil && d.cause == nil:
 		// This object only replaced the one that the window began with.
-	case slices.Contains(c.Keys, d.key):
+	case c.picks.names(d):
 		c.chosen[d.key] = d
 	default:
 		c.offer(ctx, d)
