@@ -23,7 +23,7 @@ func as(c *rig.Cluster, user, line string) {
 
 func applyAs(t *testing.T, c *rig.Cluster, user, flags, manifests string) {
 	path := filepath.Join(t.TempDir(), "manifests.yaml")
-	check(t, os.WriteFile(path, []byte(manifests), 0o600))
+	check(t, os.WriteFile(path, []byte("---\n"+manifests), 0o600))
 	as(c, user, "apply --validate=false -f "+path+" "+flags)
 }
 
@@ -117,7 +117,8 @@ func revertASync(t *testing.T, c *rig.Cluster, u tool, auditLog string) {
 
 func revertCreations(t *testing.T, c *rig.Cluster, u tool, auditLog string) {
 	c.AddNamespace("made")
-	c.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: pv-made}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
+	c.Apply(`---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: pv-made}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
   storageClassName: made, persistentVolumeReclaimPolicy: Delete, csi: {driver: disk.csi.example, volumeHandle: made}}}`)
 	c.AwaitAvailable("pv-made")
 	since := now()
@@ -169,7 +170,7 @@ func revertDeletionsUnderWay(t *testing.T, c *rig.Cluster, u tool, auditLog stri
 	as(c, "deleter", "delete ns doomed --wait=false")
 	c.Kubectl("wait", "ns/doomed", "--for=condition=NamespaceFinalizersRemaining", "--timeout=2m")
 
-	u.change("revert" + auditedChanges(t, c, auditLog, "deleter", since) + " --accept conflict=" + c.Key("serviceaccounts/doomed/default"))
+	u.change("revert" + auditedChanges(t, c, auditLog, "deleter", since))
 	c.AwaitPurges()
 	wantField(t, c, "ns doomed", "{.status.phase}", "Active")
 	wantField(t, c, "cm held purged -n doomed", "{.items[*].data.greeting}{.items[*].metadata.deletionTimestamp}", greeting+" "+greeting)
@@ -178,7 +179,8 @@ func revertDeletionsUnderWay(t *testing.T, c *rig.Cluster, u tool, auditLog stri
 func revertOneWayChanges(t *testing.T, c *rig.Cluster, u tool, auditLog string) {
 	c.AddNamespace("oneway")
 	c.AddConfigMap("oneway", "frozen")
-	c.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: growing}, provisioner: kubernetes.io/no-provisioner, allowVolumeExpansion: true}
+	c.Apply(`---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: growing}, provisioner: kubernetes.io/no-provisioner, allowVolumeExpansion: true}
 ---
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: pv-growing},
  spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], storageClassName: growing, csi: {driver: disk.csi.example, volumeHandle: growing}}}
@@ -188,7 +190,8 @@ func revertOneWayChanges(t *testing.T, c *rig.Cluster, u tool, auditLog string) 
  properties: {release: {type: integer, x-kubernetes-validations: [{rule: "self >= oldSelf", message: "no downgrade"}]}}}}}}}]}}`)
 	c.AwaitAvailable("pv-growing")
 	c.Kubectl("wait", "crd/databases.oneway.example.com", "--for=condition=Established")
-	c.Apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: oneway},
+	c.Apply(`---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: oneway},
  spec: {accessModes: [ReadWriteOnce], storageClassName: growing, resources: {requests: {storage: 1Gi}}}}
 ---
 {apiVersion: oneway.example.com/v1, kind: Database, metadata: {name: main, namespace: oneway}, spec: {release: 15}}`)

@@ -118,6 +118,7 @@ func (a Authors) attribute(w Write, kind requestKind) *attribution {
 	found.generatedName = w.Created && after.GenerateName != ""
 	var manager string
 	var stamped time.Time
+	var mayBeOlder bool
 	switch {
 	case w.Deleted, w.MayBeRestored:
 	case kind == deletes:
@@ -126,6 +127,8 @@ func (a Authors) attribute(w Write, kind requestKind) *attribution {
 		if entry := w.managedEntry(before.ManagedFields, after.ManagedFields); entry != nil {
 			manager = entry.Manager
 			stamped = entry.Time.UTC()
+			// Before Kubernetes 1.25, an apply that changes only values leaves its time as it was.
+			mayBeOlder = entry.Operation == metav1.ManagedFieldsOperationApply && !hasMoved(*entry, before.ManagedFields)
 		}
 	}
 	earliest, latest := widen(w.Moment)
@@ -136,7 +139,7 @@ func (a Authors) attribute(w Write, kind requestKind) *attribution {
 		return found
 	}
 	found.Manager = manager
-	if !stamped.IsZero() && (latest.IsZero() || !stamped.After(latest)) {
+	if !stamped.IsZero() && !mayBeOlder && (latest.IsZero() || !stamped.After(latest)) {
 		found.second = stamped
 		found.Moment = past.Moment{Earliest: stamped, Latest: stamped.Add(time.Second - 1)}
 	}
@@ -171,11 +174,7 @@ func (w Write) managedEntry(before, after []metav1.ManagedFieldsEntry) *metav1.M
 	if !w.Created && w.Before.Encoding == "" && w.Moment.Earliest.IsZero() {
 		return nil
 	}
-	moved := slices.DeleteFunc(slices.Clone(after), func(e metav1.ManagedFieldsEntry) bool {
-		return e.Time == nil || slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
-			return b.Manager == e.Manager && b.Operation == e.Operation && b.Subresource == e.Subresource && b.Time.Equal(e.Time)
-		})
-	})
+	moved := slices.DeleteFunc(slices.Clone(after), func(e metav1.ManagedFieldsEntry) bool { return !hasMoved(e, before) })
 	if len(moved) == 0 {
 		moved = w.repeatedWithinASecond(after)
 	}
@@ -190,6 +189,12 @@ func (w Write) managedEntry(before, after []metav1.ManagedFieldsEntry) *metav1.M
 		return nil
 	}
 	return &newest
+}
+
+func hasMoved(e metav1.ManagedFieldsEntry, before []metav1.ManagedFieldsEntry) bool {
+	return e.Time != nil && !slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
+		return b.Manager == e.Manager && b.Operation == e.Operation && b.Subresource == e.Subresource && b.Time.Equal(e.Time)
+	})
 }
 
 // repeatedWithinASecond finds the entries of a manager that wrote twice in one second, so that their time did not move. That manager
