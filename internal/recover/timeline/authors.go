@@ -127,8 +127,8 @@ func (a Authors) attribute(w Write, kind requestKind) *attribution {
 		if entry := w.managedEntry(before.ManagedFields, after.ManagedFields); entry != nil {
 			manager = entry.Manager
 			stamped = entry.Time.UTC()
-			// Before Kubernetes 1.25, an apply that changes only values leaves its time as it was.
-			mayBeOlder = entry.Operation == metav1.ManagedFieldsOperationApply && !hasMoved(*entry, before.ManagedFields)
+			// Older API servers, such as 1.20, do not always move the time of an entry whose manager writes again.
+			mayBeOlder = !hasMoved(*entry, before.ManagedFields)
 		}
 	}
 	earliest, latest := widen(w.Moment)
@@ -139,7 +139,11 @@ func (a Authors) attribute(w Write, kind requestKind) *attribution {
 		return found
 	}
 	found.Manager = manager
-	if !stamped.IsZero() && !mayBeOlder && (latest.IsZero() || !stamped.After(latest)) {
+	switch {
+	case stamped.IsZero() || (!latest.IsZero() && stamped.After(latest)):
+	case mayBeOlder:
+		found.Moment.Earliest = later(w.Moment.Earliest, stamped)
+	default:
 		found.second = stamped
 		found.Moment = past.Moment{Earliest: stamped, Latest: stamped.Add(time.Second - 1)}
 	}
