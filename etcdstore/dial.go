@@ -37,10 +37,49 @@ type Config struct {
 	DialTimeout           time.Duration
 	// CommandTimeout bounds each request, not a whole walk.
 	CommandTimeout time.Duration
+
+	// Local is what this machine's files say of the member that runs on it, if anything.
+	Local Local
+	// KineDatabase opens the SQLite file of the kine at an endpoint, or fails with [fs.ErrNotExist]. Only a kine before 0.16.3 needs it.
+	KineDatabase func(ctx context.Context, endpoint string) (Source, error)
+	// Warn, unless it is nil, hears of a request that was met in a lesser way.
+	Warn func(text string)
+}
+
+// Local is a member's own settings. Its paths can be opened as they are. What is not known is empty.
+type Local struct {
+	// Distribution is what installed it.
+	Distribution    string
+	Name            string
+	DataDir, WALDir string
+	// PeerURLs are those at which it expects its peers to find it.
+	PeerURLs    []string
+	MetricsURLs []string
+	// Certificates are the files that it shows to clients and peers, and those that it trusts.
+	Certificates []string
+}
+
+func (c Config) dialTimeout() time.Duration { return cmp.Or(c.DialTimeout, DefaultDialTimeout) }
+
+func (c Config) usesTLS() bool {
+	return c.CACert != "" || c.Cert != "" || c.Key != "" || c.InsecureSkipTLSVerify
+}
+
+func (c Config) urlOf(endpoint string) string { return withScheme(endpoint, c.usesTLS()) }
+
+// withScheme completes an endpoint as etcd's client does.
+func withScheme(endpoint string, secure bool) string {
+	switch {
+	case strings.Contains(endpoint, "://"), strings.HasPrefix(endpoint, "unix:"), strings.HasPrefix(endpoint, "unixs:"):
+		return endpoint
+	case secure:
+		return "https://" + endpoint
+	}
+	return "http://" + endpoint
 }
 
 // Dial connects to etcd, or says within the dial timeout why it cannot.
-// Endpoints that do not answer are left out, and listed by [Live.Unreachable].
+// Endpoints that do not answer are left out, and listed by [Live.Unreachable]. If none answers, the error is a [*DialError].
 func Dial(ctx context.Context, config Config) (*Live, error) {
 	if len(config.Endpoints) == 0 {
 		return nil, errors.New("no etcd endpoint was given")
@@ -51,7 +90,7 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 	}
 	client := clientv3.Config{
 		TLS:         tlsConfig,
-		DialTimeout: cmp.Or(config.DialTimeout, DefaultDialTimeout),
+		DialTimeout: config.dialTimeout(),
 		Logger:      zap.NewNop(),
 		// The server's own limit is the one that counts.
 		MaxCallSendMsgSize: 64 << 20,
@@ -61,7 +100,7 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 		},
 	}
 	client.Username, client.Password = config.User, config.Password
-	live := &Live{clientConfig: client, certificates: config.certificates(), timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
+	live := &Live{config: config, clientConfig: client, timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
 	if err := live.dial(ctx, config); err != nil {
 		return nil, errors.Join(err, live.Close())
 	}
@@ -78,16 +117,16 @@ func (l *Live) dial(ctx context.Context, config Config) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	l.unreachable = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	if links = slices.DeleteFunc(links, func(m *link) bool { return m == nil }); len(links) == 0 {
-		return errors.Join(append(l.unreachable, config.expired())...)
+		return &DialError{config, failures}
 	}
+	l.unreachable = slices.DeleteFunc(failures, func(err error) bool { return err == nil })
 	return l.chooseMembers(ctx, links)
 }
 
 // connect opens a link to one endpoint. It stays open until l is closed.
 func (l *Live) connect(ctx context.Context, endpoint string) (_ *link, err error) {
-	m := &link{endpoint: endpoint, config: l.clientConfig, timeout: l.timeout}
+	m := &link{endpoint: endpoint, config: l.clientConfig, timeout: l.timeout, metricsURLs: l.config.Local.MetricsURLs}
 	m.config.Endpoints = []string{endpoint}
 	anonymous := m.config
 	anonymous.Username, anonymous.Password = "", ""
@@ -123,7 +162,7 @@ func (m *link) logIn() error {
 }
 
 func (c Config) tls() (*tls.Config, error) {
-	if c.CACert == "" && c.Cert == "" && c.Key == "" && !c.InsecureSkipTLSVerify {
+	if !c.usesTLS() {
 		return nil, nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.InsecureSkipTLSVerify}
@@ -151,33 +190,57 @@ func (c Config) tls() (*tls.Config, error) {
 	return config, nil
 }
 
-// expired names a client certificate that has run out, as the server's refusal of it may be only a closed connection.
-func (c Config) expired() error {
-	if pair, err := tls.LoadX509KeyPair(c.Cert, c.Key); err == nil && time.Now().After(pair.Leaf.NotAfter) {
-		return fmt.Errorf("the client certificate %s expired at %s: renew it", c.Cert, pair.Leaf.NotAfter.Format(time.RFC3339))
+// expired names the client's certificates that have run out, as the server's refusal of one may be only a closed connection.
+func (c Config) expired() (errs []error) {
+	now := time.Now()
+	for _, certificate := range OutOfDate(readCertificates(c.Cert, c.CACert), now) {
+		role := "client"
+		if certificate.Authority {
+			role = "CA"
+		}
+		if now.After(certificate.Expires) {
+			errs = append(errs, fmt.Errorf("the %s certificate %s expired at %s: renew it", role, certificate.Name, certificate.Expires.Format(time.RFC3339)))
+		}
 	}
-	return nil
+	return errs
 }
 
 // probe makes one call that does not wait for a connection: the client's own calls retry until their deadline, and hide the cause.
 func (m *link) probe(ctx context.Context) error {
 	config, endpoint := m.config, m.endpoint
-	ctx, cancel := context.WithTimeout(ctx, config.DialTimeout)
+	bounded, cancel := context.WithTimeout(ctx, config.DialTimeout)
 	defer cancel()
-	_, err := etcdserverpb.NewMaintenanceClient(m.anonymous.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
+	if m.kine = m.isKineSocket(bounded); m.kine {
+		return nil
+	}
+	_, err := etcdserverpb.NewMaintenanceClient(m.anonymous.ActiveConnection()).Status(bounded, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
 	switch status.Code(err) {
 	case codes.OK, codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated:
 		return nil // etcd answered, if only to ask for a login
 	case codes.DeadlineExceeded:
-		return fmt.Errorf("no answer within the dial timeout of %s", config.DialTimeout)
+		return m.explainSilence(ctx)
 	case codes.Unavailable:
+		// gRPC gives up on a connection by itself after 20 seconds, which a long dial timeout outlasts.
+		if message := status.Convert(err).Message(); strings.Contains(message, "deadline exceeded") || strings.Contains(message, "use of closed network connection") {
+			return m.explainSilence(ctx)
+		}
 		secure := strings.HasPrefix(endpoint, "https:") || (config.TLS != nil && !strings.HasPrefix(endpoint, "http:"))
 		return errors.New(explainUnavailable(status.Convert(err).Message(), secure))
 	}
-	if ctx.Err() != nil {
-		return fmt.Errorf("no answer within the dial timeout of %s", config.DialTimeout)
+	if bounded.Err() != nil {
+		return m.explainSilence(ctx)
 	}
 	return fmt.Errorf("it answers, but not as etcd's client port does: %s", status.Convert(err).Message())
+}
+
+// explainSilence tells a port that nothing leads to from one that takes connections. etcd listens as soon as it starts, but serves only once it has a leader.
+func (m *link) explainSilence(ctx context.Context) error {
+	const glance = 250 * time.Millisecond
+	err := fmt.Errorf("%w of %s", ErrNoAnswer, m.config.DialTimeout)
+	if probePort(ctx, withScheme(m.endpoint, m.config.TLS != nil), glance).State == PortOpen {
+		return fmt.Errorf("%w, though the port takes connections (a member that starts without a quorum serves no client until it has a leader)", err)
+	}
+	return err
 }
 
 func explainUnavailable(message string, secure bool) string {
@@ -190,6 +253,10 @@ func explainUnavailable(message string, secure bool) string {
 	switch {
 	case has("connection refused"):
 		return cause + " (is etcd running, and is this its client port?)"
+	case has("certificate has expired or is not yet valid") && has(" is before "):
+		return cause + " (correct this machine's clock, or renew a certificate that was made by a wrong one)"
+	case has("certificate has expired or is not yet valid"):
+		return cause + " (the server's certificate, or its CA's, has expired: renew it)"
 	case has("x509"):
 		return cause + " (the CA certificate or the host name does not match the server's certificate)"
 	case has("remote error: tls"):

@@ -57,6 +57,13 @@ func issue(t *testing.T, issuer *certificate, validFor time.Duration) *certifica
 
 // startOwnCluster returns the address of an etcd with a cluster ID of its own. Given a CA, it wants client certificates.
 func startOwnCluster(t *testing.T, ca *certificate) string {
+	if ca == nil {
+		return startWithCertificate(t, nil, nil)
+	}
+	return startWithCertificate(t, ca, issue(t, ca, time.Hour))
+}
+
+func startWithCertificate(t *testing.T, ca, serving *certificate) string {
 	config := embed.NewConfig()
 	config.Dir, config.InitialClusterToken = t.TempDir(), rand.Text()
 	config.TickMs, config.ElectionMs, config.UnsafeNoFsync = 10, 50, true
@@ -64,7 +71,6 @@ func startOwnCluster(t *testing.T, ca *certificate) string {
 	config.AdvertiseClientUrls, config.AdvertisePeerUrls = config.ListenClientUrls, []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
 	if ca != nil {
-		serving := issue(t, ca, time.Hour)
 		config.ListenClientUrls[0].Scheme = "https"
 		config.ClientTLSInfo = transport.TLSInfo{CertFile: serving.certFile, KeyFile: serving.keyFile, TrustedCAFile: ca.certFile, ClientCertAuth: true}
 	}
@@ -121,6 +127,7 @@ func TestDialNamesTheCauseWithoutWaiting(t *testing.T) {
 		"no client certificate":  {with(https, ca.certFile, "", ""), "client certificate"},
 		"another CA's client":    {with(https, ca.certFile, stranger.certFile, stranger.keyFile), "client certificate"},
 		"an expired client":      {with(https, ca.certFile, expired.certFile, expired.keyFile), `client certificate .*tls.crt expired at \d{4}-`},
+		"an expired server":      {with("https://"+startWithCertificate(t, ca, expired), ca.certFile, client.certFile, client.keyFile), `has expired: renew it\)$`},
 		"no key":                 {with(https, ca.certFile, client.certFile, ""), "must be given together"},
 		"another's key":          {with(https, ca.certFile, client.certFile, stranger.keyFile), "does not match"},
 		"a missing certificate":  {with(https, ca.certFile, client.certFile+".gone", client.keyFile), "tls.crt.gone: no such file"},

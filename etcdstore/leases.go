@@ -53,15 +53,23 @@ func (f *File) walkBucket(name string, visit func(key, value []byte) error) erro
 // Voters are the members that vote, as the database lists them. One that etcd 3.4 has restored also lists those from before.
 func (f *File) Voters() (voters []uint64, _ error) {
 	err := f.walkBucket("members", func(_, value []byte) error {
-		var member struct {
-			ID        uint64 `json:"id"`
-			IsLearner bool   `json:"isLearner"`
-		}
-		err := json.Unmarshal(value, &member)
-		if !member.IsLearner {
+		member, err := parseMember(value)
+		if !member.Learner {
 			voters = append(voters, member.ID)
 		}
 		return err
 	})
 	return voters, err
+}
+
+// parseMember reads a row of the bucket "members".
+func parseMember(row []byte) (Member, error) {
+	var m struct {
+		ID                   uint64
+		Name                 string
+		IsLearner            bool
+		ClientURLs, PeerURLs []string
+	}
+	err := json.Unmarshal(row, &m)
+	return ListedMember(m.ID, m.Name, m.IsLearner, m.ClientURLs, m.PeerURLs), err
 }

@@ -3,19 +3,20 @@ package etcdstore
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Limits is a source that can tell, by reading alone, what it would refuse to store.
 type Limits interface {
 	// CanPut reports whether a value of size bytes fits in one request.
 	CanPut(ctx context.Context, key string, size int) (bool, error)
-	// Quota is the database size at which NOSPACE is raised, or 0 if there is none.
+	// Quota is the database size at which NOSPACE is raised, or 0 if there is none. It fails if no member tells.
 	Quota(ctx context.Context) (int64, error)
 }
 
@@ -45,9 +46,7 @@ func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
 		if size <= max(l.limit.fits, surelyFits) || (l.limit.exceeds > 0 && probe >= l.limit.exceeds) {
 			continue
 		}
-		padded := key + strings.Repeat(" ", probe+transportAllowance-len(key))
-		_, err := l.member().get(ctx, padded, clientv3.WithCountOnly())
-		switch {
+		switch err := l.member().sendPadded(ctx, key, probe+transportAllowance); {
 		case tooLargeToSend(err):
 			l.limit.exceeds = probe
 		case err != nil:
@@ -59,18 +58,41 @@ func (l *Live) CanPut(ctx context.Context, key string, size int) (bool, error) {
 	return size <= max(l.limit.fits, surelyFits), nil
 }
 
+// sendPadded reads a key in a request of about that size. The padding is a field that no server knows: a long key would fail in an SQL query.
+func (m *link) sendPadded(ctx context.Context, key string, size int) error {
+	const unknownField = 1000
+	request := &etcdserverpb.RangeRequest{Key: []byte(key), CountOnly: true, Serializable: m.leaderless}
+	padding := protowire.AppendTag(nil, unknownField, protowire.BytesType)
+	request.ProtoReflect().SetUnknown(protowire.AppendBytes(padding, make([]byte, size-len(key))))
+	_, err := call(ctx, m, func(ctx context.Context) (*etcdserverpb.RangeResponse, error) {
+		reply, err := clientv3.RetryKVClient(m.client).Range(ctx, request)
+		return reply, clientv3.ContextError(ctx, err)
+	})
+	return err
+}
+
 // tooLargeToSend reports whether gRPC itself refused a message for its size. etcd's NOSPACE has the
 // same code, but the client has already turned that into an error which is no gRPC status.
 func tooLargeToSend(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
-const quotaMetric = "etcd_server_quota_backend_bytes"
-
-// Quota implements [Limits]. Before 3.6 a member tells its quota only among its metrics.
-func (l *Live) Quota(ctx context.Context) (int64, error) {
-	now, err := l.Status(ctx)
-	if err != nil || now.Quota > 0 || now.Kine {
-		return now.Quota, err
+// Quota implements [Limits]. Members may have different ones, and the smallest is reached first.
+func (l *Live) Quota(ctx context.Context) (smallest int64, _ error) {
+	m := l.member()
+	now, err := m.status(ctx)
+	if err != nil {
+		return 0, err
 	}
-	series, err := l.member().metrics(ctx)
-	return max(int64(series[quotaMetric]), 0), err
+	if smallest, err = m.quota(ctx, now); m.kine {
+		return 0, nil
+	}
+	members, _ := l.ListMembers(ctx) // without them, the one in use decides
+	for _, member := range members {
+		if member.Quota > 0 && (smallest == 0 || member.Quota < smallest) {
+			smallest = member.Quota
+		}
+	}
+	if smallest > 0 {
+		return smallest, nil
+	}
+	return 0, err
 }

@@ -1,20 +1,16 @@
 package etcdstore
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"strconv"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 )
 
@@ -30,15 +26,28 @@ type link struct {
 	// leaderless is set if the member has no leader. Its reads are then serializable, so that they do not wait for one.
 	leaderless bool
 	kine       bool
+	// database is the SQLite file of a kine that cannot read a range of keys, and otherwise nil.
+	database Source
 	// unresponsive is set from a request that timed out until the next one that succeeds.
 	unresponsive atomic.Bool
+	// alarmsDenied is set if the member tells this user nothing of its alarms.
+	alarmsDenied atomic.Bool
+	// metricsURLs may serve its metrics, if the endpoint does not.
+	metricsURLs []string
+
+	quotaOnce      sync.Once
+	quotaInMetrics int64
+	quotaErr       error
 }
 
-func (m *link) close() error {
-	if m.client == m.anonymous {
-		return m.client.Close()
+func (m *link) close() (err error) {
+	if m.database != nil {
+		err = m.database.Close()
 	}
-	return errors.Join(m.client.Close(), m.anonymous.Close())
+	if m.client == m.anonymous {
+		return errors.Join(err, m.client.Close())
+	}
+	return errors.Join(err, m.client.Close(), m.anonymous.Close())
 }
 
 // answers reports whether the member is believed to be up. It sends nothing.
@@ -78,17 +87,6 @@ func (m *link) maintenance() etcdserverpb.MaintenanceClient {
 	return clientv3.RetryMaintenanceClient(m.client, m.client.ActiveConnection())
 }
 
-func (m *link) status(ctx context.Context, options ...grpc.CallOption) (*etcdserverpb.StatusResponse, error) {
-	reply, err := call(ctx, m, func(ctx context.Context) (*etcdserverpb.StatusResponse, error) {
-		reply, err := m.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}, options...)
-		return reply, clientv3.ContextError(ctx, err)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("asking %s for its status: %w", m.endpoint, err)
-	}
-	return reply, nil
-}
-
 // memberList is the list as this member knows it, and so needs no quorum.
 func (m *link) memberList(ctx context.Context) (*clientv3.MemberListResponse, error) {
 	return call(ctx, m, func(ctx context.Context) (*clientv3.MemberListResponse, error) {
@@ -113,38 +111,4 @@ func (m *link) ping(ctx context.Context, revision int64) (int64, error) {
 		return 0, err
 	}
 	return reply.Header.Revision, nil
-}
-
-// metrics gives the value of each series on the member's /metrics page, by its name and labels as they are written there.
-func (m *link) metrics(ctx context.Context) (map[string]float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, m.timeout)
-	defer cancel()
-	endpoint := m.endpoint
-	switch {
-	case strings.Contains(endpoint, "://"):
-	case m.config.TLS != nil:
-		endpoint = "https://" + endpoint
-	default:
-		endpoint = "http://" + endpoint
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+"/metrics", nil)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := (&http.Transport{TLSClientConfig: m.config.TLS.Clone(), DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = reply.Body.Close() }()
-	series, lines := map[string]float64{}, bufio.NewScanner(reply.Body)
-	for lines.Scan() {
-		name, number, _ := strings.Cut(lines.Text(), " ")
-		if value, err := strconv.ParseFloat(number, 64); err == nil {
-			series[name] = value
-		}
-	}
-	if _, isEtcd := series["etcd_server_has_leader"]; !isEtcd || lines.Err() != nil {
-		return nil, errors.Join(fmt.Errorf("%s does not give etcd's metrics", request.URL), lines.Err())
-	}
-	return series, nil
 }

@@ -23,12 +23,12 @@ const SandboxName = "etcdrescue-sandbox"
 
 // Live is a connection to a running etcd, or to kine. It keeps to one member for as long as that answers.
 type Live struct {
+	config Config
 	// clientConfig has all that is needed to reach a member, except its endpoint.
 	clientConfig clientv3.Config
 	timeout      time.Duration
 	unreachable  []error
 	sandbox      bool
-	certificates []Certificate
 	limit        requestLimit
 	// oldest is the compaction point as it was last found.
 	oldest atomic.Int64
@@ -57,6 +57,12 @@ func (l *Live) Close() (err error) {
 	return err
 }
 
+func (l *Live) warn(text string) {
+	if l.config.Warn != nil {
+		l.config.Warn(text)
+	}
+}
+
 // member is the link in use: the first that was given, until it stops answering while another still answers.
 func (l *Live) member() *link {
 	l.mu.Lock()
@@ -83,12 +89,14 @@ func (l *Live) chooseMembers(ctx context.Context, given []*link) (err error) {
 	var ahead *link
 	var best *etcdserverpb.StatusResponse
 	for _, m := range given {
+		if m.kine {
+			return l.useKine(ctx, m, given)
+		}
 		status, err := m.status(ctx)
 		if err != nil {
 			return err
 		}
-		// kine claims an etcd version, but has neither a cluster nor members.
-		if status.Header.GetClusterId() == 0 && status.Header.GetMemberId() == 0 {
+		if isKines(status.Header) {
 			return l.useKine(ctx, m, given)
 		}
 		if best != nil && status.Header.ClusterId != best.Header.ClusterId {
@@ -138,12 +146,18 @@ func (l *Live) View(ctx context.Context, revision int64) (View, error) {
 	case revision == 0:
 		revision = newest
 	}
+	if m.database != nil {
+		return m.viewDatabase(ctx, revision)
+	}
 	return liveView{m, revision}, nil
 }
 
 // Oldest finds the compaction point by bisection, as no call returns it.
 func (l *Live) Oldest(ctx context.Context) (int64, error) {
 	m := l.member()
+	if m.database != nil {
+		return m.database.Oldest(ctx)
+	}
 	if known := l.oldest.Load(); known > 0 {
 		if _, err := m.ping(ctx, known); !errors.Is(err, ErrCompacted) {
 			return known, err
@@ -187,7 +201,8 @@ func (l *Live) Status(ctx context.Context) (Status, error) {
 		status.Endpoints, status.ClusterID = append(status.Endpoints, m.endpoint), member.Header.GetClusterId()
 		status.NoQuorum = status.NoQuorum && (m.leaderless || member.Leader == 0)
 		if member.DbSize >= status.Size {
-			status.Version, status.Size, status.SizeInUse, status.Quota = member.Version, member.DbSize, member.DbSizeInUse, max(member.DbSizeQuota, 0)
+			status.Version, status.Size, status.SizeInUse = member.Version, member.DbSize, member.DbSizeInUse
+			status.Quota, _ = m.quota(ctx, member) // it then stays unknown
 		}
 		// The alarm list needs quorum. A member's status names the same alarms and does not.
 		for _, alarm := range []Alarm{AlarmNoSpace, AlarmCorrupt} {

@@ -5,19 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"slices"
 	"sort"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 )
 
-// kine serves a part of etcd's API from an SQL database. This file handles every way in which it differs from etcd.
+// kine serves a part of etcd's API from an SQL database. This file and oldkine.go handle every way in which it differs from etcd.
 
 // ErrKine means that a server is a kine that cannot be used through etcd's API.
 var ErrKine = errors.New("this is kine, which imitates etcd on an SQL database")
@@ -32,8 +32,22 @@ const (
 // IsKine reports whether the server is kine, and not etcd.
 func (l *Live) IsKine() bool { return l.member().kine }
 
-// useKine makes m the only link, after checking that this kine can read any range of keys. Older
-// releases treat every range as a folder, and silently return too few keys.
+// isKineSocket recognises kine without asking for its status. An old one reads every page of its database to answer that, which
+// for a bloated one takes longer than a dial may.
+func (m *link) isKineSocket(ctx context.Context) bool {
+	if !strings.HasPrefix(m.endpoint, "unix") {
+		return false
+	}
+	list, err := etcdserverpb.NewClusterClient(m.anonymous.ActiveConnection()).MemberList(ctx, &etcdserverpb.MemberListRequest{}, grpc.WaitForReady(false))
+	return err == nil && isKines(list.Header)
+}
+
+// isKines reports whether a reply is kine's, which claims an etcd version, but has neither a cluster nor members.
+func isKines(header *etcdserverpb.ResponseHeader) bool {
+	return header.GetClusterId() == 0 && header.GetMemberId() == 0
+}
+
+// useKine makes m the only link, and finds out whether this kine can read any range of keys.
 func (l *Live) useKine(ctx context.Context, m *link, given []*link) error {
 	if len(given) > 1 {
 		return fmt.Errorf("%s: %w, and nothing shows whether the other endpoints serve the same database: give just one endpoint", m.endpoint, ErrKine)
@@ -41,11 +55,11 @@ func (l *Live) useKine(ctx context.Context, m *link, given []*link) error {
 	m.kine, l.links = true, []*link{m}
 	// kine makes this key when it starts. An older release would look for a folder of that name.
 	reply, err := m.get(ctx, healthKey, clientv3.WithRange(Prefix(healthKey).To))
-	if err == nil && len(reply.Kvs) == 0 {
-		err = errors.New("it does not find its own key " + healthKey)
-	}
 	if err != nil {
-		return fmt.Errorf("%s: %w, in a release that cannot read a range of keys: %w", m.endpoint, ErrKine, err)
+		return fmt.Errorf("%s: %w, and it fails to read a range of keys: %w", m.endpoint, ErrKine, err)
+	}
+	if len(reply.Kvs) == 0 {
+		return l.useKineDatabase(ctx, m)
 	}
 	return nil
 }
@@ -118,45 +132,26 @@ func RebuildKine(ctx context.Context, view View) (*Rebuilt, error) {
 	return Rebuild(ctx, view, nil, func(lease int64) int64 { return lease })
 }
 
-// kineSnapshot streams an ordinary etcd snapshot of the newest revision. It has no history.
-func (l *Live) kineSnapshot(ctx context.Context) (io.ReadCloser, error) {
-	var database *Rebuilt
-	if err := RetryCompacted(func() error {
-		view, err := l.View(ctx, 0)
-		if err == nil {
-			database, err = RebuildKine(ctx, view)
-		}
-		return err
-	}); err != nil {
-		return nil, err
+// KeptHistoryError means that kine was asked to compact, and did not, or not all the way.
+type KeptHistoryError struct {
+	// Revisions is how much history it still has. Began is set if it dropped some.
+	Revisions int64
+	Began     bool
+}
+
+func (e *KeptHistoryError) Error() string {
+	if e.Began {
+		return fmt.Sprintf("kine stopped compacting with %d revisions of history left, as it does when a batch takes longer than its timeout", e.Revisions)
 	}
-	reader, writer := io.Pipe()
-	stream := &builtStream{PipeReader: reader, done: make(chan struct{})}
-	go func() {
-		defer close(stream.done)
-		_ = writer.CloseWithError(database.WriteSnapshot(ctx, writer, os.TempDir()))
-	}()
-	return stream, nil
+	return fmt.Sprintf("kine compacted nothing, and has %d revisions of history: it ignores the request while it has a timer of its own, "+
+		"and gives up on a batch that takes longer than its timeout", e.Revisions)
 }
 
-// builtStream waits on closing until its builder has removed its temporary file.
-type builtStream struct {
-	*io.PipeReader
-	done chan struct{}
-}
-
-func (s *builtStream) Close() error {
-	err := s.PipeReader.Close()
-	<-s.done
-	return err
-}
-
-// checkKineCompacted fails if kine has kept its history. kine answers a request to compact with success, whatever it did.
-func (l *Live) checkKineCompacted(ctx context.Context, asked int64) error {
+// checkKineCompacted fails if kine has kept its history, which began at before. kine answers a request to compact with success, whatever it did.
+func (l *Live) checkKineCompacted(ctx context.Context, before, asked int64) error {
 	oldest, err := l.Oldest(ctx)
 	if err == nil && asked-oldest > kineRetains {
-		return fmt.Errorf("kine still has %d revisions of history. It ignores the request if it compacts on a timer of its own, and gives up on a batch "+
-			"that takes longer than KINE_COMPACT_TIMEOUT: its log says which", asked-oldest)
+		return &KeptHistoryError{Revisions: asked - oldest, Began: oldest > before}
 	}
 	return err
 }

@@ -18,8 +18,16 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
-func TestOnKineTheContractHolds(t *testing.T) {
-	server := kinetest.Serve(t, "--compact-min-retain=0")
+func onEachKine(t *testing.T, test func(*testing.T, kinetest.Release)) {
+	for _, release := range kinetest.Releases() {
+		t.Run(string(release), func(t *testing.T) { test(t, release) })
+	}
+}
+
+func TestOnKineTheContractHolds(t *testing.T) { onEachKine(t, testKineContract) }
+
+func testKineContract(t *testing.T, release kinetest.Release) {
+	server := release.Serve(t, "--compact-min-retain=0", "--compact-interval=0")
 	live := etcdtest.Connect(t, server.Endpoint)
 	// kine has made revision 2 itself, so its key takes the place of the first event.
 	h := newContractHistory()
@@ -57,13 +65,18 @@ func TestOnKineTheContractHolds(t *testing.T) {
 	propertyCheck(t, errors.Join(err, stream.Close(), os.WriteFile(path, data, 0o600)))
 	want := live.Dump()
 	maps.DeleteFunc(want, func(key, _ string) bool { return etcdstore.IsKineBookkeeping(key) })
+	if release == kinetest.BeforeRanges {
+		want["unprefixed"] = "x" // it lies in no folder
+	}
 	if got := etcdtest.Start(t, embedded.Options{Snapshot: path}).Dump(); !maps.Equal(got, want) {
 		t.Errorf("etcd has %d keys from the snapshot, and kine %d", len(got), len(want))
 	}
 }
 
-func TestOnKineEveryWriteIsGuarded(t *testing.T) {
-	live := etcdtest.Connect(t, kinetest.Serve(t).Endpoint)
+func TestOnKineEveryWriteIsGuarded(t *testing.T) { onEachKine(t, testKineGuards) }
+
+func testKineGuards(t *testing.T, release kinetest.Release) {
+	live := etcdtest.Connect(t, release.Serve(t).Endpoint)
 	a, b := live.Put("/a", []byte("a")), live.Put("/b", []byte("b"))
 	put := func(key string, revision int64) etcdstore.Write {
 		return etcdstore.Write{Guard: etcdstore.Guard{Key: key, ModRevision: revision}, Value: []byte("new")}
@@ -82,6 +95,7 @@ func TestOnKineEveryWriteIsGuarded(t *testing.T) {
 		"create over a key":      {[]etcdstore.Write{put("/a", 0)}, nil, etcdstore.ErrMismatch},
 		"stale update":           {[]etcdstore.Write{put("/a", b)}, nil, etcdstore.ErrMismatch},
 		"stale delete":           {[]etcdstore.Write{remove("/a", b)}, nil, etcdstore.ErrMismatch},
+		"a key in another case":  {[]etcdstore.Write{remove("/A", b)}, nil, etcdstore.ErrMismatch},
 		"delete of an unknown":   {[]etcdstore.Write{remove("/never", a)}, nil, etcdstore.ErrMismatch},
 		"another key has moved":  {[]etcdstore.Write{put("/a", a)}, []etcdstore.Guard{{Key: "/b", ModRevision: a}}, etcdstore.ErrMismatch},
 		"delete with no compare": {[]etcdstore.Write{remove("/a", 0)}, nil, etcdstore.ErrRejected},
@@ -98,4 +112,37 @@ func TestOnKineEveryWriteIsGuarded(t *testing.T) {
 			t.Errorf("%d bytes fit: %t, %v", size, fits, err)
 		}
 	}
+}
+
+func TestOnKineWithoutRangesOnlyItsOwnFileIsRead(t *testing.T) {
+	server := kinetest.BeforeRanges.Serve(t)
+	dial := func(database string) error {
+		live, err := etcdstore.Dial(t.Context(), etcdstore.Config{
+			Endpoints: []string{server.Endpoint}, DialTimeout: etcdstore.DefaultCommandTimeout, KineDatabase: kine.Behind(database),
+		})
+		if err == nil {
+			propertyCheck(t, live.Close())
+		}
+		return err
+	}
+	if kinetest.OnPostgres() {
+		if err := dial(""); !errors.Is(err, etcdstore.ErrKine) || !strings.Contains(err.Error(), "was not found") {
+			t.Fatalf("with no file: %v", err)
+		}
+		return
+	}
+	other := kinetest.BeforeRanges.Serve(t)
+	own, twin := etcdtest.Connect(t, server.Endpoint), etcdtest.Connect(t, other.Endpoint)
+	refuses := func(database, says string) {
+		t.Helper()
+		if err := dial(database); !errors.Is(err, etcdstore.ErrKine) || !strings.Contains(err.Error(), says) {
+			t.Errorf("want %q, got %v", says, err)
+		}
+	}
+	refuses(filepath.Join(server.Dir, "gone.db"), "was not found")
+	own.Put("/a", []byte("own"))
+	refuses(filepath.Join(other.Dir, "state.db"), "the file is at revision 2, and kine at 3")
+	twin.Put("/a", []byte("twin"))
+	refuses(filepath.Join(other.Dir, "state.db"), "they differ in /a")
+	propertyCheck(t, dial(filepath.Join(server.Dir, "state.db")))
 }

@@ -1,7 +1,6 @@
 package etcdstore
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -93,12 +92,8 @@ func (v liveView) pages(ctx context.Context, span Span, visit func(KeyValue) err
 	defer cancel()
 	p, fetched := pager{span: span, next: span, limit: firstPageKeys}, make(chan fetchedPage, 1)
 	fetch := func(part Span, limit int) {
-		if v.member.kine {
-			part = textSpan(part)
-		}
-		// To etcd, a zero byte stands for either end of the key space.
-		page, err := v.member.get(ctx, cmp.Or(part.From, "\x00"), append(options,
-			clientv3.WithRange(cmp.Or(part.To, "\x00")), clientv3.WithRev(v.revision), clientv3.WithLimit(int64(limit)))...)
+		part = v.member.onWire(part)
+		page, err := v.member.get(ctx, part.From, append(options, clientv3.WithRange(part.To), clientv3.WithRev(v.revision), clientv3.WithLimit(int64(limit)))...)
 		fetched <- fetchedPage{page, err}
 	}
 	for n, more := 0, true; more; n++ {

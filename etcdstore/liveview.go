@@ -56,14 +56,18 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 	defer cancel()
 	stalled := time.AfterFunc(v.member.timeout, cancel)
 	defer stalled.Stop()
-	for reply := range v.member.client.Watch(watchCtx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
-		stalled.Stop()
+	all := v.member.onWire(Span{})
+	for reply := range v.member.client.Watch(watchCtx, all.From, clientv3.WithRange(all.To), clientv3.WithRev(after+1)) {
 		if reply.CompactRevision != 0 {
 			return fmt.Errorf("reading the changes since revision %d: %w", after, ErrCompacted)
 		}
 		if err := reply.Err(); err != nil {
 			return fmt.Errorf("reading the changes since revision %d: %w", after, err)
 		}
+		if len(reply.Events) == 0 {
+			continue // a sign of life is no progress
+		}
+		stalled.Stop()
 		var reached int64
 		for _, e := range reply.Events {
 			event := Event{KeyValue: v.member.fromWire(e.Kv)}
@@ -82,6 +86,15 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 		stalled.Reset(v.member.timeout)
 	}
 	return cmp.Or(ctx.Err(), errors.New("etcd stopped sending history"))
+}
+
+// onWire gives the bounds to send for a span. To etcd, a zero byte stands for either end of the key space. An SQL server
+// takes only text, and kine 0.16.3 and 0.16.4 match nothing in a watch up to a zero byte.
+func (m *link) onWire(span Span) Span {
+	if m.kine {
+		return textSpan(span)
+	}
+	return Span{From: cmp.Or(span.From, "\x00"), To: cmp.Or(span.To, "\x00")}
 }
 
 func (m *link) fromWire(kv *mvccpb.KeyValue) KeyValue {

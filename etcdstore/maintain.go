@@ -53,7 +53,11 @@ func (l *Live) Members(ctx context.Context) ([]Member, error) {
 // Compact implements [Maintainer].
 func (l *Live) Compact(ctx context.Context) error {
 	m := l.member()
+	var oldest int64
 	newest, err := m.ping(ctx, 0)
+	if err == nil && m.kine {
+		oldest, err = l.Oldest(ctx)
+	}
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 		defer cancel()
@@ -63,7 +67,7 @@ func (l *Live) Compact(ctx context.Context) error {
 		return fmt.Errorf("compacting: %w", err)
 	}
 	if m.kine {
-		return l.checkKineCompacted(ctx, newest)
+		return l.checkKineCompacted(ctx, oldest, newest)
 	}
 	return nil
 }

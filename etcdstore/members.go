@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -38,18 +37,51 @@ type Member struct {
 	ID      uint64
 	Learner bool
 	State   MemberState
+	// Peers are the URLs at which the others look for it.
+	Peers []Port
+	// NeverStarted is set for one that was added, and has not joined. It has no name, so Name is its ID.
+	NeverStarted bool
+	// Leaderless is set if it answers, and knows of no leader.
+	Leaderless bool
 	// Failure is why it cannot be reached.
 	Failure string
 	Version string
 	// Revision is its newest. AppliedIndex is the last Raft entry that it has applied.
 	Revision     int64
 	AppliedIndex uint64
-	// Quota is 0 if it is not known.
-	Quota int64
-	// CertificateExpires is zero without TLS.
-	CertificateExpires time.Time
+	// Quota is 0 if there is none, or if it is not known. Untold names what the member does not tell this user.
+	Quota  int64
+	Untold []string
+	// Certificate is the one that it shows to clients. It is nil without TLS.
+	Certificate *Certificate
 
 	link *link
+}
+
+// ListedMember is a member as a list of them gives it.
+func ListedMember(id uint64, name string, learner bool, clientURLs, peerURLs []string) Member {
+	m := Member{ID: id, Name: name, Learner: learner, Endpoint: strings.Join(clientURLs, ","), State: MemberUnknown}
+	if name == "" {
+		m.Name, m.NeverStarted, m.Failure = fmt.Sprintf("%x", id), true, "it has never started"
+	}
+	for _, address := range peerURLs {
+		m.Peers = append(m.Peers, Port{URL: address})
+	}
+	return m
+}
+
+// PeerURLs are the URLs of Peers.
+func (m Member) PeerURLs() []string {
+	urls := []string{}
+	for _, peer := range m.Peers {
+		urls = append(urls, peer.URL)
+	}
+	return urls
+}
+
+// Listens reports whether one of its peer URLs is known to take connections.
+func (m Member) Listens() bool {
+	return slices.ContainsFunc(m.Peers, func(p Port) bool { return p.State == PortOpen })
 }
 
 // ListMembers describes every member of the cluster, by name, as it is now. It needs no quorum.
@@ -81,19 +113,24 @@ func (m *Member) describe(ctx context.Context) {
 	}
 	m.State, m.Failure, m.Leader, m.Version = MemberReachable, "", m.ID != 0 && status.Leader == m.ID, status.Version
 	m.Revision, m.AppliedIndex = status.Header.GetRevision(), status.RaftAppliedIndex
-	m.Size, m.SizeInUse, m.Quota = status.DbSize, status.DbSizeInUse, max(status.DbSizeQuota, 0)
+	m.Size, m.SizeInUse = status.DbSize, status.DbSizeInUse
+	m.Leaderless = status.Leader == 0 && !m.link.kine
+	if m.Quota, err = m.link.quota(ctx, status); err != nil {
+		m.Untold = append(m.Untold, "quota")
+	}
+	if m.link.alarmsDenied.Load() {
+		m.Untold = append(m.Untold, "alarms")
+	}
 	if m.link.kine {
 		// Its status has no revision, and the version of the etcd that it imitates.
 		m.Version, m.SizeInUse = "", m.Size
+		m.Peers = nil
 		if m.Revision, err = m.link.ping(ctx, 0); err != nil {
 			m.State, m.Failure = MemberUnknown, err.Error()
 		}
-	} else if m.Quota == 0 {
-		series, _ := m.link.metrics(ctx) // without them the quota stays unknown
-		m.Quota = max(int64(series[quotaMetric]), 0)
 	}
 	if secure, ok := server.AuthInfo.(credentials.TLSInfo); ok && len(secure.State.PeerCertificates) > 0 {
-		m.CertificateExpires = secure.State.PeerCertificates[0].NotAfter
+		m.Certificate = new(describeCertificate("member "+m.Name, secure.State.PeerCertificates[0]))
 	}
 }
 
@@ -110,33 +147,22 @@ func (m *Member) ownStatus(ctx context.Context, options ...grpc.CallOption) (*et
 // members' metrics show that. A member counts as running only if all of them are connected to it, because one that joined
 // a running cluster can go on counting a dead peer as active.
 func classifyAbsent(ctx context.Context, members []Member) {
-	var reports []map[string]float64
+	var reports []metricsPage
 	for _, m := range members {
 		if m.link == nil {
 			continue
 		}
-		if series, err := m.link.metrics(ctx); err == nil {
-			reports = append(reports, series)
+		if page, err := m.link.metrics(ctx, m.ID); err == nil {
+			reports = append(reports, page)
 		}
 	}
 	for i, m := range members {
 		switch {
 		case m.State == MemberReachable || len(reports) == 0:
-		case slices.ContainsFunc(reports, func(series map[string]float64) bool { return !hasActivePeer(series, m.ID) }):
+		case slices.ContainsFunc(reports, func(page metricsPage) bool { return !page.hasActivePeer(m.ID) }):
 			members[i].State = MemberDown
 		default:
 			members[i].State = MemberUnreachable
 		}
 	}
-}
-
-// hasActivePeer reports whether a member's metrics show a connection to the member with that ID.
-func hasActivePeer(series map[string]float64, id uint64) bool {
-	label := fmt.Sprintf(`"%x"`, id)
-	for name, value := range series {
-		if value > 0 && strings.HasPrefix(name, "etcd_network_active_peers{") && strings.Contains(name, label) {
-			return true
-		}
-	}
-	return false
 }

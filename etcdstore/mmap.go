@@ -23,7 +23,21 @@ type mappedFile struct {
 }
 
 // mapFile maps a whole file read-only. Errors call it name.
-func mapFile(path, name string) (_ mappedFile, err error) {
+func mapFile(path, name string) (mappedFile, error) {
+	mapped, err := mapEvenIfInUse(path, name)
+	if err != nil {
+		return mappedFile{}, err
+	}
+	// A member holds an exclusive lock, and rewrites pages under any reader.
+	// The shared lock is dropped at once so that it never keeps a member from starting.
+	if err := unix.Flock(int(mapped.file.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return mappedFile{}, errors.Join(fmt.Errorf("%s: %w", name, ErrInUse), mapped.unmap())
+	}
+	_ = unix.Flock(int(mapped.file.Fd()), unix.LOCK_UN)
+	return mapped, nil
+}
+
+func mapEvenIfInUse(path, name string) (_ mappedFile, err error) {
 	// O_NONBLOCK keeps a named pipe from blocking the open.
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -43,12 +57,6 @@ func mapFile(path, name string) (_ mappedFile, err error) {
 	case info.Size() == 0:
 		return mappedFile{}, fmt.Errorf("%s: %w", name, ErrEmpty)
 	}
-	// A member holds an exclusive lock, and rewrites pages under any reader.
-	// The shared lock is dropped at once so that it never keeps a member from starting.
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return mappedFile{}, fmt.Errorf("%s: %w", name, ErrInUse)
-	}
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
 	data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return mappedFile{}, fmt.Errorf("mapping %s: %w", name, err)

@@ -36,3 +36,30 @@ func Peek(path string) (outline Outline, _ error) {
 	})
 	return outline, errors.Join(err, mapped.unmap())
 }
+
+// PeekMembers lists the members that a bare database file records, and the last raft entry that it has applied. Its member may be
+// running: few pages are read, and seldom written. One that etcd 3.4 has restored also lists the members from before.
+func PeekMembers(path string) (members []Member, applied uint64, _ error) {
+	mapped, err := mapEvenIfInUse(path, path)
+	if err != nil {
+		return nil, 0, err
+	}
+	err = CatchFault(func() error {
+		db, err := boltfile.Open(mapped.data)
+		if err != nil {
+			return err
+		}
+		meta, err := readMeta(db)
+		if err != nil {
+			return err
+		}
+		applied = meta.index
+		_, err = db.Walk("members", func(_, value []byte) error {
+			member, err := parseMember(value)
+			members = append(members, member)
+			return err
+		})
+		return err
+	})
+	return members, applied, errors.Join(err, mapped.unmap())
+}

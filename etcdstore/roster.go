@@ -27,10 +27,8 @@ func (l *Live) roster(ctx context.Context) ([]Member, error) {
 	}
 	members := make([]Member, len(list.Members))
 	for i, listed := range list.Members {
-		members[i] = Member{
-			ID: listed.ID, Name: cmp.Or(listed.Name, fmt.Sprintf("%x", listed.ID)), Learner: listed.IsLearner,
-			Endpoint: strings.Join(listed.ClientURLs, ","), Failure: "it has never started",
-		}
+		members[i] = ListedMember(listed.ID, listed.Name, listed.IsLearner, listed.ClientURLs, listed.PeerURLs)
+		members[i].Failure = cmp.Or(members[i].Failure, "it advertises no client URL")
 	}
 	search := &memberSearch{live: l, cluster: list.Header.GetClusterId(), members: members}
 	for _, m := range l.usable() {

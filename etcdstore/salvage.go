@@ -55,6 +55,8 @@ const (
 	DoubtFreed     Doubt = "it was found only on a freed page, so it may have been changed or deleted since"
 	DoubtUnindexed Doubt = "it was found by searching bytes that no page indexes"
 	DoubtCompacted Doubt = "it is older than the compaction point, and was found on a page that may have been free"
+	// DoubtSuperseded is only for kine's database, whose indexes name the rows that are lost.
+	DoubtSuperseded Doubt = "a later change to it is lost, so it is out of date, or was deleted"
 )
 
 func (d Doubt) gravity() int {

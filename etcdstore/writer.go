@@ -105,7 +105,8 @@ func (m *link) commit(ctx context.Context, txn Txn, otherwise ...clientv3.Op) (i
 // guardsHold checks guards by reading their keys, for a server that cannot compare them within the write.
 func (m *link) guardsHold(ctx context.Context, guards []Guard) (bool, error) {
 	for _, guard := range guards {
-		reply, err := m.get(ctx, guard.Key, clientv3.WithKeysOnly())
+		// The value is read too, as older releases of kine refuse to leave it out.
+		reply, err := m.get(ctx, guard.Key)
 		if err != nil {
 			return false, err
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 func demoWorldOnKine(t *testing.T) *world {
-	kine := etcdtest.Connect(t, kinetest.Serve(t).Endpoint)
+	kine := etcdtest.Connect(t, kinetest.Newest.Serve(t).Endpoint)
 	view, err := etcdtest.Open(t, etcdtest.Gunzip(t, demo)).View(t.Context(), 0)
 	must(t, err)
 	must(t, view.Walk(t.Context(), etcdstore.Prefix("/"), func(kv etcdstore.KeyValue) error {

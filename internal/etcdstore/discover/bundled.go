@@ -142,7 +142,8 @@ type k0sConfig struct {
 					Cert      string   `json:"clientCertFile"`
 					Key       string   `json:"clientKeyFile"`
 				} `json:"externalCluster"`
-				ExtraArgs map[string]string `json:"extraArgs"`
+				PeerAddress string            `json:"peerAddress"`
+				ExtraArgs   map[string]string `json:"extraArgs"`
 			} `json:"etcd"`
 		} `json:"storage"`
 	} `json:"spec"`

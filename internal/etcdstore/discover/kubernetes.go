@@ -34,7 +34,7 @@ func kubeadm(h *host) *Node {
 		return kubeadmCertificates(h)
 	}
 	listening := append(c.flags.list("listen-client-urls"), localEtcd)[0]
-	f := flags{"etcd-servers": {strings.Replace(listening, "//0.0.0.0:", "//127.0.0.1:", 1)}}
+	f := flags{"etcd-servers": {viaLoopback(listening)}}
 	if ca := c.flags.last("trusted-ca-file"); ca != "" {
 		ca = c.onHost(ca)
 		client := path.Join(path.Dir(ca), "healthcheck-client")

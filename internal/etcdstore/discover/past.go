@@ -9,6 +9,14 @@ import (
 	"strings"
 )
 
+const usualDataDir = "/var/lib/etcd"
+
+// Where the settings of an etcd are that runs as a static pod, or as a service.
+var (
+	etcdManifests    = []string{manifests + "/etcd.yaml", manifests + "/etcd.yml", manifests + "/etcd-pod.yaml"}
+	etcdEnvironments = []string{kubesprayEnv, "/etc/default/etcd", "/etc/etcd/etcd.conf"}
+)
+
 // FindPast lists the folders in which the node at root keeps its past: a member's data folder, a
 // separate WAL folder, and the distribution's backups. A folder is listed if it exists, or if permission
 // to look is denied. It may be left over from an earlier cluster, so its content must be checked.
@@ -32,7 +40,7 @@ func FindPast(root string) []string {
 // memberFolders reads the settings of an etcd that runs as a static pod, or as a service.
 func (h *host) memberFolders() []string {
 	var data, wal string
-	if c := h.container(h.first(manifests+"/etcd.yaml", manifests+"/etcd.yml", manifests+"/etcd-pod.yaml"), "etcd", "data-dir"); c != nil {
+	if c := h.container(h.first(etcdManifests...), "etcd", "data-dir"); c != nil {
 		if dir := c.flags.last("data-dir"); dir != "" {
 			data = c.onHost(dir)
 		}
@@ -40,13 +48,13 @@ func (h *host) memberFolders() []string {
 			wal = c.onHost(dir)
 		}
 	}
-	for _, name := range []string{kubesprayEnv, "/etc/default/etcd", "/etc/etcd/etcd.conf"} {
+	for _, name := range etcdEnvironments {
 		if env := h.environment(name); data == "" {
 			data = env["ETCD_DATA_DIR"]
 			wal = cmp.Or(wal, env["ETCD_WAL_DIR"])
 		}
 	}
-	return []string{cmp.Or(data, "/var/lib/etcd"), wal}
+	return []string{cmp.Or(data, usualDataDir), wal}
 }
 
 func (h *host) rancherFolders(program string) []string {

@@ -8,12 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"unicode"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 )
 
 // Etcd is a running etcd. Its methods fail the test on any error.
@@ -43,7 +45,9 @@ func Connect(t testing.TB, endpoint string) *Etcd {
 	e.Client, err = clientv3.New(clientv3.Config{Endpoints: []string{e.Endpoint}, Logger: zap.NewNop()})
 	check(t, err)
 	t.Cleanup(func() { _ = e.Client.Close() })
-	e.Live, err = etcdstore.Dial(t.Context(), etcdstore.Config{Endpoints: []string{e.Endpoint}, DialTimeout: etcdstore.DefaultCommandTimeout})
+	e.Live, err = etcdstore.Dial(t.Context(), etcdstore.Config{
+		Endpoints: []string{e.Endpoint}, DialTimeout: etcdstore.DefaultCommandTimeout, KineDatabase: kine.Behind(""),
+	})
 	check(t, err)
 	t.Cleanup(func() { _ = e.Live.Close() })
 	return e
@@ -52,9 +56,25 @@ func Connect(t testing.TB, endpoint string) *Etcd {
 // Put returns the revision that it made.
 func (e *Etcd) Put(key string, value []byte) int64 {
 	e.t.Helper()
+	if e.Live.IsKine() {
+		return e.putGuarded(key, value)
+	}
 	reply, err := e.Client.Put(e.t.Context(), key, string(value))
 	check(e.t, err)
 	return reply.Header.Revision
+}
+
+// putGuarded is for kine, whose older releases take a plain put over an existing key, and do not write it.
+func (e *Etcd) putGuarded(key string, value []byte) int64 {
+	found, err := e.Client.Get(e.t.Context(), key)
+	check(e.t, err)
+	write := etcdstore.Write{Guard: etcdstore.Guard{Key: key}, Value: value}
+	if len(found.Kvs) > 0 {
+		write.ModRevision = found.Kvs[0].ModRevision
+	}
+	revision, err := e.Live.Commit(e.t.Context(), etcdstore.Txn{Writes: []etcdstore.Write{write}})
+	check(e.t, err)
+	return revision
 }
 
 // Delete returns the revision that it made.
@@ -83,8 +103,17 @@ func (e *Etcd) deleteGuarded(key string) int64 {
 // Dump is every key with its value.
 func (e *Etcd) Dump() map[string]string {
 	e.t.Helper()
-	reply, err := e.Client.Get(e.t.Context(), "\x00", clientv3.WithFromKey())
+	from, to := "\x00", "\x00"
+	if e.Live.IsKine() {
+		from, to = "\x01", string(unicode.MaxRune)
+	}
+	reply, err := e.Client.Get(e.t.Context(), from, clientv3.WithRange(to))
 	check(e.t, err)
+	// An old kine lists only folders, and always has a key in this one.
+	if len(reply.Kvs) == 0 && e.Live.IsKine() {
+		reply, err = e.Client.Get(e.t.Context(), "/", clientv3.WithPrefix())
+		check(e.t, err)
+	}
 	values := make(map[string]string, len(reply.Kvs))
 	for _, kv := range reply.Kvs {
 		values[string(kv.Key)] = string(kv.Value)

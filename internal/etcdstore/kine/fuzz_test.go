@@ -11,7 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
-// FuzzRead overwrites part of a database. Reading it may fail, but must not crash, hang or change the file.
+// FuzzRead overwrites part of a database. Reading or salvaging it may fail, but must not crash, hang or change the file.
 func FuzzRead(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "state.db")
 	db := kinetest.Create(f, path)
@@ -38,6 +38,7 @@ func FuzzRead(f *testing.F) {
 			}
 			check(t, file.Close())
 		}
+		_, _ = kine.Salvage(t.Context(), path)
 		if files := folderContent(t, filepath.Dir(path)); len(files) != 1 || files["state.db"] != string(content) {
 			t.Errorf("the folder has changed, and has %d files", len(files))
 		}

@@ -10,6 +10,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -22,8 +23,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// ErrDamaged means that SQLite cannot read the database. It is distinct from [etcdstore.ErrDamaged],
-// as there are no bbolt pages to salvage.
+// ErrDamaged means that SQLite cannot read the database. [Salvage] recovers what is intact.
 var ErrDamaged = errors.New("the SQLite database is damaged or truncated")
 
 // Read opens a database with its write-ahead log. Errors call it name. The files may be removed once it is open.
@@ -31,6 +31,18 @@ var ErrDamaged = errors.New("the SQLite database is damaged or truncated")
 // A running kine may write to it meanwhile; a view fails once kine has compacted its revision. Nothing is written, with
 // one exception: SQLite creates a "-shm" file beside a "-wal" that has none. Copy such a database and its log first.
 func Read(ctx context.Context, path, name string) (*etcdstore.File, error) {
+	d, err := open(ctx, path, name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := etcdstore.FileOver(ctx, d)
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return file, nil
+}
+
+func open(ctx context.Context, path, name string) (*database, error) {
 	address, err := readOnlyAddress(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -42,11 +54,33 @@ func Read(ctx context.Context, path, name string) (*etcdstore.File, error) {
 	if d.connection, err = d.pool.Conn(ctx); err != nil {
 		return nil, errors.Join(d.explain(err), d.pool.Close())
 	}
-	file, err := etcdstore.FileOver(ctx, d)
-	if err != nil {
-		return nil, errors.Join(err, d.Close())
+	return d, nil
+}
+
+// Behind opens the database of the kine at an endpoint, for [etcdstore.Config]. Unless its path is known, it is looked for near the socket.
+func Behind(known string) func(context.Context, string) (etcdstore.Source, error) {
+	return func(ctx context.Context, endpoint string) (etcdstore.Source, error) {
+		paths := []string{known}
+		if scheme, socket, _ := strings.Cut(endpoint, ":"); known == "" && (scheme == "unix" || scheme == "unixs") {
+			dir := filepath.Dir(strings.TrimPrefix(socket, "//"))
+			paths = []string{filepath.Join(dir, "db", "state.db"), filepath.Join(dir, "state.db")}
+		}
+		for _, path := range paths {
+			// The log lies beside the real file.
+			resolved, err := filepath.EvalSymlinks(path)
+			if path == "" || errors.Is(err, fs.ErrNotExist) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			d, err := open(ctx, resolved, path)
+			if err != nil {
+				return nil, err
+			}
+			return d, nil
+		}
+		return nil, fs.ErrNotExist
 	}
-	return file, nil
 }
 
 func readOnlyAddress(path string) (string, error) {

@@ -32,6 +32,16 @@ func Create(t testing.TB, path string) *DB {
 	return d
 }
 
+// Checkpoint moves the write-ahead log of a stopped kine into its database.
+func Checkpoint(t testing.TB, path string) {
+	t.Helper()
+	db, err := sql.Open("sqlite", path)
+	check(t, err)
+	d := &DB{db, t}
+	d.Exec(`PRAGMA wal_checkpoint(TRUNCATE)`)
+	d.Close()
+}
+
 // Exec runs one statement.
 func (d *DB) Exec(statement string, args ...any) {
 	d.t.Helper()

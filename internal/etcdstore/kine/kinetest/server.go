@@ -25,11 +25,30 @@ type Server struct {
 // OnPostgres reports whether ETCDRESCUE_E2E_SQL asks for PostgreSQL in place of SQLite.
 func OnPostgres() bool { return os.Getenv("ETCDRESCUE_E2E_SQL") == "postgres" }
 
-// Prepare finds the kine that e2e/install-tools built, and starts PostgreSQL if that is asked for.
-func Prepare(t testing.TB) Server {
+// Release is one of those that e2e/install-tools builds, by its folder there.
+type Release string
+
+// The releases.
+const (
+	Newest Release = "kine"
+	// FirstWithRanges is the oldest that reads any range of keys, and BeforeRanges one that does not.
+	FirstWithRanges Release = "kine-v0.16.3"
+	BeforeRanges    Release = "kine-v0.14.12"
+)
+
+// Releases lists those that can be used. Without ranges, that takes SQLite.
+func Releases() []Release {
+	if OnPostgres() {
+		return []Release{Newest, FirstWithRanges}
+	}
+	return []Release{Newest, FirstWithRanges, BeforeRanges}
+}
+
+// Prepare finds the program, and starts PostgreSQL if that is asked for.
+func (r Release) Prepare(t testing.TB) Server {
 	t.Helper()
 	cache := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(os.Getenv("HOME"), ".cache"))
-	program, err := exec.LookPath(filepath.Join(cmp.Or(os.Getenv("ETCDRESCUE_E2E_TOOLS"), filepath.Join(cache, "etcdrescue", "e2e")), "kine", "bin", "kine"))
+	program, err := exec.LookPath(filepath.Join(cmp.Or(os.Getenv("ETCDRESCUE_E2E_TOOLS"), filepath.Join(cache, "etcdrescue", "e2e")), string(r), "bin", "kine"))
 	if err != nil {
 		t.Fatalf("%v: run `make e2e`, which installs it", err)
 	}
@@ -43,9 +62,9 @@ func Prepare(t testing.TB) Server {
 }
 
 // Serve runs kine until the test ends.
-func Serve(t testing.TB, flags ...string) Server {
+func (r Release) Serve(t testing.TB, flags ...string) Server {
 	t.Helper()
-	s := Prepare(t)
+	s := r.Prepare(t)
 	runUntilTestEnds(t, exec.CommandContext(context.Background(), s.Program, append(s.Args, flags...)...), os.Kill, func() bool {
 		_, err := os.Stat(strings.TrimPrefix(s.Endpoint, "unix://"))
 		return err == nil

@@ -1,0 +1,80 @@
+package kine
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+)
+
+// compactionRow holds the compaction point in its prev_revision.
+const compactionRow = "compact_rev_key"
+
+// schema has the one index that reading needs. kine adds its others when it starts.
+const schema = `
+	CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, created INTEGER, deleted INTEGER,
+		create_revision INTEGER, prev_revision INTEGER, lease INTEGER, value BLOB, old_value BLOB);
+	CREATE INDEX kine_name_id_index ON kine (name, id)`
+
+// Write writes a new database that holds a view and no history, and returns its revision. It builds it in a temporary file in dir.
+// That revision is above the view's, so that a client which watches from an older one starts again.
+func Write(ctx context.Context, w io.Writer, dir string, view etcdstore.View) (revision int64, err error) {
+	var kvs []etcdstore.KeyValue
+	if err := view.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
+		kvs = append(kvs, kv)
+		return nil
+	}); err != nil {
+		return 0, err
+	}
+	slices.SortStableFunc(kvs, func(a, b etcdstore.KeyValue) int { return cmp.Compare(a.ModRevision, b.ModRevision) })
+	scratch, err := os.CreateTemp(dir, "etcdrescue-*.partial")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, scratch.Close(), os.Remove(scratch.Name())) }()
+	if revision, err = fill(ctx, scratch.Name(), kvs, view.Revision()); err != nil {
+		return 0, err
+	}
+	_, err = io.Copy(w, scratch)
+	return revision, err
+}
+
+func fill(ctx context.Context, path string, kvs []etcdstore.KeyValue, atLeast int64) (revision int64, err error) {
+	if path, err = filepath.Abs(path); err != nil {
+		return 0, err
+	}
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=journal_mode(OFF)&_pragma=synchronous(OFF)"}).String())
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	if _, err := db.ExecContext(ctx, schema); err != nil {
+		return 0, err
+	}
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = tx.Rollback() }() // it fails after a commit
+	const insert = `INSERT INTO kine VALUES (?, ?, ?, 0, ?, ?, ?, ?, NULL)`
+	for _, kv := range kvs {
+		// In kine no two keys share a revision.
+		revision = max(revision+1, kv.ModRevision)
+		created := kv.CreateRevision == kv.ModRevision
+		if _, err := tx.ExecContext(ctx, insert, revision, kv.Key, created, kv.CreateRevision, 0, kv.Lease, kv.Value); err != nil {
+			return 0, err
+		}
+	}
+	revision = max(revision, atLeast) + 1
+	if _, err := tx.ExecContext(ctx, insert, revision, compactionRow, true, 0, revision, 0, []byte{}); err != nil {
+		return 0, err
+	}
+	return revision, tx.Commit()
+}
