@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
@@ -143,8 +144,10 @@ func (s *Source) openData(ctx context.Context) (err error) {
 		}
 		path, distribution = s.Node.Database, s.Node.Distribution
 		etcd.Endpoints, etcd.CACert, etcd.Cert, etcd.Key = s.Node.Endpoints, s.Node.CACert, s.Node.Cert, s.Node.Key
+		etcd.Local = discover.FindMember(s.config.hostRoot(), s.Node)
 	}
 	s.decoding = s.newDecoding()
+	etcd.Warn, etcd.KineDatabase = s.config.Observer.Warning, kine.Behind(path)
 	// kine has both a socket and a file. The socket is tried first, except for reading all of history, which
 	// costs less from the file. The file is also the fallback, as it can be read whatever state kine is in.
 	if path != "" && s.Node != nil && len(etcd.Endpoints) > 0 && (s.config.NeedLive || !s.config.AllHistory) {
