@@ -181,7 +181,7 @@ func (u *unpacker) fromSQLite(path string, size int64, head []byte) (*Database, 
 	}
 	log, err := os.Open(path + "-wal")
 	if errors.Is(err, os.ErrNotExist) {
-		if declared := declaredSize(head); size < declared {
+		if declared := declaredSize(head); size < declared && !u.Damaged {
 			return nil, fmt.Errorf("%w: it has %d bytes and its header says %d", kine.ErrDamaged, size, declared)
 		}
 		return &Database{Path: path, Kine: true}, nil
