@@ -52,11 +52,7 @@ func (p *Past) votersAfter(l *raftLog, segments []*walfile.Segment) []uint64 {
 	var start walfile.Snapshot
 	for _, folder := range l.folders {
 		inFiles, _ := readSnapFiles(p.memberFolderOf(folder))
-		for _, snapshot := range slices.Concat(folder.Snapshots, inFiles) {
-			if len(snapshot.Voters) > 0 && snapshot.Index > start.Index {
-				start = snapshot
-			}
-		}
+		start = newestWithVoters(start, slices.Concat(folder.Snapshots, inFiles))
 	}
 	// A member that has just joined may have its leader's snapshot, and no committed entry.
 	if len(segments) == 0 {
@@ -69,6 +65,20 @@ func (p *Past) votersAfter(l *raftLog, segments []*walfile.Segment) []uint64 {
 			start.Voters, _ = d.file.Voters() // a list that cannot be read tells nothing
 		}
 	}
+	return votersFrom(start, last)
+}
+
+func newestWithVoters(newest walfile.Snapshot, others []walfile.Snapshot) walfile.Snapshot {
+	for _, snapshot := range others {
+		if len(snapshot.Voters) > 0 && snapshot.Index > newest.Index {
+			newest = snapshot
+		}
+	}
+	return newest
+}
+
+// votersFrom applies a segment's changes to a snapshot's voters. It gives nil unless the segment goes on from the snapshot.
+func votersFrom(start walfile.Snapshot, last *walfile.Segment) []uint64 {
 	if start.Index+1 < last.First || (start.Index > 0 && len(start.Voters) == 0) {
 		return nil
 	}
