@@ -9,7 +9,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
-	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -92,10 +91,9 @@ func (p *pass) heartbeatEvidence(beat cluster.Heartbeat) string {
 
 // restartControllersFix stops the container of a static pod, which the kubelet then starts again.
 func (p *pass) restartControllersFix() Fix {
-	command := fmt.Sprintf(`crictl stop "$(crictl ps --all --quiet --latest --name '^%s$')"`, controllerManager)
+	command := p.distribution().Restart(controllerManager)
 	risk := "Run it on each control-plane node, once the cause in its log is fixed. The kubelet starts it again, unless its manifest is gone."
-	if service := p.BundleService(); service != "" {
-		command = shell.Join("systemctl", "restart", service)
+	if p.distribution().InOneService() {
 		risk = "Run it on each server in turn, once the cause in its log is fixed. That server's API is down meanwhile."
 	}
 	fix := remedy(ViaNode, "restart "+controllerManager, risk+" Every deletion that has been waiting then goes on.", command)

@@ -9,7 +9,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/internal/recover/node"
-	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -139,12 +138,6 @@ func (p *pass) upEvidence(name string) []string {
 
 // serviceLog is a fix that shows a component's log or, where the component is built into a service such as k3s, that service's.
 func (p *pass) serviceLog(component, where string) Fix {
-	command := fmt.Sprintf(`crictl logs --tail 50 "$(crictl ps --all --quiet --latest --name '^%s$')"`, component)
-	// RKE2 runs the control plane as static pods, and reports on them in its own log too.
-	if service := p.BundleService(); service != "" {
-		command = shell.Join("journalctl", "-u", service, "-n", "100")
-	} else if component == "kine" {
-		command = shell.Join("journalctl", "-u", "k3s*", "-u", "rke2-*", "-u", "k0s*", "-u", "kine*", "-n", "100")
-	}
+	command := p.distribution().Log(component)
 	return harmlessFix(ViaNode, "read the log of "+component, "Run it on "+where+". It shows what "+component+" last did, and why it failed.", command)
 }
