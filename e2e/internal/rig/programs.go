@@ -23,6 +23,8 @@ type EtcdVersion string
 // The releases that e2e/install-tools provides.
 const (
 	Etcd34 EtcdVersion = "3.4"
+	// Etcd36 is an early 3.6, which tells no default quota, and gives its status only to root. Its tools are those of 3.7.
+	Etcd36 EtcdVersion = "3.6"
 	Etcd37 EtcdVersion = "3.7"
 	// Kine is no etcd, and has only one member. etcdctl is that of 3.7.
 	Kine EtcdVersion = "kine"
@@ -70,6 +72,8 @@ func etcdPath(t testing.TB, needed EtcdVersion) searchPath {
 	switch version := needed.orDefault(); version {
 	case Etcd34:
 		path = append(path, installedKubernetes(t))
+	case Etcd36:
+		path = append(path, filepath.Join(toolsFolder(t), "etcd-3.6", "bin"), filepath.Join(toolsFolder(t), "etcd-3.7", "bin"))
 	case Etcd37, Kine:
 		path = append(path, filepath.Join(toolsFolder(t), "etcd-3.7", "bin"))
 	default:
