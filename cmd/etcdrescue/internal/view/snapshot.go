@@ -51,8 +51,7 @@ func Pruned(out *terminal.Terminal, pruned []backup.Pruned, dryRun bool) {
 	out.Printf("%s %s, %s.", verb, amount.Count(len(pruned), "file"), amount.Size(total))
 }
 
-// RestoredSnapshot says what snapshot restore made, and what comes next.
+// RestoredSnapshot says what snapshot restore made.
 func RestoredSnapshot(out *terminal.Terminal, member backup.Member, revision int64) {
 	out.PrintProse("Restored to %s as the member %s, at revision %d.", member.DataDir, member.Name, revision)
-	out.PrintProse("Stop every API server and every old member, start etcd on the new folders, then the API servers.")
 }
