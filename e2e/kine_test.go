@@ -6,13 +6,16 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcdrescue/e2e/internal/rig"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine/kinetest"
 )
 
@@ -144,6 +147,7 @@ func TestOnceKineIsNotCompacting(t *testing.T) {
 	t.Parallel()
 	e := rig.StartEtcd(t, rig.EtcdOptions{Version: rig.Kine})
 	u := tool{e, t}
+	u.write("/registry/minions/edge", []byte(`{"apiVersion":"v1","kind":"Node","metadata":{"name":"edge","uid":"2"},"status":{"nodeInfo":{"kubeletVersion":"v1.34.3+k0s"}}}`))
 	value := []byte(`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"kube-system","uid":"1","annotations":{"a":"` + strings.Repeat("x", 14<<10) + `"}}}`)
 	// Nothing asks this kine to compact, and it has no timer of its own.
 	for range 10_100 {
@@ -151,5 +155,91 @@ func TestOnceKineIsNotCompacting(t *testing.T) {
 	}
 	u.finds("compaction-stalled", "etcd", "--snapshot", e.DataDir)
 	u.says(3, "status", "compaction-stalled")
+	u.says(3, "scan --check compaction-stalled --snapshot "+e.DataDir, "free-space")
+
+	// On a timer of its own, kine takes the request and does nothing.
+	e.Kill()
+	e.Variables = []string{"KINE_COMPACT_INTERVAL=1h"}
+	e.Start()
+	refusal := u.says(1, "free-space --no-snapshot"+confirmed, "a timer of its own", "nothing was changed", "in the environment of k0scontroller")
+	e.Kill()
+	// k0s takes one prefix off each variable.
+	for _, setting := range regexp.MustCompile(`KINE_(KINE_\w+=\w+)`).FindAllStringSubmatch(refusal, -1) {
+		e.Variables = append(e.Variables, setting[1])
+	}
+	e.Start()
 	u.fixes("compaction-stalled", "etcd", "free-space")
+}
+
+// The releases that k3s, RKE2 and k0s ship. With the older one, keys are read from state.db, and written through the socket.
+func TestOnceOnOlderKines(t *testing.T) {
+	for _, release := range kinetest.Releases()[1:] {
+		t.Run(string(release), func(t *testing.T) {
+			c := rig.Start(t, rig.Options{Etcd: rig.EtcdOptions{Version: rig.Kine, Kine: release}})
+			u := tool{c.Etcd, t}
+			if !kinetest.OnPostgres() {
+				root := kinetest.ShortTempDir(t)
+				server := filepath.Join(root, "var/lib/rancher/k3s/server")
+				u.paste(fmt.Sprintf("mkdir -p %[1]s/db && ln -s %[2]s/kine.sock %[1]s && ln -s %[2]s/state.db %[1]s/db", server, c.DataDir), 0)
+				u.Env = append(u.Env, "ETCDCTL_ENDPOINTS=", "ETCDRESCUE_HOST_ROOT="+root)
+			}
+			c.Kubectl("create", "configmap", "settings", "--from-literal=a="+strings.Repeat("x", 60<<10))
+			before := field(c, "cm settings", "{.metadata.uid}{.data.a}")
+			c.Kubectl("delete", "cm", "settings")
+			for _, source := range []string{"", " --endpoints " + c.URL} {
+				u.says(0, "timeline configmaps --deleted"+source, "settings")
+				u.says(0, "history cm/settings"+source, "deleted")
+			}
+			u.says(0, "undelete cm/settings"+confirmed, "is done")
+			wantField(t, c, "cm settings", "{.metadata.uid}{.data.a}", before)
+
+			c.AddConfigMap("default", "held", "example.com/keep")
+			c.Kubectl("delete", "cm", "held", "--wait=false")
+			u.says(0, "delete cm/held --stuck-after 0s"+confirmed, "is done")
+			if !c.Gone("cm", "held") {
+				t.Fatal("the API server still has it")
+			}
+			u.says(0, "undo last"+confirmed, "is done")
+			wantField(t, c, "cm held", "{.metadata.finalizers[0]}", "example.com/keep")
+			u.says(0, "status", "No problems")
+		})
+	}
+}
+
+func TestOnceKineStartsFromASalvagedDatabase(t *testing.T) {
+	t.Parallel()
+	if kinetest.OnPostgres() {
+		return // it has no state.db
+	}
+	e := rig.StartEtcd(t, rig.EtcdOptions{Version: rig.Kine})
+	u := tool{e, t}
+	const volume = "/registry/persistentvolumes/data"
+	u.write(volume, []byte(`{"apiVersion":"v1","kind":"PersistentVolume","metadata":{"name":"data","uid":"1"},"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`))
+	for n := range 60 {
+		u.write(fmt.Sprint("/registry/configmaps/default/c", n),
+			fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":"c%d","uid":"%[1]d"},"data":{"a":"mark-%[1]d-%[2]s"}}`, n, strings.Repeat("x", 300)))
+	}
+	before, database := e.Dump(), filepath.Join(e.DataDir, "state.db")
+	e.Kill()
+	kinetest.Checkpoint(t, database)
+	data, err := os.ReadFile(database)
+	check(t, err)
+	page := bytes.Index(data, []byte("mark-30-")) / 4096 * 4096
+	clear(data[page : page+4096])
+	check(t, os.WriteFile(database, data, 0o600))
+	u.says(1, "get cm --snapshot "+database, "snapshot salvage")
+
+	output := u.says(3, "snapshot salvage "+database+" "+filepath.Join(t.TempDir(), "new.db"), "Lost, unless", "default/c30", "Set to Retain")
+	u.paste(printedCommand(t, output, "mkdir"), 0)
+	e.Start()
+	after := e.Dump()
+	for key, value := range before {
+		if !strings.Contains(output, "  "+key+"\n") && !etcdstore.IsKineBookkeeping(key) && !bytes.Equal(after[key], value) {
+			t.Errorf("%s is neither as it was, nor listed", key)
+		}
+	}
+	if len(after) < 45 || !bytes.Contains(after[volume], []byte("Retain")) {
+		t.Fatalf("kine serves %d keys, and the volume %s", len(after), after[volume])
+	}
+	u.says(0, "edit cm/c1 --patch '{data: {b: written}}' --settle 0s"+confirmed, "is done")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/recover/distro"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -78,7 +79,7 @@ func (o *operation) showFreeSpace(ctx context.Context, maintainer etcdstore.Main
 	}
 	if o.index.Status.Kine {
 		p.Irreversible = []string{"All but the newest history is compacted away, so restore --revision and undelete can no longer reach it. The snapshot does not hold it."}
-		o.notes = append(o.notes, "kine reuses the freed space. SQLite's file shrinks when kine next starts; an SQL server manages its own files.")
+		o.notes = append(o.notes, "kine reuses the freed space. From 0.16.3 on it also shrinks SQLite's file when it next starts; an SQL server manages its own files.")
 	}
 	p.Consequences, o.plan = append(p.Consequences, o.notes...), p
 	o.show()
@@ -89,7 +90,7 @@ func (o *operation) freeSpace(ctx context.Context, maintainer etcdstore.Maintain
 	o.step("compacting")
 	o.freeSpaceBegun = true
 	if err := maintainer.Compact(ctx); err != nil {
-		return err
+		return o.explainKeptHistory(err)
 	}
 	for _, member := range members {
 		o.step("defragmenting " + member.Name)
@@ -104,4 +105,19 @@ func (o *operation) freeSpace(ctx context.Context, maintainer etcdstore.Maintain
 		return fmt.Errorf("%w: delete what `scan` or `stats` shows, or raise --quota-backend-bytes, and run free-space again", err)
 	}
 	return err
+}
+
+// explainKeptHistory adds the settings with which kine would compact. Asking again without them does no more.
+func (o *operation) explainKeptHistory(err error) error {
+	kept, ok := errors.AsType[*etcdstore.KeptHistoryError](err)
+	if !ok {
+		return err
+	}
+	o.freeSpaceBegun = kept.Began
+	var discovered string
+	if o.Source != nil && o.Source.Node != nil {
+		discovered = o.Source.Node.Distribution
+	}
+	settings := distro.Of(discovered, o.index.BundleService()).KineSettings("COMPACT_INTERVAL=0", "COMPACT_TIMEOUT=5m")
+	return fmt.Errorf("%w. Set %s, and restart it", err, settings)
 }

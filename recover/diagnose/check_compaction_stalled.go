@@ -37,6 +37,10 @@ func (p *pass) checkCompaction() []Finding {
 	if used := p.Status.SizeInUse; history <= longHistory && (used <= largeKine || used <= 10*current) {
 		return nil
 	}
+	compact := p.tool("have kine compact", "Drops the history that undelete reads, and has no undo. It deletes no object. If kine refuses, it says which settings to change.",
+		"kine is not compacting", "free-space")
+	// Reading the log first gains nothing: each hour of delay makes the batches slower, and free-space names the cause if it fails.
+	compact.urgent = true
 	return []Finding{{
 		Key:     DatastoreKey,
 		Summary: fmt.Sprintf("kine is not compacting: it keeps %d revisions of history, so its database grows and every list slows down.", history),
@@ -44,9 +48,6 @@ func (p *pass) checkCompaction() []Finding {
 			fmt.Sprintf("its history begins at revision %d, and the newest is %d", p.Status.Compacted, p.Store.Revision()),
 			fmt.Sprintf("the database takes %s, and the keys as they are now %s", amount.Size(p.Status.Size), amount.Size(current)),
 		},
-		Fixes: []Fix{
-			p.serviceLog("kine", "a server node"),
-			p.tool("have kine compact", "Drops the history, and has no undo. It deletes no object. SQLite's file shrinks when kine next starts.", "kine is not compacting", "free-space"),
-		},
+		Fixes: []Fix{compact, p.serviceLog("kine", "a server node")},
 	}}
 }

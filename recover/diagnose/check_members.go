@@ -14,19 +14,20 @@ import (
 const DatastoreKey = "etcd"
 
 var quorumLost = Check{
-	Name:      "quorum-lost",
-	Subject:   "`etcd`",
-	When:      "No member that can be reached has a leader, so nothing can be written. See [the runbook](runbooks/lost-quorum.md).",
+	Name:    "quorum-lost",
+	Subject: "`etcd`",
+	When: "No member that can be reached has a leader, so nothing can be written. In `status`, also a member that takes connections and serves nobody, " +
+		"as one does that started without a quorum. See [the runbook](runbooks/lost-quorum.md).",
 	Lookalike: "A minority of members is down, and the rest have a leader: see `member-down`.",
 	run:       (*pass).checkQuorum,
 }
 
 var memberDown = Check{
 	Name:    "member-down",
-	Subject: "`etcd/NAME`",
-	When: "A member does not answer, and the metrics of those that do show no connection to it. For a learner that is a note. " +
+	Subject: "`etcd/NAME`, or `etcd` if the members are not known",
+	When: "A member does not answer, and nothing shows that the others are connected to it; or it answers, and lacks the leader that they have. For a learner that is a note. " +
 		"See [the runbook](runbooks/member-will-not-start.md).",
-	Lookalike: "A member that merely cannot be reached from here is a caveat.",
+	Lookalike: "A member that cannot be reached from here, while the metrics of all others show a connection to it, is a caveat.",
 	run:       (*pass).checkMembersUp,
 }
 
@@ -52,12 +53,15 @@ func (p *pass) members() []etcdstore.Member {
 }
 
 func (p *pass) checkQuorum() []Finding {
+	if p.silence() != nil {
+		return p.checkSilentQuorum()
+	}
 	if !p.Status.NoQuorum {
 		return nil
 	}
 	f := Finding{
 		Key: DatastoreKey, Summary: "etcd has no leader, so nothing can be written, and the API server cannot work. Bring back a majority of its members.",
-		Evidence: []string{"no member that was reached has a leader"},
+		Evidence: []string{"no member that was reached has a leader"}, BlockedBy: p.blockedByCertificates(),
 		Fixes: []Fix{
 			p.serviceLog("etcd", "each member that is down"),
 			harmlessFix(ViaEtcd, "save what this member has", "If the others are lost for good, a new cluster is restored from this, or from a survivor that is further ahead.",
@@ -70,34 +74,54 @@ func (p *pass) checkQuorum() []Finding {
 		} else {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("%s does not answer: %s", m.Name, m.Failure))
 		}
+		f.Evidence = append(f.Evidence, describePeers(m)...)
 	}
 	return []Finding{f}
 }
 
+// isOut reports whether a member is not known to take part. Silence counts: k3s and RKE2 do not show a client whom their members are connected to.
+func (p *pass) isOut(m etcdstore.Member) bool {
+	return m.State == etcdstore.MemberDown || m.State == etcdstore.MemberUnknown || (m.Leaderless && !p.Status.NoQuorum)
+}
+
 func (p *pass) checkMembersUp() (findings []Finding) {
-	voters, down := 0, 0
-	for _, m := range p.members() {
-		if !m.Learner {
-			voters++
-			if m.State == etcdstore.MemberDown {
-				down++
-			}
-		}
+	if p.silence() != nil {
+		return p.checkSilentMember()
 	}
+	if p.Health != nil && len(p.members()) == 0 && p.Health.NotCompared != "" {
+		return []Finding{{
+			Key: DatastoreKey, Summary: "etcd does not list its members, so nothing shows that they run.", Evidence: []string{p.Health.NotCompared},
+			Fixes: []Fix{p.serviceLog("etcd", "the machine of the member that was asked")},
+		}}
+	}
+	spare := len(slices.DeleteFunc(p.voters(), p.isOut)) - majority(len(p.voters()))
 	for _, m := range p.members() {
-		if m.State != etcdstore.MemberDown {
+		if !p.isOut(m) {
 			continue
 		}
-		f := Finding{
-			Key: memberKey(m.Name), Summary: "The member is down, or cut off from the others.",
-			Evidence: []string{m.Failure, "a member that answers is not connected to it"},
-			Fixes:    []Fix{p.serviceLog("etcd", "the machine of "+m.Name)},
+		f := Finding{Key: memberKey(m.Name), Fixes: []Fix{p.serviceLog("etcd", "the machine of "+m.Name)}}
+		var state string
+		switch {
+		case m.NeverStarted:
+			state, f.Evidence = "was added, and has never started", []string{"the member list has no name for it"}
+		case m.Leaderless:
+			state, f.Evidence = "is cut off from the others", []string{"it answers, and has no leader"}
+		case m.State == etcdstore.MemberDown:
+			state, f.Evidence = "is down, or cut off from the others", []string{m.Failure, "a member that answers is not connected to it"}
+		default:
+			state, f.Evidence = "does not answer, and nothing shows that it runs", []string{m.Failure, "the others' metrics, which would tell whether it runs, cannot be read from here"}
 		}
-		switch spare := voters - down - (voters/2 + 1); {
-		case m.Learner:
-			f.Severity, f.Summary = Note, "The learner is down, or cut off from the others. It has no vote."
-		case spare == 0 && !p.Status.NoQuorum:
+		f.Evidence = append(f.Evidence, describePeers(m)...)
+		if f.Summary = "The member " + state + "."; m.Learner {
+			f.Severity, f.Summary = Note, "The learner "+state+". It has no vote."
+		} else if spare == 0 && !p.Status.NoQuorum {
 			f.Summary += " One more failure would cost the quorum."
+		}
+		if folder := p.Health.Folder; folder != nil && p.Health.IsLocal(m) && len(folder.Broken) > 0 {
+			f.Summary += " Its data folder is damaged: " + folder.Broken[0] + ". Replace it, as the runbook member-will-not-start says."
+		}
+		if p.hasStalePeerURL(m) {
+			f.BlockedBy = []string{peerURLKey(m)}
 		}
 		findings = append(findings, f)
 	}
@@ -126,7 +150,7 @@ func (p *pass) checkAgreement() (findings []Finding) {
 		f := p.reportDisagreement(c, memberKey(m.Name), []string{m.Name}, "The member holds other data than the rest, so an answer depends on which member gives it.")
 		if f.Severity != Note {
 			f.Fixes = append(f.Fixes, remedy(ViaEtcd, "remove the member "+m.Name, "Save its snapshot first: what only it holds is lost. It must then join again with an empty data folder, "+
-				"and until it has, the cluster can lose fewer members.", fmt.Sprintf("etcdctl member remove %x", m.ID)))
+				"and until it has, the cluster can lose fewer members.", p.etcdctl("member", "remove", fmt.Sprintf("%x", m.ID))))
 		}
 		findings = append(findings, f)
 	}
@@ -165,12 +189,16 @@ func (p *pass) reportDisagreement(c etcdstore.Comparison, key string, odd []stri
 
 // memberCaveats say which members were not seen or not compared.
 func (p *pass) memberCaveats() (caveats []string) {
+	if p.silence() != nil {
+		return []string{"etcd does not answer, so no key was read, and neither the members' agreement nor the control plane was checked."}
+	}
 	for _, m := range p.members() {
+		if len(m.Untold) > 0 {
+			caveats = append(caveats, fmt.Sprintf("The member %s does not tell its %s, so space-low may miss that it is full.", m.Name, strings.Join(m.Untold, " or ")))
+		}
 		switch m.State {
 		case etcdstore.MemberUnreachable:
 			caveats = append(caveats, fmt.Sprintf("The member %s runs, but cannot be reached from here, so its data was not compared (%s).", m.Name, m.Failure))
-		case etcdstore.MemberUnknown:
-			caveats = append(caveats, fmt.Sprintf("The member %s cannot be reached from here, and the others do not tell whether it runs (%s).", m.Name, m.Failure))
 		case etcdstore.MemberReachable:
 			if slices.Contains(p.Health.Missed, m.Name) {
 				caveats = append(caveats, fmt.Sprintf("The member %s answers, but could not serve a current read, so its data was not compared.", m.Name))

@@ -14,7 +14,7 @@ import (
 var spaceLow = Check{
 	Name:             "space-low",
 	Subject:          "the largest prefix",
-	When:             "etcd has a NOSPACE alarm, or is over 80% of its quota. Only a running etcd 3.6 or later tells its quota.",
+	When:             "etcd has a NOSPACE alarm, or one of its members is over 80% of its quota. A quota that cannot be read is a caveat.",
 	Lookalike:        "A flood alone is a note: 5,000 objects of one resource that are over two thirds of all keys, or 10,000 in one namespace that are neither pods nor Events.",
 	NotesAllowDelete: true,
 	run:              (*pass).checkSpace,
@@ -22,8 +22,30 @@ var spaceLow = Check{
 
 const floodObjects = 5000
 
-func nearQuota(status etcdstore.Status) bool {
-	return status.Quota > 0 && status.Size*5 > status.Quota*4
+// fill is how much of its quota a database takes. quota is 0 if none is known.
+type fill struct {
+	who                string
+	size, inUse, quota int64
+}
+
+func (f fill) share() float64 {
+	if f.quota == 0 {
+		return 0
+	}
+	return float64(f.size) / float64(f.quota)
+}
+
+func (f fill) nearQuota() bool { return f.quota > 0 && f.size*5 > f.quota*4 }
+
+// fullest goes through all members, as the first to reach its quota stops the writes of all.
+func (p *pass) fullest() fill {
+	fullest := fill{"etcd", p.Status.Size, p.Status.SizeInUse, p.Status.Quota}
+	for _, m := range p.members() {
+		if own := (fill{"The member " + m.Name, m.Size, m.SizeInUse, m.Quota}); own.share() > fullest.share() {
+			fullest = own
+		}
+	}
+	return fullest
 }
 
 type usage struct {
@@ -40,17 +62,18 @@ func (p *pass) checkSpace() []Finding {
 		}
 		usages = append(usages, u)
 	}
-	if len(usages) == 0 {
-		return nil
-	}
 	slices.SortStableFunc(usages, func(a, b usage) int { return cmp.Compare(b.bytes, a.bytes) })
-	status := p.Status
+	var problem string
+	if slices.Contains(p.Status.Alarms, etcdstore.AlarmNoSpace) {
+		problem = "etcd has a NOSPACE alarm, and refuses every write."
+	} else if f := p.fullest(); f.nearQuota() {
+		problem = fmt.Sprintf("%s has used %d%% of its quota of %s.", f.who, f.size*100/f.quota, amount.Size(f.quota))
+	}
 	switch {
-	case slices.Contains(status.Alarms, etcdstore.AlarmNoSpace):
-		return []Finding{p.reportSpace(Problem, "etcd has a NOSPACE alarm, and refuses every write.", usages[0], usages)}
-	case nearQuota(status):
-		summary := fmt.Sprintf("etcd has used %d%% of its quota of %s.", status.Size*100/status.Quota, amount.Size(status.Quota))
-		return []Finding{p.reportSpace(Problem, summary, usages[0], usages)}
+	case problem != "" && len(usages) == 0:
+		return []Finding{{Key: DatastoreKey, Summary: problem, Evidence: []string{p.sizeEvidence()}, Fixes: []Fix{p.freeSpaceFix()}}}
+	case problem != "":
+		return []Finding{p.reportSpace(Problem, problem, usages[0], usages)}
 	}
 	for _, u := range usages {
 		if p.flood(u) != nil {
@@ -88,7 +111,7 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	f := Finding{
 		Severity: severity, Key: registry.Dir(sample.Key, sample.Ref),
 		Summary:  fmt.Sprintf("%s There are %d %s, of %s.", summary, len(culprit.objects), sample.Resource, amount.Size(culprit.bytes)),
-		Evidence: []string{fmt.Sprintf("the database takes %s, of which %s are not free pages", amount.Size(p.Status.Size), amount.Size(p.Status.SizeInUse))},
+		Evidence: []string{p.sizeEvidence()},
 		covers:   func(o *cluster.Object) bool { return o.Resource == sample.Resource },
 	}
 	for _, u := range usages[:min(len(usages), 3)] {
@@ -111,7 +134,16 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	default:
 		f.Fixes = []Fix{stats}
 	}
-	f.Fixes = append(f.Fixes, p.tool("compact and defragment",
-		"Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.", "etcd is short of space", "free-space"))
+	f.Fixes = append(f.Fixes, p.freeSpaceFix())
 	return f
+}
+
+func (p *pass) sizeEvidence() string {
+	f := p.fullest()
+	return fmt.Sprintf("the database takes %s, of which %s are not free pages", amount.Size(f.size), amount.Size(f.inUse))
+}
+
+func (p *pass) freeSpaceFix() Fix {
+	return p.tool("compact and defragment",
+		"Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.", "etcd is short of space", "free-space")
 }

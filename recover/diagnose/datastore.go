@@ -6,38 +6,46 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/distro"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
 // datastoreChecks are about etcd and the control plane, and not about objects.
 func datastoreChecks() []Check {
-	return []Check{quorumLost, memberDown, membersDisagree, spaceLow, compactionStalled, controlPlaneDown}
+	return []Check{certificateExpired, peerURLStale, databaseUnlinked, quorumLost, memberDown, membersDisagree, spaceLow, compactionStalled, controlPlaneDown}
 }
 
 // LoadForDatastore reads what [ScanDatastore] needs: a few keys, or all if it must say what takes the space.
-func LoadForDatastore(ctx context.Context, store *registry.Store) (*cluster.Index, error) {
+func LoadForDatastore(ctx context.Context, store *registry.Store, health *etcdstore.Health) (*cluster.Index, error) {
 	index, err := cluster.LoadControlPlane(ctx, store)
 	if err != nil {
 		return nil, err
 	}
-	status := index.Status
-	if slices.Contains(status.Alarms, etcdstore.AlarmNoSpace) || nearQuota(status) || newPass(index, Options{}).mayBeStalled() {
+	p := newPass(index, Options{Health: health})
+	if slices.Contains(index.Status.Alarms, etcdstore.AlarmNoSpace) || p.fullest().nearQuota() || p.mayBeStalled() {
 		return cluster.Load(ctx, store)
 	}
 	return index, nil
 }
 
-// ScanDatastore runs only the checks of etcd and the control plane.
+// ScanDatastore runs only the checks of etcd and the control plane. If etcd does not answer, the index is an empty one.
 func ScanDatastore(index *cluster.Index, options Options) Report {
 	p := newPass(index, options)
 	// The index may hold only a few resources. One of them then has most of the keys, and would be noted as a flood.
 	findings := slices.DeleteFunc(causesFirst(p.run(datastoreChecks())), func(f Finding) bool { return f.Check == spaceLow.Name && f.Severity == Note })
 	p.completeFixes(findings)
 	report := Report{Findings: findings, Caveats: append([]string{}, p.memberCaveats()...)}
-	if len(p.Heartbeats()) == 0 && !p.Status.Sandbox {
+	if len(p.Heartbeats()) == 0 && !p.Status.Sandbox && p.silence() == nil {
 		report.Caveats = append(report.Caveats, "The control plane has no readable Lease, so nothing tells whether it runs.")
 	}
 	return report
+}
+
+func (p *pass) distribution() distro.Name {
+	if p.Health == nil {
+		return distro.Of("", p.BundleService())
+	}
+	return distro.Of(p.Health.Config.Local.Distribution, p.BundleService())
 }
 
 // blameStoppedComponents adds a stopped component to the BlockedBy of each finding that waits for it.

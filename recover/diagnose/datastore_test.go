@@ -51,6 +51,10 @@ func TestControlPlaneDown(t *testing.T) {
 		"k3s's service is named": {
 			live, renewed(controllers, stale) + "minions/edge {status: {nodeInfo: {kubeletVersion: v1.34.3+k3s1}}}", controllers, "journalctl -u 'k3s*'",
 		},
+		"RKE2's is a static pod": {
+			live, renewed(controllers, stale) + "masterleases/127.0.0.1 leased x\nminions/edge {status: {nodeInfo: {kubeletVersion: v1.34.3+rke2r1}}}", controllers,
+			"/var/lib/rancher/rke2/bin/crictl -r unix:///run/k3s/containerd/containerd.sock stop ",
+		},
 	} {
 		report := diagnose.ScanDatastore(clustertest.IndexWith(t, c.status, c.cluster), diagnose.Options{})
 		var want []string
@@ -75,6 +79,9 @@ func TestMemberChecks(t *testing.T) {
 		}
 		return all
 	}
+	ca := func(left time.Duration) etcdstore.Certificate {
+		return etcdstore.Certificate{Name: "ca.crt", Authority: true, File: true, Expires: time.Now().Add(left)}
+	}
 	const up = etcdstore.MemberReachable
 	compared := func(revisions []int64, hashes []uint32, odd ...string) etcdstore.Health {
 		h := etcdstore.Health{Members: members(up, up, up)}
@@ -97,9 +104,19 @@ func TestMemberChecks(t *testing.T) {
 		"only revisions":       {health: compared([]int64{5, 5, 9}, nil), want: []string{"members-disagree etcd/c"}, says: "different revisions"},
 		"an alarm":             {status: etcdstore.Status{Alarms: []etcdstore.Alarm{etcdstore.AlarmCorrupt}}, want: []string{"members-disagree etcd"}},
 		"too large to hash":    {health: etcdstore.Health{TooLarge: true}, says: "left to `etcdrescue status`"},
-		"out of reach":         {health: etcdstore.Health{Members: members(up, etcdstore.MemberUnreachable, etcdstore.MemberUnknown)}, says: "do not tell whether it runs"},
+		"out of reach":         {health: etcdstore.Health{Members: members(up, etcdstore.MemberUnreachable)}, says: "runs, but cannot be reached"},
+		"silent":               {health: etcdstore.Health{Members: members(up, up, etcdstore.MemberUnknown)}, want: []string{"member-down etcd/c"}, says: "nothing shows that it runs"},
 		"down":                 {health: etcdstore.Health{Members: members(up, up, etcdstore.MemberDown)}, want: []string{"member-down etcd/c"}, says: "One more failure"},
-		"no quorum":            {status: etcdstore.Status{NoQuorum: true}, want: []string{"quorum-lost etcd"}},
+		"cut off": {
+			health: etcdstore.Health{Members: append(members(up, up), etcdstore.Member{Name: "c", State: up, Leaderless: true})}, want: []string{"member-down etcd/c"}, says: "is cut off",
+		},
+		"not listed":                 {health: etcdstore.Health{NotCompared: "listing failed"}, want: []string{"member-down etcd"}, says: "listing failed"},
+		"an old CA beside a new one": {health: etcdstore.Health{Certificates: []etcdstore.Certificate{ca(-time.Hour), ca(1000 * time.Hour)}}},
+		"a CA that ends soon":        {health: etcdstore.Health{Certificates: []etcdstore.Certificate{ca(time.Hour)}}, says: "ca.crt expires at"},
+		"a CA that has ended": {
+			health: etcdstore.Health{Certificates: []etcdstore.Certificate{ca(-time.Hour)}}, want: []string{"certificate-expired etcd/certificates"}, says: "does not renew the CA",
+		},
+		"no quorum": {status: etcdstore.Status{NoQuorum: true}, want: []string{"quorum-lost etcd"}},
 	} {
 		index := clustertest.IndexWith(t, c.status, "")
 		report := diagnose.Scan(index, diagnose.Options{Health: &c.health}).InNamespace(index.Store.Layout, "shop")

@@ -9,12 +9,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
-const (
-	// defaultQuota is etcd's own, for a server that does not tell.
-	defaultQuota = 2 << 30
-	// pageSize is the unit in which etcd's database grows.
-	pageSize = 4096
-)
+// pageSize is the unit in which etcd's database grows.
+const pageSize = 4096
 
 // canPut reports whether etcd would take a value of that size at a key. A file has no limit to ask for.
 func (b *builder) canPut(ctx context.Context, key string, size int) (bool, error) {
@@ -90,8 +86,9 @@ func (b *builder) guardQuota(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case err != nil && b.Status.Size <= defaultQuota && peak > defaultQuota:
-		b.say("If etcd has its default quota of %s, this plan overruns it and raises NOSPACE. The quota could not be read: %v.", amount.Size(defaultQuota), err)
+	case err != nil && b.Status.Size <= etcdstore.DefaultQuota && peak > etcdstore.DefaultQuota:
+		b.addObjection(Quota, largest.Key, "the plan needs about %s, and etcd has used %s: if it has its default quota of %s, NOSPACE would stop every write in the cluster. "+
+			"The quota could not be read: %v", amount.Size(needed), amount.Size(b.Status.Size), amount.Size(etcdstore.DefaultQuota), err)
 	case err == nil && quota > 0 && peak > quota:
 		b.addObjection(Quota, largest.Key, "the plan needs about %s, and etcd has used %s of its quota of %s: NOSPACE would stop every write in the cluster. "+
 			"The largest key is %s, with %s. First run free-space, or raise --quota-backend-bytes",

@@ -1,9 +1,11 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +24,8 @@ import (
 type EtcdOptions struct {
 	// Version is for tests that need one release. Empty follows the environment.
 	Version EtcdVersion
+	// Kine is the release to run if Version is Kine. Empty is the newest.
+	Kine kinetest.Release
 	// Snapshot is a saved, uncompressed snapshot to start from.
 	Snapshot string
 	// Flags follow the rig's own, and so override them.
@@ -38,6 +42,8 @@ type Etcd struct {
 	Path []string
 	// Env lists NAME=VALUE entries that Shell adds last.
 	Env []string
+	// Variables lists NAME=VALUE entries for the server itself, from its next start on.
+	Variables []string
 
 	t         testing.TB
 	dir       string
@@ -68,7 +74,7 @@ func newEtcd(t testing.TB, options EtcdOptions, name, peer, initialCluster strin
 		programs: etcdPath(t, options.Version),
 	}
 	if e.kine = options.Version.orDefault() == Kine; e.kine {
-		server := kinetest.Prepare(t)
+		server := cmp.Or(options.Kine, kinetest.Newest).Prepare(t)
 		e.URL, e.DataDir, e.program, e.args = server.Endpoint, server.Dir, server.Program, slices.Concat(server.Args, options.Flags)
 	} else {
 		e.prepareMember(options, name, peer, initialCluster)
@@ -108,17 +114,52 @@ func (e *Etcd) prepareMember(options EtcdOptions, name, peer, initialCluster str
 // Start brings a stopped etcd back, with the same data and address.
 func (e *Etcd) Start() { StartTogether(e) }
 
-func (e *Etcd) launch() { e.server.start(e.t, e.program, e.args) }
+func (e *Etcd) launch() {
+	if len(e.Variables) == 0 {
+		e.server.start(e.t, e.program, e.args)
+		return
+	}
+	e.server.start(e.t, "env", slices.Concat(e.Variables, []string{e.program}, e.args))
+}
+
+// StartUnanswering brings a stopped member back that will find no leader, and waits only until it has opened its ports.
+func (e *Etcd) StartUnanswering() {
+	e.t.Helper()
+	e.launch()
+	e.server.await(e.t, func(ctx context.Context) error {
+		connection, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(e.URL, "http://"))
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	})
+}
+
+// SetFlags replaces or adds flags, each as --NAME=VALUE, for the next start.
+func (e *Etcd) SetFlags(flags ...string) {
+	for _, flag := range flags {
+		name, _, _ := strings.Cut(flag, "=")
+		e.args = append(slices.DeleteFunc(e.args, func(arg string) bool { return strings.HasPrefix(arg, name+"=") }), flag)
+	}
+}
+
+// Flags are those that it starts with.
+func (e *Etcd) Flags() []string { return slices.Clone(e.args) }
 
 func (e *Etcd) awaitLeader() {
 	e.t.Helper()
 	e.server.await(e.t, func(ctx context.Context) error {
 		e.Client.ActiveConnection().ResetConnectBackoff()
+		// An old kine has no status unless its SQLite is built with the table dbstat.
+		if e.kine {
+			_, err := e.Client.MemberList(ctx)
+			return err
+		}
 		status, err := e.Client.Status(ctx, e.URL)
 		if err != nil {
 			return err
 		}
-		return holds(status.Leader != 0 || e.kine)
+		return holds(status.Leader != 0)
 	})
 }
 
@@ -133,6 +174,11 @@ func (e *Etcd) Dump() map[string][]byte {
 	e.t.Helper()
 	reply, err := e.Client.Get(deadline(e.t), "", clientv3.WithFromKey())
 	must(e.t, err)
+	// An old kine lists only folders, and always has a key in this one.
+	if len(reply.Kvs) == 0 && e.kine {
+		reply, err = e.Client.Get(deadline(e.t), "/", clientv3.WithPrefix())
+		must(e.t, err)
+	}
 	values := make(map[string][]byte, len(reply.Kvs))
 	for _, kv := range reply.Kvs {
 		values[string(kv.Key)] = kv.Value

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -26,4 +27,10 @@ func KubeadmPhase(t testing.TB, root string, phase ...string) {
 	}
 	_, err = run(t, inheritedEnv(), "", line[0], line[1:]...)
 	must(t, err)
+}
+
+// KubeadmFolder is the one that has kubeadm, for a PATH.
+func KubeadmFolder(t testing.TB) string {
+	t.Helper()
+	return filepath.Dir(kubernetesPath(t).find(t, "kubeadm"))
 }

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -117,6 +118,25 @@ func UnusedURL(t testing.TB) string { return "http://127.0.0.1:" + freePort(t) }
 // Balance starts a TCP load balancer that hands each connection to the next member, and returns its URL.
 func Balance(t testing.TB, members ...*Etcd) string {
 	t.Helper()
+	return proxy(t, members, func(client io.Reader) io.Reader { return client })
+}
+
+// OnlyGRPC starts a proxy that hangs up on HTTP/1, as the client port of k3s's etcd does, and returns its URL.
+func OnlyGRPC(t testing.TB, member *Etcd) string {
+	t.Helper()
+	return proxy(t, []*Etcd{member}, func(client io.Reader) io.Reader {
+		const http2 = "PRI"
+		request := bufio.NewReader(client)
+		if start, _ := request.Peek(len(http2)); string(start) != http2 {
+			return strings.NewReader("")
+		}
+		return request
+	})
+}
+
+// proxy passes on what filter leaves of each client's bytes.
+func proxy(t testing.TB, members []*Etcd, filter func(client io.Reader) io.Reader) string {
+	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+freePort(t))
 	must(t, err)
 	var running sync.WaitGroup
@@ -135,12 +155,14 @@ func Balance(t testing.TB, members ...*Etcd) string {
 				_ = client.Close()
 				continue
 			}
-			for _, ends := range [][2]net.Conn{{client, member}, {member, client}} {
-				running.Go(func() {
-					_, _ = io.Copy(ends[0], ends[1])
-					_ = ends[0].Close()
-				})
-			}
+			running.Go(func() {
+				_, _ = io.Copy(client, member)
+				_ = client.Close()
+			})
+			running.Go(func() {
+				_, _ = io.Copy(member, filter(client))
+				_ = member.Close()
+			})
 		}
 	})
 	return "http://" + listener.Addr().String()

@@ -39,6 +39,9 @@ type MemberSalvage struct {
 	Members []past.Member `json:"members"`
 	Ahead   string        `json:"ahead"`
 	Used    []past.Origin `json:"used"`
+	// Voters counts the cluster's voting members if NeverStarted, which has the IDs of those that were added and never joined, is not empty.
+	Voters       int      `json:"voters,omitempty"`
+	NeverStarted []string `json:"neverStarted"`
 	// Notes are about the other paths.
 	Notes []past.Note `json:"notes"`
 }
@@ -64,6 +67,7 @@ func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest)
 		return report, err
 	}
 	report.Ahead = slices.MaxFunc(report.Members, past.CompareProgress).Path
+	report.findNeverStarted(ctx)
 	options := past.SalvageOptions{Members: report.Members, From: request.From, Unpack: request.Unpack, Unproved: request.Unproved}
 	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, report.Members[0], request.Path)
 	if err != nil {
@@ -95,6 +99,26 @@ func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest)
 	report.describe(salvaged)
 	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path)
 	return report, err
+}
+
+// findNeverStarted explains a member that serves nobody though its folder is sound. What cannot be read only leaves that unsaid.
+func (report *MemberSalvage) findNeverStarted(ctx context.Context) {
+	report.NeverStarted = []string{}
+	own := report.Members[0]
+	// The database's list may be out of date, but it spares reading the WAL once more.
+	if listed, _, _ := etcdstore.PeekMembers(own.Database()); !slices.ContainsFunc(listed, func(m etcdstore.Member) bool { return m.NeverStarted }) {
+		return
+	}
+	folder, err := past.ReadFolder(ctx, own.Path, own.WAL)
+	if err != nil {
+		return
+	}
+	voters := slices.DeleteFunc(folder.Members, func(m etcdstore.Member) bool { return m.Learner })
+	for _, m := range voters {
+		if m.NeverStarted {
+			report.Voters, report.NeverStarted = len(voters), append(report.NeverStarted, m.Name)
+		}
+	}
 }
 
 func (report *MemberSalvage) describe(salvaged *past.Salvaged) {

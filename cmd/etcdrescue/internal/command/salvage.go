@@ -2,8 +2,9 @@ package command
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/urfave/cli/v2"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -30,8 +32,9 @@ func salvageCommand(g *globalOptions) *cli.Command {
 	return &cli.Command{
 		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
 		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
-			"and --from give together. Given other members' folders, it says which is furthest ahead. Nothing that is\n" +
-			"read is modified, and NEW must not exist. The exit code is 3 if damage was found or NEW is not exact; NEW is written all the same.\n\nExamples:\n" +
+			"and --from give together. Given other members' folders, it says which is furthest ahead. From kine's state.db it makes\n" +
+			"a new state.db. Nothing that is read is modified, and NEW must not exist.\n" +
+			"The exit code is 3 if damage was found or NEW is not exact; NEW is written all the same.\n\nExamples:\n" +
 			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{
@@ -92,8 +95,8 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 		return err
 	}
 	env.closeLater(database)
-	if database.Kine {
-		return exit.WithHint(errors.New("this needs etcd's own kind of database, and the file is kine's SQLite"), "%s", exit.SQLiteRecoverHint)
+	if database.Kine || kine.HasLostItsHeader(ctx, database.Path) {
+		return o.salvageKine(ctx, env, database)
 	}
 	if database.Damage != nil {
 		env.out.Warn(fmt.Sprintf("%s: %v; using what came before that", database.Name, database.Damage))
@@ -109,6 +112,31 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 	}{o.path, report}
 	o.output.print(env.out, salvaged, func() { view.Salvage(env.out, o.path, report) })
 	return foundIf(len(report.Damage)+len(report.Doubtful) > 0)
+}
+
+func (o *salvageOptions) salvageKine(ctx context.Context, env *environment, database *unpack.Database) error {
+	env.out.Busy("salvaging " + o.damaged)
+	report, err := inspect.SalvageKine(ctx, durable.OS{}, database.Path, o.path)
+	if err != nil {
+		return fmt.Errorf("salvaging %s: %w", o.damaged, err)
+	}
+	salvaged := struct {
+		Path string `json:"path"`
+		inspect.KineSalvage
+	}{o.path, report}
+	o.output.print(env.out, salvaged, func() { view.KineSalvage(env.out, o.path, kineFileAt(o.damaged), report) })
+	return foundIf(!report.Sound())
+}
+
+// kineFileAt is the file that a kine would open, if path is that or its folder, and "" for an archive or a pipe.
+func kineFileAt(path string) string {
+	for _, place := range []string{"", "state.db", "db/state.db", "server/db/state.db"} {
+		file := filepath.Join(path, place)
+		if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && filepath.Ext(file) == ".db" {
+			return file
+		}
+	}
+	return ""
 }
 
 func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {

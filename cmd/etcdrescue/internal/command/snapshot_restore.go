@@ -24,7 +24,8 @@ func snapshotRestoreCommand(g *globalOptions) *cli.Command {
 	return &cli.Command{
 		Name: "restore", Usage: "make a new etcd data folder from a snapshot", ArgsUsage: "FILE",
 		Description: "This rolls a whole cluster back; `etcdrescue restore` brings back chosen objects. The revision is\n" +
-			"bumped and marked compacted, so that no client keeps a stale cache. Run it once for each member.\n\nExamples:\n" +
+			"bumped and marked compacted, so that no client keeps a stale cache. Run it once for each member.\n" +
+			"Only etcd goes back, and not volumes or anything outside the cluster: `etcdrescue diff FILE live` shows the drift.\n\nExamples:\n" +
 			"  etcdrescue snapshot restore backup.db --data-dir /var/lib/etcd-new --name cp1 \\\n" +
 			"    --initial-cluster cp1=https://10.0.0.1:2380 --initial-advertise-peer-urls https://10.0.0.1:2380",
 		Flags: []cli.Flag{
@@ -67,6 +68,10 @@ func (o *snapshotRestoreOptions) Run(ctx context.Context, env *environment) erro
 		DataDir  string `json:"dataDir"`
 		Revision int64  `json:"revision"`
 	}{o.member.DataDir, revision}
-	o.output.print(env.out, restored, func() { view.RestoredSnapshot(env.out, o.member, revision) })
+	o.output.print(env.out, restored, func() {
+		view.RestoredSnapshot(env.out, o.member, revision)
+		// The new folder holds the same keys, and can be read again even if FILE was a pipe.
+		view.Rollback(env.out, o.member.DataDir, env.global.invocation())
+	})
 	return nil
 }

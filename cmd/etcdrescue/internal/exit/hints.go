@@ -39,10 +39,9 @@ func WithCommand(err error, lead, command string) error { return &hintError{err,
 
 // These hints are given in more than one place.
 const (
-	GiveSourceHint    = "give --endpoints URL for live etcd, or --snapshot FILE"
-	ReachFurtherHint  = "--from reaches further back: give a member's data folder, whose WAL holds hours of writes, and a folder of backups"
-	salvageHint       = "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
-	SQLiteRecoverHint = "use another copy, or recover what is intact with `sqlite3 FILE .recover | sqlite3 NEW`"
+	GiveSourceHint   = "give --endpoints URL for live etcd, or --snapshot FILE"
+	ReachFurtherHint = "--from reaches further back: give a member's data folder, whose WAL holds hours of writes, and a folder of backups"
+	salvageHint      = "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
 )
 
 // hintScope says where a row of [hintTable] applies.
@@ -77,9 +76,11 @@ var hintTable = []struct {
 	{anyCommand, wraps(etcdstore.ErrChecksum), salvageHint},
 	{anyCommand, wraps(etcdstore.ErrOverwritten), "discard anything that was printed, wait until nothing writes to the file, and run this again"},
 	{anyCommand, wraps(etcdstore.ErrVanished), "wait until nothing writes to the file, or copy it to a sound disk, and run this again"},
-	{anyCommand, wraps(kine.ErrDamaged), SQLiteRecoverHint},
+	{anyCommand, wraps(kine.ErrDamaged), "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`"},
 	{anyCommand, wraps(etcdstore.ErrLoginNeeded), "give --user, or a client certificate whose common name is a user"},
-	{anyCommand, wraps(etcdstore.ErrKine), "every look command also reads kine's SQLite file, even while it is in use: --snapshot /var/lib/rancher/k3s/server/db/state.db"},
+	{anyCommand, wraps(etcdstore.ErrKine), "on a server node, leave out --endpoints, so that both kine's socket and its SQLite file are found; every look command also reads that file with --snapshot"},
+	{anyCommand, isA[*etcdstore.KeptHistoryError], "run free-space again once kine has restarted with those settings; a --compact-interval or --compact-timeout flag wins over them"},
+	{anyCommand, isA[*etcdstore.DialError], "`etcdrescue status` looks for the cause in etcd's ports, certificates and data folder"},
 
 	// Unpacking a backup.
 	{anyCommand, wraps(unpack.ErrTooLarge), "if it really is that large, raise --unpack-limit"},
@@ -112,6 +113,11 @@ func wraps(targets ...error) func(error) bool {
 	return func(err error) bool {
 		return !slices.ContainsFunc(targets, func(target error) bool { return !errors.Is(err, target) })
 	}
+}
+
+func isA[E error](err error) bool {
+	var target E
+	return errors.As(err, &target)
 }
 
 // hintFor gives the next step after an error in any command, or "". A hint that the error carries wins over the table.

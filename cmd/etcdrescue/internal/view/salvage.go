@@ -2,7 +2,9 @@ package view
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -19,6 +21,44 @@ func Salvage(out *terminal.Terminal, path string, report etcdstore.SalvageReport
 		out.Printf("No damage was found.")
 		return
 	}
+	printLosses(out, report)
+	suggestScan(out, path)
+}
+
+// KineSalvage prints what was recovered from kine's database, and how to put the new one in the place of replaces, unless that is empty.
+func KineSalvage(out *terminal.Terminal, path, replaces string, report inspect.KineSalvage) {
+	out.PrintProse("Wrote %s, a database for kine: revision %d, %s, from %s. It has no history.", path, report.Revision, amount.Count(report.Keys, "key"), amount.Count(report.Records, "row"))
+	if report.Sound() {
+		out.Printf("No damage was found.")
+		return
+	}
+	if report.Whole {
+		out.Printf("The damage cost no key its newest value.")
+	}
+	printLosses(out, report.SalvageReport)
+	printSalvageList(out, "Lost, unless their last change was a deletion. `restore --from` brings them back from a backup:", report.Lost)
+	printRetained(out, report.Retained, report.Withheld)
+	suggestScan(out, path)
+	if replaces == "" {
+		return
+	}
+	// The old log must go too: SQLite would replay it into the new file.
+	aside := filepath.Join(filepath.Dir(replaces), "damaged")
+	out.PrintProse("Then, with the service stopped, put it in place:")
+	out.PrintCommand("  ", strings.Join([]string{
+		shell.Join("mkdir", aside),
+		shell.Join("mv", replaces) + " " + shell.Quote(aside),
+		fmt.Sprintf(`for log in %[1]s-wal %[1]s-shm; do test ! -e "$log" || mv "$log" %[2]s; done`, shell.Quote(replaces), shell.Quote(aside)),
+		shell.Join("cp", path, replaces),
+	}, " && "))
+}
+
+func printRetained(out *terminal.Terminal, retained, withheld []string) {
+	printSalvageList(out, "Set to Retain, so that no data is erased because a claim is missing. Set each back once its claim is bound:", retained)
+	printSalvageList(out, "Left out, as they cannot be read to be set to Retain. Their data stays; `restore` can bring each back once its claim is there:", withheld)
+}
+
+func printLosses(out *terminal.Terminal, report etcdstore.SalvageReport) {
 	var gaps, doubts []string
 	for _, gap := range report.Gaps {
 		span := fmt.Sprintf("revisions %d to %d", gap.From, gap.To)
@@ -33,7 +73,6 @@ func Salvage(out *terminal.Terminal, path string, report etcdstore.SalvageReport
 	printSalvageList(out, "Damage:", report.Damage)
 	printSalvageList(out, "A key written in these revisions may be missing or out of date, and one deleted in them may be back:", gaps)
 	printSalvageList(out, "Doubtful keys:", doubts)
-	suggestScan(out, path)
 }
 
 func printSalvageList(out *terminal.Terminal, title string, lines []string) {
@@ -82,6 +121,10 @@ func MemberFolders(out *terminal.Terminal, report inspect.MemberSalvage) {
 			out.Printf("  No damage was found.")
 		}
 	}
+	if len(report.NeverStarted) > 0 {
+		out.PrintProse("Of the cluster's %d members, %s was added and never started, but counts towards the quorum. A cluster that is restored from a snapshot does not have it.",
+			report.Voters, strings.Join(report.NeverStarted, " and "))
+	}
 	if len(report.Members) > 1 {
 		out.PrintProse("Furthest ahead: %s", report.Ahead)
 	}
@@ -107,8 +150,7 @@ func MemberSalvage(out *terminal.Terminal, path string, report inspect.MemberSal
 	if report.Unchecked > 0 && report.Exact {
 		out.PrintProse("Older than the WAL, and in no backup: %s. A database has no checksums, so a flipped bit in one would not show.", amount.Count(report.Unchecked, "key"))
 	}
-	printSalvageList(out, "Set to Retain, so that no data is erased because a claim is missing. Set each back once its claim is bound:", report.Retained)
-	printSalvageList(out, "Left out, as they cannot be read to be set to Retain. Their data stays; `restore` can bring each back once its claim is there:", report.Withheld)
+	printRetained(out, report.Retained, report.Withheld)
 	printSalvageList(out, "Read from:", slices.Compact(used))
 	printSalvageList(out, "Notes:", notes)
 	printSalvageList(out, "Possibly out of date:", report.Stale)
