@@ -92,6 +92,14 @@ func TestMemberRestartsBesideOneThatNeverStarted(t *testing.T) {
 	e := rig.StartEtcd(t, rig.EtcdOptions{Snapshot: etcdtest.Gunzip(t, "testdata/demo.db.gz")})
 	tool{e, t}.write("/the-last-write", []byte("kept"))
 	peer := rig.UnusedURL(t)
+	// While there is a quorum, such a member can still be removed.
+	_, err := e.Client.MemberAddAsLearner(t.Context(), []string{peer})
+	check(t, err)
+	early := tool{e, t}.paste("etcdrescue status", 0, 3)
+	wantOutput(t, early, "was added, and has never started")
+	tool{e, t}.paste(printedCommand(t, early, "ETCDCTL_ENDPOINTS="), 0)
+
+	peer = rig.UnusedURL(t)
 	added, err := e.Client.MemberAdd(t.Context(), []string{peer})
 	check(t, err)
 	e.Stop()
@@ -289,7 +297,7 @@ func TestMemberNearItsQuotaIsAProblem(t *testing.T) {
 	u.awaitStatus()
 }
 
-func TestOnceEtcdGivesItsStatusOnlyToRoot(t *testing.T) {
+func TestOnceMemberGivesItsStatusOnlyToRoot(t *testing.T) {
 	t.Parallel()
 	e := rig.StartEtcd(t, rig.EtcdOptions{Version: rig.Etcd36, Flags: []string{"--bcrypt-cost=4"}})
 	copyIncidents(t, e.Client)

@@ -210,7 +210,8 @@ func (m *link) probe(ctx context.Context) error {
 	config, endpoint := m.config, m.endpoint
 	bounded, cancel := context.WithTimeout(ctx, config.DialTimeout)
 	defer cancel()
-	if m.kine = m.isKineSocket(bounded); m.kine {
+	m.kine = m.isKineSocket(bounded)
+	if m.kine {
 		return nil
 	}
 	_, err := etcdserverpb.NewMaintenanceClient(m.anonymous.ActiveConnection()).Status(bounded, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))

@@ -78,13 +78,14 @@ func tooLargeToSend(err error) bool { return status.Code(err) == codes.ResourceE
 // Quota implements [Limits]. Members may have different ones, and the smallest is reached first.
 func (l *Live) Quota(ctx context.Context) (smallest int64, _ error) {
 	m := l.member()
+	if m.kine {
+		return 0, nil
+	}
 	now, err := m.status(ctx)
 	if err != nil {
 		return 0, err
 	}
-	if smallest, err = m.quota(ctx, now); m.kine {
-		return 0, nil
-	}
+	smallest, err = m.quota(ctx, now)
 	members, _ := l.ListMembers(ctx) // without them, the one in use decides
 	for _, member := range members {
 		if member.Quota > 0 && (smallest == 0 || member.Quota < smallest) {

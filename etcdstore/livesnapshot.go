@@ -75,7 +75,8 @@ func (s *snapshotStream) bounded(wait func() error) error {
 func (s *snapshotStream) receive() error {
 	return s.bounded(func() error {
 		piece, err := s.pieces.Recv()
-		if s.unread = piece.GetBlob(); err == nil && len(s.unread) == 0 {
+		s.unread = piece.GetBlob()
+		if err == nil && len(s.unread) == 0 {
 			return errCannotReadItsFile
 		}
 		return err

@@ -112,13 +112,17 @@ func (p *pass) checkMembersUp() (findings []Finding) {
 			state, f.Evidence = "does not answer, and nothing shows that it runs", []string{m.Failure, "the others' metrics, which would tell whether it runs, cannot be read from here"}
 		}
 		f.Evidence = append(f.Evidence, describePeers(m)...)
-		if f.Summary = "The member " + state + "."; m.Learner {
+		f.Summary = "The member " + state + "."
+		if m.Learner {
 			f.Severity, f.Summary = Note, "The learner "+state+". It has no vote."
 		} else if spare == 0 && !p.Status.NoQuorum {
 			f.Summary += " One more failure would cost the quorum."
 		}
 		if folder := p.Health.Folder; folder != nil && p.Health.IsLocal(m) && len(folder.Broken) > 0 {
 			f.Summary += " Its data folder is damaged: " + folder.Broken[0] + ". Replace it, as the runbook member-will-not-start says."
+		}
+		if m.NeverStarted && !p.Status.NoQuorum {
+			f.Fixes = append(f.Fixes, remedy(ViaEtcd, "remove the member "+m.Name, "Only if it will never start. It holds no data.", p.etcdctl("member", "remove", m.Name)))
 		}
 		if p.hasStalePeerURL(m) {
 			f.BlockedBy = []string{peerURLKey(m)}

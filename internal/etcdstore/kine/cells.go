@@ -47,7 +47,8 @@ func varint(data []byte) (value int64, rest []byte) {
 		if i == 8 {
 			return value<<8 | int64(b), data[9:]
 		}
-		if value = value<<7 | int64(b&0x7f); b < 0x80 {
+		value = value<<7 | int64(b&0x7f)
+		if b < 0x80 {
 			return value, data[i+1:]
 		}
 	}

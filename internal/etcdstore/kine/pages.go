@@ -123,10 +123,13 @@ func (p *pageFile) readLog() (count uint32) {
 			break
 		}
 		// A frame with other salts is left from before the log was last started again.
-		current, pagesAfter := bytes.Equal(frame[8:16], header[16:24]), binary.BigEndian.Uint32(frame[4:])
+		current := bytes.Equal(frame[8:16], header[16:24])
+		// Only the last frame of a commit has the database's size.
+		pagesAfter := binary.BigEndian.Uint32(frame[4:])
 		sum.add(frame[:8])
 		sum.add(frame[frameHeader:])
-		if intact = intact && current && sum.matches(frame[16:]); !intact {
+		intact = intact && current && sum.matches(frame[16:])
+		if !intact {
 			if current && pagesAfter > 0 {
 				commitsAfter++
 			}

@@ -33,7 +33,8 @@ func ReadFolder(ctx context.Context, dataDir, walDir string) (_ *etcdstore.Folde
 		folder.Path = filepath.Dir(dir)
 	}
 	member, err := Examine(ctx, dir, walDir)
-	if folder.Running = errors.Is(err, etcdstore.ErrInUse); err != nil && !folder.Running {
+	folder.Running = errors.Is(err, etcdstore.ErrInUse)
+	if err != nil && !folder.Running {
 		return nil, err
 	}
 	for _, broken := range member.Broken {

@@ -116,7 +116,8 @@ func (report *MemberSalvage) findNeverStarted(ctx context.Context) {
 	voters := slices.DeleteFunc(folder.Members, func(m etcdstore.Member) bool { return m.Learner })
 	for _, m := range voters {
 		if m.NeverStarted {
-			report.Voters, report.NeverStarted = len(voters), append(report.NeverStarted, m.Name)
+			report.Voters = len(voters)
+			report.NeverStarted = append(report.NeverStarted, m.Name)
 		}
 	}
 }

@@ -131,7 +131,8 @@ func openOthers(ctx context.Context, env *environment, config etcdstore.Config, 
 	if folder == nil {
 		return nil
 	}
-	if config.Endpoints = folder.OtherEndpoints(config.Endpoints); len(config.Endpoints) == 0 {
+	config.Endpoints = folder.OtherEndpoints(config.Endpoints)
+	if len(config.Endpoints) == 0 {
 		return nil
 	}
 	opened, err := env.open(ctx, source.Config{NeedLive: true, Etcd: config})
