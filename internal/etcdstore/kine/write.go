@@ -1,10 +1,12 @@
 package kine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"net/url"
 	"os"
@@ -23,7 +25,7 @@ const schema = `
 		create_revision INTEGER, prev_revision INTEGER, lease INTEGER, value BLOB, old_value BLOB);
 	CREATE INDEX kine_name_id_index ON kine (name, id)`
 
-// Write writes a new database that holds a view and no history, and returns its revision. It builds it in a temporary file in dir.
+// Write writes a new database that holds a view and no history, and returns its revision. It builds and checks it in a temporary file in dir.
 // That revision is above the view's, so that a client which watches from an older one starts again.
 func Write(ctx context.Context, w io.Writer, dir string, view etcdstore.View) (revision int64, err error) {
 	var kvs []etcdstore.KeyValue
@@ -42,8 +44,38 @@ func Write(ctx context.Context, w io.Writer, dir string, view etcdstore.View) (r
 	if revision, err = fill(ctx, scratch.Name(), kvs, view.Revision()); err != nil {
 		return 0, err
 	}
+	if err := checkHolds(ctx, scratch.Name(), kvs); err != nil {
+		return 0, err
+	}
 	_, err = io.Copy(w, scratch)
 	return revision, err
+}
+
+// checkHolds reads a new database as any command would.
+func checkHolds(ctx context.Context, path string, kvs []etcdstore.KeyValue) (err error) {
+	missing := map[string][]byte{}
+	for _, kv := range kvs {
+		missing[kv.Key] = kv.Value
+	}
+	d, err := open(ctx, path, "the new database")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.Close()) }()
+	view, err := d.View(ctx, 0)
+	if err != nil {
+		return err
+	}
+	err = view.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
+		if bytes.Equal(missing[kv.Key], kv.Value) {
+			delete(missing, kv.Key)
+		}
+		return nil
+	})
+	if err == nil && len(missing) > 0 {
+		err = fmt.Errorf("the new database lacks %d of its %d keys", len(missing), len(kvs))
+	}
+	return err
 }
 
 func fill(ctx context.Context, path string, kvs []etcdstore.KeyValue, atLeast int64) (revision int64, err error) {

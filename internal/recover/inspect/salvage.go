@@ -30,8 +30,13 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 		}
 	}
 	dir := filepath.Dir(path)
-	if err := needRoomToSalvage(disk, dir, remains.Size()); err != nil {
+	free, err := disk.Free(dir)
+	if err != nil {
 		return etcdstore.SalvageReport{}, err
+	}
+	// The database is built and then copied with its checksum, which takes twice its size. The third share is a margin, as the disk may be etcd's own.
+	if needed := 3 * remains.Size(); free < needed {
+		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
 	}
 	return remains.Report, durable.Create(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
 		file, err := etcdstore.OpenFile(ctx, temporary)
@@ -44,15 +49,6 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 		}
 		return errors.Join(err, file.Close())
 	})
-}
-
-// needRoomToSalvage wants three times a database's size. It is built and then copied, and the third share is a margin, as the disk may be etcd's own.
-func needRoomToSalvage(disk durable.FS, dir string, size int64) error {
-	free, err := disk.Free(dir)
-	if needed := 3 * size; err == nil && free < needed {
-		return fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
-	}
-	return err
 }
 
 // verifyFile finds damage that costs no record, as in the list of free pages, and that keeps etcd from loading the file all the same.

@@ -1,14 +1,19 @@
 package inspect
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 )
 
@@ -46,13 +51,19 @@ func SalvageKine(ctx context.Context, disk durable.FS, damaged, path string) (re
 		return report, err
 	}
 	dir := filepath.Dir(path)
-	if err := needRoomToSalvage(disk, dir, size); err != nil {
+	free, err := disk.Free(dir)
+	if err != nil {
 		return report, err
 	}
+	// The database is built and then copied. The third share is for its index, and a margin.
+	if needed := 3 * size; free < needed {
+		return report, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
+	}
+	written := sha256.New()
 	err = durable.Create(disk, path, func(w io.Writer) (err error) {
-		report.Revision, err = kine.Write(ctx, w, dir, kept)
+		report.Revision, err = kine.Write(ctx, io.MultiWriter(w, written), dir, kept)
 		return err
-	}, func(temporary string) error { return verifyKine(ctx, temporary, report.Keys, size) })
+	}, func(temporary string) error { return checkSum(temporary, written.Sum(nil)) })
 	return report, err
 }
 
@@ -66,19 +77,15 @@ func measure(ctx context.Context, view etcdstore.View) (keys int, size int64, _ 
 	return keys, size, err
 }
 
-func verifyKine(ctx context.Context, path string, wantKeys int, wantSize int64) (err error) {
-	file, err := kine.Read(ctx, path, "the new database")
+func checkSum(path string, want []byte) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	view, err := file.View(ctx, 0)
-	if err != nil {
-		return err
+	read := sha256.New()
+	_, err = io.Copy(read, file)
+	if err == nil && !bytes.Equal(read.Sum(nil), want) {
+		err = errors.New("the new database does not read back as it was written")
 	}
-	keys, size, err := measure(ctx, view)
-	if err == nil && (keys != wantKeys || size != wantSize) {
-		err = fmt.Errorf("the new database has %d keys of %d bytes, where %d of %d were recovered", keys, size, wantKeys, wantSize)
-	}
-	return err
+	return errors.Join(err, file.Close())
 }
