@@ -1,4 +1,5 @@
 // Package durable writes files that survive a crash. Every backup, snapshot and audit record goes through it.
+// A file that grows large is given up before it takes the room that etcd needs on the same disk.
 package durable
 
 import (
@@ -11,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
 
 // File is an open file that can be made durable.
@@ -40,18 +43,67 @@ func Write(disk FS, path string, fill func(io.Writer) error, check func(temporar
 }
 
 // Create is [Write] for a new file. If the name is taken, even by a file that appears while this one
-// is being written, it fails with [fs.ErrExist] and leaves that file alone.
+// is being written, it fails with [fs.ErrExist] and leaves that file alone. On an [Unnamer], a crash leaves nothing.
 func Create(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error) error {
 	if err := Absent(path); err != nil {
 		return err
 	}
-	return write(disk, path, fill, check, func(temporary, path string) error {
-		err := renameNew(disk, temporary, path)
-		if errors.Is(err, fs.ErrExist) {
-			return fmt.Errorf("%s: %w: it appeared while this was being written, and was left as it is", path, fs.ErrExist)
+	if unnamer, ok := disk.(Unnamer); ok {
+		unnamed, release, err := unnamer.Unnamed(filepath.Dir(path))
+		if err == nil {
+			defer func() { _ = release.Close() }()
+			return createUnnamed(disk, unnamer, unnamed, path, fill, check)
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			return err
 		}
-		return err
+	}
+	return write(disk, path, fill, check, func(temporary, path string) error {
+		return explainTaken(path, renameNew(disk, temporary, path))
 	})
+}
+
+func explainTaken(path string, err error) error {
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s: %w: it appeared while this was being written, and was left as it is", path, fs.ErrExist)
+	}
+	return err
+}
+
+// Unnamer is an [FS] on which a file can be written before it has a name.
+type Unnamer interface {
+	// Unnamed makes an empty file in dir, which path opens until release is closed. It may fail with [errors.ErrUnsupported].
+	Unnamed(dir string) (path string, release io.Closer, err error)
+	// Name gives that file a name, or fails with [fs.ErrExist].
+	Name(unnamed, path string) error
+}
+
+func createUnnamed(disk FS, unnamer Unnamer, unnamed, path string, fill func(io.Writer) error, check func(temporary string) error) error {
+	file, err := disk.OpenFile(unnamed, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	if err = fillAndSync(disk, filepath.Dir(path), file, fill); err == nil && check != nil {
+		err = check(unnamed)
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Path == unnamed {
+		failure.Path = path
+	}
+	if err == nil {
+		err = explainTaken(path, unnamer.Name(unnamed, path))
+	}
+	if err != nil {
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(path))
+}
+
+func fillAndSync(disk FS, dir string, file File, fill func(io.Writer) error) error {
+	buffered := bufio.NewWriterSize(room.Disk{Dir: dir, Free: disk.Free}.Writer(file), 1<<20)
+	err := fill(buffered)
+	if err == nil {
+		err = buffered.Flush()
+	}
+	return finish(file, err)
 }
 
 // Absent fails as [Create] would if the name is taken, so that a caller can refuse before it does long work.
@@ -88,17 +140,15 @@ func renameNew(disk FS, from, to string) error {
 	return err
 }
 
+func temporaryName(path string) string { return path + "." + rand.Text()[:8] + ".partial" }
+
 func write(disk FS, path string, fill func(io.Writer) error, check func(temporary string) error, rename func(from, to string) error) error {
-	temporary := path + "." + rand.Text()[:8] + ".partial"
+	temporary := temporaryName(path)
 	file, err := disk.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	if err = fill(buffered); err == nil {
-		err = buffered.Flush()
-	}
-	if err = finish(file, err); err == nil && check != nil {
+	if err = fillAndSync(disk, filepath.Dir(path), file, fill); err == nil && check != nil {
 		err = check(temporary)
 	}
 	if err == nil {

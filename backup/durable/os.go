@@ -2,10 +2,13 @@ package durable
 
 import (
 	"errors"
-	"io/fs"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // OS is the real file system.
@@ -35,19 +38,35 @@ func (OS) RenameNew(from, to string) error {
 func (OS) Remove(path string) error { return os.Remove(path) }
 
 // SyncDir implements [FS].
-func (OS) SyncDir(path string) error {
-	dir, err := os.Open(path)
+func (OS) SyncDir(path string) error { return syncPath(path) }
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // Free implements [FS].
-func (OS) Free(dir string) (int64, error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(dir, &stat); err != nil {
-		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+func (OS) Free(dir string) (int64, error) { return room.Free(dir) }
+
+// Unnamed implements [Unnamer].
+func (OS) Unnamed(dir string) (path string, release io.Closer, err error) {
+	file, err := scratch.Linkable(dir)
+	if err != nil {
+		return "", nil, err
 	}
-	return int64(stat.Bavail * uint64(stat.Bsize)), nil
+	return file.Path, file, nil
 }
+
+// Name implements [Unnamer]. The file is synced again, as the count of its names is kept with it and not with the folder.
+func (OS) Name(unnamed, path string) error {
+	if err := scratch.Link(unnamed, path); err != nil {
+		return err
+	}
+	return syncPath(unnamed)
+}
+
+// Link implements [Linker].
+func (OS) Link(existing, path string) error { return os.Link(existing, path) }

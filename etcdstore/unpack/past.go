@@ -23,6 +23,32 @@ func FindWithWAL(ctx context.Context, path string, options Options) (*Database, 
 	return database, wal, err
 }
 
+// IsSealed reports whether a file is encrypted with age.
+func IsSealed(path string) bool {
+	kind, _ := sniffFile(path) // reading the file fails for the same reason
+	return kind == ageFormat || kind == armoredAgeFormat
+}
+
+// Unseal copies the content of a file that [IsSealed], whatever that is. The result is valid as a [Database]'s Path is, until the closer is closed.
+func Unseal(ctx context.Context, path string, options Options) (_ string, _ io.Closer, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", nil, err
+	}
+	defer func() { _ = file.Close() }()
+	u := newUnpacker(ctx, options)
+	content, err := u.unwrap(ageFormat, bufio.NewReader(file))
+	if err != nil {
+		return "", nil, err
+	}
+	copied := &Database{scratch: u.scratch}
+	copied.Path, err = u.scratch.unnamed(ctx, &checkedReader{ctx: ctx, source: content, read: new(int64), limit: u.Limit}, 0)
+	if err != nil {
+		return "", nil, errors.Join(err, copied.Close())
+	}
+	return copied.Path, copied, nil
+}
+
 // Kind is what the first bytes of a file say that it is.
 type Kind int
 

@@ -76,7 +76,7 @@ func Find(ctx context.Context, path string, options Options) (*Database, error) 
 
 func newUnpacker(ctx context.Context, options Options) *unpacker {
 	options.Limit = cmp.Or(options.Limit, DefaultLimit)
-	return &unpacker{ctx: ctx, Options: options, scratch: &scratch{limit: options.Limit, free: freeSpace}}
+	return &unpacker{ctx: ctx, Options: options, scratch: &scratch{limit: options.Limit}}
 }
 
 // Open reads the database. Close the file before the database.
