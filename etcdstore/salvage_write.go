@@ -1,17 +1,19 @@
 package etcdstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"go.etcd.io/bbolt"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/boltfile"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // etcdBuckets are those that etcd and etcdutl expect to find.
@@ -44,12 +46,12 @@ func (r *Remains) WriteSnapshot(ctx context.Context, w io.Writer, dir string) er
 
 // writeDatabase takes the rows of the "key" bucket from row, in order, and all others from buckets.
 func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[string][]boltfile.Row, rows int, row func(i int) (key, value []byte, _ error)) (err error) {
-	scratch, err := os.CreateTemp(dir, "etcdrescue-*.partial")
+	draft, err := scratch.NewFile(dir)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, scratch.Close(), os.Remove(scratch.Name())) }()
-	db, err := bbolt.Open(scratch.Name(), 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true})
+	defer func() { err = errors.Join(err, draft.Close()) }()
+	db, err := bbolt.Open(draft.Path, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true})
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,8 @@ func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[str
 		err = db.Update(func(tx *bbolt.Tx) error {
 			bucket := tx.Bucket([]byte("key"))
 			bucket.FillPercent = 1
-			for size := 0; i < rows && size < transactionBytes; i++ {
+			size := 0
+			for ; i < rows && size < transactionBytes; i++ {
 				key, value, err := row(i)
 				if err == nil {
 					err = bucket.Put(key, value)
@@ -71,7 +74,7 @@ func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[str
 				}
 				size += len(value)
 			}
-			return ctx.Err()
+			return cmp.Or(ctx.Err(), room.Disk{Dir: dir}.CheckRest(tx.Size(), int64(size)))
 		})
 	}
 	if err != nil {

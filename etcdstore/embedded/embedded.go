@@ -21,6 +21,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // Options say what a server starts with. The zero value is an empty server on a free port.
@@ -36,7 +37,7 @@ type Options struct {
 // Server is a running etcd of one member.
 type Server struct {
 	etcd *embed.Etcd
-	dir  string
+	dir  *scratch.Folder
 }
 
 // The member never has a peer, so nothing listens here.
@@ -44,7 +45,7 @@ var peerURL = url.URL{Scheme: "http", Host: "127.0.0.1:0"}
 
 // Start returns once the server answers. Its data lives in a private temporary folder until Close.
 func Start(ctx context.Context, options Options) (_ *Server, err error) {
-	dir, err := os.MkdirTemp("", "etcdrescue-sandbox-")
+	dir, err := scratch.NewFolder("sandbox")
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			err = errors.Join(err, server.Close())
 		}
 	}()
-	config := newConfig(filepath.Join(dir, "data"), options)
+	config := newConfig(filepath.Join(dir.Path, "data"), options)
 	if options.Snapshot != "" {
 		if err := restore(options.Snapshot, config); err != nil {
 			return nil, fmt.Errorf("loading %s: %w", options.Snapshot, err)
@@ -124,5 +125,5 @@ func (s *Server) Close() error {
 	if s.etcd != nil {
 		s.etcd.Close()
 	}
-	return os.RemoveAll(s.dir)
+	return s.dir.Close()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // runner is the options of one command.
@@ -82,6 +83,9 @@ func (g *globalOptions) actionThen(o runner, verdict func(*environment, error) e
 	return func(c *cli.Context) error {
 		env := &environment{global: g, out: terminal.New()}
 		defer env.close()
+		if err := scratch.Sweep(); err != nil {
+			env.out.Warn(err.Error())
+		}
 		err := o.Complete(arguments{words: c.Args().Slice(), command: c.Command.Name, usage: c.Command.HelpName + " " + c.Command.ArgsUsage})
 		if err == nil {
 			err = o.Run(c.Context, env)
