@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"google.golang.org/protobuf/proto"
 
@@ -88,14 +87,7 @@ func (r *Rebuilt) WriteSnapshot(ctx context.Context, w io.Writer, dir string) er
 		if position++; i == 0 || r.rows[i-1].ModRevision != row.ModRevision {
 			position = 0
 		}
-		key = rowKey(row.ModRevision, position)
-		if row.Deleted {
-			key, row.ModRevision = append(key, 't'), 0
-		}
-		value, err = proto.Marshal(&mvccpb.KeyValue{
-			Key: []byte(row.Key), Value: row.Value, CreateRevision: row.CreateRevision, ModRevision: row.ModRevision, Version: row.Version, Lease: row.Lease,
-		})
-		return key, value, err
+		return encodeRow(row, position)
 	})
 	// The values lie in the view's file, if it has one, and any read of the view checks that this is unchanged.
 	if changed := r.view.Keys(ctx, Span{}, func(string) error { return ErrStop }); errors.Is(changed, ErrOverwritten) {

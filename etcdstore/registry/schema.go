@@ -104,12 +104,8 @@ func (s *Schema) appendMismatches(found []Mismatch, path []string, value any) []
 	if s == nil || value == nil {
 		return found
 	}
-	holds := typeName(value)
-	switch {
-	case s.IntOrString && holds != "integer" && holds != "string":
-		return append(found, Mismatch{slices.Clone(path), holds, "integer or string"})
-	case s.Type != "" && s.Type != holds && (s.Type != "number" || holds != "integer"):
-		return append(found, Mismatch{slices.Clone(path), holds, s.Type})
+	if want := s.wantedInstead(typeName(value)); want != "" {
+		return append(found, Mismatch{slices.Clone(path), typeName(value), want})
 	}
 	switch value := value.(type) {
 	case []any:
@@ -118,14 +114,31 @@ func (s *Schema) appendMismatches(found []Mismatch, path []string, value any) []
 		}
 	case map[string]any:
 		for _, name := range slices.Sorted(maps.Keys(value)) {
-			field := s.Properties[name]
-			if field == nil && s.Additional != nil {
-				field = s.Additional.Schema
-			}
-			found = field.appendMismatches(found, append(path, name), value[name])
+			found = s.Field(name).appendMismatches(found, append(path, name), value[name])
 		}
 	}
 	return found
+}
+
+// Field is the schema of an object's field, or nil.
+func (s *Schema) Field(name string) *Schema {
+	if s.Properties[name] == nil && s.Additional != nil {
+		return s.Additional.Schema
+	}
+	return s.Properties[name]
+}
+
+// AllowsTypeOf looks only at the type of a JSON value, and not inside it.
+func (s *Schema) AllowsTypeOf(value any) bool { return s.wantedInstead(typeName(value)) == "" }
+
+func (s *Schema) wantedInstead(holds string) string {
+	switch {
+	case s.IntOrString && holds != "integer" && holds != "string":
+		return "integer or string"
+	case s.Type != "" && s.Type != holds && (s.Type != "number" || holds != "integer"):
+		return s.Type
+	}
+	return ""
 }
 
 func typeName(value any) string {
