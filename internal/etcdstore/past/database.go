@@ -223,6 +223,9 @@ func (p *Past) load(ctx context.Context, d *database) (err error) {
 			return err
 		}
 	}
+	if d.file.IsRedacted() && !p.takesRedacted() {
+		return etcdstore.ErrRedacted
+	}
 	if d.oldest, err = d.file.Oldest(ctx); err != nil {
 		return err
 	}

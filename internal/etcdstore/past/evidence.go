@@ -27,6 +27,8 @@ type Evidence struct {
 	// Name is a relative path for a copy. A folder of copies under these names can be read with [Options.From].
 	Name string
 	Size int64
+	// Path is the file itself. It is empty for a WAL file, which may have grown since it was read.
+	Path string
 	// Open is valid until the Past is closed.
 	Open func() (io.ReadCloser, error)
 }
@@ -37,7 +39,7 @@ func (p *Past) Evidence() (evidence []Evidence) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	addFile := func(origin Origin, name, path string) {
-		item := Evidence{Origin: origin, Name: name, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
+		item := Evidence{Origin: origin, Name: name, Path: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
 		if info, err := os.Stat(path); err == nil {
 			item.Size = info.Size()
 		}

@@ -63,10 +63,12 @@ func (p *Past) searchFreePages(ctx context.Context, s *search) error {
 		switch ownLogUsed := slices.ContainsFunc(p.logs, func(l *logFolder) bool { return l.used && p.memberOf(l) == d }); {
 		case err != nil:
 		case d.running && ownLogUsed:
-			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return p.copyRunning(ctx, d.path) })
+			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return p.privateCopy(ctx, d.path) })
 		case d.leftOut:
 		case d.bare && ownLogUsed:
 			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return d.path, nil })
+		case ownLogUsed && d.file == nil && unpack.IsSealed(d.path):
+			err = look(d.path, p.logOf(d).lineage, func() (string, error) { return p.privateCopy(ctx, d.path) })
 		case d.bare && d.used:
 			err = look(d.path, d.lineage, func() (string, error) { return d.path, nil })
 		case d.used && d.file.Path() != "":
@@ -76,14 +78,14 @@ func (p *Past) searchFreePages(ctx context.Context, s *search) error {
 	return err
 }
 
-// copyRunning makes a private copy of a database that its member is writing to, so that what is found in it stays as it is.
-func (p *Past) copyRunning(ctx context.Context, path string) (_ string, err error) {
+// privateCopy copies a database that is sealed, or that its member is writing to, so that what is found in it stays as it is.
+func (p *Past) privateCopy(ctx context.Context, path string) (_ string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	copied, err := unpack.Find(ctx, "-", unpack.Options{Stdin: file, Limit: p.options.Unpack.Limit})
+	copied, err := unpack.Find(ctx, "-", unpack.Options{Stdin: file, Limit: p.options.Unpack.Limit, Identities: p.options.Unpack.Identities})
 	if err != nil {
 		return "", err
 	}

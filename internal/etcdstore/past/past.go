@@ -45,6 +45,8 @@ type Options struct {
 	Uncommitted bool
 	// Unproved lets a backup that is not proved to be this cluster's be the base of a replay, and go into a salvage.
 	Unproved bool
+	// Restores means that values will be written to a cluster. A redacted snapshot is then never used, and one that is named is an error.
+	Restores bool
 	// Read decrypts and parses a value, so that its timestamps can date revisions. Without it, encrypted values are not used for that.
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
 	// Note is called with each note as it arises. It must not call the Past.
@@ -137,6 +139,9 @@ func Open(ctx context.Context, options Options) (*Past, error) {
 	p := newPast(options)
 	if err := p.survey(ctx); err != nil {
 		return nil, err
+	}
+	if err := p.refuseRedacted(ctx); err != nil {
+		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }

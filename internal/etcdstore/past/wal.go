@@ -75,6 +75,9 @@ func (p *Past) readLogs(ctx context.Context) error {
 	if err := p.outline(ctx); err != nil {
 		return err
 	}
+	if err := p.unsealLogs(ctx); err != nil {
+		return err
+	}
 	p.readingLogs = true
 	err := etcdstore.RetryCompacted(func() error { return p.replayLogs(ctx) })
 	p.readingLogs = false

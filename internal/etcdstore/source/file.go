@@ -2,13 +2,15 @@ package source
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 func (s *Source) openFile(ctx context.Context, path string) error {
@@ -24,6 +26,12 @@ func (s *Source) openFile(ctx context.Context, path string) error {
 	}
 	s.closeLater(s.File)
 	s.Data = s.File
+	if s.File.IsRedacted() {
+		if s.config.Restores {
+			return fmt.Errorf("%s: %w", database.Name, etcdstore.ErrRedacted)
+		}
+		tell(s.config.Observer.Note, "%s is redacted: it has names, states and references, and no other field or value", database.Name)
+	}
 	if dir, found := past.MemberFolder(path); found && database.Path == filepath.Join(dir, "snap", "db") {
 		if logs, _ := os.ReadDir(filepath.Join(dir, "wal")); len(logs) > 0 {
 			tell(s.config.Observer.Note, "%s has no checksum, and may trail its WAL, so that is read too", database.Name)
@@ -54,21 +62,21 @@ func (s *Source) EtcdFile(ctx context.Context) (*etcdstore.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	temporary, err := os.CreateTemp("", "etcdrescue-*.db")
+	temporary, err := scratch.NewFile(os.TempDir())
 	if err != nil {
 		return nil, err
 	}
-	s.closeLater(removedOnClose{temporary})
+	s.closeLater(temporary)
+	// The database is built, and then copied with its checksum.
+	if err := (room.Disk{Dir: os.TempDir(), Database: database.Size()}).Check(2 * database.Size()); err != nil {
+		return nil, fmt.Errorf("%w: %w", unpack.ErrNoRoom, err)
+	}
 	if err := database.WriteSnapshot(ctx, temporary, os.TempDir()); err != nil {
 		return nil, err
 	}
-	file, err := etcdstore.OpenFile(ctx, temporary.Name())
+	file, err := etcdstore.OpenFile(ctx, temporary.Path)
 	if err == nil {
 		s.closeLater(file)
 	}
 	return file, err
 }
-
-type removedOnClose struct{ file *os.File }
-
-func (r removedOnClose) Close() error { return errors.Join(r.file.Close(), os.Remove(r.file.Name())) }

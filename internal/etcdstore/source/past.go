@@ -24,6 +24,14 @@ func (s *Source) Past(ctx context.Context) (_ *past.Past, err error) {
 	return s.past, err
 }
 
+// Evidence lists the files that the past has drawn on so far. There are none if it was never opened.
+func (s *Source) Evidence() []past.Evidence {
+	if s == nil || s.past == nil {
+		return nil
+	}
+	return s.past.Evidence()
+}
+
 // openPastAlone makes the past the source. A member's database, or else the newest backup, stands in for the cluster.
 func (s *Source) openPastAlone(ctx context.Context) (err error) {
 	s.decoding, s.Data = s.newDecoding(), etcdstore.FileOf(nil, 0, 0, etcdstore.Status{})
@@ -44,7 +52,7 @@ func (s *Source) openPast(ctx context.Context, head etcdstore.Source) (*past.Pas
 	if err != nil {
 		return nil, err
 	}
-	options := past.Options{Head: head, From: s.config.From, Unpack: s.config.Unpack, Read: store.Read, Note: s.notePast}
+	options := past.Options{Head: head, From: s.config.From, Unpack: s.config.Unpack, Restores: s.config.Restores, Read: store.Read, Note: s.notePast}
 	if s.Can().Live {
 		if options.Head, err = s.withAllHistory(ctx); err != nil {
 			return nil, err

@@ -41,6 +41,8 @@ type Config struct {
 	NeedLive bool
 	// OrPastAlone falls back to reading just the past, from From or the node's folders, if discovery finds no etcd that answers.
 	OrPastAlone bool
+	// Restores is for a caller that writes what it reads to a cluster. A redacted snapshot then fails with [etcdstore.ErrRedacted].
+	Restores bool
 	// WillVerify starts on a file's checksum while it is being read. [Source.Verify] gives the result.
 	WillVerify bool
 	// AllHistory is for a caller that reads all of history. If live etcd has a long one, a temporary snapshot is read instead.
