@@ -15,7 +15,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
 
 // DefaultRevisionBump is more revisions than a cluster makes in a week at 1,500 writes a second.
@@ -35,6 +37,9 @@ type Member struct {
 // RestoreSnapshot makes a data folder from a file that the caller has verified, and returns its revision.
 // It never writes into a folder that holds anything, and leaves nothing behind if it fails.
 func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revision int64, err error) {
+	if file.IsRedacted() {
+		return 0, etcdstore.ErrRedacted
+	}
 	// etcdutl may panic on a damaged page in a goroutine of its own, which nothing can catch.
 	if err := file.CheckLoadable(ctx); err != nil {
 		return 0, err
@@ -63,6 +68,9 @@ func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revis
 	if m.InitialCluster == "" {
 		m.InitialCluster = m.Name + "=" + strings.Join(m.PeerURLs, ","+m.Name+"=")
 	}
+	if err := CheckRoomForMember(ctx, file, m.DataDir); err != nil {
+		return 0, fmt.Errorf("restoring to %s: %w", m.DataDir, err)
+	}
 	err = restore(file.Path(), m)
 	if err = cmp.Or(file.CheckUnchanged(), err); err != nil {
 		for _, path := range made {
@@ -71,6 +79,18 @@ func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revis
 		return 0, fmt.Errorf("restoring to %s: %w", m.DataDir, err)
 	}
 	return view.Revision() + int64(m.RevisionBump), nil
+}
+
+// CheckRoomForMember fails unless a data folder that is made from a file leaves etcd its room. dir need not exist yet.
+func CheckRoomForMember(ctx context.Context, file *etcdstore.File, dir string) error {
+	status, err := file.Status(ctx)
+	if err != nil {
+		return err
+	}
+	for durable.Absent(dir) == nil && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return room.Disk{Dir: dir, Database: status.Size}.Check(status.Size + room.WALFiles)
 }
 
 // restore turns etcdutl's panics and fatal logs, as on a full disk, into errors.

@@ -5,11 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"os"
 	"path/filepath"
+
+	"filippo.io/age"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // ErrNoRoom means that a snapshot would leave the disk, which may be etcd's own, too full.
@@ -18,28 +25,28 @@ var ErrNoRoom = errors.New("not enough room for a snapshot")
 // SnapshotInfo describes a snapshot that has been verified.
 type SnapshotInfo struct {
 	Revision int64 `json:"revision"`
+	// Oldest is the revision at which its history begins.
+	Oldest int64 `json:"oldestRevision"`
 	// Keys counts the keys that exist at Revision, not the rows of history.
 	Keys int   `json:"keys"`
 	Size int64 `json:"size"`
 	// Checksum is false for a file that has none, such as a copy of a member's database.
 	Checksum bool `json:"checksum"`
+	// Sealed is set if it was just written through age.
+	Sealed   bool `json:"sealed,omitempty"`
+	Redacted bool `json:"redacted,omitempty"`
 }
 
-// SaveSnapshot writes all of etcd to a new file and verifies it. On failure it leaves no file.
-// As much as the database's size must stay free afterwards, since etcd needs that to defragment.
-func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server, path string, progress func(done, total int64)) (SnapshotInfo, error) {
-	var info SnapshotInfo
+// SaveSnapshot writes all of etcd to a new file, as [CreateSnapshot] does.
+func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server, path string, progress func(done, total int64), recipients ...age.Recipient) (SnapshotInfo, error) {
 	if err := durable.Absent(path); err != nil {
-		return info, err
+		return SnapshotInfo{}, err
 	}
 	status, err := server.Status(ctx)
 	if err != nil {
-		return info, err
+		return SnapshotInfo{}, err
 	}
-	if err := needRoom(disk, path, status.Size, 2); err != nil {
-		return info, err
-	}
-	return createSnapshot(ctx, disk, path, func(w io.Writer) error {
+	return CreateSnapshot(ctx, disk, path, Draft{Size: status.Size, Write: func(w io.Writer, _ string) error {
 		stream, err := server.Snapshot(ctx)
 		if err != nil {
 			return err
@@ -47,53 +54,130 @@ func SaveSnapshot(ctx context.Context, disk durable.FS, server etcdstore.Server,
 		defer func() { _ = stream.Close() }()
 		_, err = io.Copy(&meter{w: w, total: status.Size, report: progress}, stream)
 		return err
-	}, func(SnapshotInfo) error { return nil })
+	}}, recipients...)
 }
 
 // SaveRebuilt is [SaveSnapshot] for a cluster as it was at an earlier revision, such as package past rebuilds.
-func SaveRebuilt(ctx context.Context, disk durable.FS, rebuilt *etcdstore.Rebuilt, path string) (SnapshotInfo, error) {
-	// Room is needed for the database that is built, for its copy with the checksum, and for as much again to stay free.
-	if err := needRoom(disk, path, rebuilt.Size(), 3); err != nil {
-		return SnapshotInfo{}, err
-	}
-	return createSnapshot(ctx, disk, path, func(w io.Writer) error {
-		return etcdstore.CatchFault(func() error { return rebuilt.WriteSnapshot(ctx, w, filepath.Dir(path)) })
-	}, func(info SnapshotInfo) error {
-		if info.Keys != rebuilt.Keys || info.Revision != rebuilt.Revision {
-			return fmt.Errorf("it has %d keys at revision %d, and should have %d at %d", info.Keys, info.Revision, rebuilt.Keys, rebuilt.Revision)
-		}
-		return nil
-	})
+func SaveRebuilt(ctx context.Context, disk durable.FS, rebuilt *etcdstore.Rebuilt, path string, recipients ...age.Recipient) (SnapshotInfo, error) {
+	return CreateSnapshot(ctx, disk, path, Draft{
+		Size: rebuilt.Size(), Built: true,
+		Write: func(w io.Writer, dir string) error { return rebuilt.WriteSnapshot(ctx, w, dir) },
+		Check: func(info SnapshotInfo) error { return info.Expect(rebuilt.Keys, rebuilt.Revision) },
+	}, recipients...)
 }
 
-func needRoom(disk durable.FS, path string, size, times int64) error {
-	free, err := disk.Free(filepath.Dir(path))
-	if err == nil && free < times*size {
-		err = fmt.Errorf("%w: %s has %s free, and a database of %s needs %d times that", ErrNoRoom,
-			filepath.Dir(path), amount.Size(free), amount.Size(size), times)
+// Expect fails unless the snapshot has that many keys, at that revision.
+func (info SnapshotInfo) Expect(keys int, revision int64) error {
+	if info.Keys != keys || info.Revision != revision {
+		return fmt.Errorf("it has %d keys at revision %d, and should have %d at %d", info.Keys, info.Revision, keys, revision)
 	}
-	return err
+	return nil
 }
 
-// createSnapshot gives the file its name only once it has been read back, verified and passed by check.
-func createSnapshot(ctx context.Context, disk durable.FS, path string, fill func(io.Writer) error, check func(SnapshotInfo) error) (SnapshotInfo, error) {
-	var info SnapshotInfo
-	err := durable.Create(disk, path, fill, func(temporary string) error {
-		file, err := etcdstore.OpenFile(ctx, temporary)
-		if err != nil {
-			return err
-		}
-		if info, err = VerifySnapshot(ctx, file); err == nil && !info.Checksum {
-			err = fmt.Errorf("%w: the stream ended before its checksum", etcdstore.ErrTruncated)
-		} else if err == nil {
-			err = check(info)
-		}
-		return errors.Join(err, file.Close())
-	})
-	if err != nil {
+// Draft is a snapshot that is yet to be written.
+type Draft struct {
+	// Size is about how large it will be. Built means that Write first builds as much again, in a temporary file in dir.
+	Size  int64
+	Built bool
+	Write func(w io.Writer, dir string) error
+	// Check may refuse what was written. It may be nil.
+	Check func(SnapshotInfo) error
+}
+
+// CreateSnapshot writes a new file, and gives it its name only once it has been verified. On failure it leaves no file.
+// What etcd needs must stay free on the disk. With recipients the file is sealed, and its content has no name in the clear.
+func CreateSnapshot(ctx context.Context, disk durable.FS, path string, draft Draft, recipients ...age.Recipient) (info SnapshotInfo, err error) {
+	if len(recipients) > 0 {
+		info, err = draft.createSealed(ctx, disk, path, recipients)
+	} else {
+		info, err = draft.create(ctx, disk, path)
+	}
+	switch {
+	case errors.Is(err, room.ErrReserve):
+		return SnapshotInfo{}, fmt.Errorf("%w: %w", ErrNoRoom, err)
+	case err != nil:
 		return SnapshotInfo{}, fmt.Errorf("saving a snapshot: %w", err)
 	}
 	return info, nil
+}
+
+func (d Draft) create(ctx context.Context, disk durable.FS, path string) (info SnapshotInfo, err error) {
+	dir := filepath.Dir(path)
+	if err := d.diskOf(disk, dir).Check(d.peakSize()); err != nil {
+		return info, err
+	}
+	err = durable.Create(disk, path, func(w io.Writer) error { return d.write(w, dir) }, func(temporary string) (err error) {
+		info, err = d.verify(ctx, temporary, path)
+		return err
+	})
+	return info, err
+}
+
+// createSealed verifies a copy in the clear, as nothing here can open the sealed file. That copy stays off the file's disk,
+// which may be a share or be taken away.
+func (d Draft) createSealed(ctx context.Context, disk durable.FS, path string, recipients seal.Recipients) (info SnapshotInfo, err error) {
+	target, temporary := d.diskOf(disk, filepath.Dir(path)), d.diskOf(disk, os.TempDir())
+	if err := errors.Join(durable.Absent(path), target.Check(d.Size)); err != nil {
+		return info, err
+	}
+	if err := temporary.Check(d.peakSize()); err != nil {
+		return info, fmt.Errorf("a sealed one is first verified in TMPDIR: %w", err)
+	}
+	plain, err := scratch.NewFile(temporary.Dir)
+	if err != nil {
+		return info, err
+	}
+	defer func() { err = errors.Join(err, plain.Close()) }()
+	if err := d.write(temporary.Writer(plain), temporary.Dir); err != nil {
+		return info, err
+	}
+	// The two may be one disk.
+	if err := target.Check(d.Size); err != nil {
+		return info, err
+	}
+	var verifier errgroup.Group
+	verifier.Go(func() (err error) {
+		info, err = d.verify(ctx, plain.Path, path)
+		return err
+	})
+	err = recipients.Create(disk, path, func(w io.Writer) error {
+		if err := copyN(ctx, w, io.NewSectionReader(plain, 0, math.MaxInt64), math.MaxInt64); !errors.Is(err, io.EOF) {
+			return err
+		}
+		return verifier.Wait()
+	})
+	_ = verifier.Wait() // its error is in err, unless another came first
+	info.Sealed = true
+	return info, err
+}
+
+func (d Draft) diskOf(disk durable.FS, dir string) room.Disk {
+	return room.Disk{Dir: dir, Database: d.Size, Free: disk.Free}
+}
+
+func (d Draft) peakSize() int64 {
+	if d.Built {
+		return 2 * d.Size
+	}
+	return d.Size
+}
+
+func (d Draft) write(w io.Writer, dir string) error {
+	return etcdstore.CatchFault(func() error { return d.Write(w, dir) })
+}
+
+func (d Draft) verify(ctx context.Context, temporary, name string) (SnapshotInfo, error) {
+	file, err := etcdstore.OpenWith(ctx, temporary, etcdstore.OpenOptions{Name: name, WillVerify: true})
+	if err != nil {
+		return SnapshotInfo{}, err
+	}
+	info, err := VerifySnapshot(ctx, file)
+	if err == nil && !info.Checksum {
+		err = fmt.Errorf("%w: the stream ended before its checksum", etcdstore.ErrTruncated)
+	} else if err == nil && d.Check != nil {
+		err = d.Check(info)
+	}
+	return info, errors.Join(err, file.Close())
 }
 
 // VerifySnapshot checks the checksum of an open file, and that etcd can load it.
@@ -112,7 +196,10 @@ func VerifySnapshot(ctx context.Context, file *etcdstore.File) (SnapshotInfo, er
 	if err != nil {
 		return SnapshotInfo{}, err
 	}
-	info := SnapshotInfo{Revision: view.Revision(), Size: status.Size, Checksum: file.HasChecksum()}
+	info := SnapshotInfo{Revision: view.Revision(), Size: status.Size, Checksum: file.HasChecksum(), Redacted: file.IsRedacted()}
+	if info.Oldest, err = file.Oldest(ctx); err != nil {
+		return SnapshotInfo{}, err
+	}
 	err = view.Keys(ctx, etcdstore.Span{}, func(string) error {
 		info.Keys++
 		return nil

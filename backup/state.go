@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,10 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"filippo.io/age"
 	"github.com/gofrs/flock"
 
 	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 )
 
 // ErrBusy means that another run holds the state folder.
@@ -24,7 +28,14 @@ var ErrBusy = errors.New("another etcdrescue is making a change")
 type State struct {
 	Dir  string
 	Disk durable.FS
+	// Keep is how long the snapshots, evidence and copies that are stored from now on stay. 0 is for ever.
+	Keep time.Duration
+	// Recipients, if any, are who those are sealed to. Identities open the copies that were sealed.
+	Recipients []age.Recipient
+	Identities []age.Identity
 }
+
+func (s State) recipients() seal.Recipients { return s.Recipients }
 
 // Lock creates the folder, and keeps other runs from changing it until the result is closed. It does not wait.
 func (s State) Lock() (io.Closer, error) {
@@ -64,6 +75,36 @@ func (s State) NewFile(operation, stem, extension string) (string, error) {
 			return "", err
 		}
 	}
+}
+
+// KeepSnapshot is [SaveSnapshot] into the folder of an operation.
+func (s State) KeepSnapshot(ctx context.Context, owner Owner, server etcdstore.Server, progress func(done, total int64)) (Item, error) {
+	extension := "db"
+	if len(s.Recipients) > 0 {
+		extension += seal.Suffix
+	}
+	path, err := s.NewFile(owner.Operation, "snapshot", extension)
+	if err != nil {
+		return Item{}, fmt.Errorf("saving a snapshot: %w", err)
+	}
+	r, err := s.newReceipt(SnapshotItem, path, owner)
+	if err != nil {
+		return Item{}, fmt.Errorf("saving a snapshot: %w", err)
+	}
+	info, err := SaveSnapshot(ctx, s.Disk, server, path, progress, s.Recipients...)
+	if err != nil {
+		if durable.Absent(path) == nil {
+			_ = s.Disk.Remove(r.file) // otherwise it expires, with nothing to remove
+		}
+		return Item{}, err
+	}
+	r.Oldest = info.Oldest
+	r.Revision = info.Revision
+	r.Size = info.Size
+	if err := s.writeReceipt(r); err != nil {
+		return Item{}, fmt.Errorf("saving a snapshot: %w", err)
+	}
+	return s.itemOf(r), nil
 }
 
 // ReadBackup checks every part of an operation's backup against the audit log, and visits its entries in order.

@@ -2,8 +2,6 @@ package backup
 
 import (
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -47,21 +45,11 @@ func (s State) Verify(knownHead string) (Verification, error) {
 			}
 		}
 	}
-	parts, err := s.files("backup-*.jsonl")
+	parts, err := s.glob("operations/*/backup-*.jsonl")
 	for _, path := range parts {
 		if !vouched[path] {
 			v.Notes = append(v.Notes, fmt.Sprintf("no record mentions %s; a run that stopped before its intent leaves such a file", path))
 		}
 	}
 	return v, err
-}
-
-// files lists the matching files of every operation, oldest operation first.
-func (s State) files(pattern string) (paths []string, err error) {
-	root := filepath.Join(s.Dir, "operations")
-	names, err := fs.Glob(os.DirFS(root), "*/"+pattern)
-	for _, name := range names {
-		paths = append(paths, filepath.Join(root, name))
-	}
-	return paths, err
 }

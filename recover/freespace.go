@@ -36,7 +36,7 @@ func (r Rescuer) FreeSpace(ctx context.Context) (Result, error) {
 		if err := o.confirm(); err != nil {
 			return err
 		}
-		if err := o.takeSnapshot(ctx); err != nil {
+		if err := o.keepPast(ctx); err != nil {
 			return err
 		}
 		if err := o.recordIntent(nil, nil); err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +38,8 @@ type operation struct {
 	// recorded holds the accepted objections that its intents list.
 	recorded map[audit.Objection]bool
 	snapshot *audit.File
+	// evidence is the path in the state folder of what this run has kept of the past.
+	evidence string
 	// saved holds, by key, the change for which the newest backup entry was written. No other change may be committed.
 	saved map[string]plan.Change
 	// collateral holds the revision at which each key that controllers may delete was backed up.
@@ -58,6 +59,9 @@ type operation struct {
 
 func (r Rescuer) newOperation(request plan.Request) *operation {
 	r.DryRun = r.isDryRun()
+	if edit, isEdit := request.(plan.Edit); isEdit {
+		request = r.withDiscretion(edit)
+	}
 	o := &operation{
 		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
 		saved: map[string]plan.Change{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
@@ -126,8 +130,7 @@ func (o *operation) runProtocol(ctx context.Context, complete func(context.Conte
 	if err := o.confirm(); err != nil {
 		return err
 	}
-	o.keepCopies()
-	if err := o.takeSnapshot(ctx); err != nil {
+	if err := o.keepPast(ctx); err != nil {
 		return err
 	}
 	return o.execute(ctx)
@@ -170,12 +173,12 @@ func (o *operation) savePlan(ctx context.Context) error {
 	if o.PlanOut == "" {
 		return nil
 	}
-	o.keepCopies()
+	o.keepCopies(ctx)
 	saved := *o.approved
 	saved.Request = o.spec
 	var err error
 	if edit, isEdit := o.request.(plan.Edit); isEdit {
-		saved.Edit, err = edit.Seal(ctx, o.index.Store)
+		saved.Edit, err = o.saveEdit(ctx, edit)
 	}
 	if err != nil {
 		return fmt.Errorf("saving the plan: %w", err)
@@ -191,6 +194,7 @@ func (o *operation) savePlan(ctx context.Context) error {
 		return fmt.Errorf("saving the plan: %w", err)
 	}
 	o.result.Digest = digest
+	o.keepEvidence(ctx)
 	return nil
 }
 
@@ -203,23 +207,4 @@ func (o *operation) confirm() error {
 		return refusef("%w", err)
 	}
 	return err
-}
-
-func (o *operation) takeSnapshot(ctx context.Context) error {
-	if o.NoSnapshot {
-		return nil
-	}
-	folder := o.id
-	if o.resumes != nil {
-		folder = o.resumes.ID
-	}
-	path, err := o.State.NewFile(folder, "snapshot", "db")
-	if err != nil {
-		return fmt.Errorf("saving a snapshot: %w", err)
-	}
-	if _, err := backup.SaveSnapshot(ctx, o.State.Disk, o.server, path, o.step("saving a snapshot")); err != nil {
-		return err
-	}
-	o.snapshot = &audit.File{Name: filepath.Base(path)}
-	return nil
 }

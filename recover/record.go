@@ -6,9 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/user"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -34,6 +31,7 @@ func (o *operation) recordIntent(changes []plan.Change, part *audit.File) error 
 		intent.Targets = o.progress.Targets
 		intent.Snapshot = o.snapshot
 		intent.NoSnapshot = o.NoSnapshot
+		intent.Evidence = o.evidence
 		for _, problem := range plan.Problems(o.index) {
 			intent.Problems = append(intent.Problems, audit.Problem{Check: string(problem.Check), Key: problem.Key})
 		}
@@ -128,8 +126,8 @@ func (o *operation) shortfall() error {
 }
 
 func (o *operation) newRecord(event audit.Event) audit.Record {
-	host, _ := os.Hostname()
-	r := audit.Record{Event: event, Operation: o.id, Command: o.spec.Words(), Reason: o.Reason, User: whoAmI(), Host: host, Cluster: o.cluster}
+	r := audit.NewRecord(event, o.id, o.spec.Words(), o.Reason)
+	r.Cluster = o.cluster
 	if o.index != nil {
 		r.Endpoints = o.index.Status.Endpoints
 		r.Etcd = formatEtcdID(o.index.Status.ClusterID)
@@ -139,17 +137,6 @@ func (o *operation) newRecord(event audit.Event) audit.Record {
 		r.Digest, r.ApprovedBy = o.Approval.Plan.Digest, o.Approval.By
 	}
 	return r
-}
-
-func whoAmI() string {
-	name := "uid " + strconv.Itoa(os.Getuid())
-	if me, err := user.Current(); err == nil {
-		name = me.Username
-	}
-	if person := os.Getenv("SUDO_USER"); person != "" {
-		return fmt.Sprintf("%s (sudo by %s)", name, person)
-	}
-	return name
 }
 
 // auditObjections names a guard once for each key, however many reasons it has.

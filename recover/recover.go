@@ -52,11 +52,13 @@ type Rescuer struct {
 	NodeReports []*node.Report
 	// DryRun stops once the plan is shown. It changes neither etcd nor the state folder, and needs no Reason.
 	DryRun bool
-	// PlanOut, if set, makes this a dry run that saves its plan in a new file of this name. The copies that an undelete
-	// needs are kept in the state folder.
+	// PlanOut, if set, makes this a dry run that saves its plan in a new file of this name. The copies and evidence
+	// of an undelete, and the values that an edit changes in a Secret, are kept in the state folder.
 	PlanOut string
 	// Approval, if set, holds the run to a plan that was saved. That plan's options then replace Guards.
 	Approval *Approval
+	// ShowSecrets lets an edit's diff and saved plan hold a Secret's values.
+	ShowSecrets bool
 	// NoSnapshot skips the snapshot of all of etcd. Nothing skips the backup.
 	NoSnapshot bool
 	// Settle is the least pause after each stage. Use [DefaultSettle] wherever controllers run.
@@ -142,6 +144,9 @@ type Result struct {
 	Recovery []string `json:"recovery,omitempty"`
 	// Missing is what the restored objects need, and the cluster lacks.
 	Missing []plan.Missing `json:"missing,omitempty"`
+	// Kept is what the run stored in the state folder beside its backup, with when that expires. Pruned is what had expired.
+	Kept   []backup.Item   `json:"kept,omitempty"`
+	Pruned []backup.Pruned `json:"pruned,omitempty"`
 	// Undoable is set once the operation has a backup.
 	Undoable bool `json:"-"`
 	// Members is set by [Rescuer.FreeSpace].

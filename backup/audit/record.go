@@ -12,6 +12,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -126,6 +129,8 @@ type Record struct {
 	Backup     *File     `json:"backup,omitempty"`
 	Snapshot   *File     `json:"snapshot,omitempty"`
 	NoSnapshot bool      `json:"noSnapshot,omitempty"`
+	// Evidence is the path in the state folder of the WALs and backups that were kept for this run.
+	Evidence string `json:"evidence,omitempty"`
 
 	Status Status `json:"status,omitempty"`
 	// Applied counts the keys that this run is known to have changed.
@@ -134,12 +139,32 @@ type Record struct {
 	Made   []Transaction `json:"made,omitempty"`
 	Unsure []string      `json:"unsure,omitempty"`
 
+	// Removed lists what a prune removed, by its path in the state folder.
+	Removed []string `json:"removed,omitempty"`
+
 	Objections []Objection `json:"objections,omitempty"`
 	Message    string      `json:"message,omitempty"`
 
 	Previous string `json:"previous"`
 	// Hash is the SHA-256 of the line without this field, which comes last.
 	Hash string `json:"hash,omitempty"`
+}
+
+// NewRecord begins a record in the name of whoever runs this process.
+func NewRecord(event Event, operation string, command []string, reason string) Record {
+	host, _ := os.Hostname()
+	return Record{Event: event, Operation: operation, Command: command, Reason: reason, User: whoAmI(), Host: host}
+}
+
+func whoAmI() string {
+	name := "uid " + strconv.Itoa(os.Getuid())
+	if me, err := user.Current(); err == nil {
+		name = me.Username
+	}
+	if person := os.Getenv("SUDO_USER"); person != "" {
+		return fmt.Sprintf("%s (sudo by %s)", name, person)
+	}
+	return name
 }
 
 const hashField = `,"hash":"`

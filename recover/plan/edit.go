@@ -32,6 +32,10 @@ var ErrUnsafeEdit = errors.New("the edit is not safe")
 type Edit struct {
 	Key           string
 	Before, After []byte
+	// ShowSecrets lets the diff and a saved plan hold a Secret's values.
+	ShowSecrets bool
+	// Salt goes into the hash of the change, so that a saved plan is no means to check a guess at a value.
+	Salt []byte
 }
 
 // StartEdit reads an object, and returns an edit that as yet changes nothing.
@@ -187,7 +191,7 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 	if err != nil {
 		return err
 	}
-	if r.plan.Diff, err = diff(current, value); err != nil || r.plan.Diff == "" {
+	if r.plan.Diff, err = diff(current, value, !e.ShowSecrets); err != nil || r.plan.Diff == "" {
 		return err
 	}
 	r.say("Nothing validates this edit as the API server would: it is only checked to decode.")
@@ -195,7 +199,7 @@ func (e Edit) apply(ctx context.Context, r *repair, o *cluster.Object) error {
 	if err != nil {
 		return err
 	}
-	return r.edit(ctx, o, value, partialEdit{editPatch, patch, e.applyTo})
+	return r.edit(ctx, o, value, partialEdit{editPatch, slices.Concat(e.Salt, patch), e.applyTo})
 }
 
 // edit guards and plans a change that turns o into value.
@@ -272,17 +276,17 @@ func rebase(before, after, now any) (merged any, clash []string) {
 	return fields, nil
 }
 
-func diff(before, after registry.Value) (string, error) {
-	var texts [2]string
-	for i, value := range []registry.Value{before, after} {
-		data, err := value.JSON()
-		if err == nil {
-			data, err = toYAML(data)
-		}
-		if err != nil {
-			return "", err
-		}
-		texts[i] = string(data)
+func diff(before, after registry.Value, hide bool) (string, error) {
+	old, oldErr := before.JSON()
+	edited, editedErr := after.JSON()
+	err := errors.Join(oldErr, editedErr)
+	if err == nil && hide {
+		old, edited, _, err = rewriteSecret(old, edited, hideValues)
 	}
-	return udiff.Unified("stored", "edited", texts[0], texts[1]), nil
+	if err != nil {
+		return "", err
+	}
+	old, oldErr = toYAML(old)
+	edited, editedErr = toYAML(edited)
+	return udiff.Unified("stored", "edited", string(old), string(edited)), errors.Join(oldErr, editedErr)
 }

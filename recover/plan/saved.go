@@ -2,15 +2,11 @@ package plan
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
-
-	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
 // Version 2 adds the request as data, and takes the digest with the keys of each JSON object sorted.
@@ -116,38 +112,4 @@ func Decode(content []byte) (*Saved, error) {
 	}
 	saved.Command = saved.Request.Words()
 	return saved, nil
-}
-
-// SavedEdit is the object before and after an [Edit], each encrypted as the cluster encrypts that object.
-type SavedEdit struct {
-	Before []byte `json:"before"`
-	After  []byte `json:"after"`
-}
-
-// Seal gives the edit as a saved plan holds it.
-func (e Edit) Seal(ctx context.Context, store *registry.Store) (*SavedEdit, error) {
-	var sealed [2][]byte
-	for i, object := range [][]byte{e.Before, e.After} {
-		value, err := registry.ParseValue(object)
-		if err == nil {
-			sealed[i], err = store.Seal(ctx, e.Key, value)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return &SavedEdit{sealed[0], sealed[1]}, nil
-}
-
-// Open decrypts a saved edit of the object at key.
-func (s *SavedEdit) Open(ctx context.Context, store *registry.Store, key string) (Edit, error) {
-	if s == nil {
-		return Edit{}, errors.New("the saved plan does not hold its edit")
-	}
-	before, beforeErr := store.Read(ctx, etcdstore.KeyValue{Key: key, Value: s.Before})
-	after, afterErr := store.Read(ctx, etcdstore.KeyValue{Key: key, Value: s.After})
-	if err := errors.Join(beforeErr, afterErr); err != nil {
-		return Edit{}, fmt.Errorf("reading the saved edit: %w", err)
-	}
-	return Edit{Key: key, Before: before.Bytes(), After: after.Bytes()}, nil
 }
