@@ -30,8 +30,9 @@ func (r Rescuer) Resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 
 // SourceConfig is what a request needs of [Rescuer.Source], to which the caller adds where the cluster is.
 func SourceConfig(spec plan.Spec) source.Config {
+	readsPast := spec.Kind == plan.KindRestore || spec.Kind == plan.KindUndelete || len(spec.From) > 0
 	// An undelete can be planned with etcd down. A restore's paths are where its objects come from, so they cannot stand in for the cluster.
-	return source.Config{From: spec.From, OrPastAlone: spec.Kind == plan.KindUndelete && len(spec.From) > 0}
+	return source.Config{From: spec.From, OrPastAlone: spec.Kind == plan.KindUndelete && len(spec.From) > 0, Restores: readsPast}
 }
 
 func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, error) {
@@ -52,7 +53,7 @@ func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 		if r.Approval == nil {
 			return nil, errors.New("only a saved plan holds an edit's content: begin a new one with plan.StartEdit")
 		}
-		return r.Approval.Plan.Edit.Open(ctx, r.Store, spec.Targets[0].Key)
+		return r.Approval.Plan.Edit.Open(ctx, r.Store, spec.Targets[0].Key, r.State.ReadCopies)
 	}
 	if r.Source == nil {
 		return nil, fmt.Errorf("to %s reads the past, and the Rescuer has no Source", spec.Kind)

@@ -3,13 +3,10 @@ package recover
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
@@ -31,28 +28,25 @@ func (r Rescuer) resolveUndelete(ctx context.Context, spec plan.Spec) (plan.Requ
 	if err != nil {
 		return nil, err
 	}
-	request, record, err := r.loadUndelete(ctx, resumed, keys)
+	request, err := r.loadUndelete(ctx, resumed, keys)
 	if err == nil && unfinished != "" {
 		// Only the search can show that a target has come and gone since, which makes this a separate change.
 		if _, unfinished, err = r.asUnfinished(ctx, spec, request); err == nil && unfinished == "" {
-			request, record, err = r.loadUndelete(ctx, spec, keys)
+			request, err = r.loadUndelete(ctx, spec, keys)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
 	r.sayTimesKept(unfinished, spec, request.Spec())
-	if !r.isDryRun() && record != nil && len(request.Found.Copies) > 0 {
-		r.keepEvidence(ctx, record)
-	}
 	return request, nil
 }
 
-func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string) (plan.Undelete, *past.Past, error) {
+func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string) (plan.Undelete, error) {
 	if spec.Revision == 0 && !spec.At.IsZero() {
 		var err error
 		if spec.Revision, err = r.Source.RevisionAt(ctx, "--at "+spec.At.Typed, spec.At.Instant); err != nil {
-			return plan.Undelete{}, nil, err
+			return plan.Undelete{}, err
 		}
 	}
 	search := timeline.Search{
@@ -60,13 +54,13 @@ func (r Rescuer) loadUndelete(ctx context.Context, spec plan.Spec, keys []string
 		Keys:   keys, Namespace: spec.Namespace, Replace: r.guards().Overwrite,
 		Release: spec.Release, Revision: spec.Revision, Original: true, Own: r.ownWrites(ctx),
 	}
-	request, record, err := r.findDeleted(ctx, search, r.keptCopies(spec))
+	request, err := r.findDeleted(ctx, search, r.keptCopies(spec))
 	request.Paths = spec.From
 	request.At = spec.At
 	request.DropOwners = spec.DropOwners
 	request.SinceTyped = spec.Since.Typed
 	request.UntilTyped = spec.Until.Typed
-	return request, record, err
+	return request, err
 }
 
 // ownWrites is empty if the audit log cannot be read, which the run itself reports.
@@ -110,9 +104,8 @@ func (r Rescuer) keptCopies(spec plan.Spec) []byte {
 	return kept
 }
 
-// findDeleted searches the past, and adds the copies that were kept. Those are enough where the past no longer tells: the
-// record that it returns is then nil.
-func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept []byte) (request plan.Undelete, record *past.Past, err error) {
+// findDeleted searches the past, and adds the copies that were kept. Those are enough where the past no longer tells.
+func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept []byte) (request plan.Undelete, err error) {
 	load := func(store *registry.Store, found *timeline.Found) (err error) {
 		if kept != nil {
 			if found, err = plan.WithKeptCopies(ctx, store, *found, kept); err != nil {
@@ -123,8 +116,7 @@ func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept [
 		return err
 	}
 	r.announce("searching the past")
-	err = r.Source.ReadPast(ctx, func(store *registry.Store, opened *past.Past) error {
-		record = opened
+	err = r.Source.ReadPast(ctx, func(store *registry.Store, record *past.Past) error {
 		found, err := timeline.FindDeleted(ctx, store, record, search)
 		if err != nil {
 			return err
@@ -132,48 +124,12 @@ func (r Rescuer) findDeleted(ctx context.Context, search timeline.Search, kept [
 		return load(store, found)
 	})
 	if err == nil || kept == nil || ctx.Err() != nil {
-		return request, record, err
+		return request, err
 	}
 	tell(r.Note, "the copies that were kept for this request are used alone: %v", err)
 	store, err := r.Store.At(ctx, 0)
 	if err == nil {
 		err = load(store, &timeline.Found{})
 	}
-	return request, nil, err
-}
-
-// keepEvidence copies what the search read, before the member or a retention policy removes it. The change goes on without the copy.
-func (r Rescuer) keepEvidence(ctx context.Context, record *past.Past) {
-	r.announce("keeping a copy of the evidence")
-	dir := filepath.Join(r.State.Dir, "evidence", backup.NewOperationID(time.Now()))
-	kept, err := backup.KeepEvidence(ctx, r.State.Disk, dir, record.Evidence())
-	if err != nil {
-		tell(r.Warn, "no copy of the evidence was kept: %v", err)
-		return
-	}
-	if kept.Size > 0 && r.EvidenceKept != nil {
-		r.EvidenceKept(kept)
-	}
-	for _, skipped := range kept.Skipped {
-		tell(r.Warn, "no copy was kept of %s", skipped)
-	}
-}
-
-// keepCopies stores what an undelete found, so that a saved plan or an unfinished run outlasts the record that it came from.
-// The run goes on without them.
-func (o *operation) keepCopies() {
-	undelete, ok := o.request.(plan.Undelete)
-	if !ok || len(undelete.Found.Copies) == 0 {
-		return
-	}
-	content, err := undelete.EncodeCopies()
-	var sum string
-	if err == nil {
-		sum, err = o.State.KeepCopies(content)
-	}
-	if err != nil {
-		o.addNote("The copies could not be kept in the state folder, so a later run finds only what is then still on record: %v.", err)
-		return
-	}
-	o.spec.Copies = sum
+	return request, err
 }
