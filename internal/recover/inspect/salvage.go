@@ -3,19 +3,18 @@ package inspect
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
+
+	"filippo.io/age"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 // Salvage writes what is intact in a damaged database to a new snapshot, and verifies that. On failure it leaves no file.
-func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcdstore.SalvageReport, err error) {
+func Salvage(ctx context.Context, disk durable.FS, damaged, path string, recipients ...age.Recipient) (_ etcdstore.SalvageReport, err error) {
 	if err := durable.Absent(path); err != nil {
 		return etcdstore.SalvageReport{}, err
 	}
@@ -29,26 +28,12 @@ func Salvage(ctx context.Context, disk durable.FS, damaged, path string) (_ etcd
 			remains.Report.Damage = append(remains.Report.Damage, strings.TrimPrefix(err.Error(), damaged+": "))
 		}
 	}
-	dir := filepath.Dir(path)
-	free, err := disk.Free(dir)
-	if err != nil {
-		return etcdstore.SalvageReport{}, err
-	}
-	// The database is built and then copied with its checksum, which takes twice its size. The third share is a margin, as the disk may be etcd's own.
-	if needed := 3 * remains.Size(); free < needed {
-		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
-	}
-	return remains.Report, durable.Create(disk, path, func(w io.Writer) error { return remains.WriteSnapshot(ctx, w, dir) }, func(temporary string) error {
-		file, err := etcdstore.OpenFile(ctx, temporary)
-		if err != nil {
-			return err
-		}
-		info, err := backup.VerifySnapshot(ctx, file)
-		if err == nil && info.Keys != remains.Report.Keys {
-			err = fmt.Errorf("the new snapshot has %d keys where %d were recovered", info.Keys, remains.Report.Keys)
-		}
-		return errors.Join(err, file.Close())
-	})
+	_, err = backup.CreateSnapshot(ctx, disk, path, backup.Draft{
+		Size: remains.Size(), Built: true,
+		Write: func(w io.Writer, dir string) error { return remains.WriteSnapshot(ctx, w, dir) },
+		Check: func(info backup.SnapshotInfo) error { return info.Expect(remains.Report.Keys, info.Revision) },
+	}, recipients...)
+	return remains.Report, err
 }
 
 // verifyFile finds damage that costs no record, as in the list of free pages, and that keeps etcd from loading the file all the same.

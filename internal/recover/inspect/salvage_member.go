@@ -4,16 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"filippo.io/age"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // MemberSalvage says what was wrong with a member's data folder, and what was made of it.
@@ -45,6 +50,8 @@ type MemberSalvage struct {
 
 // SalvageRequest says what [SalvageMember] reads, and where it writes.
 type SalvageRequest struct {
+	// Recipients, if any, are who the new snapshot is sealed to.
+	Recipients []age.Recipient
 	// Folder is a [past.MemberFolder], and Path the new snapshot.
 	Folder, Path string
 	// From are backups, folders of them, a WAL folder, and other members' data folders.
@@ -65,7 +72,11 @@ func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest)
 	}
 	report.Ahead = slices.MaxFunc(report.Members, past.CompareProgress).Path
 	options := past.SalvageOptions{Members: report.Members, From: request.From, Unpack: request.Unpack, Unproved: request.Unproved}
-	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, report.Members[0], request.Path)
+	dir := filepath.Dir(request.Path)
+	if len(request.Recipients) > 0 {
+		dir = os.TempDir()
+	}
+	database, whole, closeDatabase, err := openOrSalvage(ctx, disk, report.Members[0], dir)
 	if err != nil {
 		return report, err
 	}
@@ -93,7 +104,7 @@ func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest)
 	report.Revision, report.Keys = rebuilt.Revision, rebuilt.Keys
 	report.Retained, report.Withheld = listed(kept.retained), listed(kept.withheld)
 	report.describe(salvaged)
-	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path)
+	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path, request.Recipients...)
 	return report, err
 }
 
@@ -139,20 +150,20 @@ func examineAll(ctx context.Context, own string, from []string) (members []past.
 	return members, nil
 }
 
-// openOrSalvage opens a member's database or, if that is damaged, a temporary copy of what is intact in it, beside the
-// new snapshot. whole means that no key's record is missing or in doubt. The file is nil if nothing is intact.
-func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, beside string) (_ *etcdstore.File, whole bool, closeFile func() error, _ error) {
+// openOrSalvage opens a member's database or, if that is damaged, a temporary copy of what is intact in it, on the disk
+// of dir. whole means that no key's record is missing or in doubt. The file is nil if nothing is intact.
+func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, dir string) (_ *etcdstore.File, whole bool, closeFile func() error, _ error) {
 	nothing := func() error { return nil }
 	path, whole := m.Database(), true
 	if m.Revision == 0 {
-		scratch, err := os.MkdirTemp(filepath.Dir(beside), "salvage-*.partial")
+		unnamed, err := scratch.NewFile(dir)
 		if err != nil {
 			return nil, false, nil, err
 		}
-		// The file stays readable after it is removed, as it is open by then.
-		defer func() { _ = os.RemoveAll(scratch) }()
-		path = filepath.Join(scratch, "db")
-		report, err := Salvage(ctx, disk, m.Database(), path)
+		// The file stays readable after it is closed here, as it is open again by then.
+		defer func() { _ = unnamed.Close() }()
+		path = unnamed.Path
+		report, err := salvageInto(ctx, disk, m.Database(), unnamed, dir)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, etcdstore.ErrEmpty) || errors.Is(err, etcdstore.ErrNotSnapshot) || errors.Is(err, etcdstore.ErrNothingIntact) {
 			return nil, false, nothing, nil
 		} else if err != nil {
@@ -165,4 +176,17 @@ func openOrSalvage(ctx context.Context, disk durable.FS, m past.Member, beside s
 		return nil, false, nil, err
 	}
 	return file, whole, file.Close, nil
+}
+
+func salvageInto(ctx context.Context, disk durable.FS, damaged string, w io.Writer, dir string) (_ etcdstore.SalvageReport, err error) {
+	remains, err := etcdstore.Salvage(ctx, damaged)
+	if err != nil {
+		return etcdstore.SalvageReport{}, err
+	}
+	defer func() { err = errors.Join(err, remains.Close()) }()
+	// The database is built, and then copied with its checksum.
+	if err := (room.Disk{Dir: dir, Database: remains.Size(), Free: disk.Free}).Check(2 * remains.Size()); err != nil {
+		return etcdstore.SalvageReport{}, fmt.Errorf("%w: %w", backup.ErrNoRoom, err)
+	}
+	return remains.Report, remains.WriteSnapshot(ctx, w, dir)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -23,6 +24,8 @@ type salvageOptions struct {
 	// unproved is set by --accept other-cluster.
 	unproved bool
 	output   format
+
+	recipients seal.Recipients
 }
 
 func salvageCommand(g *globalOptions) *cli.Command {
@@ -72,6 +75,9 @@ func (o *salvageOptions) Run(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
+	if o.recipients, err = env.global.recipients(); err != nil {
+		return err
+	}
 	if dir, found := past.MemberFolder(o.damaged); found {
 		return o.salvageMember(ctx, env, dir, options)
 	}
@@ -99,7 +105,7 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 		env.out.Warn(fmt.Sprintf("%s: %v; using what came before that", database.Name, database.Damage))
 	}
 	env.out.Busy("salvaging " + o.damaged)
-	report, err := inspect.Salvage(ctx, durable.OS{}, database.Path, o.path)
+	report, err := inspect.Salvage(ctx, durable.OS{}, database.Path, o.path, o.recipients...)
 	if err != nil {
 		return fmt.Errorf("salvaging %s: %w", o.damaged, err)
 	}
@@ -113,7 +119,7 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 
 func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {
 	env.out.Busy("salvaging " + dir)
-	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved}
+	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved, Recipients: o.recipients}
 	report, err := inspect.SalvageMember(ctx, durable.OS{}, request)
 	if o.output != formatJSON {
 		if report.Fragment && err == nil {
