@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -77,6 +78,7 @@ var hintTable = []struct {
 	{anyCommand, wraps(etcdstore.ErrChecksum), salvageHint},
 	{anyCommand, wraps(etcdstore.ErrOverwritten), "discard anything that was printed, wait until nothing writes to the file, and run this again"},
 	{anyCommand, wraps(etcdstore.ErrVanished), "wait until nothing writes to the file, or copy it to a sound disk, and run this again"},
+	{anyCommand, wraps(etcdstore.ErrRedacted), "use the snapshot that it was made from"},
 	{anyCommand, wraps(kine.ErrDamaged), SQLiteRecoverHint},
 	{anyCommand, wraps(etcdstore.ErrLoginNeeded), "give --user, or a client certificate whose common name is a user"},
 	{anyCommand, wraps(etcdstore.ErrKine), "every look command also reads kine's SQLite file, even while it is in use: --snapshot /var/lib/rancher/k3s/server/db/state.db"},
@@ -101,6 +103,7 @@ var hintTable = []struct {
 	{afterChange, wraps(plan.ErrNoCopy), "give --from a backup of any age that still has it"},
 	{afterChange, wraps(plan.ErrStale), "run the same command again to see the new plan"},
 	{afterChange, wraps(backup.ErrNoRoom), "give --state-dir on another disk, or --no-snapshot: the backup of the keys is still made"},
+	{afterChange, wraps(room.ErrReserve), "give --state-dir on another disk; `etcdrescue snapshot list` shows what takes room in this one"},
 	{afterChange, wraps(backup.ErrDamaged), "`etcdrescue audit verify` lists the damage; `etcdrescue restore --from` can use the operation's snapshot"},
 	{afterChange, wraps(backup.ErrBusy), "wait for it to end, and run this again"},
 	{afterChange, wraps(audit.ErrNoOperation), "`etcdrescue audit list` shows the operations in the state folder; --state-dir names another"},

@@ -140,6 +140,10 @@ func printRecord(out *terminal.Terminal, r *audit.Record, dir string) {
 	} else if r.NoSnapshot {
 		printField(out, "Snapshot", "skipped with --no-snapshot")
 	}
+	printField(out, "Evidence", r.Evidence)
+	for _, path := range r.Removed {
+		printField(out, "Removed", path)
+	}
 	if r.Backup != nil {
 		printField(out, "Backup", filepath.Join(dir, r.Backup.Name))
 		printField(out, "SHA-256", r.Backup.SHA256)
