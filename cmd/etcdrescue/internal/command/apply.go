@@ -9,7 +9,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -41,7 +40,7 @@ func applyCommand(g *globalOptions) *cli.Command {
 				Name: "approved-by", Usage: "who approved the plan, as a `NAME` for the audit log",
 				Destination: &o.approval.By, Action: notEmpty("value", "--approved-by"),
 			},
-			nodeReportFlag(&o.change.nodeReports), o.change.settleFlag()),
+			showSecretsFlag(&o.change.rescuer.ShowSecrets), nodeReportFlag(&o.change.nodeReports), o.change.settleFlag()),
 		Action: g.changeAction(o),
 	}
 }
@@ -55,7 +54,7 @@ func (o *applyOptions) Complete(args arguments) (err error) {
 func (o *applyOptions) Run(ctx context.Context, env *environment) error {
 	saved, err := readSavedPlan(o.path)
 	if errors.Is(err, plan.ErrAltered) {
-		return o.change.conclude(env, recover.Result{Status: audit.Refused, Changes: []audit.Change{}, Objections: []plan.Objection{}}, err)
+		return o.change.refuse(env, err)
 	} else if err != nil {
 		return err
 	}

@@ -9,14 +9,17 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
+	"github.com/etcdrescue/etcdrescue/backup/audit"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
+	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -28,6 +31,7 @@ type changeOptions struct {
 	rescuer     recover.Rescuer
 	nodeReports []string
 	yes         bool
+	keep        time.Duration
 	output      format
 	// command is for messages, and typedFrom for a command that is suggested.
 	command   string
@@ -41,7 +45,7 @@ func (o *changeOptions) flags(own ...cli.Flag) []cli.Flag {
 		&cli.BoolFlag{Name: "dry-run", Usage: "show the plan and stop; also works on a snapshot", Destination: &o.rescuer.DryRun},
 		&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask for confirmation", Destination: &o.yes},
 		&cli.BoolFlag{Name: "no-snapshot", Usage: "skip the snapshot of all of etcd; the backup of the keys is never skipped", Destination: &o.rescuer.NoSnapshot},
-		outputFlag(&o.output))
+		keepFlag(&o.keep, "this run's snapshot and evidence"), outputFlag(&o.output))
 }
 
 // guardedFlags is flags for a command that plans a change of keys.
@@ -122,6 +126,9 @@ func (o *changeOptions) open(ctx context.Context, env *environment, config sourc
 	if err := o.check(env.global); err != nil {
 		return r, err
 	}
+	if r.State, err = env.global.stateForChange(o.keep); err != nil {
+		return r, err
+	}
 	if r.NodeReports, err = readNodeReports(o.nodeReports); err != nil {
 		return r, err
 	}
@@ -133,21 +140,22 @@ func (o *changeOptions) open(ctx context.Context, env *environment, config sourc
 		// If the output is piped to a program that exits, such as head, that must not kill the change midway.
 		signal.Ignore(syscall.SIGPIPE)
 	}
-	if r.Store, err = r.Source.Store(ctx, 0); err != nil {
-		return r, err
-	}
-	r.State, err = env.global.state()
+	r.Store, err = r.Source.Store(ctx, 0)
 	return r, err
 }
 
 // run carries out a request, whether it was typed or saved.
 func (o *changeOptions) run(ctx context.Context, env *environment, spec plan.Spec) error {
 	r, err := o.open(ctx, env, recover.SourceConfig(spec))
-	if err != nil {
+	var request plan.Request
+	if err == nil {
+		request, err = r.Resolve(ctx, spec)
+	} else if !errors.Is(err, etcdstore.ErrRedacted) {
 		return err
 	}
-	request, err := r.Resolve(ctx, spec)
-	if err != nil {
+	if errors.Is(err, etcdstore.ErrRedacted) {
+		return o.refuse(env, err)
+	} else if err != nil {
 		if o.typedFrom != nil {
 			spec.From = o.typedFrom
 		}
@@ -166,6 +174,11 @@ func (o *changeOptions) run(ctx context.Context, env *environment, spec plan.Spe
 		view.Offers(env.out, undelete.Offers(), env.global.invocation())
 	}
 	return err
+}
+
+// refuse ends a change that is turned down before it has a plan.
+func (o *changeOptions) refuse(env *environment, err error) error {
+	return o.conclude(env, recover.Result{Status: audit.Refused, Changes: []audit.Change{}, Objections: []plan.Objection{}}, err)
 }
 
 func (o *changeOptions) savedPlan() *plan.Saved {

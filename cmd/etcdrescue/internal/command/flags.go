@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
@@ -124,6 +125,14 @@ func stuckAfterFlag(after *time.Duration) cli.Flag {
 	return &cli.DurationFlag{
 		Name: "stuck-after", Value: diagnose.DefaultStuckAfter, Usage: "an object is stuck once its deletionTimestamp is this long past",
 		Destination: after, Action: notNegative("stuck-after"),
+	}
+}
+
+// keepFlag is --keep for what a command stores.
+func keepFlag(keep *time.Duration, what string) cli.Flag {
+	return &cli.DurationFlag{
+		Name: "keep", EnvVars: []string{"ETCDRESCUE_KEEP"}, Value: backup.DefaultKeep, Destination: keep, Action: notNegative("keep"),
+		Usage: "how long to keep " + what + "; 0 is for ever",
 	}
 }
 

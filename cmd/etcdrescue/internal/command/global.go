@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
@@ -26,6 +27,7 @@ type globalOptions struct {
 	// etcd has etcdctl's other flags.
 	etcd                                    etcdstore.Config
 	prefixes, encryptionConfigs, identities []string
+	recipientsGiven                         []string
 	unpackLimit, hostRoot, stateDir         string
 	// typed are those that were on the command line, as opposed to in the environment.
 	typed []cmdline.Flag
@@ -64,7 +66,11 @@ func (g *globalOptions) flags() []cli.Flag {
 			Name: "encryption-config", Action: into(&g.encryptionConfigs),
 			Usage: "the API server's encryption configuration `FILE`; repeat it for OpenShift or for old keys",
 		},
-		&cli.StringSliceFlag{Name: "identity", Action: into(&g.identities), Usage: "open an age-encrypted snapshot with the identities in `FILE`"},
+		&cli.StringSliceFlag{Name: "identity", Action: into(&g.identities), Usage: "open what is sealed or encrypted with age, with the identities in `FILE`"},
+		&cli.StringSliceFlag{
+			Name: "recipient", EnvVars: []string{"ETCDRESCUE_RECIPIENT"}, Action: into(&g.recipientsGiven),
+			Usage: "seal every copy of the database to age's public `KEY`, or to those in a file; repeat it for each",
+		},
 		&cli.StringFlag{
 			Name: "unpack-limit", EnvVars: []string{"ETCDRESCUE_UNPACK_LIMIT"}, Value: humanize.IBytes(unpack.DefaultLimit), Destination: &g.unpackLimit,
 			Usage: "refuse a packed snapshot that holds more than `SIZE`",
@@ -135,6 +141,21 @@ func (g *globalOptions) unpackOptions() (unpack.Options, error) {
 		options.Identities = append(options.Identities, identities...)
 	}
 	return options, nil
+}
+
+// recipients takes commas too, as the variable cannot repeat. An empty value on the command line must not pass for "in the clear".
+func (g *globalOptions) recipients() (seal.Recipients, error) {
+	given := commaList(g.recipientsGiven)
+	if !g.wasTyped("recipient") {
+		given = slices.DeleteFunc(given, func(value string) bool { return value == "" })
+	} else if len(given) == 0 || slices.Contains(given, "") {
+		return nil, exit.Usagef("the key after --recipient is empty")
+	}
+	recipients, err := seal.Parse(given)
+	if err != nil {
+		return nil, exit.Usagef("--recipient: %w", err)
+	}
+	return recipients, nil
 }
 
 func readAgeIdentities(path string) ([]age.Identity, error) {

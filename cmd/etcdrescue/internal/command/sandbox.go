@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
@@ -39,14 +41,13 @@ func (o *sandboxOptions) Run(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
-	folder, err := confineTemporaryFiles(env)
-	if err != nil {
+	if err := confineTemporaryFiles(env); err != nil {
 		return err
 	}
 	// Otherwise a write to a closed pipe would end the process on the spot, rather than fail.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if o.moment.given() {
-		path = filepath.Join(folder, "moment.db")
+		path = filepath.Join(os.TempDir(), "moment.db")
 		if _, err := saveMoment(ctx, env, &o.moment, path); err != nil {
 			return err
 		}
@@ -92,6 +93,9 @@ func (o *sandboxOptions) start(ctx context.Context, env *environment, path strin
 	}
 	if err := file.CheckLoadable(ctx); err != nil {
 		return nil, err
+	}
+	if err := backup.CheckRoomForMember(ctx, file, os.TempDir()); err != nil {
+		return nil, exit.WithHint(fmt.Errorf("not enough room for a sandbox: %w", err), "set TMPDIR to a folder on a disk with more room")
 	}
 	server, err := embedded.Start(ctx, embedded.Options{Snapshot: file.Path(), Port: o.port})
 	if err != nil {

@@ -9,10 +9,12 @@ import (
 	"syscall"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // cleanupProcess removes a folder once this process has ended, even by SIGKILL. An unpacked backup is
-// simply unlinked once it is open, but a sandbox's files cannot be, as etcd opens them by name while it runs.
+// simply unlinked once it is open, but etcd and an editor open their files by name while they run.
 type cleanupProcess struct {
 	shell *exec.Cmd
 	// lifeline is the shell's standard input. The kernel closes it when this process dies.
@@ -35,16 +37,40 @@ func startCleanupProcess(folder string) (*cleanupProcess, error) {
 // Close lets the process do its work, and waits for it.
 func (c *cleanupProcess) Close() error { return errors.Join(c.lifeline.Close(), c.shell.Wait()) }
 
+// guardedFolder is a temporary folder that goes as soon as this process has ended. If the machine dies too, the next run removes it.
+type guardedFolder struct {
+	*scratch.Folder
+	cleanup *cleanupProcess
+}
+
+func newGuardedFolder(out *terminal.Terminal, purpose string) (guardedFolder, error) {
+	folder, err := scratch.NewFolder(purpose)
+	if err != nil {
+		return guardedFolder{}, exit.WithHint(err, "set TMPDIR to a folder that you can write, with room to spare")
+	}
+	cleanup, err := startCleanupProcess(folder.Path)
+	if err != nil {
+		out.Warn(fmt.Sprintf("if this is killed, %s stays until the next run: %v", folder.Path, err))
+		cleanup = nil
+	}
+	return guardedFolder{folder, cleanup}, nil
+}
+
+func (f guardedFolder) Close() error {
+	err := f.Folder.Close()
+	if f.cleanup != nil {
+		// It has nothing left to do, so its failure, as after a signal, is none of the command's.
+		_ = f.cleanup.Close()
+	}
+	return err
+}
+
 // confineTemporaryFiles sends every temporary file of this command to one folder, which does not outlive it.
-func confineTemporaryFiles(env *environment) (folder string, err error) {
-	if folder, err = os.MkdirTemp("", "etcdrescue-sandbox-"); err != nil {
-		return "", exit.WithHint(err, "set TMPDIR to a folder with room for the database")
+func confineTemporaryFiles(env *environment) error {
+	folder, err := newGuardedFolder(env.out, "sandbox")
+	if err != nil {
+		return err
 	}
-	env.closeLater(closerFunc(func() error { return os.RemoveAll(folder) }))
-	if cleanup, err := startCleanupProcess(folder); err != nil {
-		env.out.Warn(fmt.Sprintf("if this is killed, remove %s yourself: %v", folder, err))
-	} else {
-		env.closeLater(cleanup)
-	}
-	return folder, os.Setenv("TMPDIR", folder)
+	env.closeLater(folder)
+	return os.Setenv("TMPDIR", folder.Path)
 }

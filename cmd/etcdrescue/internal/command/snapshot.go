@@ -8,10 +8,11 @@ import (
 
 func snapshotCommand(g *globalOptions) *cli.Command {
 	return &cli.Command{
-		Name: "snapshot", Category: cmdline.GroupKeep, Usage: "save, verify, restore, salvage or prune whole databases",
+		Name: "snapshot", Category: cmdline.GroupKeep, Usage: "save, list, verify, restore, salvage, redact or prune whole databases",
 		Description: "Examples:\n  etcdrescue snapshot save before.db\n  etcdrescue snapshot verify before.db",
 		Subcommands: []*cli.Command{
-			snapshotSaveCommand(g), snapshotVerifyCommand(g), snapshotRestoreCommand(g), salvageCommand(g), snapshotPruneCommand(g),
+			snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g), snapshotRestoreCommand(g), salvageCommand(g),
+			snapshotRedactCommand(g), snapshotPruneCommand(g),
 		},
 	}
 }

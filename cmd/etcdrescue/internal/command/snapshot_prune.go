@@ -20,11 +20,15 @@ type snapshotPruneOptions struct {
 func snapshotPruneCommand(g *globalOptions) *cli.Command {
 	o := &snapshotPruneOptions{}
 	return &cli.Command{
-		Name: "prune", Usage: "remove the snapshots of old operations from the state folder",
-		Description: "Backups and the audit log are never touched, so undo still works. The snapshot of an unfinished\n" +
-			"operation is kept.\n\nExamples:\n  etcdrescue snapshot prune --older-than 720h --dry-run",
+		Name: "prune", Usage: "remove the snapshots and evidence that have expired from the state folder",
+		Description: "Key backups and the audit log are never touched, so undo still works. All that an unfinished operation\n" +
+			"may need is kept. The audit log records what is removed.\n\nExamples:\n" +
+			"  etcdrescue snapshot prune\n  etcdrescue snapshot prune --older-than 24h --dry-run",
 		Flags: []cli.Flag{
-			&cli.DurationFlag{Name: "older-than", Usage: "remove those older than this; required", DefaultText: "none", Action: ifGiven(&o.olderThan)},
+			&cli.DurationFlag{
+				Name: "older-than", DefaultText: "those that have expired", Action: ifGiven(&o.olderThan),
+				Usage: "remove those older than this instead, even if they never expire",
+			},
 			&cli.BoolFlag{Name: "dry-run", Usage: "list them and stop", Destination: &o.dryRun},
 			outputFlag(&o.output),
 		},
@@ -33,21 +37,23 @@ func snapshotPruneCommand(g *globalOptions) *cli.Command {
 }
 
 func (o *snapshotPruneOptions) Complete(args arguments) error {
-	switch {
-	case o.olderThan == nil:
-		return exit.Usagef("snapshot prune needs --older-than, such as 720h")
-	case *o.olderThan < 0:
+	if o.olderThan != nil && *o.olderThan < 0 {
 		return exit.Usagef("--older-than cannot be negative")
 	}
 	return args.want(0, 0)
 }
 
-func (o *snapshotPruneOptions) Run(_ context.Context, env *environment) error {
+func (o *snapshotPruneOptions) Run(ctx context.Context, env *environment) error {
 	state, err := env.global.state()
 	if err != nil {
 		return err
 	}
-	pruned, err := state.Prune(time.Now().Add(-*o.olderThan), o.dryRun)
+	pruning := backup.Pruning{DryRun: o.dryRun, Reason: "it had expired", Warn: env.out.Warn}
+	if o.olderThan != nil {
+		pruning.Before = time.Now().Add(-*o.olderThan)
+		pruning.Reason = "it was older than " + o.olderThan.String()
+	}
+	pruned, err := state.Prune(ctx, pruning)
 	if err != nil && len(pruned) == 0 {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"filippo.io/age"
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/backup"
@@ -25,7 +26,8 @@ func snapshotSaveCommand(g *globalOptions) *cli.Command {
 	return &cli.Command{
 		Name: "save", Usage: "save a snapshot of live etcd, or of a moment in the past, and verify it", ArgsUsage: "FILE",
 		Description: "The file is one that etcdutl accepts. An existing file is never overwritten, and the disk must\n" +
-			"still have the database's size free afterwards. A moment of the past is refused unless all of it is on record.\n\nExamples:\n" +
+			"keep the room that etcd needs. --recipient seals it with age. A moment of the past is refused unless all\n" +
+			"of it is on record.\n\nExamples:\n" +
 			"  etcdrescue snapshot save before.db\n" +
 			"  etcdrescue snapshot save then.db --at 02:13 --from /var/lib/etcd --from /backups",
 		Flags:  o.moment.flags(outputFlag(&o.output)),
@@ -52,9 +54,12 @@ func (o *snapshotSaveOptions) Run(ctx context.Context, env *environment) error {
 }
 
 func (o *snapshotSaveOptions) save(ctx context.Context, env *environment) (info backup.SnapshotInfo, err error) {
+	recipients, err := env.global.recipients()
 	switch {
+	case err != nil:
+		return info, err
 	case o.moment.given():
-		return saveMoment(ctx, env, &o.moment, o.path)
+		return saveMoment(ctx, env, &o.moment, o.path, recipients...)
 	case env.global.snapshot != nil:
 		return info, exit.Usagef("snapshot save reads live etcd, not --snapshot, unless it is given --at or --revision")
 	case len(o.moment.from.paths) > 0:
@@ -64,10 +69,10 @@ func (o *snapshotSaveOptions) save(ctx context.Context, env *environment) (info 
 	if err != nil {
 		return info, err
 	}
-	return backup.SaveSnapshot(ctx, durable.OS{}, opened.Live, o.path, env.out.Busy("saving "+o.path))
+	return backup.SaveSnapshot(ctx, durable.OS{}, opened.Live, o.path, env.out.Busy("saving "+o.path), recipients...)
 }
 
-func saveMoment(ctx context.Context, env *environment, when *momentOptions, path string) (info backup.SnapshotInfo, err error) {
+func saveMoment(ctx context.Context, env *environment, when *momentOptions, path string, recipients ...age.Recipient) (info backup.SnapshotInfo, err error) {
 	if err := durable.Absent(path); err != nil {
 		return info, err
 	}
@@ -76,7 +81,7 @@ func saveMoment(ctx context.Context, env *environment, when *momentOptions, path
 		return info, err
 	}
 	env.out.Busy("saving " + path)
-	info, err = backup.SaveMoment(ctx, durable.OS{}, opened, revision, path)
+	info, err = backup.SaveMoment(ctx, durable.OS{}, opened, revision, path, recipients...)
 	if errors.Is(err, past.ErrGap) {
 		return info, exit.WithHint(err, "give --from a member's data folder and a backup that is newer than the start of its oldest WAL file, "+
 			"or bring back single objects with `etcdrescue undelete`")

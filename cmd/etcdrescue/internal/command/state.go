@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/audit"
@@ -18,6 +19,21 @@ func (g *globalOptions) state() (backup.State, error) {
 	}
 	dir, err := filepath.Abs(g.stateDir)
 	return backup.State{Dir: dir, Disk: durable.OS{}}, err
+}
+
+// stateForChange is the state folder with the keys that seal what is stored there, and that open it.
+func (g *globalOptions) stateForChange(keep time.Duration) (backup.State, error) {
+	state, err := g.state()
+	if err != nil {
+		return state, err
+	}
+	state.Keep = keep
+	if state.Recipients, err = g.recipients(); err != nil {
+		return state, err
+	}
+	options, err := g.unpackOptions()
+	state.Identities = options.Identities
+	return state, err
 }
 
 func defaultStateDir() (string, error) {

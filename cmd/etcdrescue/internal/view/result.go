@@ -78,6 +78,7 @@ func (r Result) Print(out *terminal.Terminal) {
 		out.Printf("To carry it out, add --reason TEXT to:")
 		out.PrintCommand("  ", r.Invocation.ChangeCommand("apply", r.PlanOut, "--digest", r.Digest))
 	}
+	printKept(out, r.Kept, r.Pruned)
 	if r.AuditHead != "" {
 		out.Printf("Audit head: %s", r.AuditHead)
 	}

@@ -21,6 +21,12 @@ func describeSnapshot(info backup.SnapshotInfo) string {
 	if !info.Checksum {
 		checksum = "no checksum, so only its structure was checked"
 	}
+	if info.Redacted {
+		checksum += ", redacted"
+	}
+	if info.Sealed {
+		checksum += ", sealed"
+	}
 	return fmt.Sprintf("revision %d, %s, %s, %s", info.Revision, amount.Count(info.Keys, "key"), amount.Size(info.Size), checksum)
 }
 
@@ -39,16 +45,14 @@ func VerifiedBackup(out *terminal.Terminal, b inspect.VerifiedBackup) {
 
 // Pruned lists the files that were removed or, for a dry run, that would be.
 func Pruned(out *terminal.Terminal, pruned []backup.Pruned, dryRun bool) {
-	var total int64
 	for _, file := range pruned {
 		out.Printf("%s (%s)", file.Path, amount.Size(file.Size))
-		total += file.Size
 	}
 	verb := "Removed"
 	if dryRun {
 		verb = "Would remove"
 	}
-	out.Printf("%s %s, %s.", verb, amount.Count(len(pruned), "file"), amount.Size(total))
+	out.Printf("%s %s, %s.", verb, amount.Count(len(pruned), "file"), amount.Size(sizeOfPruned(pruned)))
 }
 
 // RestoredSnapshot says what snapshot restore made, and what comes next.
