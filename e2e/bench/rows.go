@@ -46,11 +46,13 @@ func (b *bench) rows(pods int) []row {
 		onFile("growth", b.growth),
 		onFile("diff", b.diff),
 		onFile("search", b.search),
+		onFile("redact", b.redact),
 		{"custom", func(ctx context.Context) ([]line, error) { return b.customResources(ctx, pods) }},
 		{"encrypted", func(ctx context.Context) ([]line, error) { return b.encryptedSecrets(ctx, pods) }},
 		onEtcd("live-3.4", b.etcd34(), b.liveScan),
 		onEtcd("live-3.7", b.etcd37(), b.liveScan),
 		onEtcd("bulk", b.etcd37(), b.bulk),
+		onEtcd("sealed", b.etcd37(), b.sealedSave),
 	}
 	if pods == pastPods {
 		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete))
