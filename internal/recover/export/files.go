@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
 
 func pathOf(ref registry.Ref) string {
@@ -38,10 +39,15 @@ func fileName(name string) string {
 
 // Write puts the files under dir, readable only by their owner. If any of them exists, it writes none.
 func (e *Export) Write(ctx context.Context, disk durable.FS, dir string) error {
+	var size int64
 	for _, file := range e.Files {
 		if err := durable.Absent(filepath.Join(dir, file.Path)); err != nil {
 			return err
 		}
+		size += int64(len(file.Content))
+	}
+	if err := (room.Disk{Dir: dir, Free: disk.Free}).Check(size); err != nil {
+		return err
 	}
 	made := map[string]bool{}
 	for i, file := range e.Files {
