@@ -3,16 +3,20 @@ package backup
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
+	"filippo.io/age"
+
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/embedded"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/etcdtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
 
 func FuzzEntriesSurviveExactly(f *testing.F) {
@@ -60,14 +64,36 @@ type diskWithFree struct {
 
 func (d diskWithFree) Free(string) (int64, error) { return d.free, nil }
 
-func TestASnapshotLeavesEtcdRoomToDefragment(t *testing.T) {
-	etcd, dir := etcdtest.Start(t, embedded.Options{}), t.TempDir()
+func TestASnapshotLeavesEtcdItsNextWALFilesAndRoomToDefragment(t *testing.T) {
+	etcd := etcdtest.Start(t, embedded.Options{})
+	etcd.Put("/large", make([]byte, room.Small))
+	etcd.Save() // etcd commits the write to its file
 	status, err := etcd.Live.Status(t.Context())
-	if err != nil {
-		t.Fatal(err)
+	must(t, err)
+	for _, recipients := range [][]age.Recipient{nil, {newIdentity(t).Recipient()}} {
+		path, enough := filepath.Join(t.TempDir(), "a.db"), 2*status.Size+room.WALFiles
+		_, err = SaveSnapshot(t.Context(), diskWithFree{free: enough - 1}, etcd.Live, path, nil, recipients...)
+		if files, _ := os.ReadDir(filepath.Dir(path)); !errors.Is(err, ErrNoRoom) || len(files) > 0 {
+			t.Fatalf("error %v, files %v", err, files)
+		}
+		_, err = SaveSnapshot(t.Context(), diskWithFree{free: enough + 1<<20}, etcd.Live, path, nil, recipients...)
+		must(t, err)
 	}
-	_, err = SaveSnapshot(t.Context(), diskWithFree{free: 2*status.Size - 1}, etcd.Live, filepath.Join(dir, "a.db"), nil)
-	if files, _ := os.ReadDir(dir); !errors.Is(err, ErrNoRoom) || len(files) > 0 {
-		t.Fatalf("error %v, files %v", err, files)
+}
+
+func TestASealedSnapshotIsVerifiedBeforeItHasAName(t *testing.T) {
+	whole, err := os.ReadFile(etcdtest.Gunzip(t, "../e2e/testdata/demo.db.gz"))
+	must(t, err)
+	dir, flipped := t.TempDir(), bytes.Clone(whole)
+	flipped[len(flipped)-1]++
+	t.Setenv("TMPDIR", dir)
+	for want, content := range map[error][]byte{etcdstore.ErrTruncated: whole[:len(whole)-32], etcdstore.ErrChecksum: flipped} {
+		_, err := CreateSnapshot(t.Context(), durable.OS{}, filepath.Join(dir, "a.db.age"), Draft{Write: func(w io.Writer, _ string) error {
+			_, err := w.Write(content)
+			return err
+		}}, newIdentity(t).Recipient())
+		if files, _ := os.ReadDir(dir); !errors.Is(err, want) || len(files) > 0 {
+			t.Errorf("got %v, want %v; and it left %v", err, want, files)
+		}
 	}
 }

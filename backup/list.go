@@ -79,6 +79,12 @@ type holding struct {
 	exists   bool
 }
 
+// isCopies reports whether it is the copies with one of those SHA-256.
+func (h *holding) isCopies(sums []string) bool {
+	sum, _, _ := strings.Cut(filepath.Base(h.Path), ".")
+	return h.Kind == CopiesItem && slices.Contains(sums, sum)
+}
+
 func (s State) holdings(log *audit.Log) (holdings []*holding, unreadable []error, _ error) {
 	receipts, unreadable := s.readReceipts()
 	byPath := map[string]*holding{}
@@ -184,7 +190,7 @@ func (n needs) covers(h *holding) bool {
 		return true
 	case h.Kind == EvidenceItem && len(h.receipts) == 0 && n.undeleting:
 		return true
-	case h.Kind == CopiesItem && slices.ContainsFunc(n.copies, func(sum string) bool { return strings.HasPrefix(filepath.Base(h.Path), sum) }):
+	case h.isCopies(n.copies):
 		return true
 	}
 	return overlapsAny(h.Path, n.paths)

@@ -25,9 +25,9 @@ type Pruned struct {
 type Pruning struct {
 	// Before, if set, removes what was stored before then instead, whenever it expires and whichever release stored it.
 	Before time.Time
-	// Spare lists paths that are being read.
-	Spare  []string
-	DryRun bool
+	// Spare lists paths that are being read, and SpareCopies the SHA-256 of such copies.
+	Spare, SpareCopies []string
+	DryRun             bool
 	// Reason goes into the audit log.
 	Reason string
 	// Warn is told of receipts that cannot be read. It may be nil.
@@ -35,7 +35,7 @@ type Pruning struct {
 }
 
 func (p Pruning) takes(h *holding) bool {
-	if h.Held || overlapsAny(h.Path, p.Spare) {
+	if h.Held || overlapsAny(h.Path, p.Spare) || h.isCopies(p.SpareCopies) {
 		return false
 	}
 	if p.Before.IsZero() {

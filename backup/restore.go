@@ -15,7 +15,6 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
@@ -81,14 +80,11 @@ func RestoreSnapshot(ctx context.Context, file *etcdstore.File, m Member) (revis
 	return view.Revision() + int64(m.RevisionBump), nil
 }
 
-// CheckRoomForMember fails unless a data folder that is made from a file leaves etcd its room. dir need not exist yet.
+// CheckRoomForMember fails unless a data folder that is made from a file leaves etcd its room.
 func CheckRoomForMember(ctx context.Context, file *etcdstore.File, dir string) error {
 	status, err := file.Status(ctx)
 	if err != nil {
 		return err
-	}
-	for durable.Absent(dir) == nil && dir != filepath.Dir(dir) {
-		dir = filepath.Dir(dir)
 	}
 	return room.Disk{Dir: dir, Database: status.Size}.Check(status.Size + room.WALFiles)
 }

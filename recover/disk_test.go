@@ -1,6 +1,7 @@
 package recover_test
 
 import (
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -71,6 +72,27 @@ func (d *disk) rename(from, to string, really func(from, to string) error) error
 		if err = really(from, to); err == nil {
 			d.live[to] = d.live[from]
 			delete(d.live, from)
+		}
+	}
+	return err
+}
+
+func (d *disk) Unnamed(dir string) (string, io.Closer, error) {
+	if err := d.call("create", dir); err != nil {
+		return "", nil, err
+	}
+	path, release, err := d.OS.Unnamed(dir)
+	delete(d.live, path) // an earlier file may have had this descriptor
+	return path, release, err
+}
+
+func (d *disk) Name(unnamed, path string) error { return d.rename(unnamed, path, d.OS.Name) }
+
+func (d *disk) Link(existing, path string) error {
+	err := d.call("link", path)
+	if err == nil {
+		if err = d.OS.Link(existing, path); err == nil {
+			d.live[path] = d.live[existing]
 		}
 	}
 	return err

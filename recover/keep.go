@@ -42,6 +42,13 @@ func (o *operation) pruneExpired(ctx context.Context) {
 		spare = append(spare, file.Origin.Path)
 	}
 	pruning := backup.Pruning{Spare: spare, Reason: "it had expired before operation " + o.owner().Operation, Warn: o.Warn}
+	if o.Approval != nil {
+		saved := o.Approval.Plan
+		pruning.SpareCopies = []string{saved.Request.Copies}
+		if saved.Edit != nil {
+			pruning.SpareCopies = append(pruning.SpareCopies, saved.Edit.Values)
+		}
+	}
 	pruned, err := o.State.PruneLocked(ctx, o.log, pruning)
 	o.result.Pruned = pruned
 	if err != nil && ctx.Err() == nil {

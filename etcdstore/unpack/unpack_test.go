@@ -170,7 +170,9 @@ func (zeros) Read(p []byte) (int, error) {
 }
 
 func TestRefusesFromTheHeaderAloneWhatWillNotFit(t *testing.T) {
-	database := setUp(t)
+	setUp(t)
+	// A small file is written without a look at the disk.
+	database := must(os.ReadFile(etcdtest.Gunzip(t, "../../e2e/testdata/node-containerd-dead.db.gz")))
 	size, packed := declaredSize(database), file(t, packtest.Gzip(t, database))
 	for want, room := range map[error]struct{ limit, free int64 }{ErrTooLarge: {size - 1, 1 << 40}, ErrNoRoom: {DefaultLimit, 2*size - 1}} {
 		s := &scratch{limit: room.limit, free: func(string) (int64, error) { return room.free, nil }}

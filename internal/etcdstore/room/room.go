@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +30,7 @@ var ErrReserve = errors.New("the disk may be etcd's own")
 
 // Disk is the file system that holds a folder.
 type Disk struct {
+	// Dir need not exist yet.
 	Dir string
 	// Database is the size of etcd's database. Where that is not known it is 0, and the file that is written stands in for it.
 	Database int64
@@ -52,6 +55,7 @@ func (d Disk) CheckRest(written, more int64) error {
 	if d.Database == 0 {
 		d.Database = written + more
 	}
+	d.Dir = nearestExisting(d.Dir)
 	free, err := d.Free(d.Dir)
 	if err != nil {
 		return err
@@ -62,6 +66,16 @@ func (d Disk) CheckRest(written, more int64) error {
 	}
 	return fmt.Errorf("%s has %s free, and this needs %s; %w, so %s must stay free for its next WAL files and to defragment",
 		d.Dir, amount.Size(free), amount.Size(more), ErrReserve, amount.Size(reserve))
+}
+
+func nearestExisting(dir string) string {
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
 }
 
 // Writer passes writes on while they leave the reserve free. It is for a file whose size is not known, or a disk that others fill too.
@@ -78,7 +92,11 @@ func (w *writer) Write(p []byte) (int, error) {
 		if err := w.disk.CheckRest(w.written, size); err != nil {
 			return 0, err
 		}
-		w.allowed = w.written + max(size, min(w.written, step))
+		w.allowed = w.written + size
+		// Near the reserve, each write is checked.
+		if w.disk.CheckRest(w.written, size+step) == nil {
+			w.allowed += step
+		}
 	}
 	n, err := w.w.Write(p)
 	w.written += int64(n)

@@ -91,7 +91,7 @@ var sharedLists = map[string]string{
 		name generateName namespace uid generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds finalizers
 		ownerReferences{apiVersion kind name uid controller blockOwnerDeletion} labels=label annotations=annotation
 		managedFields{manager operation apiVersion time fieldsType subresource fieldsV1=ownedFields}`,
-	"other":     `status{phase conditions:condition}`,
+	"other":     `status{conditions:condition}`,
 	"condition": `type status reason=word message=message lastTransitionTime lastHeartbeatTime lastUpdateTime`,
 	"reference": `apiVersion kind namespace name uid`,
 

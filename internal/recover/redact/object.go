@@ -96,7 +96,7 @@ func (f *filter) builtin(key string, m *mask, value registry.Value) ([]byte, err
 func (f *filter) custom(key string, m *mask, value registry.Value) ([]byte, error) {
 	whole, err := value.Object()
 	if err != nil {
-		return nil, err
+		whole = nil // it is still an object, as with a number that is out of range
 	}
 	if err := f.noteContent(whole); err != nil {
 		return nil, err

@@ -43,7 +43,8 @@ var remains = []string{
 	"References: nodes, containers' names, claims, volumes with their CSI driver and handle, and the users and groups in ClusterRoleBindings",
 	"The addresses, ports and ranges of pods, Services and nodes, and each node's versions, machine ID and boot ID",
 	"The rules, selectors, match conditions and CA certificates of admission, and the field names and types in CRDs",
-	"The labels and annotations by which Kubernetes and Helm tie objects together, and the names of encryption keys",
+	"The labels and annotations by which Kubernetes and Helm tie objects together",
+	"kubeadm's version of Kubernetes, kube-controller-manager's flags for nodes' ranges, and the names of encryption keys",
 }
 
 // Snapshot writes the history of an open file, redacted, to a new snapshot.
