@@ -30,9 +30,10 @@ func (r Rescuer) Resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 
 // SourceConfig is what a request needs of [Rescuer.Source], to which the caller adds where the cluster is.
 func SourceConfig(spec plan.Spec) source.Config {
-	// An undelete can be planned with etcd down. A restore's paths are where its objects come from, so they cannot stand in for the cluster.
 	searches := spec.Kind == plan.KindUndelete || spec.Kind == plan.KindRevert
-	return source.Config{From: spec.From, OrPastAlone: searches && len(spec.From) > 0}
+	readsPast := searches || spec.Kind == plan.KindRestore || len(spec.From) > 0
+	// An undelete can be planned with etcd down. A restore's paths are where its objects come from, so they cannot stand in for the cluster.
+	return source.Config{From: spec.From, OrPastAlone: searches && len(spec.From) > 0, Restores: readsPast}
 }
 
 func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, error) {
@@ -53,7 +54,7 @@ func (r Rescuer) resolve(ctx context.Context, spec plan.Spec) (plan.Request, err
 		if r.Approval == nil {
 			return nil, errors.New("only a saved plan holds an edit's content: begin a new one with plan.StartEdit")
 		}
-		return r.Approval.Plan.Edit.Open(ctx, r.Store, spec.Targets[0].Key)
+		return r.Approval.Plan.Edit.Open(ctx, r.Store, spec.Targets[0].Key, r.State.ReadCopies)
 	}
 	if r.Source == nil {
 		return nil, fmt.Errorf("to %s reads the past, and the Rescuer has no Source", spec.Kind)

@@ -116,7 +116,7 @@ func TestSalvageReadsTheLogAndWritesADatabase(t *testing.T) {
 	}
 
 	var written bytes.Buffer
-	revision, err := kine.Write(t.Context(), &written, t.TempDir(), remains.View)
+	revision, err := kine.Write(t.Context(), &written, remains.View)
 	check(t, err)
 	rewritten := filepath.Join(t.TempDir(), "new.db")
 	check(t, os.WriteFile(rewritten, written.Bytes(), 0o600))

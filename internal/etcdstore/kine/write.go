@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
 )
 
 // compactionRow holds the compaction point in its prev_revision.
@@ -25,9 +26,9 @@ const schema = `
 		create_revision INTEGER, prev_revision INTEGER, lease INTEGER, value BLOB, old_value BLOB);
 	CREATE INDEX kine_name_id_index ON kine (name, id)`
 
-// Write writes a new database that holds a view and no history, and returns its revision. It builds and checks it in a temporary file in dir.
+// Write writes a new database that holds a view and no history, and returns its revision. It builds and checks it in a scratch folder.
 // That revision is above the view's, so that a client which watches from an older one starts again.
-func Write(ctx context.Context, w io.Writer, dir string, view etcdstore.View) (revision int64, err error) {
+func Write(ctx context.Context, w io.Writer, view etcdstore.View) (revision int64, err error) {
 	var kvs []etcdstore.KeyValue
 	if err := view.Walk(ctx, etcdstore.Span{}, func(kv etcdstore.KeyValue) error {
 		kvs = append(kvs, kv)
@@ -36,19 +37,24 @@ func Write(ctx context.Context, w io.Writer, dir string, view etcdstore.View) (r
 		return 0, err
 	}
 	slices.SortStableFunc(kvs, func(a, b etcdstore.KeyValue) int { return cmp.Compare(a.ModRevision, b.ModRevision) })
-	scratch, err := os.CreateTemp(dir, "etcdrescue-*.partial")
+	folder, err := scratch.NewFolder("salvage")
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, scratch.Close(), os.Remove(scratch.Name())) }()
-	if revision, err = fill(ctx, scratch.Name(), kvs, view.Revision()); err != nil {
+	defer func() { err = errors.Join(err, folder.Close()) }()
+	path := filepath.Join(folder.Path, "state.db")
+	if revision, err = fill(ctx, path, kvs, view.Revision()); err != nil {
 		return 0, err
 	}
-	if err := checkHolds(ctx, scratch.Name(), kvs); err != nil {
+	if err := checkHolds(ctx, path, kvs); err != nil {
 		return 0, err
 	}
-	_, err = io.Copy(w, scratch)
-	return revision, err
+	built, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	_, err = io.Copy(w, built)
+	return revision, errors.Join(err, built.Close())
 }
 
 // checkHolds reads a new database as any command would.

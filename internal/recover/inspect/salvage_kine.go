@@ -1,20 +1,16 @@
 package inspect
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 
-	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 )
 
 // KineSalvage says what was recovered from kine's SQLite database.
@@ -50,20 +46,16 @@ func SalvageKine(ctx context.Context, disk durable.FS, damaged, path string) (re
 	if report.Keys, size, err = measure(ctx, kept); err != nil {
 		return report, err
 	}
-	dir := filepath.Dir(path)
-	free, err := disk.Free(dir)
-	if err != nil {
-		return report, err
+	// The database is built in one place and copied to another, which may be on the same disk. The third share is for its index.
+	for _, dir := range []string{os.TempDir(), filepath.Dir(path)} {
+		if err := (room.Disk{Dir: dir, Database: size, Free: disk.Free}).Check(3 * size); err != nil {
+			return report, err
+		}
 	}
-	// The database is built and then copied. The third share is for its index, and a margin.
-	if needed := 3 * size; free < needed {
-		return report, fmt.Errorf("%w: %s has %s free, and salvage needs %s", backup.ErrNoRoom, dir, amount.Size(free), amount.Size(needed))
-	}
-	written := sha256.New()
-	err = durable.Create(disk, path, func(w io.Writer) (err error) {
-		report.Revision, err = kine.Write(ctx, io.MultiWriter(w, written), dir, kept)
+	err = seal.Recipients(nil).Create(disk, path, func(w io.Writer) (err error) {
+		report.Revision, err = kine.Write(ctx, w, kept)
 		return err
-	}, func(temporary string) error { return checkSum(temporary, written.Sum(nil)) })
+	})
 	return report, err
 }
 
@@ -75,17 +67,4 @@ func measure(ctx context.Context, view etcdstore.View) (keys int, size int64, _ 
 		return nil
 	})
 	return keys, size, err
-}
-
-func checkSum(path string, want []byte) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	read := sha256.New()
-	_, err = io.Copy(read, file)
-	if err == nil && !bytes.Equal(read.Sum(nil), want) {
-		err = errors.New("the new database does not read back as it was written")
-	}
-	return errors.Join(err, file.Close())
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
@@ -25,6 +26,8 @@ type salvageOptions struct {
 	// unproved is set by --accept other-cluster.
 	unproved bool
 	output   format
+
+	recipients seal.Recipients
 }
 
 func salvageCommand(g *globalOptions) *cli.Command {
@@ -75,6 +78,9 @@ func (o *salvageOptions) Run(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
+	if o.recipients, err = env.global.recipients(); err != nil {
+		return err
+	}
 	if dir, found := past.MemberFolder(o.damaged); found {
 		return o.salvageMember(ctx, env, dir, options)
 	}
@@ -102,7 +108,7 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 		env.out.Warn(fmt.Sprintf("%s: %v; using what came before that", database.Name, database.Damage))
 	}
 	env.out.Busy("salvaging " + o.damaged)
-	report, err := inspect.Salvage(ctx, durable.OS{}, database.Path, o.path)
+	report, err := inspect.Salvage(ctx, durable.OS{}, database.Path, o.path, o.recipients...)
 	if err != nil {
 		return fmt.Errorf("salvaging %s: %w", o.damaged, err)
 	}
@@ -115,6 +121,9 @@ func (o *salvageOptions) salvageFile(ctx context.Context, env *environment, opti
 }
 
 func (o *salvageOptions) salvageKine(ctx context.Context, env *environment, database *unpack.Database) error {
+	if len(o.recipients) > 0 {
+		return exit.Usagef("a new state.db cannot be sealed, as SQLite builds it in the clear under a name: leave out --recipient, and unset ETCDRESCUE_RECIPIENT")
+	}
 	env.out.Busy("salvaging " + o.damaged)
 	report, err := inspect.SalvageKine(ctx, durable.OS{}, database.Path, o.path)
 	if err != nil {
@@ -141,7 +150,7 @@ func kineFileAt(path string) string {
 
 func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {
 	env.out.Busy("salvaging " + dir)
-	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved}
+	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved, Recipients: o.recipients}
 	report, err := inspect.SalvageMember(ctx, durable.OS{}, request)
 	if o.output != formatJSON {
 		if report.Fragment && err == nil {
