@@ -35,7 +35,7 @@ type Report struct {
 	Kubelet  *Process  `json:"kubelet,omitempty"`
 	Runtimes []Runtime `json:"runtimes"`
 	Pods     []Pod     `json:"pods"`
-	// Staged are the CSI volumes that are mounted once for the whole node.
+	// Staged are the volumes that are mounted once for the whole node.
 	Staged []Mount `json:"staged"`
 	// Gaps say what could not be read. If there are any, a container or mount that the report does not list may still exist.
 	Gaps []string `json:"gaps"`

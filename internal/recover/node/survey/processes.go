@@ -109,7 +109,7 @@ func (all processes) execs(first int) (execs []node.Process) {
 }
 
 // kubeletFlags are the only arguments of any process that are read.
-type kubeletFlags struct{ hostname, rootDir, runtimeEndpoint string }
+type kubeletFlags struct{ hostname, rootDir, runtimeEndpoint, config, configDir string }
 
 func (p *process) flags() (flags kubeletFlags) {
 	set := pflag.NewFlagSet(p.Command, pflag.ContinueOnError)
@@ -117,6 +117,8 @@ func (p *process) flags() (flags kubeletFlags) {
 	set.StringVar(&flags.hostname, "hostname-override", "", "")
 	set.StringVar(&flags.rootDir, "root-dir", "", "")
 	set.StringVar(&flags.runtimeEndpoint, "container-runtime-endpoint", "", "")
+	set.StringVar(&flags.config, "config", "", "")
+	set.StringVar(&flags.configDir, "config-dir", "", "")
 	// Where they cannot be read, the usual places are tried.
 	args, _ := p.proc.CmdLine()
 	_ = set.Parse(args)

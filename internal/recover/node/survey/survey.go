@@ -29,7 +29,7 @@ const DefaultTimeout = 10 * time.Second
 // ErrNoNode means that the machine has no trace of a kubelet.
 var ErrNoNode = errors.New("this is no Kubernetes node")
 
-// Options say where to look. What is empty comes from the running kubelet's flags, or else from the usual places.
+// Options say where to look. What is empty comes from the running kubelet's flags and configuration, or else from the usual places.
 type Options struct {
 	// HostRoot is where the node's root folder is, with its /proc and /run. The other paths are the node's own.
 	HostRoot      string
@@ -77,15 +77,16 @@ func (s *survey) take(ctx context.Context) error {
 	if err := s.readProcesses(); err != nil {
 		return err
 	}
+	gaps := len(s.report.Gaps)
 	s.findKubelet()
 	s.identify()
-	gaps := len(s.report.Gaps)
 	s.readRuntimes(ctx)
-	s.seesContainers = len(s.report.Gaps) == gaps
 	if s.report.Kubelet == nil && s.KubeletFolder == "" && len(s.report.Runtimes) == 0 {
 		return fmt.Errorf("%w: under %s there is no kubelet, no folder of one and no container runtime", ErrNoNode, s.HostRoot)
 	}
+	runtimesWereRead := len(s.report.Gaps) == gaps
 	s.readPodFolders()
+	s.seesContainers = runtimesWereRead && s.runtimesExplainProcesses()
 	s.readMounts()
 	for _, uid := range slices.Sorted(maps.Keys(s.pods)) {
 		s.report.Pods = append(s.report.Pods, *s.pods[uid])
@@ -116,16 +117,21 @@ func (s *survey) pod(uid string) *node.Pod {
 
 func (s *survey) findKubelet() {
 	var flags kubeletFlags
-	if kubelet := s.processes.kubelet(); kubelet != nil {
+	kubelet := s.processes.kubelet()
+	if kubelet != nil {
 		s.report.Kubelet = &kubelet.Process
 		flags = kubelet.flags()
 	}
 	s.NodeName = cmp.Or(s.NodeName, flags.hostname)
-	s.RuntimeSocket = strings.TrimPrefix(cmp.Or(s.RuntimeSocket, flags.runtimeEndpoint), "unix://")
 	s.KubeletFolder = cmp.Or(s.KubeletFolder, flags.rootDir)
 	if i := slices.IndexFunc(kubeletFolders, s.exists); i >= 0 {
 		s.KubeletFolder = cmp.Or(s.KubeletFolder, kubeletFolders[i])
 	}
+	endpoint := cmp.Or(s.RuntimeSocket, flags.runtimeEndpoint)
+	if endpoint == "" {
+		endpoint = s.configuredRuntime(kubelet, flags)
+	}
+	s.RuntimeSocket = strings.TrimPrefix(endpoint, "unix://")
 }
 
 func (s *survey) identify() {

@@ -1,6 +1,7 @@
 package survey_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 	"github.com/etcdrescue/etcdrescue/internal/recover/node/survey"
@@ -153,5 +155,111 @@ func TestMountsAreFoundWithoutTouchingThem(t *testing.T) {
 	report := h.take(time.Minute)
 	if want := "[the pod a-1 has stopped, but process 30 (du) has its working folder in " + share + "]"; fmt.Sprint(report.Problems()[1:]) != want || len(report.Pods[0].Mounts) != 3 {
 		t.Errorf("got %v in %+v", report.Problems(), report.Pods)
+	}
+}
+
+// idleRuntime speaks CRI, and has no container.
+type idleRuntime struct {
+	cri.UnimplementedRuntimeServiceServer
+}
+
+func (idleRuntime) Version(context.Context, *cri.VersionRequest) (*cri.VersionResponse, error) {
+	return &cri.VersionResponse{}, nil
+}
+
+func (idleRuntime) ListPodSandbox(context.Context, *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
+	return &cri.ListPodSandboxResponse{}, nil
+}
+
+func (idleRuntime) ListContainers(context.Context, *cri.ListContainersRequest) (*cri.ListContainersResponse, error) {
+	return &cri.ListContainersResponse{}, nil
+}
+
+// newIdleHost has the pod a-1, and at the usual socket a runtime that knows nothing of it.
+func newIdleHost(t *testing.T) host {
+	h := newHost(t)
+	h.write("/var/lib/kubelet/pods/a-1/containers/app", "")
+	server, listener := grpc.NewServer(), h.listen("/run/containerd/containerd.sock")
+	cri.RegisterRuntimeServiceServer(server, idleRuntime{})
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return h
+}
+
+func TestTheKubeletsConfigurationNamesItsRuntime(t *testing.T) {
+	const usual = "/run/containerd/containerd.sock"
+	for name, test := range map[string]struct{ flags, socket, gap string }{
+		"the file":         {"--config /etc/k.yaml", "/run/file.sock", "runtime at /run/file.sock"},
+		"the last drop-in": {"--config /etc/k.yaml --config-dir /etc/k.d", "/run/20.sock", "runtime at /run/20.sock"},
+		"the flag wins":    {"--config /etc/k.yaml --container-runtime-endpoint " + usual, usual, ""},
+		"a silent file":    {"--config /etc/k.d/30.conf", usual, ""},
+		"a missing file":   {"--config /etc/none.yaml", usual, "which runtime the kubelet uses"},
+		"a missing folder": {"--config-dir /etc/none.d", usual, "which runtime the kubelet uses"},
+		"a damaged file":   {"--config /etc/k.d/40.bak", usual, "which runtime the kubelet uses"},
+		"no kubelet runs":  {"", "/run/usual-file.sock", "runtime at /run/usual-file.sock"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newIdleHost(t)
+			for file, socket := range map[string]string{"/etc/k.yaml": "file", "/etc/k.d/10.conf": "10", "/etc/k.d/20/a.conf": "20", "/var/lib/kubelet/config.yaml": "usual-file"} {
+				h.write(file, "containerRuntimeEndpoint: unix:///run/"+socket+".sock")
+			}
+			h.write("/etc/k.d/30.conf", "maxPods: 9")
+			h.write("/etc/k.d/40.bak", "{")
+			if test.flags != "" {
+				h.process(7, "kubelet", 0, strings.Fields(test.flags)...)
+			}
+			report := h.take(time.Minute)
+			if gaps := strings.Join(report.Gaps, ""); report.Runtimes[0].Socket != test.socket || !strings.Contains(gaps, test.gap) || (gaps == "") != (test.gap == "") {
+				t.Errorf("got %v, with the gaps %q", report.Runtimes, report.Gaps)
+			}
+		})
+	}
+}
+
+func TestAProcessOfAPodThatNoRuntimeRunsIsAGap(t *testing.T) {
+	for group, isGap := range map[string]bool{
+		"0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_1.slice/crio-f00.scope\n": true,
+		"4:memory:/kubepods/besteffort/poda-1/f00\n":                                                   true,
+		"0::/system.slice/docker-f00.scope/kubepods/podb-2/f00\n":                                      false,
+		"0::/system.slice/sshd.service\n":                                                              false,
+	} {
+		h := newIdleHost(t)
+		h.process(7, "k3s-agent", 0)
+		h.process(30, "postgres", 0)
+		h.write("/proc/30/cgroup", group)
+		if gaps := h.take(time.Minute).Gaps; strings.Contains(fmt.Sprint(gaps), "process 30 (postgres)") != isGap {
+			t.Errorf("%s gives the gaps %q", group, gaps)
+		}
+	}
+}
+
+func TestAVolumeIsFoundWhereverItsDriverMountsIt(t *testing.T) {
+	const plugins = "/var/lib/kubelet/plugins/kubernetes.io/"
+	h := newIdleHost(t)
+	h.process(7, "kubelet", 0)
+	table := "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
+	for i, path := range []string{
+		"csi/rbd/f00/globalmount/image", "csi/rbd/f00/globalmount/image/inner", "csi/pv/old/globalmount", "csi/volumeDevices/staging/raw/image",
+		"csi/rbd/nameless/globalmount", "iscsi/iface-default/target-lun-0",
+	} {
+		table += fmt.Sprintf("%d 1 9:%[1]d / %s rw - ext4 /dev/rbd0 rw\n", i+2, plugins+path)
+	}
+	h.write("/proc/7/mountinfo", table+"9 1 9:9 / /var/lib/kubelet/pods/a-1/volumes/kubernetes.io~csi/pv/mount/lower rw - ext4 /dev/rbd1 rw\n")
+	for folder, handle := range map[string]string{
+		plugins + "csi/rbd/f00": "lower", plugins + "csi/pv/old": "old", plugins + "csi/volumeDevices/raw/data": "raw",
+		"/var/lib/kubelet/pods/a-1/volumes/kubernetes.io~csi/pv": "published",
+	} {
+		h.write(folder+"/vol_data.json", `{"driverName": "rbd", "volumeHandle": "`+handle+`"}`)
+	}
+	report := h.take(time.Minute)
+	var handles []string
+	for _, mount := range report.Mounts() {
+		handles = append(handles, mount.Handle)
+	}
+	if got := strings.Join(handles, ","); got != "lower,old,raw,,,published" || len(report.Staged[0].Submounts) != 1 {
+		t.Errorf("got %s in %+v", got, report.Mounts())
+	}
+	if want := "[which CSI volume is mounted at " + plugins + "csi/rbd/nameless/globalmount]"; fmt.Sprint(report.Gaps) != want {
+		t.Errorf("the gaps are %q", report.Gaps)
 	}
 }
