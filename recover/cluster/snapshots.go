@@ -17,6 +17,8 @@ type Snapshot struct {
 	// Released is set on a content whose deletion the CSI driver's snapshotter carries out: one that the snapshot controller has
 	// annotated, or that was made by hand and never bound. The deletion of any other waits.
 	Released bool
+	// NeverTaken is set on a VolumeSnapshotContent for which the CSI driver has refused to take a snapshot, so that it has no data.
+	NeverTaken bool
 	// Group names the VolumeGroupSnapshot that a VolumeSnapshot is a member of.
 	Group string
 	// GroupHandle is the storage provider's name for a group, on the group's content and on those of its members.
@@ -69,5 +71,8 @@ func snapshotOf(ref registry.Ref, value registry.Value) *Snapshot {
 	bound := text("spec", "volumeSnapshotRef", "uid") != "" || text("spec", "volumeGroupSnapshotRef", "uid") != ""
 	annotated := has("metadata", "annotations", registry.ReleaseAnnotation(ref.Resource))
 	snapshot.Released = annotated || (madeByHand && !bound)
+	// The snapshotter leaves this annotation on after an error, such as a timeout, that does not show that nothing was made.
+	mayExist := has("metadata", "annotations", "snapshot.storage.kubernetes.io/volumesnapshot-being-created")
+	snapshot.NeverTaken = ref.Resource == SnapshotContents && snapshot.Error != "" && !has("status", "snapshotHandle") && !madeByHand && !mayExist
 	return snapshot
 }

@@ -36,6 +36,18 @@ var snapshots = rule{
 		if content := r.index.ContentOf(o); content != nil {
 			r.abandonContent(content, o)
 		}
+		if group := r.groupOf(o); r.present(group) && group.Deletion != nil && r.peek(o).removed {
+			r.abandonMember(o, group)
+		}
+		if o.Resource == cluster.GroupSnapshots {
+			// The members that were deleted first have waited for this.
+			for _, member := range r.tiedTo(o) {
+				if member.Deletion != nil && !r.peek(member).removed {
+					r.deleteSnapshot(member)
+					r.finish(member, o, "it is being deleted, and its group has gone")
+				}
+			}
+		}
 	},
 	finalizers: []finalizerRule{
 		{finalizer.BoundContent, cluster.SnapshotContents, (*run).untilReleased},
@@ -97,7 +109,11 @@ func (r *run) abandonContent(content, snapshot *cluster.Object) {
 	if snapshot.Deletion == nil && content.Deletion == nil {
 		isLeft := r.peek(snapshot).removed && r.nameIsFree(snapshot) && r.present(content)
 		if isLeft && r.deletes(content) && !r.peek(content).released {
-			r.say(Leaked, "Nothing deletes ", content, ", or what it stands for at the storage provider.")
+			rest := ", or what it stands for at the storage provider."
+			if isMemberContent(content) {
+				rest = ". What it stands for at the storage provider stays until its group is erased."
+			}
+			r.say(Leaked, "Nothing deletes ", content, rest)
 		}
 		return
 	}
@@ -107,6 +123,22 @@ func (r *run) abandonContent(content, snapshot *cluster.Object) {
 	}
 	if r.erases(content) {
 		release.Loss = r.mayLose(content, r.whyErased(content, snapshot)+". The snapshot controller may already be at work on that")
+	}
+	r.result.Releases = append(r.result.Releases, release)
+}
+
+// abandonMember is what follows for a member that is removed while its group is being deleted: the group's content still erases it.
+func (r *run) abandonMember(member, group *cluster.Object) {
+	content := r.index.ContentOf(group)
+	if content == nil {
+		return
+	}
+	release, isNew := r.startRelease(content, member)
+	if !isNew {
+		return
+	}
+	if r.erases(content) {
+		release.Loss = r.mayLose(content, "its deletionPolicy is Delete, which also decides for "+r.index.Name(member.Key)+", and "+r.index.Name(group.Key)+" is being deleted")
 	}
 	r.result.Releases = append(r.result.Releases, release)
 }
@@ -129,7 +161,11 @@ func (r *run) deletes(content *cluster.Object) bool {
 
 // erases reports whether the deletion of a content reaches the storage provider.
 func (r *run) erases(content *cluster.Object) bool {
-	return r.deletes(content) && (content.Resource == cluster.GroupSnapshotContents || content.Snapshot().GroupHandle == "")
+	return r.deletes(content) && !content.Snapshot().NeverTaken && !isMemberContent(content)
+}
+
+func isMemberContent(content *cluster.Object) bool {
+	return content.Resource == cluster.SnapshotContents && content.Snapshot().GroupHandle != ""
 }
 
 func (r *run) whyErased(content, snapshot *cluster.Object) string {

@@ -3,6 +3,7 @@ package forecast_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
@@ -32,6 +33,9 @@ func TestSnapshots(t *testing.T) {
 			fmt.Sprintf(snapshotLine, "finalizers: [snapshot.storage.kubernetes.io/volumesnapshot-in-group-protection]", "volumeGroupSnapshotName: group") +
 			fmt.Sprintf(contentLine, "", "deletionPolicy: "+memberPolicy, "volumeGroupSnapshotHandle: h")
 	}
+	deleting := func(cluster, kind string) string {
+		return strings.Replace(cluster, kind+", metadata: {", kind+", metadata: {$stuck, ", 1)
+	}
 	for name, test := range map[string]struct{ cluster, change, want string }{
 		"a snapshot is deleted":                 {pair("", ""), "delete " + shot, "data-destroyed content; deleted content shot"},
 		"it vanishes":                           {pair("", ""), "remove " + shot, "deleted shot; leaked content"},
@@ -42,6 +46,19 @@ func TestSnapshots(t *testing.T) {
 		"a released one does not":               {alone(released), "delete " + content, "data-destroyed content; deleted content"},
 		"nor one that was never bound": {
 			fmt.Sprintf(contentLine, "", "deletionPolicy: Delete, source: {snapshotHandle: h}", ""), "delete " + content, "data-destroyed content; deleted content",
+		},
+		"one that was never taken has no data": {
+			fmt.Sprintf(snapshotLine, "", "") + fmt.Sprintf(contentLine, "", "deletionPolicy: Delete", "error: {message: refused}"), "delete " + shot, "deleted content shot",
+		},
+		"unless the attempt may have worked": {
+			fmt.Sprintf(snapshotLine, "", "") + fmt.Sprintf(contentLine, strings.Replace(released, "deleted", "created", 1), "deletionPolicy: Delete", "error: {message: timeout}"),
+			"delete " + shot, "data-destroyed content; deleted content shot",
+		},
+		"a member that waited goes with its content": {
+			deleting(grouped("Retain", "Delete"), "VolumeSnapshot"), "delete " + group, "deleted content group shot",
+		},
+		"a member that vanishes is still erased with its group": {
+			deleting(deleting(grouped("Delete", "Delete"), "VolumeSnapshot"), "VolumeGroupSnapshot"), "remove " + shot, "cleanup-skipped shot; data-at-risk all; deleted shot",
 		},
 		"a group erases a member that says Retain": {grouped("Delete", "Retain"), "delete " + group, "data-destroyed all; deleted all group shot"},
 		"a group keeps a member that says Delete":  {grouped("Retain", "Delete"), "delete " + group, "deleted content group shot"},
