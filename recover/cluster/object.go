@@ -50,6 +50,8 @@ type Deletion struct {
 	PreStop []string
 	// Exited is set if the status of each of a pod's containers says that it has terminated.
 	Exited bool
+	// Volumes is what a pod's kubelet has to unmount.
+	Volumes Volumes
 }
 
 // FaultKind is why a value was not read.

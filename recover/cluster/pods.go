@@ -9,6 +9,31 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
+// Volumes is how likely a pod's volumes are to hold up its deletion.
+type Volumes int
+
+const (
+	// DataVolumes may well be busy, or have a server that does not answer.
+	DataVolumes Volumes = iota
+	// ConfigVolumes are only those that the kubelet fills itself, such as the token that nearly every pod gets.
+	ConfigVolumes
+	// NoVolumes leaves the kubelet nothing to unmount.
+	NoVolumes
+)
+
+func volumesOf(pod *corev1.Pod) Volumes {
+	holdsData := func(v corev1.Volume) bool {
+		return v.Projected == nil && v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil
+	}
+	switch {
+	case len(pod.Spec.Volumes) == 0:
+		return NoVolumes
+	case slices.ContainsFunc(pod.Spec.Volumes, holdsData):
+		return DataVolumes
+	}
+	return ConfigVolumes
+}
+
 // Requested is when the deletion was asked for.
 func (d *Deletion) Requested() time.Time { return d.Deadline.Add(-d.Grace) }
 
@@ -22,6 +47,7 @@ func (d *Deletion) readPod(value registry.Value) {
 			d.PreStop = append(d.PreStop, container.Name)
 		}
 	}
+	d.Volumes = volumesOf(&pod)
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	d.Exited = len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil })
 }
@@ -38,10 +64,15 @@ func (o *Object) seemsStopped() bool {
 	return o.HasStopped() || (o.Deletion != nil && o.Deletion.Exited)
 }
 
-// AwaitsUnmount reports whether o is a pod that seems to have stopped, and whose deletion its kubelet has yet to confirm.
-// The kubelet does that, by cutting the grace period to nothing, once it has unmounted the volumes.
-func (o *Object) AwaitsUnmount() bool {
+// AwaitsConfirmation reports whether o is a pod that seems to have stopped, and whose deletion its kubelet has yet to confirm.
+// The kubelet does that with a last DELETE, which cuts the grace period to nothing, once it has unmounted the volumes.
+func (o *Object) AwaitsConfirmation() bool {
 	return o.seemsStopped() && o.Deletion != nil && o.Deletion.Grace > 0
+}
+
+// AwaitsUnmount is [Object.AwaitsConfirmation] for a pod that has a volume.
+func (o *Object) AwaitsUnmount() bool {
+	return o.AwaitsConfirmation() && o.Deletion.Volumes != NoVolumes
 }
 
 // IsMirror reports whether o only mirrors a static pod, which runs whatever becomes of it.

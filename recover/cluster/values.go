@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -81,7 +82,7 @@ func (x *Index) readValue(ctx context.Context, o *Object) (*kept, error) {
 }
 
 func (x *Index) worthKeeping() []*Object {
-	objects := append(x.MirrorPods(ControllerManager), x.Find(KubeadmConfig))
+	objects := slices.Concat(x.MirrorPods(ControllerManager), x.MirrorPods(APIServer), []*Object{x.Find(KubeadmConfig)})
 	objects = append(objects, Where(x.All(registry.Definitions), func(crd *Object) bool { return len(x.Inside(crd.Ref)) > 0 })...)
 	bounded := func(list []*Object) { objects = append(objects, list[:min(len(list), maxValues)]...) }
 	admitters := x.Admitters()
@@ -105,6 +106,15 @@ func (x *Index) worthKeeping() []*Object {
 
 // KubeadmConfig is the ConfigMap in which kubeadm keeps a cluster's settings.
 var KubeadmConfig = registry.Ref{Resource: registry.ConfigMaps, Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"}
+
+// ContainerOf is the component's own container in one of [Index.MirrorPods]. It is nil if that cannot be read.
+func (x *Index) ContainerOf(mirror *Object) *corev1.Container {
+	var pod corev1.Pod
+	if value, kept := x.Value(mirror); !kept || value.Into(&pod) != nil || len(pod.Spec.Containers) == 0 {
+		return nil
+	}
+	return &pod.Spec.Containers[0]
+}
 
 // MirrorPods lists the pods that show a component's static pods. The kubelet names each after its node.
 func (x *Index) MirrorPods(component Component) []*Object {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -25,19 +24,25 @@ var addressOutOfRange = Check{
 	},
 }
 
+// someFlags reads the flags that are added to it from a component's command line, and passes over the rest.
+func someFlags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	return flags
+}
+
 // clusterRanges is the --cluster-cidr of each controller manager that gives nodes their ranges from it.
 func (p *pass) clusterRanges() (all []cluster.Ranges) {
 	for _, o := range p.MirrorPods(cluster.ControllerManager) {
-		var pod corev1.Pod
-		if value, kept := p.Value(o); !kept || value.Into(&pod) != nil || len(pod.Spec.Containers) == 0 {
+		container := p.ContainerOf(o)
+		if container == nil {
 			continue
 		}
-		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-		flags.ParseErrorsAllowlist.UnknownFlags = true
-		flags.SetOutput(io.Discard)
+		flags := someFlags()
 		allocates, cidrs := flags.Bool("allocate-node-cidrs", false, ""), flags.String("cluster-cidr", "", "")
 		allocator := flags.String("cidr-allocator-type", "RangeAllocator", "")
-		err := flags.Parse(slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args))
+		err := flags.Parse(slices.Concat(container.Command, container.Args))
 		if ranges := cluster.ParseRanges(strings.Split(*cidrs, ",")); err == nil && *allocates && *allocator == "RangeAllocator" && len(ranges) > 0 {
 			all = append(all, ranges)
 		}

@@ -70,6 +70,8 @@ func (p *pass) overdue(o *cluster.Object, r outage.Request) bool {
 // describeRequest gives a phrase such as "the UPDATE that removes a finalizer from pod/web -n shop".
 func (p *pass) describeRequest(r outage.Request) string {
 	switch name := p.Name(r.Object.Key); {
+	case isLastDelete(r):
+		return "the kubelet's last DELETE of " + name
 	case r.RemovesFinalizer():
 		return "the UPDATE that removes a finalizer from " + name
 	case r.Subresource != "":

@@ -26,6 +26,7 @@ func (p *pass) eachStray(check func(*cluster.Machine, *node.Pod) *Finding) (find
 			if f := check(m, pod); f != nil {
 				f.Key = p.strayKey(m, pod)
 				f.onMachine = true
+				f.about = noObject
 				findings = append(findings, *f)
 			}
 		}

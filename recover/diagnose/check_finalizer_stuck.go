@@ -9,7 +9,7 @@ import (
 var finalizerStuck = Check{
 	Name:      "finalizer-stuck",
 	Subject:   "any object that no other check covers",
-	When:      "It is stuck. The finding names each finalizer, and who should have removed it.",
+	When:      "It is stuck. The finding names each finalizer, and who should have removed it, or the cycle in which owners wait for each other.",
 	Lookalike: "A finalizer on an object that is not being deleted. An owner that only waits for a pod inside its grace period is a note.",
 	run:       func(p *pass) []Finding { return each(p.Objects(), p.checkFinalizers) },
 }

@@ -33,7 +33,9 @@ func (p *pass) checkBusyMounts() []Finding {
 				volume = p.Name(pv.Key)
 			}
 			if pv == nil || !slices.ContainsFunc(p.usersOn(m.Name, pv), func(o *cluster.Object) bool { return !o.HasStopped() }) {
-				findings = append(findings, *busyFinding(m, p.Key(cluster.NodeRef(m.Name)), "No pod there needs it, but "+volume, []node.Mount{mount}))
+				f := busyFinding(m, p.Key(cluster.NodeRef(m.Name)), "No pod there needs it, but "+volume, []node.Mount{mount})
+				f.about = noObject
+				findings = append(findings, *f)
 			}
 		}
 	}

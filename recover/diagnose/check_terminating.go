@@ -39,7 +39,9 @@ func (p *pass) noteTerminating(o *cluster.Object) *Finding {
 	if p.inGrace(o) {
 		f.Summary = "Shutting down, inside its grace period for another " + duration.HumanDuration(o.Deletion.Deadline.Sub(p.Clock.Now)) + "."
 	}
-	if len(holders) > 0 {
+	if p.inOwnerCycle(o) {
+		f.Summary += " It is " + p.describeCycle(o) + "."
+	} else if len(holders) > 0 {
 		f.Summary += " It waits for " + p.Some(holders) + "."
 	}
 	if len(o.Finalizers) > 0 {

@@ -79,11 +79,11 @@ func (p *pass) reportLostKey(o *cluster.Object, removeAll Fix) *Finding {
 	return &Finding{
 		Summary:  fmt.Sprintf("It is encrypted with the %s key %q, and the encryption configuration cannot open it.", locked.Provider, locked.KeyName),
 		Evidence: []string{locked.Error()},
-		Fixes: []Fix{
+		Fixes: append([]Fix{
 			harmlessFix(ViaNode, "look for the key", "Looks for an older configuration: try every control-plane node and its backups. Adding the key back loses nothing.",
 				shell.Join("grep", "-rlF", "-e", locked.KeyName, "/etc/kubernetes")),
 			p.removeFix("Removes this object. "+lostKeyRisk, "its encryption key is lost", o.Key, "--accept", "unverifiable"),
 			removeAll,
-		},
+		}, p.unsafeDeleteFixes(o)...),
 	}
 }

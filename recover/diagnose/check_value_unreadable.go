@@ -31,10 +31,11 @@ func (p *pass) checkReadable(o *cluster.Object) *Finding {
 	if good := o.Fault.LastGood; good != 0 {
 		f.Summary += fmt.Sprintf(" It was last good at revision %d.", good)
 		f.Evidence = append(f.Evidence, fmt.Sprintf("its last good revision is %d", good))
-		f.Fixes = []Fix{p.restoreFix("Puts back the last good value.", "unreadable", o.Key, good).requesting(forecast.Lift, o), p.removeFix(risk, "unreadable", o.Key)}
-		return f
+		f.Fixes = []Fix{p.restoreFix("Puts back the last good value.", "unreadable", o.Key, good).requesting(forecast.Lift, o)}
+	} else {
+		f.Evidence = append(f.Evidence, "no good revision of it is left in the kept history")
 	}
-	f.Evidence = append(f.Evidence, "no good revision of it is left in the kept history")
-	f.Fixes = []Fix{p.removeFix(risk, "unreadable", o.Key)}
+	f.Fixes = append(f.Fixes, p.removeFix(risk, "unreadable", o.Key))
+	f.Fixes = append(f.Fixes, p.unsafeDeleteFixes(o)...)
 	return f
 }

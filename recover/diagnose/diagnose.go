@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/recover/burst"
 	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/internal/recover/outage"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -39,7 +40,7 @@ type Check struct {
 // Checks lists every check, causes before the symptoms that they tend to have.
 func Checks() []Check {
 	return append(datastoreChecks(),
-		valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, admissionRefuses, nodeUnreachable, runtimeDown,
+		deletionBurst, valueUnreadable, valueLocked, keyMismatch, apiServiceDead, webhookDead, admissionRefuses, nodeUnreachable, runtimeDown,
 		containerOrphaned, mountBusy, podDirOrphaned,
 		bootstrapConflict, adminLockedOut, addressOutOfRange, allocatedTwice, objectTooLarge, snapshotUnfinished, ownerUnserved,
 		crdMissing, versionDropped, fieldMistyped, namespaceOrphaned, bindingBroken, finalizerStuck, podStuck, podOrphaned,
@@ -95,6 +96,10 @@ type Fix struct {
 
 	// urgent is set on a remedy that is of no use after a wait, and so comes before the fixes that only look or wait.
 	urgent bool
+	// leads is set on the steps that test the likeliest cause and then remove it. They are the next steps, whatever else is offered.
+	leads bool
+	// lastResort is set on a remedy that keeps no backup, and so comes after even those that go through etcd.
+	lastResort bool
 }
 
 // Outcome is the forecast for a fix that is run alone, without the required step.
@@ -133,6 +138,10 @@ type Finding struct {
 
 	// covers is set if the finding is about more objects than the one at Key, and tells which.
 	covers func(*cluster.Object) bool
+	// about is set if only some of those are at fault, or if Key only stands in for something that has no key. It tells which are.
+	about func(*cluster.Object) bool
+	// namespaces are those that a finding on a prefix bears on.
+	namespaces map[string]bool
 	// holdsUp is set on the finding of a stopped component. It reports whether another finding waits for that component.
 	holdsUp func(Finding) bool
 	// onlyRemedy is set if restarting the component clears those findings. Their own remedies would only skip a clean-up, and are dropped.
@@ -154,6 +163,19 @@ func Concerned(findings []Finding) func(*cluster.Object) bool {
 	}
 }
 
+// AtFault is [Concerned] for choosing what to change. It leaves out the objects that a finding merely touches, such as a running
+// pod among evicted ones, or the pod that has taken the name of an orphaned container's.
+func AtFault(findings []Finding) func(*cluster.Object) bool {
+	whole := Concerned(slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.about != nil }))
+	narrowed := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.about == nil })
+	return func(o *cluster.Object) bool {
+		return whole(o) || slices.ContainsFunc(narrowed, func(f Finding) bool { return f.about(o) })
+	}
+}
+
+// noObject is [Finding.about] for a fault that lies with no object in etcd.
+func noObject(*cluster.Object) bool { return false }
+
 // DefaultStuckAfter is long enough for any healthy deletion to have finished.
 const DefaultStuckAfter = 5 * time.Minute
 
@@ -163,10 +185,14 @@ type Options struct {
 	StuckAfter time.Duration
 	// Tool starts every suggested command of this tool, already quoted. The default is "etcdrescue".
 	Tool string
+	// Look starts a command that reads the same source, which may be a snapshot. The default is Tool.
+	Look string
 	// NoFixes leaves the fixes out, which saves forecasting each one.
 	NoFixes bool
 	// Health is that of live etcd's members. Without it they are not checked.
 	Health *etcdstore.Health
+	// Burst is what has just been deleted in bulk, if anything.
+	Burst *burst.Burst
 }
 
 // Report is the outcome of a scan.
@@ -193,6 +219,8 @@ type pass struct {
 	usersCache map[*cluster.Object]map[string][]*cluster.Object
 	// namespacesWithOpaquePods are those in which a pod cannot be read, and so may use any claim.
 	namespacesWithOpaquePods func() map[string]bool
+	// apiDeletesUnreadable reports whether the API server is known to offer the deletion of an object that it cannot read.
+	apiDeletesUnreadable func() bool
 	// outcomes holds the forecast of each command so far, as many findings share some.
 	outcomes map[string]*Outcome
 	// budget is how many more objects the forecasts may touch. subject is the key that is being explained, whose fixes are always forecast.
@@ -202,6 +230,7 @@ type pass struct {
 
 func newPass(index *cluster.Index, options Options) *pass {
 	options.Tool = cmp.Or(options.Tool, "etcdrescue")
+	options.Look = cmp.Or(options.Look, options.Tool)
 	p := &pass{
 		Index: index, Options: options, outages: outage.Find(index), model: forecast.New(index), controllers: controllersHeartbeat(index),
 		holdersCache:       map[*cluster.Object][]*cluster.Object{},
@@ -211,6 +240,7 @@ func newPass(index *cluster.Index, options Options) *pass {
 		budget:             baseBudget + budgetPerObject*len(index.Objects()),
 	}
 	p.chains, p.namespacesWithOpaquePods = p.newChains(), sync.OnceValue(p.findNamespacesWithOpaquePods)
+	p.apiDeletesUnreadable = sync.OnceValue(p.findUnsafeDelete)
 	return p
 }
 

@@ -160,6 +160,8 @@ func (p *pass) verdict(o *cluster.Object, own []Finding) string {
 		return "It is no API object, and no check finds fault with it."
 	case p.inGrace(o):
 		return "It is shutting down inside its grace period, and is not stuck."
+	case p.inOwnerCycle(o):
+		return "It is " + p.describeCycle(o) + "."
 	case o.Deletion != nil:
 		return fmt.Sprintf("It has been terminating for %s, which does not count as stuck until %s.", p.since(o.Deletion.Deadline), p.StuckAfter)
 	case len(p.attachmentsInTheWay(o)) > 0:

@@ -30,6 +30,11 @@ type Filter struct {
 	Ignored []Ignore
 }
 
+// Wants reports whether any finding of a check could be kept.
+func (f Filter) Wants(check CheckName) bool {
+	return (len(f.Checks) == 0 || slices.Contains(f.Checks, check)) && !slices.Contains(f.Ignored, Ignore{Check: check})
+}
+
 // Apply narrows the report on an index, and counts the findings that it ignored.
 func (f Filter) Apply(index *cluster.Index, report Report) (kept Report, ignored int) {
 	if f.Namespace != "" {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/recover/graph"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
 // byKey gives the positions of each key's findings.
@@ -117,7 +118,7 @@ func reach(starts []int, edges [][]int) []int {
 func (r Report) InNamespace(layout registry.Layout, name string) Report {
 	return r.withCauses(func(f Finding) bool {
 		ref, _ := layout.Parse(f.Key)
-		return strings.HasPrefix(f.Key, DatastoreKey) || ref.Namespace == name || (ref.Resource == registry.Namespaces && ref.Name == name)
+		return strings.HasPrefix(f.Key, DatastoreKey) || f.namespaces[name] || ref.Namespace == name || ref == cluster.NamespaceRef(name)
 	})
 }
 

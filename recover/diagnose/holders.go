@@ -119,7 +119,7 @@ func (p *pass) namespaceHolders(ns *cluster.Object) []*cluster.Object {
 
 // waitsForObjects reports whether a finalizer is doing its job: the fix then lies with what it waits for.
 func (p *pass) waitsForObjects(o *cluster.Object, name string) bool {
-	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.ownerCycles()[o])
+	return len(p.model.WaitsFor(o, name)) > 0 && (name != finalizer.Foreground || !p.inOwnerCycle(o))
 }
 
 func distinct(objects []*cluster.Object) []*cluster.Object {

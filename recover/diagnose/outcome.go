@@ -205,7 +205,7 @@ func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
 }
 
 // gentlestFirst drops repeated commands, and sorts the fixes: required and urgent steps, then those that change nothing, then remedies,
-// and last all that goes through etcd. Within each of these, a fix that costs no data comes first. Otherwise the order is kept.
+// then all that goes through etcd, and last what keeps no backup. Within each of these, a fix that costs no data comes first. Otherwise the order is kept.
 func gentlestFirst(fixes []Fix) []Fix {
 	ordered, seen := []Fix{}, map[string]bool{}
 	for _, fix := range fixes {
@@ -224,6 +224,8 @@ func rank(fix Fix) int {
 		return -1
 	case fix.urgent:
 		return 0
+	case fix.lastResort:
+		return 5
 	case fix.Via != ViaEtcd && fix.Role == Harmless:
 		return 1
 	case fix.Via != ViaEtcd:

@@ -36,13 +36,11 @@ func (p *pass) whyKubeletWaits(pod *cluster.Object) kubeletWait {
 		wait.fixes = p.runtimeFixes(name, pod.Key)
 		return wait
 	}
-	var unmountFails, killFails bool
+	var killFails bool
 	for _, w := range p.Warnings(pod) {
-		// The kubelet records no event for an unmount, but a storage driver may.
-		isUnmount := strings.Contains(strings.ToLower(w.Reason+w.Message), "unmount")
-		if isUnmount || w.Reason == "FailedKillPod" || w.Reason == "FailedPreStopHook" {
+		if isAboutUnmount(w) || w.Reason == "FailedKillPod" || w.Reason == "FailedPreStopHook" {
 			wait.evidence = append(wait.evidence, p.quote(w))
-			unmountFails, killFails = unmountFails || isUnmount, killFails || w.Reason == "FailedKillPod"
+			killFails = killFails || w.Reason == "FailedKillPod"
 		}
 	}
 	wait.fixes = append(p.askForReport(name, pod.Key), p.kubeletLogFix(name, string(pod.UID)))
@@ -52,12 +50,14 @@ func (p *pass) whyKubeletWaits(pod *cluster.Object) kubeletWait {
 	case len(there.Mounts) > 0 && (m.ShowsStopped(pod) || pod.HasStopped()):
 		wait.cause = "its containers have stopped, but the kubelet on " + name + " has not unmounted its volumes"
 		wait.evidence, wait.fixes = append(wait.evidence, describeMounts(there.Mounts)...), append(wait.fixes, releaseFixes(name, there.Mounts)...)
+	case len(p.suspectsOfLastDelete(pod)) > 0:
+		p.blameAdmission(&wait, pod)
 	case m.Clears(pod):
 		wait.cause = "it has stopped and is unmounted, but the kubelet on " + name + " has not confirmed that"
-	case unmountFails:
+	case slices.ContainsFunc(p.Warnings(pod), isAboutUnmount):
 		wait.cause = "the kubelet on " + name + " cannot unmount one of its volumes"
-	case pod.HasStopped() || pod.AwaitsUnmount():
-		wait.cause = "its containers have stopped, so the kubelet on " + name + " most likely cannot unmount a busy volume, for which it records no event"
+	case pod.HasStopped() || pod.AwaitsConfirmation():
+		p.blameWhatIsLeft(&wait, pod)
 	case killFails:
 		wait.cause = "the container runtime on " + name + " fails to stop it"
 	case p.inGrace(pod) && hooks != "":
@@ -72,6 +72,11 @@ func (p *pass) whyKubeletWaits(pod *cluster.Object) kubeletWait {
 		wait.cause = "the kubelet on " + name + " has not reported its containers stopped, though it should by now have killed them"
 	}
 	return wait
+}
+
+// isAboutUnmount is true of an event that a storage driver may record. The kubelet records none.
+func isAboutUnmount(w *cluster.Warning) bool {
+	return strings.Contains(strings.ToLower(w.Reason+w.Message), "unmount")
 }
 
 // blameContainers names what the report shows still running in a pod that is being deleted.

@@ -47,6 +47,9 @@ func (f Finding) nextSteps(fixes []Fix) []Fix {
 	if len(fixes) == 0 {
 		return nil
 	}
+	if leading := slices.DeleteFunc(slices.Clone(fixes), func(fix Fix) bool { return !fix.leads }); len(leading) > 0 {
+		return leading
+	}
 	// Pass over the harmless kubectl commands: they show little that was not read from etcd already.
 	best, found := firstFix(fixes, func(fix Fix) bool { return fix.Role == Remedy || fix.Via != ViaAPI })
 	if !found || f.Severity == Note {

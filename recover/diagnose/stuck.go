@@ -29,6 +29,11 @@ func (p *pass) stuckFinding(o *cluster.Object) (*Finding, []*cluster.Object) {
 	case p.onlyWaits(o):
 		f.Severity = Note
 		f.Summary += ", but it only waits for pods that are still shutting down."
+	case p.inOwnerCycle(o):
+		f.Summary += ", " + p.describeCycle(o) + "."
+		if others := slices.DeleteFunc(p.ownFinalizers(o), func(name string) bool { return name == finalizer.Foreground }); len(others) > 0 {
+			f.Summary += " It also has the finalizer " + strings.Join(others, " and ") + "."
+		}
 	case len(causes) > 0:
 		f.Summary += ", held by " + strings.Join(causes, ", and by ") + "."
 	default:
@@ -99,6 +104,9 @@ func (p *pass) finalizerFixes(o *cluster.Object) (fixes []Fix) {
 			continue
 		}
 		risk := fmt.Sprintf("Removes the finalizer %s without its clean-up: %s.", name, FinalizerLeak(name))
+		if name == finalizer.Foreground && p.inOwnerCycle(o) {
+			risk = "Breaks the cycle: it no longer waits for its dependents, which the garbage collector still deletes."
+		}
 		action := "remove the finalizer " + name + " from " + p.Name(o.Key)
 		byPatch := forecast.Change{Requests: []forecast.Request{{Verb: forecast.RemoveFinalizer, Object: o, Finalizer: name}}}
 		inEtcd := byPatch

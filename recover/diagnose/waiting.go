@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/internal/recover/finalizer"
 	"github.com/etcdrescue/etcdrescue/internal/recover/graph"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -19,7 +18,7 @@ type chains struct {
 	mayProgress func(*cluster.Object) bool
 	// graceLeft is the longest that an object may still have to wait for a pod's grace period.
 	graceLeft   func(*cluster.Object) time.Duration
-	ownerCycles func() map[*cluster.Object]bool
+	ownerCycles func() map[*cluster.Object][]*cluster.Object
 }
 
 func (p *pass) newChains() chains {
@@ -74,10 +73,4 @@ func (p *pass) judgeProgress(o *cluster.Object) (moves bool, provided []*cluster
 		return p.onlyWaits(o), nil
 	}
 	return true, p.holders(o)
-}
-
-// findOwnerCycles gives the objects on a cycle of owners that a foreground deletion has reached. Each would wait for the next for ever.
-func (p *pass) findOwnerCycles() map[*cluster.Object]bool {
-	waiting := cluster.Where(p.Objects(), func(o *cluster.Object) bool { return o.HasFinalizer(finalizer.Foreground) })
-	return graph.Cycles(waiting, func(o *cluster.Object) []*cluster.Object { return p.Dependents(o.UID) })
 }

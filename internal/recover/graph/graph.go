@@ -2,6 +2,8 @@
 // so every walk visits a node once, and none recurses.
 package graph
 
+import "slices"
+
 // walk goes depth first from start. enter gives a node's successors, or false for a node that has been seen.
 // leave is called once all of them have been walked.
 func walk[N any](start N, enter func(N) (next []N, fresh bool), leave func(node N, next []N)) {
@@ -72,8 +74,9 @@ func once[N comparable](seen map[N]bool, next func(N) []N) func(N) ([]N, bool) {
 	}
 }
 
-// Cycles gives the nodes that lead back to themselves, among the starts and all that they lead to. It is Kosaraju's algorithm.
-func Cycles[N comparable](starts []N, next func(N) []N) map[N]bool {
+// Cycles gives the nodes that lead back to themselves, among the starts and all that they lead to. Each maps to all that are on a
+// cycle with it, itself included, in one slice that they share. It is Kosaraju's algorithm.
+func Cycles[N comparable](starts []N, next func(N) []N) map[N][]N {
 	var finished []N
 	forward, previous := once(map[N]bool{}, next), map[N][]N{}
 	for _, start := range starts {
@@ -85,17 +88,17 @@ func Cycles[N comparable](starts []N, next func(N) []N) map[N]bool {
 		})
 	}
 	// Taken from the last one finished, each walk against the edges stays within one strongly connected component.
-	backward, component := once(map[N]bool{}, func(node N) []N { return previous[node] }), map[N]int{}
-	for i := len(finished) - 1; i >= 0; i-- {
-		walk(finished[i], backward, func(node N, _ []N) { component[node] = i })
-	}
-	cyclic := map[N]bool{}
-	for node, predecessors := range previous {
-		for _, predecessor := range predecessors {
-			if component[predecessor] == component[node] {
-				cyclic[node] = true
-			}
+	backward := once(map[N]bool{}, func(node N) []N { return previous[node] })
+	cycles := map[N][]N{}
+	for _, start := range slices.Backward(finished) {
+		var component []N
+		walk(start, backward, func(node N, _ []N) { component = append(component, node) })
+		if len(component) == 1 && !slices.Contains(previous[start], start) {
+			continue
+		}
+		for _, node := range component {
+			cycles[node] = component
 		}
 	}
-	return cyclic
+	return cycles
 }

@@ -32,8 +32,9 @@ func TestAgainstClosure(t *testing.T) {
 		ends := graph.Fold(func(node int) (bool, []int) { return true, edges[node] }, func(a, b bool) bool { return a && b })
 		for node := range size {
 			endless := slices.ContainsFunc(nodes, func(to int) bool { return leads[node][to] && leads[to][to] })
-			if cyclic[node] != leads[node][node] || reached[node] != (node == 0 || leads[0][node]) || ends(node) == endless {
-				t.Fatalf("in %v, the node %d is cyclic: %t, reached: %t, ends: %t", edges, node, cyclic[node], reached[node], ends(node))
+			together := slices.DeleteFunc(slices.Clone(nodes), func(to int) bool { return !leads[node][to] || !leads[to][node] })
+			if !slices.Equal(slices.Sorted(slices.Values(cyclic[node])), together) || reached[node] != (node == 0 || leads[0][node]) || ends(node) == endless {
+				t.Fatalf("in %v, the node %d is on a cycle with %v, reached: %t, ends: %t", edges, node, cyclic[node], reached[node], ends(node))
 			}
 		}
 	}

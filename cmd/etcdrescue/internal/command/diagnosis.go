@@ -18,6 +18,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/internal/recover/burst"
 	"github.com/etcdrescue/etcdrescue/internal/recover/node"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
@@ -85,6 +86,7 @@ func (o *diagnosisOptions) read(ctx context.Context, env *environment, opened *s
 	if p.asked, err = o.moment.revisionIn(ctx, opened); err != nil {
 		return p, err
 	}
+	p.options.Look = strings.TrimSpace(env.global.invocation().LookCommand(o.momentFlags(p)...))
 	var health *etcdstore.Health
 	var checking sync.WaitGroup
 	// The members' health says nothing of the past.
@@ -124,17 +126,35 @@ func loadIndex(ctx context.Context, out *terminal.Terminal, opened *source.Sourc
 }
 
 // scan runs the checks, and keeps the findings that were asked for.
-func (p examined) scan(filter diagnose.Filter) view.ScanResult {
+func (p examined) scan(ctx context.Context, filter diagnose.Filter) view.ScanResult {
+	var burstErr error
+	if filter.Wants(diagnose.DeletionBurst) {
+		ctx, cancel := context.WithTimeout(ctx, burstTimeout)
+		p.options.Burst, burstErr = burst.Find(ctx, p.index)
+		cancel()
+	}
 	report, ignored := filter.Apply(p.index, diagnose.Scan(p.index, p.options))
+	if burstErr != nil {
+		report.Caveats = append(report.Caveats, fmt.Sprintf("Recent history could not be read, so a burst of deletions would not be seen: %v.", burstErr))
+	}
 	return view.NewScanResult(p.index, report, ignored)
 }
 
-// rescan is what a suggested command needs in order to judge the same.
-func (o *diagnosisOptions) rescan(env *environment, p examined) view.Rescan {
+// burstTimeout keeps an etcd that is slow with its history from holding up the findings.
+const burstTimeout = 15 * time.Second
+
+// momentFlags are what a suggested command needs in order to read the same.
+func (o *diagnosisOptions) momentFlags(p examined) []string {
 	flags := o.moment.from.words()
 	if p.asked != 0 {
 		flags = append(flags, "--revision", strconv.FormatInt(p.asked, 10))
 	}
+	return flags
+}
+
+// rescan is what a suggested command needs in order to judge the same.
+func (o *diagnosisOptions) rescan(env *environment, p examined) view.Rescan {
+	flags := o.momentFlags(p)
 	if o.stuckAfter != diagnose.DefaultStuckAfter {
 		flags = append(flags, "--stuck-after", o.stuckAfter.String())
 	}

@@ -83,7 +83,7 @@ func (o *reportOptions) Run(ctx context.Context, env *environment) error {
 func (o *reportOptions) gather(ctx context.Context, env *environment, p examined, requests *timeline.Requests) view.Report {
 	report := view.Report{
 		Index: p.index, Snapshot: env.global.snapshotPath(), Version: o.version,
-		Scan: p.scan(o.filter), Health: p.options.Health, Window: o.window.window(),
+		Scan: p.scan(ctx, o.filter), Health: p.options.Health, Window: o.window.window(),
 	}
 	warnIfLacking := func(part string, err error) {
 		if err != nil && ctx.Err() == nil {

@@ -51,9 +51,10 @@ func (o *scanOptions) Run(ctx context.Context, env *environment) error {
 	var result view.ScanResult
 	p, err := o.diagnosis.load(ctx, env, source.Config{}, func(p examined) {
 		p.options.NoFixes = o.output == formatPrometheus
-		result = p.scan(o.filter)
+		result = p.scan(ctx, o.filter)
 	})
-	if err != nil {
+	// An interrupt must end the command, and not become a caveat.
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	switch o.output {

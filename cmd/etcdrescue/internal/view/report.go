@@ -77,14 +77,15 @@ func (r Report) PrintJSON(out *terminal.Terminal, path string) {
 // Print is PrintJSON as text.
 func (r Report) Print(out *terminal.Terminal, path string) {
 	out.PrintProse("Wrote %s. %s.", path, r.verdict())
+	if burst := r.Scan.Burst(); burst != nil {
+		out.PrintProseAs(terminal.Caution, "%s To see what went:", burst.Summary)
+		out.PrintCommand("  ", burst.Fixes[0].Command)
+	}
 	out.PrintProse("It has names, and quotes Events and conditions: read it before you pass it on.")
 }
 
 func (r Report) verdict() string {
-	verdict, _, notes := r.Scan.verdict()
-	if notes > 0 {
-		verdict += ", and " + amount.Count(notes, "note")
-	}
+	verdict, _, _ := r.Scan.verdict()
 	return verdict
 }
 

@@ -32,7 +32,7 @@ func NewScanResult(index *cluster.Index, report diagnose.Report, ignored int) Sc
 	return ScanResult{Time: index.Clock.Now.UTC().Truncate(time.Second), Revision: index.Store.Revision(), Keys: len(index.Objects()), Report: report, Ignored: ignored}
 }
 
-// verdict is "3 problems from 2 root causes", or "No problems".
+// verdict is "3 problems from 2 root causes, and 1 note", or "No problems".
 func (r ScanResult) verdict() (text string, problems, notes int) {
 	_, depth := r.Graph()
 	causes := 0
@@ -46,10 +46,23 @@ func (r ScanResult) verdict() (text string, problems, notes int) {
 			causes++
 		}
 	}
-	if problems == 0 {
-		return "No problems", 0, notes
+	text = "No problems"
+	if problems > 0 {
+		text = amount.Count(problems, "problem") + " from " + amount.Count(causes, "root cause")
 	}
-	return amount.Count(problems, "problem") + " from " + amount.Count(causes, "root cause"), problems, notes
+	otherNotes := notes
+	if r.Burst() != nil {
+		otherNotes--
+		if problems == 0 {
+			text = "Nothing is stuck, but there was a burst of deletions"
+		} else {
+			text += ", after a burst of deletions"
+		}
+	}
+	if otherNotes > 0 {
+		text += ", and " + amount.Count(otherNotes, "note")
+	}
+	return text, problems, notes
 }
 
 // Scan prints the findings, root causes first. all lists every one, however many are alike.
@@ -78,11 +91,13 @@ func Scan(out *terminal.Terminal, index *cluster.Index, result ScanResult, all b
 	}
 	verdict, problems, notes := result.verdict()
 	if notes > 0 {
-		verdict += ", and " + amount.Count(notes, "note") + ","
+		verdict += ","
 	}
 	tone := terminal.Safe
 	if problems > 0 {
 		tone = terminal.Heading
+	} else if result.Burst() != nil {
+		tone = terminal.Caution
 	}
 	asOf := ""
 	if !result.Time.IsZero() {
