@@ -15,7 +15,7 @@ var spaceLow = Check{
 	Name:             "space-low",
 	Subject:          "the largest prefix",
 	When:             "etcd has a NOSPACE alarm, or is over 80% of its quota. Only a running etcd 3.6 or later tells its quota.",
-	Lookalike:        "A flood alone is a note: 5,000 objects of one resource that are over two thirds of all keys, or 10,000 in one namespace that are neither pods nor Events.",
+	Lookalike:        "A flood alone is a note: 5,000 objects of one resource that are over two thirds of all keys, or 10,000 in one namespace that are neither Events nor pods that mostly run.",
 	NotesAllowDelete: true,
 	run:              (*pass).checkSpace,
 }
@@ -76,7 +76,7 @@ func (p *pass) flood(u usage) (most []*cluster.Object) {
 		rest = rest[n:]
 	}
 	// One namespace may well have that many pods, and their Events. A whole cluster may have that many volumes.
-	ordinary := most[0].Resource == registry.Pods || most[0].Resource == registry.Events || most[0].Namespace == ""
+	ordinary := (most[0].Resource == registry.Pods && !mostlyFinished(most)) || most[0].Resource == registry.Events || most[0].Namespace == ""
 	if len(u.objects)*3 > len(p.Objects())*2 || (len(most) >= 2*floodObjects && !ordinary) {
 		return most
 	}
@@ -111,6 +111,7 @@ func (p *pass) reportSpace(severity Severity, summary string, culprit usage, usa
 	default:
 		f.Fixes = []Fix{stats}
 	}
+	p.narrowToSurplus(&f, culprit)
 	f.Fixes = append(f.Fixes, p.tool("compact and defragment",
 		"Drops all history and blocks each member in turn while it defragments. It deletes no object, and has no undo.", "etcd is short of space", "free-space"))
 	return f
