@@ -21,9 +21,10 @@ func deleteCommand(g *globalOptions) *cli.Command {
 		Description: "It shows the plan, asks, and writes a snapshot, a backup and an audit record before any key goes.\n\nExamples:\n" +
 			"  etcdrescue delete ns/payments --dry-run\n" +
 			"  etcdrescue delete pod db-0 -n ledger --fenced node-d --reason 'node-d is powered off'\n" +
+			"  etcdrescue delete pods -n web --field-selector status.phase=Failed --reason 'evicted'\n" +
 			"  etcdrescue delete events --all -A --reason 'event flood'",
 		Flags: o.change.guardedFlags(o.selection.flags(
-			&cli.StringFlag{Name: "finding", Usage: "only the objects of that type that a finding of `CHECK` concerns", Action: o.selection.setFinding},
+			&cli.StringFlag{Name: "finding", Usage: "only the objects of that type that a finding of `CHECK` is about", Action: o.selection.setFinding},
 			&cli.StringFlag{Name: "cascade", Value: "background", Usage: "`MODE`: background takes dependents along, and orphan keeps them", Destination: &o.cascade},
 		)...),
 		Action: g.changeAction(o),

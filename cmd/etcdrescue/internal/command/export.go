@@ -40,7 +40,8 @@ func exportCommand(g *globalOptions) *cli.Command {
 		Flags: o.moment.flags(
 			&cli.StringFlag{Name: "out-dir", Usage: "write one file for each object under `DIR`; required", Destination: &o.dir},
 			&cli.BoolFlag{Name: "show-secrets", Usage: "export Secrets too, unencrypted", Destination: &o.export.Secrets},
-			namespaceFlag(&o.request.Namespace), allNamespacesFlag(&o.request.AllNamespaces), selectorFlag(&o.request.LabelSelector), outputFlag(&o.output)),
+			namespaceFlag(&o.request.Namespace), allNamespacesFlag(&o.request.AllNamespaces), selectorFlag(&o.request.LabelSelector),
+			fieldSelectorFlag(&o.request.FieldSelector), outputFlag(&o.output)),
 		Action: g.action(o),
 	}
 }

@@ -29,9 +29,7 @@ type objectOptions struct {
 func (o *objectOptions) flags(own ...cli.Flag) []cli.Flag {
 	return append(o.moment.flags(
 		namespaceFlag(&o.request.Namespace), allNamespacesFlag(&o.request.AllNamespaces), selectorFlag(&o.request.LabelSelector),
-		&cli.StringFlag{
-			Name: "field-selector", Usage: "only objects whose fields match `SELECTOR`, such as spec.nodeName=node-a", Destination: &o.request.FieldSelector,
-		},
+		fieldSelectorFlag(&o.request.FieldSelector),
 	), own...)
 }
 

@@ -70,6 +70,31 @@ func ParseFieldSelector(resource registry.Resource, text string) (s FieldSelecto
 	return s, nil
 }
 
+// Matches reports whether an object that has been read is selected.
+func (s FieldSelector) Matches(o Object) (bool, error) {
+	if !s.matchesKey(o.Ref) {
+		return false, nil
+	}
+	return s.matchesInside(o)
+}
+
+// UncheckedPaths lists the fields that [ParseFieldSelector] took on trust, and so may be misspelt: those of a custom resource.
+func (s FieldSelector) UncheckedPaths(resource registry.Resource) (paths []string) {
+	for _, r := range s.inside {
+		if !resource.OfKubernetes() {
+			paths = append(paths, r.Field)
+		}
+	}
+	return paths
+}
+
+// Has reports whether the object has a value at a field selector's path.
+func (o Object) Has(path string) bool {
+	tree, err := o.Tree(Form{})
+	value, _, _ := unstructured.NestedFieldNoCopy(tree, strings.Split(path, ".")...)
+	return err == nil && value != nil
+}
+
 func meets(r fields.Requirement, value string) bool {
 	return (value == r.Value) != (r.Operator == selection.NotEquals)
 }
