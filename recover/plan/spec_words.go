@@ -81,10 +81,13 @@ func (s *Selection) words() []string {
 	if s.Labels != "" {
 		words = append(words, "-l", s.Labels)
 	}
+	if s.Fields != "" {
+		words = append(words, shell.Flag("--field-selector", s.Fields)...)
+	}
 	if s.Finding != "" {
 		words = append(words, "--finding", string(s.Finding))
 	}
-	if s.Labels == "" && s.Finding == "" {
+	if !s.Narrowed() {
 		words = append(words, "--all")
 	}
 	return words

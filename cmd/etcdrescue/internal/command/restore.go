@@ -85,7 +85,7 @@ func (o *restoreOptions) Complete(args arguments) (err error) {
 	o.spec.From = o.moment.from.paths
 	o.change.typedFrom = o.moment.from.typed
 	o.spec.At = o.moment.at
-	if slices.Equal(args.words, []string{plan.AllTypes}) && o.selection.selection.Labels == "" {
+	if slices.Equal(args.words, []string{plan.AllTypes}) && !o.selection.selection.Narrowed() {
 		o.selection.all = true
 	}
 	if o.spec.Targets, o.spec.Selection, err = o.selection.complete(args); err != nil {
