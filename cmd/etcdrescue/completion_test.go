@@ -16,6 +16,7 @@ func TestBashCompletes(t *testing.T) {
 		"de":                              "decode delete describe",
 		"co":                              "completion",
 		"help unde":                       "undelete",
+		"help stuck-p":                    "stuck-pod",
 		"--snapshot a.db sc":              "scan",
 		"snapshot sa":                     "salvage save",
 		"audit show ":                     "last",

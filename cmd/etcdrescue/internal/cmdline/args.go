@@ -21,12 +21,19 @@ import (
 func Order(app *cli.App, args []string) ([]string, error) {
 	flags, words, err := splitArgs(args, everyFlag(app))
 	if err != nil {
+		// Another tool's command comes with that tool's flags, and is the more useful thing to answer.
+		if len(words) > 0 && guideOf(app).Advice[words[0]] != "" {
+			return nil, unknownCommand(app, words[:1], app.Commands)
+		}
 		return nil, err
 	}
 	if len(words) > 0 && words[0] == "help" {
 		flags, words = []givenFlag{{name: "help"}}, words[1:]
+		if g := guideOf(app); len(words) > 0 && app.Command(words[0]) == nil && g.Advice[words[0]] == "" {
+			return append([]string{g.TopicCommand, "--"}, words...), nil
+		}
 	}
-	path, command, words, err := findCommand(app.Commands, words)
+	path, command, words, err := findCommand(app, words)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +46,7 @@ func Order(app *cli.App, args []string) ([]string, error) {
 	case command == nil && given(cli.VersionFlag):
 		return []string{"--version"}, nil
 	case command == nil:
-		return nil, exit.WithHint(exit.Usagef("no command was given"), "start with `etcdrescue scan`, or see `etcdrescue --help`")
+		return nil, exit.WithHint(exit.Usagef("%w", ErrNoCommand), "`etcdrescue --help` lists the commands and the runbooks")
 	case len(command.Subcommands) > 0:
 		return nil, exit.Usagef("%s needs one of: %s", strings.Join(path, " "), strings.Join(commandNames(command.Subcommands), ", "))
 	}
@@ -93,6 +100,7 @@ func (f givenFlag) spelledAs(flag cli.Flag) string {
 }
 
 // splitArgs runs before the command is known, so a flag's name must take a value in every command or in none.
+// With an error it still gives the words that came before.
 func splitArgs(args []string, known []cli.Flag) (flags []givenFlag, words []string, err error) {
 	for i := 0; i < len(args); i++ {
 		word := args[i]
@@ -105,13 +113,13 @@ func splitArgs(args []string, known []cli.Flag) (flags []givenFlag, words []stri
 		}
 		f, flag := parseFlag(word, known)
 		if flag == nil {
-			return nil, nil, unknownFlag(f, known)
+			return nil, words, unknownFlag(f, known)
 		}
 		if takesValue(flag) && !f.hasValue {
 			// An empty shell variable must not make `--reason $WHY --dry-run` swallow the next flag.
 			i++
 			if i == len(args) || (terminal.LooksLikeFlag(args[i]) && !startsAsYAML.MatchString(args[i])) {
-				return nil, nil, exit.WithHint(exit.Usagef("%s needs a value", word), "write a value that starts with a dash as %s=VALUE", word)
+				return nil, words, exit.WithHint(exit.Usagef("%s needs a value", word), "write a value that starts with a dash as %s=VALUE", word)
 			}
 			f.value, f.hasValue = args[i], true
 		}
@@ -173,12 +181,12 @@ func flagsBelow(commands []*cli.Command) (flags []cli.Flag) {
 	return flags
 }
 
-func findCommand(choices []*cli.Command, words []string) (path []string, command *cli.Command, rest []string, err error) {
+func findCommand(app *cli.App, words []string) (path []string, command *cli.Command, rest []string, err error) {
+	choices := app.Commands
 	for len(choices) > 0 && len(words) > 0 {
 		i := slices.IndexFunc(choices, func(c *cli.Command) bool { return c.HasName(words[0]) })
 		if i < 0 {
-			unknown := strings.Join(append(path, words[0]), " ")
-			return nil, nil, nil, exit.WithHint(exit.Usagef("unknown command %q", unknown), "choose from: %s", strings.Join(commandNames(choices), ", "))
+			return nil, nil, nil, unknownCommand(app, append(path, words[0]), choices)
 		}
 		command = choices[i]
 		path = append(path, command.Name)

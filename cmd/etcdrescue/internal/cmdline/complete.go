@@ -38,10 +38,14 @@ func Complete(app *cli.App, known Choices, before []string, typed string) []stri
 	if err != nil {
 		return nil
 	}
+	var topics []string
 	if len(words) > 0 && words[0] == "help" {
 		words = words[1:]
+		for _, topic := range guideOf(app).Topics {
+			topics = append(topics, topic.Name)
+		}
 	}
-	path, command, args, err := findCommand(app.Commands, words)
+	path, command, args, err := findCommand(app, words)
 	if err != nil {
 		return nil
 	}
@@ -59,6 +63,8 @@ func Complete(app *cli.App, known Choices, before []string, typed string) []stri
 		for _, flag := range flags {
 			choices = append(choices, "--"+flag.Names()[0])
 		}
+	case len(words) == 0:
+		choices = append(commandNames(command.Subcommands), topics...)
 	case len(command.Subcommands) > 0:
 		choices = commandNames(command.Subcommands)
 	case len(args) == 0:

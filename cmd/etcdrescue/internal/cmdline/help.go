@@ -17,6 +17,8 @@ const (
 	GroupLook   = "Look"
 	GroupChange = "Change"
 	GroupKeep   = "Keep"
+	// GroupPlumbing is for scripts and for curiosity. No incident starts with it.
+	GroupPlumbing = "Plumbing"
 )
 
 // helpPage lays help out for the screen. urfave/cli's own layout sorts the groups by name, and pads every flag to the longest.
@@ -30,18 +32,23 @@ func PrintHelp(out io.Writer, _ string, subject any) {
 	page := helpPage{out, terminal.ScreenOf(os.Stdout)}
 	switch subject := subject.(type) {
 	case *cli.App:
-		page.opening(subject.Name, subject.Usage, "COMMAND [ARGUMENT...]", subject.Description)
+		page.title(subject.Name, subject.Usage)
+		page.symptoms(guideOf(subject))
+		page.print(terminal.Plain, "")
+		page.usage(subject.Name, "COMMAND [ARGUMENT...]", subject.Description)
 		for _, group := range []string{GroupLook, GroupChange, GroupKeep} {
 			page.commands(group, subject.VisibleCommands(), group)
 		}
-		page.commands("Other", subject.VisibleCommands(), "")
+		page.topics(subject)
+		page.commands(GroupPlumbing, subject.VisibleCommands(), GroupPlumbing)
 		page.flags("Global flags", subject.VisibleFlags())
 	case *cli.Command:
 		arguments := subject.ArgsUsage
 		if len(subject.Subcommands) > 0 {
 			arguments = "COMMAND"
 		}
-		page.opening(subject.HelpName, subject.Usage, arguments, subject.Description)
+		page.title(subject.HelpName, subject.Usage)
+		page.usage(subject.HelpName, arguments, subject.Description)
 		page.commands("Commands", subject.VisibleCommands(), "")
 		page.flags("Flags", subject.VisibleFlags())
 		page.print(terminal.Plain, "")
@@ -51,9 +58,12 @@ func PrintHelp(out io.Writer, _ string, subject any) {
 
 func (p helpPage) print(t terminal.Tone, lines ...string) { p.Write(p.out, t, lines) }
 
-func (p helpPage) opening(name, purpose, arguments, description string) {
+func (p helpPage) title(name, purpose string) {
 	p.print(terminal.Heading, p.Wrap("", "  ", name+": "+purpose)...)
 	p.print(terminal.Plain, "")
+}
+
+func (p helpPage) usage(name, arguments, description string) {
 	p.print(terminal.Plain, p.Wrap("Usage: ", "         ", name+" "+arguments+" [FLAG...]")...)
 	for paragraph := range strings.SplitSeq(description, "\n\n") {
 		p.print(terminal.Plain, "")

@@ -17,11 +17,17 @@ func WriteManPage(out io.Writer, app *cli.App) {
 	page.request("SH SYNOPSIS", app.Name+" COMMAND [ARGUMENT...] [FLAG...]")
 	page.request("SH DESCRIPTION", "")
 	page.description(app.Description)
+	page.request("SH WHERE TO START", "")
+	for _, symptom := range guideOf(app).Symptoms {
+		page.request("PP", symptom.Name+": "+symptom.Seen)
+		page.request("nf", strings.Join(symptom.Commands, "\n"))
+		page.request("fi", "")
+	}
 	page.request("SH GLOBAL FLAGS", "")
 	page.flags(app.Flags)
 	page.request("SH COMMANDS", "")
 	page.commands(app.Name, app.Commands)
-	page.request("SH SEE ALSO", "The manual and the runbooks, in /usr/share/doc/etcdrescue.")
+	page.request("SH SEE ALSO", "The manual and the runbooks, in /usr/share/doc/etcdrescue. "+app.Name+" help NAME prints one.")
 }
 
 type roffPage struct{ out io.Writer }

@@ -6,6 +6,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/urfave/cli/v2"
@@ -20,6 +21,9 @@ func Main(ctx context.Context, version string, args []string) exit.Code {
 	app := newApp(g, version)
 	cli.HelpPrinter = cmdline.PrintHelp
 	ordered, err := cmdline.Order(app, args)
+	if errors.Is(err, cmdline.ErrNoCommand) {
+		cmdline.PrintSymptoms(os.Stderr, app)
+	}
 	if err == nil {
 		g.typed = cmdline.GlobalFlags(app, ordered)
 		err = app.RunContext(ctx, append([]string{app.Name}, ordered...))
@@ -30,11 +34,12 @@ func Main(ctx context.Context, version string, args []string) exit.Code {
 func newApp(g *globalOptions, version string) *cli.App {
 	app := &cli.App{
 		Name:    "etcdrescue",
-		Usage:   "find out why a Kubernetes object is stuck, and change etcd safely when nothing else will do",
+		Usage:   "rescue Kubernetes objects that are stuck, deleted or changed, through etcd",
 		Version: version,
-		Description: "Start with `etcdrescue scan`. Flags work anywhere on the line.\n\n" +
+		Description: "Flags work anywhere on the line.\n\n" +
 			"Exit codes: 0 done or nothing found; 1 failed, nothing changed; 2 wrong usage; 3 looked and found;\n" +
-			"4 refused, nothing changed; 5 partly applied or outcome unknown; 130 interrupted, nothing changed.",
+			"4 refused, nothing changed; 5 partly applied or outcome unknown; 6 did all it could, and something is unmet;\n" +
+			"130 interrupted, nothing changed.",
 		Flags:                     g.flags(),
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
@@ -44,17 +49,24 @@ func newApp(g *globalOptions, version string) *cli.App {
 	app.Commands = []*cli.Command{
 		scanCommand(g), explainCommand(g), statusCommand(g), getCommand(g), describeCommand(g), searchCommand(g),
 		timelineCommand(g), historyCommand(g), diffCommand(g), nodeCommand(g), statsCommand(g), serveCommand(g),
-		keysCommand(g), decodeCommand(g), encodeCommand(g),
 
 		deleteCommand(g), undeleteCommand(g), restoreCommand(g), undoCommand(g), removeFinalizerCommand(g), cancelDeleteCommand(g),
 		editCommand(g), applyCommand(g), freeSpaceCommand(g),
 
 		snapshotCommand(g), auditCommand(g), reportCommand(g, version), exportCommand(g), sandboxCommand(g),
 
-		completionCommand(g), completeWordsCommand(g, app), manPageCommand(g, app),
+		plumbing(keysCommand(g)), plumbing(decodeCommand(g)), plumbing(encodeCommand(g)), plumbing(completionCommand(g)),
+
+		completeWordsCommand(g, app), manPageCommand(g, app), topicCommand(g),
 	}
+	guide().Attach(app)
 	prepare(app.Commands)
 	return app
+}
+
+func plumbing(command *cli.Command) *cli.Command {
+	command.Category = cmdline.GroupPlumbing
+	return command
 }
 
 func prepare(commands []*cli.Command) {
