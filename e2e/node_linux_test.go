@@ -52,6 +52,8 @@ func TestOnceOnARealNode(t *testing.T) {
 		run(t, "busy mount", true, busyMount)
 		run(t, "busy mount without a record", true, busyMountWithoutRecord)
 		run(t, "busy staging mount", true, busyStagingMount)
+		run(t, "busy RBD staging mount", true, busyStagingMount)
+		run(t, "refused last delete", true, refusedLastDelete)
 		run(t, "second writer", true, secondWriter)
 		run(t, "leftover folder", true, leftoverFolder)
 		run(t, "unconfirmed stop", true, unconfirmedStop)
@@ -60,6 +62,7 @@ func TestOnceOnARealNode(t *testing.T) {
 	})
 	run(t, "dead runtime", false, deadRuntime)
 	run(t, "dead kubelet", false, deadKubelet)
+	run(t, "configured runtime", false, configuredRuntime)
 }
 
 // realNode is one scenario's view of the node, with a namespace of its own.
@@ -196,10 +199,10 @@ func (n realNode) awaitClear() {
 	})
 }
 
-// mountOf finds in the kernel's table where the scenario's volume is mounted: at a pod's "mount", or at its "globalmount".
+// mountOf finds in the kernel's table where the scenario's volume is mounted: at a pod's "mount", or in its "globalmount".
 func (n realNode) mountOf(kind string) string {
 	n.t.Helper()
-	return n.c.OnNode(fmt.Sprintf(`awk '$4 ~ /%s$/ && $5 ~ /\/%s$/ {print $5}' /proc/1/mountinfo`, n.volume(), kind))
+	return n.c.OnNode(fmt.Sprintf(`awk '$4 ~ /%s$/ && $5 ~ /\/%s(\/vol-[^\/]*)?$/ {print $5}' /proc/1/mountinfo`, n.volume(), kind))
 }
 
 // hold starts a process on the node that prepares itself with a command and then sleeps, and returns its PID.

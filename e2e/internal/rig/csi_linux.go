@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -55,11 +56,11 @@ func (*folderDriver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabiliti
 }
 
 func (d *folderDriver) NodeStageVolume(_ context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	return &csi.NodeStageVolumeResponse{}, mountFolder(filepath.Join(d.disks, r.VolumeId), r.StagingTargetPath)
+	return &csi.NodeStageVolumeResponse{}, mountFolder(filepath.Join(d.disks, r.VolumeId), stagedAt(r.VolumeId, r.StagingTargetPath))
 }
 
 func (*folderDriver) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	return &csi.NodePublishVolumeResponse{}, mountFolder(r.StagingTargetPath, r.TargetPath)
+	return &csi.NodePublishVolumeResponse{}, mountFolder(stagedAt(r.VolumeId, r.StagingTargetPath), r.TargetPath)
 }
 
 func (*folderDriver) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
@@ -67,7 +68,15 @@ func (*folderDriver) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublish
 }
 
 func (*folderDriver) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	return &csi.NodeUnstageVolumeResponse{}, unmountFolder(r.StagingTargetPath)
+	return &csi.NodeUnstageVolumeResponse{}, unmountFolder(stagedAt(r.VolumeId, r.StagingTargetPath))
+}
+
+// stagedAt puts a volume with "rbd" in its name one level below the kubelet's folder for it, as Ceph RBD's driver does.
+func stagedAt(volume, folder string) string {
+	if strings.Contains(volume, "rbd") {
+		return filepath.Join(folder, volume)
+	}
+	return folder
 }
 
 func isMounted(path string) (bool, error) {

@@ -179,6 +179,25 @@ func (c *Cluster) KillService(unit string) {
 	c.OnNode("systemctl kill " + unit)
 }
 
+// MoveRuntime gives containerd a socket that only the kubelet's configuration file names, and returns it. A second containerd, with
+// no container, then answers at the usual one.
+func (c *Cluster) MoveRuntime() (socket string) {
+	c.t.Helper()
+	const usual, moved = "/run/containerd/containerd.sock", "/run/containerd/moved.sock"
+	must(c.t, os.Rename(usual, moved))
+	c.OnNode("sed -i s," + usual + "," + moved + ", " + nodeFiles + "/kubelet.yaml && systemctl restart kubelet")
+	config := nodeFiles + "/idle.toml"
+	// The first containerd's shims report to its ttrpc socket, which must stay its own.
+	must(c.t, os.WriteFile(config, []byte(containerdConfig+"[ttrpc]\naddress = \"/run/idle/ttrpc.sock\"\n"), 0o600))
+	newServer(c.t, c.dir, "idle-containerd").start(c.t, nodePath(c.t).find(c.t, "containerd"),
+		[]string{"--config", config, "--root", nodeFiles + "/idle", "--state", "/run/idle", "--address", usual})
+	c.Until("the second containerd to answer", func() bool {
+		_, code := c.Shell("ctr --connect-timeout 1s version")
+		return code == 0
+	})
+	return moved
+}
+
 // Disk is the folder that holds the data of a volume from AddVolume.
 func Disk(volume string) string {
 	return filepath.Join(nodeFiles, "disks", csiSource(volume).VolumeHandle)
