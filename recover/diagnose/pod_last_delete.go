@@ -17,15 +17,15 @@ import (
 // lastDeleteIsDue reports whether a pod's kubelet has, as far as can be seen, nothing left to do but its last DELETE.
 func (p *pass) lastDeleteIsDue(pod *cluster.Object) bool {
 	name := pod.Pod().Node
-	if name == "" || !p.NodeState(name).MayBeAlive() || p.runtimeFault(name) != "" {
+	// It sends that only once the API server has taken its word that the containers have stopped.
+	if name == "" || !pod.AwaitsConfirmation() || !p.NodeState(name).MayBeAlive() || p.runtimeFault(name) != "" {
 		return false
 	}
 	m := p.Machine(name)
 	if m.Clears(pod) {
 		return true
 	}
-	mayBeMounted := pod.Deletion.Volumes == cluster.DataVolumes || len(m.Pod(pod).Mounts) > 0 || slices.ContainsFunc(p.Warnings(pod), isAboutUnmount)
-	return pod.AwaitsConfirmation() && !mayBeMounted
+	return pod.Deletion.Volumes != cluster.DataVolumes && len(m.Pod(pod).Mounts) == 0 && !slices.ContainsFunc(p.Warnings(pod), isAboutUnmount)
 }
 
 // hooksOnLastDelete lists the webhooks and policies that see that request, or may.

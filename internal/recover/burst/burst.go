@@ -23,9 +23,9 @@ const (
 	// Least is how many objects without an owner make a burst. An object with one goes in the ordinary work of its controller.
 	Least = 10
 
-	// watchedRevisions are read change by change. What went before them is found by comparing two lists of keys, as etcd loads
-	// every value of a history that it sends.
-	watchedRevisions = 2000
+	// watchedRevisions are read change by change. What went before them is found by comparing two lists of keys: etcd loads
+	// every value of a history that it sends, and pauses after each thousand revisions.
+	watchedRevisions = 1000
 	// maxOwnerReads bounds the deleted objects that are read for their owners.
 	maxOwnerReads = 200
 )

@@ -26,7 +26,7 @@ func TestFind(t *testing.T) {
 		return lease + ` {spec: {renewTime: "2030-01-01T` + clock + `:00.000000Z"}}` + "\n"
 	}
 	secrets, gone := lines(12, "secrets/shop/s# {}"), lines(12, "secrets/shop/s# deleted")
-	churn := lines(2100, "leases/shop/busy raw {}")
+	churn := lines(1100, "leases/shop/busy raw {}")
 	for name, test := range map[string]struct {
 		history string
 		count   int
