@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/recover/burst"
 	"github.com/etcdrescue/etcdrescue/internal/recover/clustertest"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
@@ -130,5 +131,22 @@ func TestAFindingSelectsOnlyWhatIsAtFault(t *testing.T) {
 		"pods: [{uid: old, namespace: shop, name: db-0, running: [{name: app, pid: 9, started: $old}]}]")
 	if got := atFault(heir, "container-orphaned"); got != nil {
 		t.Errorf("an orphaned container selects %q", got)
+	}
+}
+
+// testBurstNote leaves the lookalikes to package burst.
+func testBurstNote(t *testing.T) {
+	index := clustertest.Index(t, "secrets/shop/s {}\nsecrets/shop/s deleted\nnamespaces/shop deleted")
+	found, err := burst.Find(t.Context(), index)
+	if err != nil {
+		t.Fatal(err)
+	}
+	report := diagnose.Scan(index, diagnose.Options{Burst: found, Look: "etcdrescue --snapshot=a.db"})
+	note := report.InNamespace(index.Store.Layout, "shop").Burst()
+	if report.HasProblems() || note == nil || note.Advice().Next[0].Command != "etcdrescue --snapshot=a.db timeline --deleted --since 2030-01-01T11:59:00Z" {
+		t.Errorf("want only a note that leads to timeline: %v", report.Findings)
+	}
+	if other := report.InNamespace(index.Store.Layout, "kube-system").Burst(); other != nil {
+		t.Errorf("another namespace has %v", other)
 	}
 }

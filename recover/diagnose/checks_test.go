@@ -306,12 +306,16 @@ func wantProblem(t *testing.T, report diagnose.Report, check diagnose.CheckName,
 
 func TestEveryCheckTellsIncidentsFromLookalikes(t *testing.T) {
 	for _, check := range diagnose.Checks() {
-		if slices.Contains([]diagnose.CheckName{"space-low", "value-locked", "quorum-lost", "member-down", "members-disagree", "compaction-stalled", "control-plane-down", "terminating", diagnose.DeletionBurst}, check.Name) {
+		if slices.Contains([]diagnose.CheckName{"space-low", "value-locked", "quorum-lost", "member-down", "members-disagree", "compaction-stalled", "control-plane-down", "terminating"}, check.Name) {
 			continue // they need more than keys, and have tests of their own
 		}
 		t.Run(string(check.Name), func(t *testing.T) {
 			if _, needsReport := nodeCases[check.Name]; needsReport {
 				testNodeCheck(t, check.Name)
+				return
+			}
+			if check.Name == diagnose.DeletionBurst {
+				testBurstNote(t)
 				return
 			}
 			if _, onlyNotes := noteCases[check.Name]; onlyNotes {

@@ -24,7 +24,7 @@ var symptoms = []cmdline.Symptom{
 	{
 		Name: "etcd down", Seen: "etcd or the API server does not answer, or etcd is full",
 		Commands: []string{"etcdrescue status", "etcdrescue help etcd down"},
-		Topics:   []string{"lost-quorum", "member-will-not-start", "members-disagree", "nospace", "dead-api-server"},
+		Topics:   []string{"lost-quorum", "member-will-not-start", "expired-certificate", "address-changed", "members-disagree", "nospace", "dead-api-server"},
 	},
 }
 
