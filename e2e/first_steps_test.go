@@ -96,8 +96,16 @@ func unreadableThroughTheAPI(t *testing.T, c *rig.Cluster, u tool) {
 		wantOutput(t, f.Fixes[len(f.Fixes)-1].Risk, "no backup")
 		u.clears(f, "kubectl delete --raw")
 	}
+
+	lost := c.Key("secrets/edge/lost")
+	u.write(lost, []byte("k8s:enc:aescbc:v1:retired:"+strings.Repeat("?", 48)))
+	f := u.finds("value-locked", lost, "--encryption-config", encryptSecrets(t, "current"))
+	u.paste(f.Fixes[len(f.Fixes)-1].Command, 0)
+	if len(u.get(lost).Kvs) > 0 {
+		t.Fatal("the Secret whose key is lost is still there")
+	}
 	c.Until("lists to work", func() bool {
-		_, err := c.TryKubectl("get", "ingress,configmaps,notes", "-A")
+		_, err := c.TryKubectl("get", "ingress,configmaps,notes,secrets", "-A")
 		return err == nil
 	})
 }
