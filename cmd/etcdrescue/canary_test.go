@@ -277,6 +277,7 @@ func (r *canaryRig) write() {
 }
 
 func (r *canaryRig) change() {
+	original := []byte(r.etcd.Dump()[canarytest.Secret])
 	r.run(0, `edit secret/db -n vault --patch '{metadata: {finalizers: [example.com/a]}}' --plan-out finalizer.plan`, nil)
 	r.run(0, "apply finalizer.plan $GO", nil)
 	r.run(0, `edit secret/db -n vault --patch '{data: {password: null}, metadata: {annotations: {note: $NEW}}}' --plan-out value.plan`, nil)
@@ -301,6 +302,8 @@ func (r *canaryRig) change() {
 	r.run(4, "undelete secret/doomed -n vault --from $MEMBER --reason test", nil)
 	r.run(0, "undelete secret/doomed -n vault --from $MEMBER --plan-out undelete.plan", nil)
 	r.run(0, "apply undelete.plan --identity $KEY $GO", nil)
+	r.etcd.Put(canarytest.Secret, original)
+	r.run(0, "revert secret/db -n vault --plan-out revert.plan", nil)
 	r.run(0, "free-space $GO", nil)
 	r.run(0, "snapshot prune", nil)
 }

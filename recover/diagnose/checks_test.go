@@ -315,6 +315,10 @@ func TestEveryCheckTellsIncidentsFromLookalikes(t *testing.T) {
 				testNodeCheck(t, check.Name)
 				return
 			}
+			if check.Name == diagnose.DeletionBurst {
+				testBurstNote(t)
+				return
+			}
 			if _, onlyNotes := noteCases[check.Name]; onlyNotes {
 				testNotes(t, check.Name)
 				return
