@@ -26,11 +26,9 @@ type changesOptions struct {
 func (o *changesOptions) flags(own ...cli.Flag) []cli.Flag {
 	labels := selectorFlag(&o.filter.Labels)
 	labels.Action = notEmpty("selector", "-l")
-	return o.window.flags(append(own, labels, o.authors.flag(),
-		&cli.StringFlag{
-			Name: "field-selector", Usage: "only objects whose fields match `SELECTOR`, as in kubectl",
-			Destination: &o.filter.Fields, Action: notEmpty("selector", "--field-selector"),
-		},
+	fields := fieldSelectorFlag(&o.filter.Fields)
+	fields.Action = notEmpty("selector", "--field-selector")
+	return o.window.flags(append(own, labels, fields, o.authors.flag(),
 		&cli.StringSliceFlag{Name: "by", Usage: "only the changes of `WHO`: a user from --audit-log, or a field manager; repeat it for each", Action: into(&o.filter.By)},
 		&cli.StringSliceFlag{Name: "exclude", Usage: "leave out `TARGET`, or a TYPE; repeat it for each", Action: into(&o.filter.Exclude)})...)
 }

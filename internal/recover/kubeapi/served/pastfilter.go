@@ -3,6 +3,7 @@ package served
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -54,6 +55,10 @@ func Matcher(store *registry.Store, filter timeline.Filter) (func(context.Contex
 		}
 		if o.Err != nil {
 			return false, o.Err
+		}
+		// Any path is valid in a custom resource, so a misspelt one with != would select them all.
+		if slices.ContainsFunc(byFields.UncheckedPaths(o.Ref.Resource), func(path string) bool { return !o.Has(path) }) {
+			return false, nil
 		}
 		return Query{Labels: byLabels, Fields: byFields}.selects(o)
 	}, nil
