@@ -55,7 +55,7 @@ func massDeletion(t *testing.T, c *rig.Cluster, u tool) {
 	wantOutput(t, string(page), `<header class="shaken"> <h1>`+verdict, "At least 12 objects", `<a href="#timeline">timeline</a>`)
 }
 
-func ownersInACycle(t *testing.T, c *rig.Cluster, u tool) {
+func ownersInACycle(_ *testing.T, c *rig.Cluster, u tool) {
 	c.AddConfigMap("default", "hen")
 	c.AddConfigMap("default", "egg")
 	for name, owner := range map[string]string{"hen": "egg", "egg": "hen"} {

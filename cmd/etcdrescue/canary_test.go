@@ -303,7 +303,7 @@ func (r *canaryRig) change() {
 	r.run(0, "undelete secret/doomed -n vault --from $MEMBER --plan-out undelete.plan", nil)
 	r.run(0, "apply undelete.plan --identity $KEY $GO", nil)
 	r.etcd.Put(canarytest.Secret, original)
-	r.run(0, "revert secret/db -n vault --plan-out revert.plan", nil)
+	r.run(0, "revert secret/db -n vault --since 1h --plan-out revert.plan", nil)
 	r.run(0, "free-space $GO", nil)
 	r.run(0, "snapshot prune", nil)
 }

@@ -67,7 +67,8 @@ func (u Undo) build(ctx context.Context, b *builder) error {
 		return err
 	}
 	marks, err := undoing.markStopping(ctx)
-	b.plan.Stages = append(stages, marks)
+	stages = append(stages, marks)
+	b.plan.Stages = stages
 	return err
 }
 

@@ -143,11 +143,12 @@ func TestEveryListedFieldExistsInSomeVersion(t *testing.T) {
 			if it.rule != "" && rules[it.rule] == nil || it.shared != "" && parsedLists()[it.shared] == nil {
 				t.Errorf("%s has no such rule or list", field.Name)
 			}
-			if field.Name == "" {
+			switch {
+			case field.Name == "":
 				visit(l, field.Message)
-			} else if it.shared != "" {
+			case it.shared != "":
 				visit(parsedLists()[it.shared], field.Message)
-			} else {
+			default:
 				visit(it.inner, field.Message)
 			}
 		}

@@ -79,7 +79,7 @@ func history(t *testing.T, from *source.Source) (all []string) {
 	t.Helper()
 	oldest, err := from.File.Oldest(t.Context())
 	must(t, err)
-	add := func(e etcdstore.Event) error {
+	add := func(e etcdstore.Event) error { //nolint:unparam // it is a visitor
 		if !strings.HasPrefix(e.Key, "/registry/") || strings.HasPrefix(e.Key, "/registry/tokens/") {
 			e.Key = "no object"
 		}

@@ -100,7 +100,7 @@ func firstArguments(command string) []string {
 		return []string{"bash", "zsh", "fish"}
 	case "undo", "audit show":
 		return []string{"last"}
-	case "explain", "get", "describe", "timeline", "history", "export", "delete", "undelete", "restore", "remove-finalizer", "cancel-delete", "edit":
+	case "explain", "get", "describe", "timeline", "history", "export", "delete", "undelete", "revert", "restore", "remove-finalizer", "cancel-delete", "edit":
 		return namesOf(registry.NewCatalog(registry.NewLayout()).Types(), func(t *registry.Type) string { return t.Resource.Plural() })
 	}
 	return nil
