@@ -39,6 +39,8 @@ linters:
     presets: [std-error-handling]
     rules:
       - { linters: [depguard], path: _test\.go, text: "go.etcd.io/etcd/client" }
+      # An archive's readers are tested on what the real recorder wrote.
+      - { linters: [depguard], path: _test\.go, text: "record/recordtest" }
       # The layout calls a package "recover".
       - { linters: [revive, gocritic], text: "(built-in|predeclared|package name).*recover" }
 

@@ -53,7 +53,7 @@ OLDEST = ETCDRESCUE_E2E_K8S=1.20.3 ETCDRESCUE_E2E_ETCD=3.4
 ONCE = TestOnce|TestKilledMidway|TestMembersFailMidway|TestRestoreWithJq|Nohup
 
 # These start no control plane, so CI runs them beside those that do.
-ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser|TestSimulation
+ETCD_ONLY = Member|TestEtcd|TestWithoutQuorum|StartsEtcd|Midway|TestRestoreWithJq|Nohup|NotCompacting|Kubeadm|Browser|TestSimulation|Buckets|WithoutAnAPIServer
 e2e-etcd:
 	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)'"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)' -skip '$(ONCE)'" E2E_PACKAGES=./e2e

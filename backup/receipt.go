@@ -32,6 +32,7 @@ const (
 	EvidenceItem ItemKind = "evidence"
 	CopiesItem   ItemKind = "copies"
 	KeysItem     ItemKind = "keys"
+	ArchiveItem  ItemKind = "archive"
 )
 
 // Owner is the run that something is kept for: an operation, or else a saved plan.

@@ -5,15 +5,17 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/backup/record/recordtest"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/membertest"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
-// The history is spread over a backup, a WAL whose first file is purged, and etcd itself.
+// The history is spread over a backup, a WAL whose first file is purged, and etcd itself. An archive has all of it.
 func TestThePastKeepsTheContract(t *testing.T) {
 	const purged, backedUp, compactedAgain = 4, 8, 200
 	h, m := newContractHistory(), membertest.Start(t, 1)[0]
 	backup := filepath.Join(t.TempDir(), "backup.db")
+	recorder := recordtest.New(t, t.TempDir())
 	for _, e := range h {
 		var err error
 		if e.Deleted {
@@ -33,8 +35,10 @@ func TestThePastKeepsTheContract(t *testing.T) {
 			_, err = m.Client.Compact(t.Context(), contractCompacted)
 			propertyCheck(t, err)
 			m.Save(backup)
+			recorder.Start(m.Client.Endpoints()[0])
 		}
 	}
+	recorder.Stop()
 	_, err := m.Client.Compact(t.Context(), compactedAgain)
 	propertyCheck(t, err)
 	wal, _ := m.CopyWAL(1)
@@ -43,6 +47,7 @@ func TestThePastKeepsTheContract(t *testing.T) {
 	for name, options := range map[string]past.Options{
 		"beside live etcd": {Head: m.Live, From: []string{wal, backup}},
 		"from files alone": {From: []string{wal, backup, newest}},
+		"from an archive":  {From: []string{recorder.To}},
 	} {
 		for check, run := range map[string]func(*testing.T, etcdstore.Source){"reads": h.checkReads, "bounds": h.checkBounds, "visitors": checkVisitors} {
 			t.Run(name+"/"+check, func(t *testing.T) {

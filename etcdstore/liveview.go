@@ -70,10 +70,7 @@ func (v liveView) History(ctx context.Context, span Span, after int64, visit fun
 		stalled.Stop()
 		var reached int64
 		for _, e := range reply.Events {
-			event := Event{KeyValue: v.member.fromWire(e.Kv)}
-			if e.Type == mvccpb.DELETE {
-				event = Event{KeyValue: KeyValue{Key: event.Key, ModRevision: event.ModRevision}, Deleted: true}
-			}
+			event := v.member.eventFromWire(e)
 			if reached = event.ModRevision; reached <= v.revision && span.Contains(event.Key) && !v.member.isBookkeeping(event.Key) {
 				if err := visit(event); err != nil {
 					return IgnoreStop(err)

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -65,7 +66,7 @@ func (r Rescuer) restoreSource(ctx context.Context, spec plan.Spec) (*source.Sou
 		return r.Source, nil
 	}
 	path := spec.From[0]
-	folder := isFolder(path)
+	folder := isFolder(path) || place.IsBucket(path)
 	file, err := r.Source.OpenBeside(ctx, path)
 	// A running member's folder, or one of several backups, is not one database.
 	notOneDatabase := errors.Is(err, etcdstore.ErrInUse) || errors.Is(err, unpack.ErrSeveral) || errors.Is(err, etcdstore.ErrNotSnapshot)

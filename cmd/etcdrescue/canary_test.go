@@ -129,7 +129,7 @@ func without(places, allowed []string) []string {
 
 var (
 	keyBackup  = regexp.MustCompile(`^state/operations/[^/]+/backup-\d+\.jsonl`)
-	wholeCopy  = regexp.MustCompile(`^(state/(operations/[^/]+/snapshot-\d+\.db$|evidence/|copies/)|saved-.*\.db$)`)
+	wholeCopy  = regexp.MustCompile(`^(state/(operations/[^/]+/snapshot-\d+\.db$|evidence/|copies/|archive/)|saved-.*\.db$)`)
 	runsFolder = regexp.MustCompile(`^tmp/etcdrescue-[a-z]+-\d+\.scratch/`)
 	// changed are the places in the keys that the test changes.
 	changed = []string{"secret", "applied", "doomed", "config", "binary"}
@@ -274,6 +274,26 @@ func (r *canaryRig) write() {
 	r.run(0, "snapshot redact saved-live.db redacted.db --identity $KEY", nil)
 	r.run(0, "snapshot restore saved-live.db --identity $KEY --data-dir $OUT/data", nil)
 	r.killServer("sandbox --snapshot $KINE")
+	r.killRecorder()
+	r.run(0, "snapshot verify state/archive --identity $KEY", nil)
+}
+
+// killRecorder lets it record a Secret first.
+func (r *canaryRig) killRecorder() {
+	const line = "record --metrics-file record.prom"
+	command, output := r.command(line)
+	r.must(command.Start())
+	written := fmt.Sprintf("state/archive/*/*/events-*-%012d-*", r.etcd.Put(canarytest.Secret, []byte(r.etcd.Dump()[canarytest.Secret])))
+	var files []string
+	for deadline := time.Now().Add(time.Minute); len(files) == 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		files, _ = filepath.Glob(filepath.Join(r.root, written))
+	}
+	r.must(command.Process.Kill())
+	if _ = command.Wait(); len(files) == 0 {
+		r.t.Errorf("nothing was recorded:\n%s", output)
+	}
+	r.checkOutput(line, output.Bytes(), nil)
+	r.afterKill(line)
 }
 
 func (r *canaryRig) change() {

@@ -92,7 +92,9 @@ func (c *cluster) work() {
 		key := fmt.Sprintf("/registry/secrets/ns%d/s%d", c.IntN(6), c.IntN(20))
 		switch _, exists := c.now()[key]; {
 		case n%4 == 0:
-			c.renew()
+			if c.renew(); c.meanwhile != nil {
+				c.meanwhile(c)
+			}
 		case exists && c.IntN(3) == 0:
 			c.send(key, func(write) string { return "" })
 		default:

@@ -30,6 +30,9 @@ type world struct {
 	counter int
 	clock   time.Time
 
+	// meanwhile, if not nil, is called every few writes.
+	meanwhile func(*cluster)
+
 	own *cluster
 	// others are the clones, and the histories that were abandoned. Their folders are still there.
 	others []*cluster

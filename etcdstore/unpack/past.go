@@ -64,6 +64,9 @@ const (
 
 // KindOf reads only the start of a file.
 func KindOf(path string) (Kind, error) {
+	if isLZW(path) {
+		return Packed, nil
+	}
 	switch kind, err := sniffFile(path); kind {
 	case unknownFormat, sqliteLogFormat:
 		return Other, err
@@ -76,12 +79,12 @@ func KindOf(path string) (Kind, error) {
 
 // ReadAll gives the content of a file that may be compressed or encrypted, but is no archive.
 func ReadAll(ctx context.Context, path string, options Options) (_ []byte, err error) {
-	file, err := os.Open(path)
+	file, err := options.Access.Open(ctx, path, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	return newUnpacker(ctx, options).readAll(file, 0)
+	return newUnpacker(ctx, options).readAll(withoutLZW(path, file), 0)
 }
 
 func (u *unpacker) readAll(source io.Reader, depth int) ([]byte, error) {

@@ -24,6 +24,18 @@ func IsRuinedBackup(path string, sound []string) bool {
 	return likeASibling || backupName.MatchString(filepath.Base(path)) || startsWithZeros(path)
 }
 
+var (
+	// besideBackups matches what k3s, RKE2 and kOps keep beside their backups, and notes that people leave.
+	besideBackups = regexp.MustCompile(`/\.metadata/|(\.meta|\.json|\.ya?ml|\.txt|\.md|\.sha256)$|/backups/etcd/[a-z]+/control/`)
+	// otherEtcd matches the backups of the other etcd clusters that kOps runs.
+	otherEtcd = regexp.MustCompile(`/backups/etcd/(events|cilium)(/|$)`)
+)
+
+// IsBesideBackups reports whether a file that was found under a folder is known by its name to be no backup of the cluster.
+func IsBesideBackups(folder, path string) bool {
+	return besideBackups.MatchString(path) || (otherEtcd.MatchString(path) && !otherEtcd.MatchString(folder))
+}
+
 func startsWithZeros(path string) bool {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false

@@ -3,11 +3,13 @@ package unpack
 import (
 	"bufio"
 	"compress/bzip2"
+	"compress/lzw"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"regexp"
 
 	"filippo.io/age"
 	"filippo.io/age/armor"
@@ -117,6 +119,18 @@ func (u *unpacker) unwrap(kind format, content *bufio.Reader) (io.ReadCloser, er
 		return nil, fmt.Errorf("%w, for none of the identities given", ErrIdentity)
 	}
 	return io.NopCloser(inner), asDamage(err)
+}
+
+// gardenerLZW matches the name of a snapshot that Gardener has compressed with LZW.
+var gardenerLZW = regexp.MustCompile(`(^|/|-)(Full|Incr)-[0-9]+-[0-9]+-[0-9]+\.Z(\.final)?$`)
+
+func isLZW(path string) bool { return gardenerLZW.MatchString(path) }
+
+func withoutLZW(path string, content io.Reader) io.Reader {
+	if isLZW(path) {
+		return lzw.NewReader(content, lzw.LSB, 8)
+	}
+	return content
 }
 
 // zstdWindow is the memory that the first frame asks for, or 0 if its header cannot be read.

@@ -1,6 +1,6 @@
 // Package unpack finds the database in a backup, whatever it is wrapped in.
 //
-// A format is recognised by its content, never by the file's name, and wrappings may nest: a tar inside zstd
+// A format is recognised by its content, and by the file's name only for Gardener's LZW, which has no header. Wrappings may nest: a tar inside zstd
 // inside age. A bare database is used where it lies. Anything else is copied to a private temporary file.
 //
 // [Find] takes a file or a data folder, and gives a [Database]. [Database.Open] reads that as a source of keys, be it etcd's or
@@ -22,6 +22,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
 // DefaultLimit is twice the largest database that etcd recommends.
@@ -49,6 +50,8 @@ type Options struct {
 	Limit int64
 	// Stdin is read if the path is "-".
 	Stdin io.Reader
+	// Access reaches buckets. It may be nil.
+	Access *place.Access
 	// Damaged is for salvage. It keeps whatever can be unpacked from a wrapping that breaks off, even without a database header.
 	Damaged bool
 }
@@ -69,7 +72,7 @@ type Database struct {
 	scratch *scratch
 }
 
-// Find locates the one database in a file, a folder or standard input.
+// Find locates the one database in a file, a folder, an object at s3://BUCKET/KEY, or standard input.
 func Find(ctx context.Context, path string, options Options) (*Database, error) {
 	return newUnpacker(ctx, options).find(path)
 }
@@ -110,6 +113,8 @@ func (u *unpacker) find(path string) (*Database, error) {
 	if path == "-" {
 		name = "standard input"
 		found, err = u.fromPipe(u.Stdin)
+	} else if place.IsBucket(path) {
+		found, err = u.fromBucket(path)
 	} else {
 		found, err = u.fromPath(path)
 	}
@@ -145,20 +150,35 @@ func (u *unpacker) fromPath(path string) (found *Database, err error) {
 	content := bufio.NewReaderSize(file, headSize)
 	head, _ := content.Peek(headSize) // a failure shows again on the next read
 	switch kind := sniff(head); {
-	case kind == boltFormat, kind == unknownFormat && u.Damaged:
+	case kind == boltFormat, kind == unknownFormat && u.Damaged && !isLZW(path):
 		return &Database{Path: path}, nil
 	case kind == sqliteFormat:
 		return u.fromSQLite(path, info.Size(), head)
 	case kind == zipFormat:
 		found, err = u.fromZip(file, info.Size(), layer{})
 	default:
-		found, err = u.fromStream(content, layer{})
+		found, err = u.fromStream(withoutLZW(path, content), layer{})
 	}
 	// A tar has no checksum that would show a mix of two files.
 	if now, statErr := file.Stat(); statErr == nil && (now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime())) {
 		return nil, etcdstore.ErrOverwritten
 	}
 	return found, err
+}
+
+func (u *unpacker) fromBucket(path string) (*Database, error) {
+	entry, err := u.Access.Stat(u.ctx, path)
+	if err != nil {
+		return nil, err
+	} else if entry.Folder {
+		return nil, fmt.Errorf("%w: it is a folder in a bucket, so name one of the backups that `etcdrescue snapshot list` shows in it", etcdstore.ErrNotSnapshot)
+	}
+	content, err := u.Access.Open(u.ctx, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = content.Close() }()
+	return u.fromStream(withoutLZW(path, content), layer{})
 }
 
 // fromPipe lets an interrupt end a read that cannot itself be cancelled.

@@ -2,10 +2,11 @@ package rig
 
 import (
 	"os"
+	"syscall"
 	"testing"
 )
 
-// Process is a program of an etcd release, for a test that manages its own members. It ends with the test.
+// Process is a program that a test manages itself. It ends with the test.
 type Process struct {
 	t      testing.TB
 	server *server
@@ -30,4 +31,26 @@ func RestoreSnapshot(t testing.TB, version EtcdVersion, args ...string) {
 	t.Helper()
 	_, err := run(t, inheritedEnv(), "", etcdPath(t, version).find(t, "etcdutl", "etcdctl"), append([]string{"snapshot", "restore"}, args...)...)
 	must(t, err)
+}
+
+// Background runs a command line as [Etcd.Shell] does, and does not wait for it.
+func (e *Etcd) Background(line string) *Process {
+	e.t.Helper()
+	p := &Process{e.t, newServer(e.t, e.t.TempDir(), "background")}
+	p.server.start(e.t, "env", append(e.shellVariables(), "sh", "-c", line))
+	return p
+}
+
+// Stop asks it to end, and gives its exit code.
+func (p *Process) Stop() int {
+	cmd := p.server.cmd
+	p.server.stop(syscall.SIGTERM)
+	return cmd.ProcessState.ExitCode()
+}
+
+// Output is what it has printed so far.
+func (p *Process) Output() string {
+	output, err := os.ReadFile(p.server.logPath)
+	must(p.t, err)
+	return string(output)
 }

@@ -211,9 +211,8 @@ func (e *Etcd) Ctl(args ...string) string {
 // are private to the rig.
 func (e *Etcd) Shell(line string) (output string, exitCode int) {
 	e.t.Helper()
-	path := strings.Join(slices.Concat(e.Path, e.shellPath, []string{os.Getenv("PATH")}), string(os.PathListSeparator))
 	ctx := deadline(e.t)
-	cmd := command(ctx, slices.Concat(inheritedEnv(), e.shellEnv, []string{"PATH=" + path}, e.Env), "sh", "-c", line)
+	cmd := command(ctx, append(inheritedEnv(), e.shellVariables()...), "sh", "-c", line)
 	// A group of its own lets a timeout end the shell's children too.
 	cmd.SysProcAttr.Setpgid = true
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -223,4 +222,9 @@ func (e *Etcd) Shell(line string) (output string, exitCode int) {
 		e.t.Fatalf("%s: %v\n%s", line, errors.Join(ctx.Err(), err), out)
 	}
 	return string(out), cmd.ProcessState.ExitCode()
+}
+
+func (e *Etcd) shellVariables() []string {
+	path := strings.Join(slices.Concat(e.Path, e.shellPath, []string{os.Getenv("PATH")}), string(os.PathListSeparator))
+	return slices.Concat(e.shellEnv, []string{"PATH=" + path}, e.Env)
 }

@@ -137,11 +137,11 @@ func run(t testing.TB, env []string, stdin, program string, args ...string) (str
 	return stdout.String(), nil
 }
 
-// inheritedEnv drops whatever could point a child at the developer's own cluster or at a proxy.
+// inheritedEnv drops whatever could point a child at the developer's own cluster or bucket, or at a proxy.
 func inheritedEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return strings.HasPrefix(name, "ETCD") || strings.HasPrefix(name, "KUBE") || strings.HasSuffix(name, "_PROXY")
+		return strings.HasPrefix(name, "ETCD") || strings.HasPrefix(name, "KUBE") || strings.HasPrefix(name, "AWS_") || strings.HasSuffix(name, "_PROXY")
 	})
 }
 

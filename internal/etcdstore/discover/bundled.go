@@ -41,10 +41,14 @@ func (l *stringList) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*[]string)(l))
 }
 
-func readRancherConfig(h *host, program string) (config rancherConfig, apiServer flags) {
+func rancherConfigFiles(h *host, program string) []string {
 	main := "/etc/rancher/" + program + "/config.yaml"
+	return append([]string{main}, h.list(main+".d", "*.y*ml")...)
+}
+
+func readRancherConfig(h *host, program string) (config rancherConfig, apiServer flags) {
 	// A later file replaces a setting, or adds to it with a plus sign.
-	for _, name := range append([]string{main}, h.list(main+".d", "*.y*ml")...) {
+	for _, name := range rancherConfigFiles(h, program) {
 		h.decode(name, &config)
 		config.Args = slices.Concat(config.Args, config.MoreArgs)
 		config.MoreArgs = nil

@@ -36,10 +36,10 @@ type segmentReader struct {
 
 // base is a whole state that a replay may start from.
 type base struct {
-	file    wholeFile
+	file    wholeState
 	origin  Origin
 	lineage *lineage
-	// database is nil for the empty cluster, and for a head that was given.
+	// database is nil for the empty cluster, an archive, and a head that was given.
 	database *database
 	// index is its last entry. bump is what a restore has added to its revision.
 	index uint64
@@ -51,7 +51,7 @@ func (d *database) asBase() base {
 }
 
 // read replays from the earliest base that fits: the state that the cluster started with, a backup, or
-// the head. If none fits, it infers the changes without a base.
+// the head. If none fits, it tries the archives, and else infers the changes without a base.
 func (r *segmentReader) read() ([]*stretch, error) {
 	if r.segment.First == 1 {
 		start := r.fromEmpty
@@ -343,6 +343,9 @@ func (r *segmentReader) withoutBase() ([]*stretch, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if stretches, err := r.fromRecording(inferred); stretches != nil || err != nil {
+		return stretches, err
 	}
 	return []*stretch{inferred}, r.judgeStretch(r.ctx, inferred, r.reachesHead())
 }

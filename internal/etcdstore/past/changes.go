@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 )
 
 // Query picks changes.
@@ -16,6 +17,8 @@ type Query struct {
 	After, Until int64
 	// AcrossGaps also gives changes within a gap, by comparing the states on its two sides: each key's last put, and deletions.
 	AcrossGaps bool
+	// Wants, if not nil, spares an archive from unpacking what is of no use. Changes that it refuses may still be visited.
+	Wants archive.Wants
 }
 
 // Change is a put or a deletion. Its value lies in a mapped file, and costs nothing unless it is read.
@@ -58,8 +61,12 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 			addGap(max(s.Reached, part.after), part.until)
 			ranges = append(ranges, part.rangeGaps(query.Span)...)
 		}
-		if !part.isGap() {
-			err = part.visit(ctx, query.Span, visit)
+		if part.recording != nil {
+			var rest []piece
+			rest, err = p.visitRecording(ctx, part, query, visit)
+			pieces = slices.Insert(pieces, i+1, rest...)
+		} else if !part.isGap() {
+			err = part.visit(ctx, query, visit)
 		} else if addGap(part.after, part.until); query.AcrossGaps {
 			err = p.visitGap(ctx, query.Span, Gap{After: part.after, Until: part.until}, visit)
 		}
@@ -72,10 +79,25 @@ func (p *Past) Changes(ctx context.Context, query Query, visit func(Change) erro
 	return gaps, etcdstore.IgnoreStop(err)
 }
 
-// piece is a run of revisions that is read from one place: a stretch or a database's history. With neither, it is a gap.
+// visitRecording reads a piece of an archive. If a file turns out to be damaged, it gives the pieces that stand in for the rest.
+func (p *Past) visitRecording(ctx context.Context, part piece, query Query, visit func(Change) error) (rest []piece, _ error) {
+	var refused error
+	reached := part.after
+	err := part.visit(ctx, query, func(c Change) error {
+		reached, refused = c.ModRevision, visit(c)
+		return refused
+	})
+	if refused != nil || !errors.Is(err, archive.ErrMissing) {
+		return nil, cmp.Or(refused, err)
+	}
+	return locked(p, func() ([]piece, error) { return p.plan(ctx, reached, part.until) })
+}
+
+// piece is a run of revisions that is read from one place: a stretch, an archive or a database's history. With none, it is a gap.
 type piece struct {
 	after, until int64
 	stretch      *stretch
+	recording    *archive.Recording
 	source       etcdstore.Source
 	from         provenance
 	// proved is how far from.lineage was when the piece was planned, as pieces are read without the mutex.
@@ -84,7 +106,9 @@ type piece struct {
 	toBackup bool
 }
 
-func (part piece) isGap() bool { return part.stretch == nil && part.source == nil }
+func (part piece) isGap() bool {
+	return part.stretch == nil && part.recording == nil && part.source == nil
+}
 
 // plan cuts a run of revisions into pieces.
 func (p *Past) plan(ctx context.Context, after, until int64) (pieces []piece, _ error) {
@@ -133,6 +157,12 @@ func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	if h := p.head; h.oldest <= revision && revision < h.newest && p.stretchAfter(revision, true) == nil {
 		return piece{until: h.newest, source: h.source, from: h.provenance()}, nil
 	}
+	recorded, err := p.recordingWith(ctx, revision+1, (*archive.Reel).Has)
+	if err != nil {
+		return piece{}, err
+	} else if recorded != nil && recorded.lineage.covers(revision+1) {
+		return recorded.pieceAfter(revision, recorded.lineage.proved), nil
+	}
 	if err := p.readLogs(ctx); err != nil {
 		return piece{}, err
 	}
@@ -159,7 +189,10 @@ func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	}
 	inBackup := d != nil && d.newest.Revision > revision
 	// Only what is not proved is left, unless the backup is.
-	if i := slices.IndexFunc(p.stretches, func(s *stretch) bool { return s.covers(revision) }); i >= 0 && (!inBackup || !d.lineage.covers(revision+1)) {
+	noneProved := !inBackup || !d.lineage.covers(revision+1)
+	if recorded != nil && noneProved {
+		return recorded.pieceAfter(revision, p.nextStart(revision, true)), nil
+	} else if i := slices.IndexFunc(p.stretches, func(s *stretch) bool { return s.covers(revision) }); i >= 0 && noneProved {
 		return p.stretches[i].pieceUntil(p.nextStart(revision, true)), nil
 	} else if inBackup {
 		return piece{until: min(d.newest.Revision, p.nextStart(revision, true)), source: d.file, from: d.provenance()}, nil
@@ -172,11 +205,16 @@ func (p *Past) pieceAfter(ctx context.Context, revision int64) (piece, error) {
 	return gap, err
 }
 
-// nextStart is where the head, a replay or a delta next takes over after a revision.
+// nextStart is where the head, a replay, an archive or a delta next takes over after a revision.
 func (p *Past) nextStart(revision int64, evenInferred bool) int64 {
 	starts := []int64{p.head.oldest, unbounded}
 	for _, s := range p.stretches {
 		if s.exact || evenInferred {
+			starts = append(starts, s.After)
+		}
+	}
+	for _, r := range p.recordings {
+		for _, s := range r.Reel().Stretches() {
 			starts = append(starts, s.After)
 		}
 	}
@@ -189,10 +227,10 @@ func (p *Past) nextStart(revision int64, evenInferred bool) int64 {
 }
 
 // visit reads the piece. Unlike a walk, it returns the visitor's ErrStop, so that the caller skips the later pieces too.
-func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Change) error) error {
+func (part piece) visit(ctx context.Context, query Query, visit func(Change) error) error {
 	if s := part.stretch; s != nil {
 		return etcdstore.CatchFault(func() error {
-			for c := range s.changesIn(span, part.after, part.until) {
+			for c := range s.changesIn(query.Span, part.after, part.until) {
 				if err := ctx.Err(); err != nil {
 					return err
 				}
@@ -204,13 +242,17 @@ func (part piece) visit(ctx context.Context, span etcdstore.Span, visit func(Cha
 			return nil
 		})
 	}
+	visitEvent := func(e etcdstore.Event) error {
+		return visit(Change{Event: e, Created: e.Version == 1, Proved: e.ModRevision <= part.proved, Earliest: e.ModRevision, Origin: part.from.origin})
+	}
+	if part.recording != nil {
+		return part.recording.Changes(ctx, query.Span, part.after, part.until, query.Wants, visitEvent)
+	}
 	view, err := part.source.View(ctx, part.until)
 	if err != nil {
 		return err
 	}
-	err = view.History(ctx, span, part.after, func(e etcdstore.Event) error {
-		return haltOnStop(visit(Change{Event: e, Created: e.Version == 1, Proved: e.ModRevision <= part.proved, Earliest: e.ModRevision, Origin: part.from.origin}))
-	})
+	err = view.History(ctx, query.Span, part.after, func(e etcdstore.Event) error { return haltOnStop(visitEvent(e)) })
 	if errors.Is(err, errHalt) {
 		return etcdstore.ErrStop
 	}

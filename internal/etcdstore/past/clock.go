@@ -47,6 +47,8 @@ type clock struct {
 	// trusted are those that fit together, in order. They are chosen again when more have been gathered.
 	trusted []stamp
 	stale   bool
+	// sightings are times by which a revision had been made, in order. A watch may lag, so they say nothing of how early that was.
+	sightings []stamp
 	// headFrom and headUntil are the part of the head's history that has been read.
 	headFrom, headUntil int64
 	// headRead is when that history was read. It is zero unless the head is a running etcd, or a fresh copy of one.
@@ -54,6 +56,14 @@ type clock struct {
 }
 
 func (c *clock) add(s stamp) { c.gathered, c.stale = append(c.gathered, s), true }
+
+func (c *clock) addSighting(s stamp) {
+	c.sightings = slices.Insert(c.sightings, c.sightingFrom(s.revision), s)
+}
+
+func (c *clock) sightingFrom(revision int64) int {
+	return sort.Search(len(c.sightings), func(i int) bool { return c.sightings[i].revision >= revision })
+}
 
 // stamps gives the stamps in order, without those that would make time run backwards: from a wrong
 // clock, or on an object that was restored with its old time.
@@ -115,6 +125,11 @@ func (c *clock) momentOf(revision int64) (m Moment) {
 	if next < len(stamps) {
 		m.Latest = stamps[next].latest().Add(writeDelay)
 	}
+	if i := c.sightingFrom(revision); i < len(c.sightings) {
+		if seen := c.sightings[i].time; !seen.Before(m.Earliest) && (m.Latest.IsZero() || seen.Before(m.Latest)) {
+			m.Latest = seen
+		}
+	}
 	// This machine's clock counts only where it does not contradict the cluster's.
 	if revision <= c.headUntil && c.headRead.After(m.Earliest) && (m.Latest.IsZero() || c.headRead.Before(m.Latest)) {
 		m.Latest = c.headRead
@@ -134,6 +149,9 @@ func (c *clock) revisionsAt(t time.Time) (atLeast, atMost int64) {
 	}
 	if next > 0 {
 		atLeast = min(stamps[next-1].revision, atMost)
+	}
+	if seen := sort.Search(len(c.sightings), func(i int) bool { return c.sightings[i].time.After(t) }); seen > 0 {
+		atLeast = max(atLeast, min(c.sightings[seen-1].revision, atMost))
 	}
 	return atLeast, atMost
 }

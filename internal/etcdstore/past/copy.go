@@ -195,6 +195,9 @@ func (s *search) offer(kv etcdstore.KeyValue, from provenance, seenAt int64, sou
 
 // finishSearch goes on in the states around the revision, and then in free pages. later is the key as the later state has it.
 func (p *Past) finishSearch(ctx context.Context, s *search, around states, later *etcdstore.KeyValue) (*Copy, error) {
+	if found, settled, err := p.recordedCopy(ctx, s.key, s.revision); settled || err != nil {
+		return found, err
+	}
 	if later != nil && later.ModRevision <= s.revision {
 		from := around.later.bottom
 		found := newCopy(*later, from, s.revision, from.lineage.covers(s.revision))

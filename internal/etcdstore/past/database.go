@@ -17,7 +17,9 @@ import (
 
 // database is a backup, or a member's own database. It can be viewed at every revision from oldest to newest.
 type database struct {
-	path     string
+	path string
+	// foundIn is the path that was searched.
+	foundIn  string
 	modified time.Time
 	// named means that the file itself was given, rather than its folder; only such files are searched for
 	// a WAL. member marks a member's own database, and bare one that needs no unpacking.

@@ -85,7 +85,7 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 	options.Limit = min(cmp.Or(options.Limit, maxDeltaBytes), maxDeltaBytes)
 	content, err := unpack.ReadAll(ctx, d.path, options)
 	if err == nil {
-		s.Changes, err = d.parse(content)
+		s.Changes, s.sightings, err = d.parse(content)
 	}
 	if err == nil {
 		err = p.judgeDelta(ctx, d, s)
@@ -101,10 +101,10 @@ func (p *Past) readDelta(ctx context.Context, d *delta) (*stretch, error) {
 	return d.stretch, nil
 }
 
-func (d *delta) parse(content []byte) (changes []replay.Change, _ error) {
+func (d *delta) parse(content []byte) (changes []replay.Change, sightings []stamp, _ error) {
 	split := max(len(content)-sha256.Size, 0)
 	if sum := sha256.Sum256(content[:split]); !bytes.Equal(sum[:], content[split:]) {
-		return nil, etcdstore.ErrChecksum
+		return nil, nil, etcdstore.ErrChecksum
 	}
 	var events []struct {
 		Event struct {
@@ -118,15 +118,19 @@ func (d *delta) parse(content []byte) (changes []replay.Change, _ error) {
 				Lease          int64  `json:"lease"`
 			} `json:"kv"`
 		} `json:"etcdEvent"`
+		Time time.Time `json:"time"`
 	}
 	if err := json.Unmarshal(content[:split], &events); err != nil {
-		return nil, fmt.Errorf("it is not a JSON list of events: %w", err)
+		return nil, nil, fmt.Errorf("it is not a JSON list of events: %w", err)
 	}
 	reached := d.after
 	for _, e := range events {
 		kv := e.Event.KV
 		if kv.ModRevision <= d.after || (kv.ModRevision != reached && kv.ModRevision != reached+1) {
-			return nil, fmt.Errorf("it has revision %d after %d", kv.ModRevision, reached)
+			return nil, nil, fmt.Errorf("it has revision %d after %d", kv.ModRevision, reached)
+		}
+		if kv.ModRevision > reached && !e.Time.IsZero() {
+			sightings = append(sightings, stamp{revision: kv.ModRevision, time: e.Time.UTC()})
 		}
 		reached = kv.ModRevision
 		change := replay.Change{Previous: replay.Unknown, Earliest: reached, Latest: reached, Proved: true}
@@ -136,7 +140,7 @@ func (d *delta) parse(content []byte) (changes []replay.Change, _ error) {
 		changes = append(changes, change)
 	}
 	if reached != d.until {
-		return nil, fmt.Errorf("it ends at revision %d, and its name says %d", reached, d.until)
+		return nil, nil, fmt.Errorf("it ends at revision %d, and its name says %d", reached, d.until)
 	}
-	return changes, nil
+	return changes, sightings, nil
 }

@@ -15,7 +15,7 @@ func FuzzDelta(f *testing.F) {
 		if d == nil {
 			return
 		}
-		changes, err := d.parse(slices.Concat(events, sum[:]))
+		changes, _, err := d.parse(slices.Concat(events, sum[:]))
 		var revisions []int64
 		for _, change := range changes {
 			revisions = append(revisions, change.ModRevision)

@@ -9,13 +9,22 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
-// Used lists the logs, backups, deltas and free pages that answers have drawn on so far.
+// Used lists the logs, archives, backups, deltas and free pages that answers have drawn on so far.
 func (p *Past) Used() (used []Origin) {
-	for _, item := range p.Evidence() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, item := range p.filesUsed() {
 		if !slices.Contains(used, item.Origin) {
 			used = append(used, item.Origin)
+		}
+	}
+	for _, r := range p.recordings {
+		if r.used && r.fault == nil {
+			used = append(used, r.origin())
 		}
 	}
 	return used
@@ -35,9 +44,14 @@ type Evidence struct {
 
 // Evidence lists the files that answers have drawn on, starting with those that are overwritten or
 // purged soonest. A WAL file has the content that it had when it was read.
-func (p *Past) Evidence() (evidence []Evidence) {
+// Archives and buckets keep their own files, so none of those is listed.
+func (p *Past) Evidence() []Evidence {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
+	return slices.DeleteFunc(p.filesUsed(), func(item Evidence) bool { return place.IsBucket(item.Path) })
+}
+
+func (p *Past) filesUsed() (evidence []Evidence) {
 	addFile := func(origin Origin, name, path string) {
 		item := Evidence{Origin: origin, Name: name, Path: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
 		if info, err := os.Stat(path); err == nil {

@@ -9,7 +9,7 @@ import (
 
 // head is the cluster whose history all else must be proved to be from.
 type head struct {
-	// source is nil if there is no database at all, only a WAL or deltas.
+	// source is nil if there is no database at all, only a WAL, an archive or deltas.
 	source etcdstore.Source
 	origin Origin
 	// lineage is nil only while there is no source, and nothing else has been read that could take its place.
@@ -40,6 +40,11 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 	h := &head{source: p.options.Head, origin: Origin{Kind: History}, lineage: ownLineage()}
 	if h.source == nil {
 		d, err := p.chooseHead(ctx)
+		if err == nil && d == nil && p.own == nil && len(p.logs) == 0 {
+			if err = p.adoptRecording(ctx); err != nil {
+				p.head = nil
+			}
+		}
 		if err != nil || d == nil {
 			return p.head, err
 		}
@@ -60,7 +65,7 @@ func (p *Past) findHead(ctx context.Context) (*head, error) {
 	return h, nil
 }
 
-// chooseHead picks a head if none was given: a member's own database or, if there is neither that nor a WAL, the newest backup.
+// chooseHead picks a head if none was given: a member's own database or, if there is no WAL or archive either, the newest backup.
 // A member that is being salvaged is known by its WAL instead, which has checksums.
 func (p *Past) chooseHead(ctx context.Context) (*database, error) {
 	if err := p.unpackNamed(ctx); err != nil {
@@ -68,7 +73,7 @@ func (p *Past) chooseHead(ctx context.Context) (*database, error) {
 	}
 	for _, own := range []bool{true, false} {
 		for _, d := range slices.Backward(p.databases) {
-			if d.member != own || (!own && len(p.logs) > 0) || (p.own != nil && !p.own.isKnownBy(d)) {
+			if d.member != own || (!own && len(p.logs)+len(p.recordings) > 0) || (p.own != nil && !p.own.isKnownBy(d)) {
 				continue
 			}
 			if usable, err := p.open(ctx, d); usable || err != nil {
@@ -126,7 +131,7 @@ func (h *head) nearest(ctx context.Context, revision int64) (view etcdstore.View
 	return view, err
 }
 
-// newest is the last revision that is proved to be this cluster's. If the head is a file, a WAL, a backup or a delta may go on past it.
+// newest is the last revision that is proved to be this cluster's. If the head is a file, any other place may go on past it.
 func (p *Past) newest(ctx context.Context) (int64, error) {
 	h, err := p.currentHead(ctx)
 	if err != nil {
@@ -141,6 +146,9 @@ func (p *Past) newest(ctx context.Context) (int64, error) {
 	}
 	for _, s := range p.stretches {
 		newest = max(newest, min(s.Until, s.lineage.proved))
+	}
+	if newest, err = p.newestRecorded(ctx, newest); err != nil {
+		return 0, err
 	}
 	if last, err := p.lastBackup(ctx, newest); err != nil {
 		return 0, err

@@ -170,7 +170,10 @@ func (p *Past) proveByNextBackup(ctx context.Context, d *database) error {
 		return nil
 	}
 	d.askedNext = true
-	// A WAL that reaches back to the backup proves all of it.
+	// An archive or a WAL that reaches back to the backup proves all of it.
+	if err := p.judgeByRecordings(ctx, d); err != nil || d.leftOut || d.isVouchedFor() {
+		return err
+	}
 	if err := p.readLogs(ctx); err != nil || d.leftOut || d.isVouchedFor() {
 		return err
 	}

@@ -1,5 +1,5 @@
 // Package past stitches one record of a cluster from etcd's own history, its members' write-ahead logs,
-// backups, Gardener's deltas and free pages. It knows where that record has gaps, and what in it is proved.
+// archives, backups, Gardener's deltas and free pages. It knows where that record has gaps, and what in it is proved.
 //
 // [Open] only lists folders. A WAL is read, and a backup opened, when a question first needs it.
 // Whatever contradicts the head is left out, with a [Note]. What nothing contradicts is still [Unproved], until it is
@@ -35,7 +35,7 @@ type Options struct {
 	// Head is the cluster that is being looked at, live or as a file. The caller closes it.
 	// If it is nil, a member's database or else the newest backup takes its place.
 	Head etcdstore.Source
-	// From are backups, data folders, WAL folders, archives of a data folder, and folders that hold any of those.
+	// From are backups, archives, data folders, packed or not, WAL folders, and folders or buckets that hold any of those.
 	From []string
 	// Found are like From, except that a path which is missing or holds nothing is not an error.
 	Found  []string
@@ -49,7 +49,7 @@ type Options struct {
 	Restores bool
 	// Read decrypts and parses a value, so that its timestamps can date revisions. Without it, encrypted values are not used for that.
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
-	// Note is called with each note as it arises. It must not call the Past.
+	// Note is called with each note as it arises. It must not call the Past, and must be safe for concurrent use.
 	Note func(Note)
 }
 
@@ -83,6 +83,7 @@ const (
 	History   Kind = "history"
 	WAL       Kind = "WAL"
 	Backup    Kind = "backup"
+	Archive   Kind = "archive"
 	Delta     Kind = "delta"
 	FreePages Kind = "free pages"
 )
@@ -111,7 +112,8 @@ type Past struct {
 	// own is the member that is being salvaged, or nil.
 	own *Member
 	// wreck is what is intact in its damaged database, or nil.
-	wreck *etcdstore.File
+	wreck  *etcdstore.File
+	losses losses
 
 	// mutex guards the fields below. Unexported methods expect it to be held, and what they return is never modified afterwards.
 	mutex sync.Mutex
@@ -120,6 +122,8 @@ type Past struct {
 	databases  []*database
 	disordered bool
 	deltas     []*delta
+	// recordings start with the one that was written to last.
+	recordings []*recording
 	logs       []*logFolder
 	// stretches are what the logs hold, once logsRead is set.
 	stretches []*stretch
@@ -168,7 +172,9 @@ func (p *Past) Close() (err error) {
 func (p *Past) Notes() []Note {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return slices.Clone(p.notes)
+	p.losses.Lock()
+	defer p.losses.Unlock()
+	return slices.Concat(p.notes, p.losses.notes)
 }
 
 func (p *Past) note(note Note) {
@@ -183,8 +189,10 @@ func (p *Past) note(note Note) {
 // Status is the head's.
 func (p *Past) Status(ctx context.Context) (etcdstore.Status, error) {
 	h, err := locked(p, func() (*head, error) { return p.findHead(ctx) })
-	if err != nil || h.source == nil {
+	if err != nil {
 		return etcdstore.Status{}, err
+	} else if h.source == nil {
+		return locked(p, func() (etcdstore.Status, error) { return etcdstore.Status{Kine: p.onKine}, nil })
 	}
 	return h.source.Status(ctx)
 }

@@ -74,6 +74,8 @@ func (p *Past) reconstruct(ctx context.Context, span etcdstore.Span, revision in
 		r.origin = p.stretches[i].origin
 	} else if around.earlier != nil {
 		r.origin = around.earlier.bottom.origin
+	} else if i := slices.IndexFunc(p.recordings, func(r *recording) bool { return r.Reel().Has(revision) }); i >= 0 {
+		r.origin = p.recordings[i].origin()
 	} else {
 		return nil, p.explainUnviewable(ctx, revision)
 	}
@@ -123,6 +125,15 @@ func (p *Past) changedSince(ctx context.Context, span etcdstore.Span, revision i
 	for _, s := range p.stretches {
 		for _, key := range s.keysIn(span) {
 			changed[key] = nil
+		}
+	}
+	// Events that have lost their base still name the keys that they change.
+	for _, r := range p.recordings {
+		if err := r.Changes(ctx, span, r.stretchAround(revision).After, revision, nil, func(e etcdstore.Event) error {
+			changed[e.Key] = nil
+			return nil
+		}); err != nil {
+			return nil, err
 		}
 	}
 	if earlier != nil {

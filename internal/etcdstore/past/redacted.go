@@ -29,7 +29,7 @@ func (p *Past) refuseRedacted(ctx context.Context) error {
 
 // takesRedacted reports whether a redacted snapshot is only to be looked at, and with nothing beside it that has the real values.
 func (p *Past) takesRedacted() bool {
-	if p.options.Restores || p.own != nil || len(p.logs)+len(p.deltas) > 0 {
+	if p.options.Restores || p.own != nil || len(p.logs)+len(p.deltas)+len(p.recordings) > 0 {
 		return false
 	}
 	if p.options.Head == nil {

@@ -16,6 +16,7 @@ var ErrNoState = errors.New("neither its database nor its WAL gives any state: a
 // SalvageOptions say what to salvage, and what else is at hand.
 type SalvageOptions struct {
 	// Members are examined data folders. The first says which history is meant: all else must be proved to be from that.
+	// With none, that is the last history of the archive in From.
 	// Damage that only shows beside other evidence is added to them.
 	Members []Member
 	// From is as in [Options], and includes the other members' folders.
@@ -51,7 +52,6 @@ type Salvaged struct {
 
 // Salvage gathers the newest state of a member that has stopped, exact or not. It may fail with [ErrNoState].
 func Salvage(ctx context.Context, options SalvageOptions) (*Salvaged, error) {
-	own := &options.Members[0]
 	// A member's folder that holds nothing is damage, which has been named, and no error.
 	from := slices.DeleteFunc(slices.Clone(options.From), func(path string) bool {
 		_, isMember := MemberFolder(path)
@@ -62,7 +62,9 @@ func Salvage(ctx context.Context, options SalvageOptions) (*Salvaged, error) {
 		from, folders = append(from, m.Received...), append(folders, m.Path)
 	}
 	p := newPast(Options{From: from, Found: folders, Unpack: options.Unpack, Uncommitted: true, Unproved: options.Unproved})
-	p.own, p.wreck = own, options.Wreck
+	if p.wreck = options.Wreck; len(options.Members) > 0 {
+		p.own = &options.Members[0]
+	}
 	if err := p.survey(ctx); err != nil {
 		return nil, err
 	}
@@ -88,6 +90,9 @@ type salvage struct {
 }
 
 func (s *salvage) putOwnFirst() {
+	if s.own == nil {
+		return
+	}
 	if i := slices.IndexFunc(s.logs, func(l *logFolder) bool { return l.path == s.own.WAL }); i > 0 {
 		s.logs[0], s.logs[i] = s.logs[i], s.logs[0]
 	}
@@ -132,7 +137,7 @@ func (s *salvage) gather(ctx context.Context) error {
 	s.State, s.Stale, s.Lost, s.Salvaged.Unproved = r.View, r.Stale, r.Lost, s.unprovedBackups()
 	if s.database != nil && !s.database.leftOut {
 		s.settings = s.Database
-	} else if !slices.ContainsFunc(s.Used(), func(o Origin) bool { return o.Kind == Backup }) {
+	} else if !slices.ContainsFunc(s.Used(), func(o Origin) bool { return o.Kind == Backup || o.Kind == Archive }) {
 		s.settings = s.wreck
 	}
 	return err
@@ -232,13 +237,18 @@ func (r *Reconstruction) takeFrom(ctx context.Context, from rival) error {
 	return nil
 }
 
-// countUnchecked counts the keys that neither a WAL nor a backup holds as they are. backup may be nil.
+// countUnchecked counts the keys that no WAL, archive or backup holds as they are. backup may be nil.
 func (s *salvage) countUnchecked(ctx context.Context, r *Reconstruction, backup *database) error {
 	witnesses := []*database{backup}
 	for _, replayed := range s.stretches {
 		witnesses = append(witnesses, replayed.baseFile)
 	}
 	var views []etcdstore.View
+	if recorded, err := s.lastRecordedBefore(ctx, r.Revision()); err != nil {
+		return err
+	} else if recorded != nil {
+		views = append(views, recorded)
+	}
 	for _, d := range witnesses {
 		if d != nil && !d.member {
 			view, err := d.viewNear(ctx, unbounded)
@@ -266,6 +276,11 @@ func (s *salvage) unprovedBackups() (paths []string) {
 	for _, d := range s.databases {
 		if _, unproved := errors.AsType[unprovedBackup](d.fault); unproved {
 			paths = append(paths, d.path)
+		}
+	}
+	for _, r := range s.recordings {
+		if _, unproved := errors.AsType[unprovedBackup](r.fault); unproved {
+			paths = append(paths, r.path)
 		}
 	}
 	return paths

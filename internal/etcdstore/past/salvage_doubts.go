@@ -3,6 +3,7 @@ package past
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/walfile"
@@ -15,6 +16,10 @@ func (s *salvage) doubtf(format string, args ...any) {
 // addDoubts says why a result is not exact. It is exact only if it is a whole state, and that state comes after the last
 // entry of so many voters that every majority, and so every acknowledged write, has one of them.
 func (s *salvage) addDoubts(r *Reconstruction) {
+	if s.own == nil {
+		s.doubtArchive(r)
+		return
+	}
 	own := s.ownLogs()
 	for _, l := range own {
 		s.MissingEntries += l.missing
@@ -39,6 +44,16 @@ func (s *salvage) addDoubts(r *Reconstruction) {
 		s.doubtf("%v", r.doubt)
 	}
 	s.doubtTheEnd(r, own)
+}
+
+func (s *salvage) doubtArchive(r *Reconstruction) {
+	if !r.Exact {
+		s.doubtf("the archive has lost a file that revision %d needs, so keys may be missing or out of date", r.Revision())
+	}
+	if r.doubt != nil {
+		s.doubtf("%v", r.doubt)
+	}
+	s.doubtf("the archive ends at %s, and any write since is missing", s.recordings[0].Reel().Time().Format(time.RFC3339))
 }
 
 // ownLogs are those that are proved to be this cluster's to their ends.

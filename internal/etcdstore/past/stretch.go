@@ -34,7 +34,9 @@ type stretch struct {
 	baseRivals []rival
 	// granted has the time to live of the leases that were granted in it.
 	granted map[int64]int64
-	sampled bool
+	// sightings are the times at which a watch received its revisions.
+	sightings []stamp
+	sampled   bool
 }
 
 // keyIndex finds a stretch's changes by key. It is built when it is first needed.

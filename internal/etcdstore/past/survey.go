@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/walfile"
 )
 
@@ -30,13 +32,15 @@ var (
 	digits          = regexp.MustCompile(`[0-9]+`)
 )
 
-// surveyor finds databases, WAL files and deltas, by their names and first bytes.
+// surveyor finds databases, WAL files, archives and deltas, by their names and first bytes.
 type surveyor struct {
 	*Past
 	ctx context.Context
 	// seen has real paths, so that what is reached twice counts once.
 	seen  map[string]bool
 	found int
+	// root is the path that is being searched.
+	root string
 }
 
 func (p *Past) survey(ctx context.Context) error {
@@ -45,14 +49,14 @@ func (p *Past) survey(ctx context.Context) error {
 		before := s.found
 		if path == "-" {
 			p.databases = append(p.databases, &database{path: path, named: true, lineage: &lineage{}})
-		} else if err := s.visit(path, 0); err != nil {
+		} else if err := s.search(path, true); err != nil {
 			return err
 		} else if s.found == before {
-			return fmt.Errorf("%s holds no backup and no WAL", path)
+			return fmt.Errorf("%s holds no backup and no WAL, and is no archive", path)
 		}
 	}
 	for _, path := range p.options.Found {
-		if err := s.skipUnreadable(path, s.visit(path, 1)); err != nil {
+		if err := s.skipUnreadable(path, s.search(path, false)); err != nil {
 			return err
 		}
 	}
@@ -88,6 +92,24 @@ func (s *surveyor) skipUnreadable(path string, err error) error {
 	return nil
 }
 
+// search looks at a path that was named, or else discovered.
+func (s *surveyor) search(path string, named bool) (err error) {
+	s.root = path
+	known := len(s.databases)
+	switch {
+	case place.IsBucket(path):
+		err = s.visitBucket(path, named)
+	case named:
+		err = cmp.Or(place.Check(path), s.visit(path, 0))
+	default:
+		err = s.visit(path, 1)
+	}
+	for _, d := range s.databases[known:] {
+		d.foundIn = path
+	}
+	return err
+}
+
 func (s *surveyor) visit(path string, depth int) error {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -100,7 +122,9 @@ func (s *surveyor) visit(path string, depth int) error {
 		}
 		s.seen[resolved] = true
 	}
-	switch {
+	switch at, isArchive := archive.Locate(path); {
+	case isArchive && info.IsDir():
+		return s.addArchive(at)
 	case len(s.seen) > maxFiles:
 		return fmt.Errorf("the search for backups stopped after %d files, at %s: name the folder that directly holds them", maxFiles, path)
 	case !info.IsDir():
@@ -117,7 +141,7 @@ func (s *surveyor) visit(path string, depth int) error {
 }
 
 func (s *surveyor) addFile(path string, info fs.FileInfo, named bool) error {
-	if !named && (!info.Mode().IsRegular() || unfinished.MatchString(path)) {
+	if !named && (!info.Mode().IsRegular() || unfinished.MatchString(path) || unpack.IsBesideBackups(s.root, path)) {
 		return nil
 	}
 	if _, isWAL := walfile.Sequence(info.Name()); isWAL {

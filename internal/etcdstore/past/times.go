@@ -14,39 +14,71 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 )
 
-// TimeOf bounds when a revision was made. etcd keeps no times, so they come from the values written before and after it.
+// TimeOf bounds when a revision was made. etcd keeps no times, so they come from an archive, or the values written before and after it.
 func (p *Past) TimeOf(ctx context.Context, revision int64) (Moment, error) {
 	return locked(p, func() (Moment, error) {
+		if _, err := p.findHead(ctx); err != nil {
+			return Moment{}, err
+		}
+		tick, err := p.recordedTick(ctx, revision)
+		if err != nil || isSharp(tick) {
+			return Moment{}.narrowedBy(tick), err
+		}
 		if err := p.sampleAround(ctx, revision); err != nil {
 			return Moment{}, err
 		}
-		return p.clock.momentOf(revision), nil
+		return p.clock.momentOf(revision).narrowedBy(tick), nil
 	})
 }
 
 // RevisionAt bounds the revision that was current at a time. With [ErrBeforeRecord], atMost is still set.
 func (p *Past) RevisionAt(ctx context.Context, t time.Time) (atLeast, atMost int64, _ error) {
-	bounds, err := locked(p, func() ([2]int64, error) {
-		if err := p.sampleAt(ctx, t); err != nil {
-			return [2]int64{}, err
-		}
-		if c := &p.clock; !c.headRead.IsZero() && !t.Before(c.headRead) && !t.Before(c.momentOf(c.headUntil).Earliest) {
-			return [2]int64{c.headUntil, c.headUntil}, nil
-		}
-		atLeast, atMost := p.clock.revisionsAt(t)
-		if atMost != unbounded {
-			return [2]int64{atLeast, atMost}, nil
-		}
-		newest, err := p.newest(ctx)
-		return [2]int64{min(atLeast, newest), newest}, err
-	})
+	bounds, err := locked(p, func() ([2]int64, error) { return p.revisionsAt(ctx, t) })
 	if err == nil && bounds[0] == 0 {
 		err = fmt.Errorf("%w: it holds no timestamp that dates a revision", ErrBeforeRecord)
-		if first, _ := locked(p, func() ([]stamp, error) { return p.clock.stamps(), nil }); len(first) > 0 {
-			err = fmt.Errorf("%w: its first time is %s", ErrBeforeRecord, first[0].latest().UTC().Format(time.RFC3339))
+		if first, _ := locked(p, func() (time.Time, error) { return p.firstTime(), nil }); !first.IsZero() {
+			err = fmt.Errorf("%w: its first time is %s", ErrBeforeRecord, first.UTC().Format(time.RFC3339))
 		}
 	}
 	return bounds[0], bounds[1], err
+}
+
+func (p *Past) revisionsAt(ctx context.Context, t time.Time) ([2]int64, error) {
+	if _, err := p.findHead(ctx); err != nil {
+		return [2]int64{}, err
+	}
+	atLeast, atMost, sharp, err := p.recordedRevisions(ctx, t)
+	if err != nil || sharp {
+		return [2]int64{atLeast, atMost}, err
+	}
+	if err := p.sampleAt(ctx, t); err != nil {
+		return [2]int64{}, err
+	}
+	if c := &p.clock; !c.headRead.IsZero() && !t.Before(c.headRead) && !t.Before(c.momentOf(c.headUntil).Earliest) {
+		return [2]int64{c.headUntil, c.headUntil}, nil
+	}
+	low, high := p.clock.revisionsAt(t)
+	atLeast = min(max(atLeast, low), atMost)
+	atMost = max(min(atMost, high), atLeast)
+	if atMost != unbounded {
+		return [2]int64{atLeast, atMost}, nil
+	}
+	newest, err := p.newest(ctx)
+	p.noteEndOfRecordings(t, newest)
+	return [2]int64{min(atLeast, newest), newest}, err
+}
+
+// firstTime is the earliest that dates a revision, or zero.
+func (p *Past) firstTime() (first time.Time) {
+	if stamps := p.clock.stamps(); len(stamps) > 0 {
+		first = stamps[0].latest()
+	}
+	for _, r := range p.recordings {
+		if began := r.Reel().Began(); !began.IsZero() && (first.IsZero() || began.Before(first)) {
+			first = began.Add(time.Second - 1).Truncate(time.Second)
+		}
+	}
+	return first
 }
 
 // sampleAround gathers the stamps on either side of a revision.
@@ -171,6 +203,9 @@ func (p *Past) sampleStretch(ctx context.Context, s *stretch) error {
 		if c := &s.Changes[i]; c.Proved && (s.lineage.covers(c.ModRevision) || c.ModRevision < p.head.oldest || c.ModRevision > p.head.newest) {
 			p.sample(ctx, s.Changes[i].Event)
 		}
+	}
+	for _, seen := range s.sightings {
+		p.clock.addSighting(seen)
 	}
 	s.sampled = ctx.Err() == nil
 	return ctx.Err()

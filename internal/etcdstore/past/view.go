@@ -1,6 +1,7 @@
 package past
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -157,10 +158,14 @@ func (p *Past) find(ctx context.Context, revision int64) (*exactView, error) {
 			return nil, err
 		}
 	}
+	recorded, err := p.findRecorded(ctx, revision)
+	if err != nil || (recorded != nil && recorded.doubt() == nil) {
+		return recorded, err
+	}
 	if err := p.readLogs(ctx); err != nil {
 		return nil, err
 	}
-	replayed := p.findReplayed(revision)
+	replayed := cmp.Or(p.findReplayed(revision), recorded)
 	if replayed != nil && replayed.doubt() == nil {
 		return replayed, nil
 	}
@@ -188,7 +193,7 @@ func (p *Past) findReplayed(revision int64) (found *exactView) {
 	return found
 }
 
-// lastStateBefore is the newest whole state up to a revision, from a database or a replay, and the deltas that follow that.
+// lastStateBefore is the newest whole state up to a revision, from a database, an archive or a replay, and the deltas that follow that.
 func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exactView, _ error) {
 	consider := func(source etcdstore.Source, from provenance, oldest, newest int64) error {
 		at := min(newest, revision)
@@ -209,6 +214,12 @@ func (p *Past) lastStateBefore(ctx context.Context, revision int64) (found *exac
 		if s.base != nil && s.Until <= revision && (found == nil || s.Until > found.Revision()) {
 			found = p.findReplayed(s.Until)
 		}
+	}
+	recorded, err := p.lastRecordedBefore(ctx, revision)
+	if err != nil {
+		return nil, err
+	} else if recorded != nil && (found == nil || recorded.Revision() > found.Revision()) {
+		found = recorded
 	}
 	d, err := p.backupBefore(ctx, revision)
 	if err == nil && d != nil {
@@ -252,6 +263,11 @@ func (p *Past) explainUnviewable(ctx context.Context, revision int64) error {
 			consider(d.oldest, d.newest.Revision)
 		}
 	}
+	for _, r := range p.recordings {
+		for _, viewable := range r.Reel().Viewable() {
+			consider(viewable.After, viewable.Until)
+		}
+	}
 	nearest := "there is no whole state at all"
 	switch {
 	case before > 0 && after != unbounded:
@@ -264,11 +280,17 @@ func (p *Past) explainUnviewable(ctx context.Context, revision int64) error {
 	return fmt.Errorf("%w at revision %d: no backup leads up to it, and %s", ErrGap, revision, nearest)
 }
 
-// firstStateAfter views the first database that begins after a revision, or gives nil.
+// firstStateAfter views the first database or archive that begins after a revision, or gives nil.
 func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView, error) {
 	h, limit := p.head, int64(unbounded)
 	if h.source != nil && h.newest > revision {
 		limit = h.oldest
+	}
+	recorded, err := p.firstRecordedAfter(ctx, revision, limit)
+	if err != nil {
+		return nil, err
+	} else if recorded != nil {
+		limit = recorded.Revision()
 	}
 	d, err := p.backupAfter(ctx, revision, limit)
 	switch {
@@ -277,8 +299,8 @@ func (p *Past) firstStateAfter(ctx context.Context, revision int64) (*exactView,
 	case d != nil:
 		view, err := d.file.View(ctx, d.oldest)
 		return &exactView{view, d.provenance(), d.oldest, d.oldest}, err
-	case limit == unbounded:
-		return nil, nil
+	case recorded != nil, limit == unbounded:
+		return recorded, nil
 	}
 	if h.pinned == nil {
 		// Live etcd's oldest revision is the next to be compacted, so the view is as late as the logs allow.
@@ -315,7 +337,7 @@ func (v fullHistoryView) History(ctx context.Context, span etcdstore.Span, after
 		}
 	}
 	for _, part := range pieces {
-		if err := part.visit(ctx, span, func(c Change) error { return visit(c.Event) }); err != nil {
+		if err := part.visit(ctx, Query{Span: span}, func(c Change) error { return visit(c.Event) }); err != nil {
 			return etcdstore.IgnoreStop(err)
 		}
 	}

@@ -59,12 +59,19 @@ func (l *raftLog) copies() (logs []*walfile.Log) {
 	return logs
 }
 
-// wholeFile is a database that can be the base of a replay.
-type wholeFile interface {
-	etcdstore.Source
-	positioned
+// wholeState is all of etcd that a replay starts from.
+type wholeState interface {
+	View(ctx context.Context, revision int64) (etcdstore.View, error)
+	Oldest(ctx context.Context) (int64, error)
+	Status(ctx context.Context) (etcdstore.Status, error)
 	Leases() (map[int64]int64, error)
 	MemberAlarms() []etcdstore.MemberAlarm
+}
+
+// wholeFile is a database that can be the base of a replay.
+type wholeFile interface {
+	wholeState
+	positioned
 }
 
 // readLogs replays every WAL, once.
@@ -85,6 +92,11 @@ func (p *Past) readLogs(ctx context.Context) error {
 		return err
 	}
 	p.logsRead = true
+	if p.head.lineage == nil {
+		if err := p.adoptRecording(ctx); err != nil {
+			return err
+		}
+	}
 	for _, d := range p.databases {
 		if err := p.judgeAgain(ctx, d); err != nil {
 			return err

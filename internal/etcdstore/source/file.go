@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/scratch"
@@ -15,6 +16,11 @@ import (
 
 func (s *Source) openFile(ctx context.Context, path string) error {
 	tell(s.config.Observer.Step, "reading %s", path)
+	if _, isArchive, err := archive.Find(ctx, s.config.Unpack.Access, path); err != nil {
+		return err
+	} else if isArchive {
+		return s.openArchive(ctx, path)
+	}
 	database, err := unpack.Find(ctx, path, s.config.Unpack)
 	if err != nil {
 		return err
@@ -44,12 +50,16 @@ func (s *Source) openFile(ctx context.Context, path string) error {
 	return nil
 }
 
-// EtcdFile is the file as a database that etcd can load. For kine's SQLite, and for a data folder
+// EtcdFile is the file as a database that etcd can load. For kine's SQLite, an archive, and a data folder
 // whose WAL is ahead of its database, that is a temporary one, without the history.
 func (s *Source) EtcdFile(ctx context.Context) (*etcdstore.File, error) {
 	tail, hasTail := s.Data.(withTail)
 	if s.Can().EtcdFile && !hasTail {
 		return s.File, nil
+	}
+	if partial, isPartial := s.Data.(reconstructed); isPartial {
+		_, err := partial.Past.View(ctx, 0)
+		return nil, err
 	}
 	tell(s.config.Observer.Step, "making an etcd database")
 	var database *etcdstore.Rebuilt

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
@@ -58,14 +60,9 @@ func (s *Source) openPast(ctx context.Context, head etcdstore.Source) (*past.Pas
 			return nil, err
 		}
 	}
-	if s.Node != nil {
-		options.Found = discover.FindPast(s.config.hostRoot())
-		if _, err := os.Stat(s.config.OwnBackups); err == nil {
-			options.Found = append(options.Found, s.config.OwnBackups)
-		}
-		for _, path := range options.Found {
-			s.noteOnce(s.config.Observer.Note, "the past is also read from "+path)
-		}
+	options.Found = s.findPast(ctx, store)
+	for _, path := range options.Found {
+		s.noteOnce(s.config.Observer.Note, "the past is also read from "+path)
 	}
 	record, err := past.Open(ctx, options)
 	if err != nil {
@@ -73,6 +70,32 @@ func (s *Source) openPast(ctx context.Context, head etcdstore.Source) (*past.Pas
 	}
 	s.closeLater(record)
 	return record, nil
+}
+
+// findPast lists the places of a control-plane node's past.
+func (s *Source) findPast(ctx context.Context, store *registry.Store) []string {
+	if s.Node == nil {
+		return nil
+	}
+	return slices.Concat(discover.FindPast(s.config.hostRoot()), s.config.ownPast(), s.findBucket(ctx, store))
+}
+
+func (c Config) ownPast() []string {
+	return slices.DeleteFunc(slices.Clone(c.OwnPast), func(path string) bool {
+		_, err := os.Stat(path)
+		return err != nil
+	})
+}
+
+// Reach says how far back live etcd's past goes. cluster is the UID of kube-system, or empty.
+func (s *Source) Reach(ctx context.Context, store *registry.Store, cluster string) (_ past.Reach, err error) {
+	options := past.Options{Head: s.Live, From: s.config.From, Found: s.findPast(ctx, store), Unpack: s.config.Unpack, Read: store.Read, Note: s.notePast}
+	record, err := past.Open(ctx, options)
+	if err != nil {
+		return past.Reach{}, err
+	}
+	defer func() { err = errors.Join(err, record.Close()) }()
+	return record.Reach(ctx, cluster)
 }
 
 func (s *Source) notePast(note past.Note) {
@@ -114,7 +137,7 @@ func (s *Source) ReadPast(ctx context.Context, read func(*registry.Store, *past.
 		if err == nil {
 			err = read(store, record)
 		}
-		if errors.Is(err, etcdstore.ErrCompacted) && !errors.Is(err, past.ErrGap) && s.Can().Live {
+		if errors.Is(err, etcdstore.ErrCompacted) && !errors.Is(err, past.ErrGap) && !errors.Is(err, archive.ErrMissing) && s.Can().Live {
 			s.past = nil
 		}
 		return err

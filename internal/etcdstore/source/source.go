@@ -21,17 +21,17 @@ import (
 
 // Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered.
 type Config struct {
-	// File is a snapshot in any wrapping, a data folder, a kine database, or "-" for Unpack.Stdin. If it is set, Etcd is ignored.
+	// File is a snapshot in any wrapping, a data folder, a kine database, an archive's place, or "-" for Unpack.Stdin. If it is set, Etcd is ignored.
 	File   string
 	Unpack unpack.Options
 	Etcd   etcdstore.Config
 	// HostRoot is where the node's "/" is mounted, if that is not "/".
 	HostRoot string
 
-	// From says where the past is kept: backups, folders of backups, and members' data folders.
+	// From says where the past is kept: backups, folders or buckets of them, archives, and members' data folders.
 	From []string
-	// OwnBackups is the folder with this tool's snapshots. It joins the past that is found on a control-plane node.
-	OwnBackups string
+	// OwnPast are the folders with this tool's snapshots and archives. They join the past that is found on a control-plane node.
+	OwnPast []string
 
 	// Prefixes and EncryptionConfigs replace those that are detected or discovered.
 	Prefixes, EncryptionConfigs []string
@@ -85,7 +85,7 @@ type Source struct {
 	Data etcdstore.Source
 	// Live is the connection, or nil for a file.
 	Live *etcdstore.Live
-	// File is the database that Data reads, or nil if that is live etcd itself.
+	// File is the database that Data reads, or nil if that is live etcd itself, or an archive.
 	File *etcdstore.File
 	// Node is nil unless the source was discovered.
 	Node *discover.Node
@@ -128,7 +128,7 @@ func (s *Source) open(ctx context.Context) error {
 		return err
 	}
 	if s.Node != nil && s.Live == nil {
-		if len(s.config.From) == 0 && len(discover.FindPast(s.config.hostRoot())) == 0 {
+		if len(s.config.From) == 0 && len(discover.FindPast(s.config.hostRoot())) == 0 && len(s.config.ownPast()) == 0 {
 			return err
 		}
 		tell(s.config.Observer.Warning, "%v; only the past is read", err)

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
-// withTail is a member's database together with the newer writes that only its WAL has.
+// withTail is a member's database together with the newer writes that only its WAL has, or else an archive.
 type withTail struct {
 	*past.Past
 	newest int64

@@ -4,31 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"strings"
 
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
+	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 )
 
-// ListBackups describes the backups at some places, each a backup or a folder of them. It leaves their checksums to a [Verifier].
+// ListBackups describes the backups at some places, each a backup, an archive, or a folder or bucket of them. It leaves their checksums to a [Verifier].
 // The error joins those of the places and the backups that could not be read; the rest are listed all the same.
 func ListBackups(ctx context.Context, config source.Config, places []string) (backup.Listing, error) {
 	listing := backup.Listing{Items: []backup.Item{}}
 	config.Observer = source.Observer{Step: config.Observer.Step}
 	var failures []error
-	for _, place := range places {
-		files, err := backupsIn(place)
+	for _, path := range places {
+		held, err := backupsIn(ctx, config.Unpack.Access, path)
 		failures = append(failures, err)
-		for _, file := range files {
+		for _, at := range held.archives {
+			failures = append(failures, AddArchive(ctx, config.Unpack.Access, at, &listing))
+		}
+		for _, file := range held.files {
 			item, err := describeBackup(ctx, config, file)
 			noDatabase := errors.Is(err, etcdstore.ErrNotSnapshot) || errors.Is(err, etcdstore.ErrEmpty) || errors.Is(err, unpack.ErrDelta)
 			switch {
 			case ctx.Err() != nil:
 				return listing, ctx.Err()
-			case file != place && noDatabase && !unpack.IsRuinedBackup(file, nil):
+			case file != path && noDatabase && !unpack.IsRuinedBackup(file, nil):
 				listing.Warnings = append(listing.Warnings, fmt.Sprintf("not listed: %v", err))
 			case err != nil && !errors.Is(err, unpack.ErrIdentity):
 				failures = append(failures, err)
@@ -42,12 +48,31 @@ func ListBackups(ctx context.Context, config source.Config, places []string) (ba
 	return listing, errors.Join(failures...)
 }
 
+// AddArchive adds an item for each history in an archive, from its listing alone.
+func AddArchive(ctx context.Context, access *place.Access, at archive.Location, listing *backup.Listing) error {
+	catalog, err := archive.List(ctx, access, at.Root)
+	if err != nil {
+		return err
+	}
+	listing.Warnings = append(listing.Warnings, catalog.Problems...)
+	for _, reel := range catalog.ReelsOf(at.Run) {
+		listing.Items = append(listing.Items, describeReel(reel))
+	}
+	for _, f := range catalog.Files() {
+		if at.Run == "" || at.Run == f.Run {
+			listing.Size += f.Size
+		}
+	}
+	listing.Sort()
+	return nil
+}
+
 // describeBackup gives the size of a sealed file even if it cannot be opened.
 func describeBackup(ctx context.Context, config source.Config, path string) (item backup.Item, err error) {
 	item = backup.Item{Kind: backup.SnapshotItem, Path: path}
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		item.Size = info.Size()
-		item.Sealed = unpack.IsSealed(path)
+	if entry, err := config.Unpack.Access.Stat(ctx, path); err == nil && !entry.Folder && entry.Size > 0 {
+		item.Size = entry.Size
+		item.Sealed = unpack.IsSealed(path) || strings.HasSuffix(path, seal.Suffix)
 	}
 	config.File = path
 	opened, err := source.Open(ctx, config)

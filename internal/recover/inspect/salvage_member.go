@@ -94,22 +94,40 @@ func SalvageMember(ctx context.Context, disk durable.FS, request SalvageRequest)
 	if err != nil {
 		return report, err
 	}
-	defer func() { err = errors.Join(err, salvaged.Close()) }()
+	err = report.write(ctx, disk, salvaged, request)
+	return report, errors.Join(err, salvaged.Close())
+}
+
+// SalvageArchive is [SalvageMember] for when no member is left, and Folder is an archive's place.
+func SalvageArchive(ctx context.Context, disk durable.FS, request SalvageRequest) (MemberSalvage, error) {
+	report := MemberSalvage{Members: []past.Member{}, NeverStarted: []string{}}
+	if err := durable.Absent(request.Path); err != nil {
+		return report, err
+	}
+	salvaged, err := past.Salvage(ctx, past.SalvageOptions{From: []string{request.Folder}, Unpack: request.Unpack})
+	if err != nil {
+		return report, err
+	}
+	err = report.write(ctx, disk, salvaged, request)
+	return report, errors.Join(err, salvaged.Close())
+}
+
+func (report *MemberSalvage) write(ctx context.Context, disk durable.FS, salvaged *past.Salvaged, request SalvageRequest) (err error) {
 	kept := retention{View: salvaged.State}
 	if salvaged.MayLackKeys {
 		if kept, err = retainData(ctx, salvaged.State); err != nil {
-			return report, err
+			return err
 		}
 	}
 	rebuilt, err := salvaged.Rebuild(ctx, kept.View)
 	if err != nil {
-		return report, err
+		return err
 	}
 	report.Revision, report.Keys = rebuilt.Revision, rebuilt.Keys
 	report.Retained, report.Withheld = listed(kept.retained), listed(kept.withheld)
 	report.describe(salvaged)
 	_, err = backup.SaveRebuilt(ctx, disk, rebuilt, request.Path, request.Recipients...)
-	return report, err
+	return err
 }
 
 // findNeverStarted explains a member that serves nobody though its folder is sound. What cannot be read only leaves that unsaid.

@@ -17,12 +17,12 @@ type fieldWalker struct {
 
 	key     string
 	secret  bool
-	trail   []place
+	trail   []waypoint
 	matches []Match
 }
 
-// place is a field's name or, if list is set, an item.
-type place struct {
+// waypoint is a field's name or, if list is set, an item.
+type waypoint struct {
 	name     string
 	list     *list
 	position int
@@ -73,8 +73,8 @@ func (w *fieldWalker) search(o served.Object, showSecrets bool) ([]Match, error)
 	return w.matches, nil
 }
 
-func (w *fieldWalker) enter(at place) { w.trail = append(w.trail, at) }
-func (w *fieldWalker) leave()         { w.trail = w.trail[:len(w.trail)-1] }
+func (w *fieldWalker) enter(at waypoint) { w.trail = append(w.trail, at) }
+func (w *fieldWalker) leave()            { w.trail = w.trail[:len(w.trail)-1] }
 
 // walkTree goes through decoded JSON. withNames searches the names of its fields too.
 func (w *fieldWalker) walkTree(node any, withNames bool) {
@@ -95,14 +95,14 @@ func (w *fieldWalker) walkTree(node any, withNames bool) {
 			return texts
 		}}
 		for i, item := range node {
-			w.enter(place{list: items, position: i})
+			w.enter(waypoint{list: items, position: i})
 			w.walkTree(item, withNames)
 			w.leave()
 		}
 	case map[string]any:
 		for name, field := range node {
 			found := len(w.matches)
-			w.enter(place{name: name})
+			w.enter(waypoint{name: name})
 			w.walkTree(field, withNames)
 			if withNames && len(w.matches) == found {
 				text, _ := field.(string)

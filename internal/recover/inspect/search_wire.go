@@ -79,13 +79,13 @@ func (w *fieldWalker) walkMessage(message []byte, s *shape.Message) {
 		}
 		depth := len(w.trail)
 		if field.Name != "" {
-			w.enter(place{name: field.Name})
+			w.enter(waypoint{name: field.Name})
 		}
 		if field.Repeated {
 			if items == nil {
 				items = wireList(message, number, field)
 			}
-			w.enter(place{list: items, position: position})
+			w.enter(waypoint{list: items, position: position})
 		}
 		w.walkValue(value, field)
 		w.trail = w.trail[:depth]
@@ -107,7 +107,7 @@ func (w *fieldWalker) walkValue(value wire.Field, field *shape.Field) {
 	case shape.AsMap:
 		name, entry := wireField(value.Bytes, 1).Bytes, wireField(value.Bytes, 2)
 		found := len(w.matches)
-		w.enter(place{name: string(name)})
+		w.enter(waypoint{name: string(name)})
 		entryField := field.Message.Field(2)
 		w.walkValue(entry, entryField)
 		if entryField.JSON != shape.AsText {

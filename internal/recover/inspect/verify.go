@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -23,11 +21,13 @@ type VerifiedBackup struct {
 	Path string `json:"path"`
 	backup.SnapshotInfo
 	Provenance
+	// Archive is set if it is a history in an archive. Time is then its recorder's.
+	Archive *VerifiedArchive `json:"archive,omitempty"`
 	// Error is empty if it is whole.
 	Error string `json:"error,omitempty"`
 }
 
-// Verifier checks backups, and folders of them.
+// Verifier checks backups, archives, and folders or buckets of them.
 type Verifier struct {
 	// Config says how to open each file, and its observer hears of those that are passed over.
 	Config source.Config
@@ -40,31 +40,24 @@ func (v Verifier) Verify(ctx context.Context, paths []string) ([]VerifiedBackup,
 	backups := []VerifiedBackup{}
 	var failures []error
 	for _, path := range paths {
-		files, err := backupsIn(path)
+		held, err := backupsIn(ctx, v.Config.Unpack.Access, path)
 		failures = append(failures, err)
-		found, failed := v.verifyFiles(ctx, path, files)
+		found, failed := v.verifyFiles(ctx, path, held.files)
+		for _, at := range held.archives {
+			verdicts, broken := v.verifyArchive(ctx, at)
+			found = append(found, verdicts...)
+			failed = append(failed, broken...)
+		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if err == nil && len(found) == 0 {
+		if err == nil && len(found)+len(failed) == 0 {
 			failed = append(failed, fmt.Errorf("%s holds no backup", path))
 		}
 		backups = append(backups, found...)
 		failures = append(failures, failed...)
 	}
 	return backups, errors.Join(failures...)
-}
-
-// backupsIn lists the files of a folder of backups. Anything else, a member's data folder included, is one backup.
-func backupsIn(path string) (files []string, err error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() || unpack.IsDataFolder(path) {
-		return []string{path}, nil //nolint:nilerr // opening it will say what is wrong
-	}
-	entries, err := os.ReadDir(path)
-	for _, entry := range entries {
-		files = append(files, filepath.Join(path, entry.Name()))
-	}
-	return files, err
 }
 
 // verifyFiles checks the files that backupsIn gave for a path. It passes over those in a folder that were never meant as backups.
@@ -130,6 +123,12 @@ func (v Verifier) verifyFile(ctx context.Context, path string) (verified Verifie
 		return verified, fmt.Errorf("%s: %w", path, err)
 	}
 	return verified, nil
+}
+
+func (v Verifier) stepf(format string, args ...any) {
+	if step := v.Config.Observer.Step; step != nil {
+		step(fmt.Sprintf(format, args...))
+	}
 }
 
 func (v Verifier) warnf(format string, args ...any) {

@@ -7,6 +7,7 @@ package redact
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -56,6 +57,9 @@ func Snapshot(ctx context.Context, disk durable.FS, from *source.Source, path st
 	r, err := newRedactor(ctx, store)
 	if err != nil {
 		return Report{}, err
+	}
+	if from.File == nil {
+		return Report{}, errors.New("an archive cannot be redacted: `snapshot save --at` makes a snapshot of one moment, which can")
 	}
 	history, err := etcdstore.NewRedaction(ctx, from.Data, from.File)
 	if err != nil {

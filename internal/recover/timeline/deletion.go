@@ -135,6 +135,7 @@ func (f finder) deletionsOf(ctx context.Context, keys sets.Set[string], after in
 	byKey, open, sorted := map[string][]*deletion{}, map[string]*deletion{}, sets.List(keys)
 	span := etcdstore.Span{From: sorted[0], To: etcdstore.Only(sorted[len(sorted)-1]).To}
 	query := past.Query{Span: span, After: after, Until: f.store.Revision(), AcrossGaps: true}
+	query.Wants = func(key string, _ bool) bool { return keys.Has(key) }
 	gaps, err = f.record.Changes(ctx, query, func(c past.Change) error {
 		if !keys.Has(c.Key) {
 			return nil
@@ -165,7 +166,15 @@ func (f finder) deletionsOf(ctx context.Context, keys sets.Set[string], after in
 // On the way it tells seen of each change.
 func (f finder) deletionsAfter(ctx context.Context, after int64, keep func(registry.Ref) bool, seen *uninstalls) (all []*deletion, gaps []past.Gap, err error) {
 	last := map[string]*deletion{}
-	gaps, err = f.record.Changes(ctx, past.Query{After: after, Until: f.store.Revision(), AcrossGaps: true}, func(c past.Change) error {
+	query := past.Query{After: after, Until: f.store.Revision(), AcrossGaps: true}
+	query.Wants = func(key string, turn bool) bool {
+		if !turn {
+			return strings.Contains(key, recordPrefix)
+		}
+		ref, _ := f.store.Layout.Parse(key)
+		return !alwaysRoutine(ref) && keep(ref)
+	}
+	gaps, err = f.record.Changes(ctx, query, func(c past.Change) error {
 		if strings.Contains(c.Key, recordPrefix) {
 			ref, _ := f.store.Layout.Parse(c.Key)
 			seen.note(ctx, f.store, ref, c)

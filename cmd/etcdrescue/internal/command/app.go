@@ -53,7 +53,7 @@ func newApp(g *globalOptions, version string) *cli.App {
 		deleteCommand(g), undeleteCommand(g), revertCommand(g), restoreCommand(g), undoCommand(g), removeFinalizerCommand(g), cancelDeleteCommand(g),
 		editCommand(g), applyCommand(g), freeSpaceCommand(g),
 
-		snapshotCommand(g), auditCommand(g), reportCommand(g, version), exportCommand(g), sandboxCommand(g),
+		snapshotCommand(g), recordCommand(g), auditCommand(g), reportCommand(g, version), exportCommand(g), sandboxCommand(g),
 
 		plumbing(keysCommand(g)), plumbing(decodeCommand(g)), plumbing(encodeCommand(g)), plumbing(completionCommand(g)),
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -80,7 +81,9 @@ func parseDiffSide(arg string, now time.Time) (side diffSide, err error) {
 	return side, err
 }
 
-func (d diffSide) isURL() bool { return strings.Contains(d.Source, "://") }
+var etcdURL = regexp.MustCompile(`^(https?|unixs?)://`)
+
+func (d diffSide) isURL() bool { return etcdURL.MatchString(d.Source) }
 
 func (d diffSide) hasMoment() bool { return d.Revision != 0 || !d.at.IsZero() }
 

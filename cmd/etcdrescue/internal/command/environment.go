@@ -14,7 +14,9 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/backup/record"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 )
 
@@ -54,31 +56,47 @@ func (env *environment) checkFilesUnchanged() error {
 // openCluster opens the source that the flags name: --snapshot, or --endpoints, or else this node's own.
 // config holds what the command needs of it.
 func (env *environment) openCluster(ctx context.Context, config source.Config) (*source.Source, error) {
-	if state, err := env.global.state(); err == nil {
-		config.OwnBackups = filepath.Join(state.Dir, "operations")
-	}
 	if env.global.snapshot != nil && !config.NeedLive {
 		return env.openPath(ctx, *env.global.snapshot, config)
+	}
+	config, err := env.clusterConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return env.openConfigured(ctx, config)
+}
+
+// clusterConfig says how to open live etcd.
+func (env *environment) clusterConfig(ctx context.Context, config source.Config) (_ source.Config, err error) {
+	if state, err := env.global.state(); err == nil {
+		config.OwnPast = append(record.Folders(state.Dir), filepath.Join(state.Dir, "operations"))
 	}
 	endpoints := splitAtCommas(env.global.endpoints)
 	// An empty shell variable must not fall back to discovery, which would send a rehearsal to this node's real etcd.
 	if len(endpoints) == 0 && env.global.wasTyped("endpoints") {
-		return nil, exit.WithHint(exit.Usagef("--endpoints is empty"), exit.GiveSourceHint)
+		return config, exit.WithHint(exit.Usagef("--endpoints is empty"), exit.GiveSourceHint)
 	}
-	return env.openEndpoints(ctx, endpoints, config)
+	if config.Etcd, err = env.etcdAt(ctx, endpoints); err != nil {
+		return config, err
+	}
+	return env.withGlobalFlags(config)
 }
 
-// openEndpoints asks for a password that is missing. With no endpoints, they are discovered.
 func (env *environment) openEndpoints(ctx context.Context, endpoints []string, config source.Config) (_ *source.Source, err error) {
-	etcd := env.global.etcd
+	if config.Etcd, err = env.etcdAt(ctx, endpoints); err != nil {
+		return nil, err
+	}
+	return env.open(ctx, config)
+}
+
+// etcdAt asks for a password that is missing. With no endpoints, they are discovered.
+func (env *environment) etcdAt(ctx context.Context, endpoints []string) (etcd etcdstore.Config, err error) {
+	etcd = env.global.etcd
 	etcd.Endpoints = endpoints
 	if len(endpoints) > 0 && etcd.User != "" && etcd.Password == "" {
-		if etcd.User, etcd.Password, err = login(ctx, env.out, etcd.User); err != nil {
-			return nil, err
-		}
+		etcd.User, etcd.Password, err = login(ctx, env.out, etcd.User)
 	}
-	config.Etcd = etcd
-	return env.open(ctx, config)
+	return etcd, err
 }
 
 // login reads USER[:PASSWORD].
@@ -103,13 +121,16 @@ func (env *environment) openPath(ctx context.Context, path string, config source
 	return env.open(ctx, config)
 }
 
-// checkPath refuses an empty path, and "-" when standard input is a terminal.
+// checkPath refuses an empty path, a URL that is no bucket's, and "-" when standard input is a terminal.
 func checkPath(path string) error {
 	switch {
 	case path == "":
 		return exit.Usagef("the snapshot's path is empty")
 	case path == "-" && terminal.IsTerminal(os.Stdin):
 		return exit.Usagef("- stands for standard input, which is a terminal: pipe the snapshot in")
+	}
+	if err := place.Check(path); err != nil {
+		return exit.Usagef("%w", err)
 	}
 	return nil
 }
@@ -131,6 +152,10 @@ func (env *environment) open(ctx context.Context, config source.Config) (*source
 	if err != nil {
 		return nil, err
 	}
+	return env.openConfigured(ctx, config)
+}
+
+func (env *environment) openConfigured(ctx context.Context, config source.Config) (*source.Source, error) {
 	opened, err := source.Open(ctx, config)
 	if err != nil {
 		return nil, asUsageError(err)

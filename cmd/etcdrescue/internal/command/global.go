@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 )
 
@@ -29,6 +30,7 @@ type globalOptions struct {
 	prefixes, encryptionConfigs, identities []string
 	recipientsGiven                         []string
 	unpackLimit, hostRoot, stateDir         string
+	buckets                                 place.Access
 	// typed are those that were on the command line, as opposed to in the environment.
 	typed []cmdline.Flag
 }
@@ -38,7 +40,7 @@ func (g *globalOptions) flags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{
 			Name: "snapshot", Action: ifGiven(&g.snapshot),
-			Usage: "read `FILE` instead of live etcd: a snapshot, packed or not, a data folder, k3s's state.db, or - for standard input",
+			Usage: "read `FILE` instead of live etcd: a snapshot, packed or not, a data folder, k3s's state.db, an archive, s3://BUCKET/KEY, or - for standard input",
 		},
 		&cli.StringSliceFlag{
 			Name: "endpoints", EnvVars: env("ENDPOINTS"), Action: into(&g.endpoints),
@@ -70,6 +72,10 @@ func (g *globalOptions) flags() []cli.Flag {
 		&cli.StringSliceFlag{
 			Name: "recipient", EnvVars: []string{"ETCDRESCUE_RECIPIENT"}, Action: into(&g.recipientsGiven),
 			Usage: "seal every copy of the database to age's public `KEY`, or to those in a file; repeat it for each",
+		},
+		&cli.BoolFlag{
+			Name: "s3-instance-role", EnvVars: []string{"ETCDRESCUE_S3_INSTANCE_ROLE"}, Destination: &g.buckets.InstanceRole,
+			Usage: "ask the machine's metadata service for S3 credentials, if the AWS_* variables and files have none",
 		},
 		&cli.StringFlag{
 			Name: "unpack-limit", EnvVars: []string{"ETCDRESCUE_UNPACK_LIMIT"}, Value: humanize.IBytes(unpack.DefaultLimit), Destination: &g.unpackLimit,
@@ -132,7 +138,7 @@ func (g *globalOptions) unpackOptions() (unpack.Options, error) {
 	if err != nil || limit == 0 || limit > math.MaxInt64 {
 		return unpack.Options{}, exit.Usagef("--unpack-limit takes a size such as 32GiB, not %q", g.unpackLimit)
 	}
-	options := unpack.Options{Limit: int64(limit), Stdin: os.Stdin}
+	options := unpack.Options{Limit: int64(limit), Stdin: os.Stdin, Access: &g.buckets}
 	for _, name := range g.identities {
 		identities, err := readAgeIdentities(name)
 		if err != nil {

@@ -14,7 +14,7 @@ var symptoms = []cmdline.Symptom{
 	{
 		Name: "deleted", Seen: "something is gone; be quick, as its traces expire",
 		Commands: []string{"etcdrescue timeline --deleted", "etcdrescue undelete TARGET --dry-run", "etcdrescue help deleted"},
-		Topics:   []string{"deleted-by-mistake", "restore-namespace", "deleted-volume", "uninstalled-release"},
+		Topics:   []string{"deleted-by-mistake", "restore-namespace", "deleted-volume", "uninstalled-release", "before-you-need-it"},
 	},
 	{
 		Name: "changed", Seen: "a bad apply, sync or upgrade",
@@ -24,7 +24,7 @@ var symptoms = []cmdline.Symptom{
 	{
 		Name: "etcd down", Seen: "etcd or the API server does not answer, or etcd is full",
 		Commands: []string{"etcdrescue status", "etcdrescue help etcd down"},
-		Topics:   []string{"lost-quorum", "member-will-not-start", "expired-certificate", "address-changed", "members-disagree", "nospace", "dead-api-server"},
+		Topics:   []string{"lost-quorum", "member-will-not-start", "all-nodes-lost", "expired-certificate", "address-changed", "members-disagree", "nospace", "dead-api-server"},
 	},
 }
 

@@ -3,7 +3,6 @@ package command
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/moment"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
@@ -25,7 +25,7 @@ type pastOptions struct {
 
 func (o *pastOptions) flag() *cli.StringSliceFlag {
 	return &cli.StringSliceFlag{
-		Name: "from", Usage: "read the past from `PATH`: a backup, a folder of them, or a member's data folder; repeat it for each",
+		Name: "from", Usage: "read the past from `PATH`: an archive, a backup, a folder or s3:// prefix of them, or a member's data folder; repeat it for each",
 		DefaultText: "found on a control-plane node", Action: o.set,
 	}
 }
@@ -37,7 +37,7 @@ func (o *pastOptions) set(_ *cli.Context, typed []string) (err error) {
 			return err
 		}
 		if path != "-" {
-			if path, err = filepath.Abs(path); err != nil {
+			if path, err = place.Abs(path); err != nil {
 				return err
 			}
 		}

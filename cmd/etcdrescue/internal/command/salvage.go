@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
@@ -33,16 +35,16 @@ type salvageOptions struct {
 func salvageCommand(g *globalOptions) *cli.Command {
 	o := &salvageOptions{}
 	return &cli.Command{
-		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER NEW",
+		Name: "salvage", Usage: "recover a damaged database, or a member's data folder, into a new snapshot", ArgsUsage: "FILE|DATA-FOLDER|ARCHIVE NEW",
 		Description: "For a data folder it says which part is broken, and writes the newest state that the database, the WAL\n" +
 			"and --from give together. Given other members' folders, it says which is furthest ahead. From kine's state.db it makes\n" +
-			"a new state.db. Nothing that is read is modified, and NEW must not exist.\n" +
+			"a new state.db, and from an archive its newest state. Nothing that is read is modified, and NEW must not exist.\n" +
 			"The exit code is 3 if damage was found or NEW is not exact; NEW is written all the same.\n\nExamples:\n" +
 			"  etcdrescue snapshot salvage backup.db salvaged.db\n  etcdrescue snapshot salvage /var/lib/etcd salvaged.db --from /var/backups/etcd",
 		Flags: []cli.Flag{
 			&cli.StringSliceFlag{
 				Name: "from", Action: into(&o.from),
-				Usage: "also use `PATH`: a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each",
+				Usage: "also use `PATH`: an archive, a backup, a folder of them, a WAL folder, or another member's data folder; repeat it for each",
 			},
 			&cli.StringFlag{
 				Name: "accept", Action: o.setAccept,
@@ -67,7 +69,12 @@ func (o *salvageOptions) Complete(args arguments) error {
 		return err
 	}
 	o.damaged, o.path = args.words[0], args.words[1]
-	if o.path == "-" || o.path == "" {
+	for _, path := range o.from {
+		if err := checkPath(path); err != nil {
+			return err
+		}
+	}
+	if o.path == "-" || o.path == "" || strings.Contains(o.path, "://") {
 		return exit.Usagef("NEW must be a file's path, not %q", o.path)
 	}
 	return checkPath(o.damaged)
@@ -82,13 +89,18 @@ func (o *salvageOptions) Run(ctx context.Context, env *environment) error {
 		return err
 	}
 	if dir, found := past.MemberFolder(o.damaged); found {
-		return o.salvageMember(ctx, env, dir, options)
+		return o.salvageFolder(ctx, env, inspect.SalvageMember, dir, options)
 	}
 	if o.unproved {
 		return exit.Usagef("--accept goes with a member's data folder, and %q is not one", o.damaged)
 	}
 	if len(o.from) > 0 {
 		return exit.Usagef("--from goes with a member's data folder, and %q is not one", o.damaged)
+	}
+	if _, isArchive, err := archive.Find(ctx, options.Access, o.damaged); err != nil {
+		return err
+	} else if isArchive {
+		return o.salvageFolder(ctx, env, inspect.SalvageArchive, o.damaged, options)
 	}
 	return o.salvageFile(ctx, env, options)
 }
@@ -148,10 +160,13 @@ func kineFileAt(path string) string {
 	return ""
 }
 
-func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, dir string, options unpack.Options) error {
+// folderSalvager reads a member's folder, or an archive's.
+type folderSalvager func(context.Context, durable.FS, inspect.SalvageRequest) (inspect.MemberSalvage, error)
+
+func (o *salvageOptions) salvageFolder(ctx context.Context, env *environment, salvage folderSalvager, dir string, options unpack.Options) error {
 	env.out.Busy("salvaging " + dir)
 	request := inspect.SalvageRequest{Folder: dir, Path: o.path, From: o.from, Unpack: options, Unproved: o.unproved, Recipients: o.recipients}
-	report, err := inspect.SalvageMember(ctx, durable.OS{}, request)
+	report, err := salvage(ctx, durable.OS{}, request)
 	if o.output != formatJSON {
 		if report.Fragment && err == nil {
 			view.Fragment(env.out, o.path)
@@ -161,12 +176,16 @@ func (o *salvageOptions) salvageMember(ctx context.Context, env *environment, di
 	if err != nil {
 		return fmt.Errorf("salvaging %s: %w", dir, err)
 	}
+	damage := []string{}
+	if len(report.Members) > 0 {
+		damage = view.MemberDamage(report.Members[0])
+	}
 	salvaged := struct {
 		Path string `json:"path"`
 		inspect.MemberSalvage
 		// Damage is as in the report of a database file.
 		Damage []string `json:"damage"`
-	}{o.path, report, view.MemberDamage(report.Members[0])}
+	}{o.path, report, damage}
 	o.output.print(env.out, salvaged, func() { view.MemberSalvage(env.out, o.path, report) })
-	return foundIf(len(report.Members[0].Broken) > 0 || !report.Exact)
+	return foundIf(len(damage) > 0 || !report.Exact)
 }

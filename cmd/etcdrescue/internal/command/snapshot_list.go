@@ -8,6 +8,8 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
+	"github.com/etcdrescue/etcdrescue/internal/backup/record"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/recover/inspect"
 )
@@ -22,7 +24,7 @@ func snapshotListCommand(g *globalOptions) *cli.Command {
 	o := &snapshotListOptions{global: g}
 	return &cli.Command{
 		Name: "list", Usage: "list what the state folder holds, or the backups in some places", ArgsUsage: "[PLACE]...",
-		Description: "It gives each one's time, revisions, size, cluster and expiry. A PLACE is a backup or a folder of them.\n" +
+		Description: "It gives each one's time, revisions, size, cluster and expiry. A PLACE is an archive, a backup, or a folder or s3:// prefix of them.\n" +
 			"Nothing is verified: `snapshot verify` does that.\n\nExamples:\n" +
 			"  etcdrescue snapshot list\n  etcdrescue snapshot list /var/backups/etcd",
 		Flags:  []cli.Flag{outputFlag(&o.output)},
@@ -45,7 +47,7 @@ func (o *snapshotListOptions) Complete(args arguments) error {
 
 func (o *snapshotListOptions) Run(ctx context.Context, env *environment) error {
 	if len(o.places) == 0 {
-		return o.listState(env)
+		return o.listState(ctx, env)
 	}
 	config, err := env.withGlobalFlags(source.Config{})
 	if err != nil {
@@ -58,12 +60,15 @@ func (o *snapshotListOptions) Run(ctx context.Context, env *environment) error {
 	return err
 }
 
-func (o *snapshotListOptions) listState(env *environment) error {
+func (o *snapshotListOptions) listState(ctx context.Context, env *environment) error {
 	state, err := env.global.state()
 	if err != nil {
 		return err
 	}
 	listing, err := state.List()
+	if at, isArchive, _ := archive.Find(ctx, nil, record.DefaultPlace(state.Dir)); isArchive && err == nil {
+		err = inspect.AddArchive(ctx, nil, at, &listing)
+	}
 	if err == nil {
 		o.print(env, listing, state.Dir)
 	}

@@ -23,9 +23,10 @@ type snapshotVerifyOptions struct {
 func snapshotVerifyCommand(g *globalOptions) *cli.Command {
 	o := &snapshotVerifyOptions{global: g}
 	return &cli.Command{
-		Name: "verify", Usage: "check that backups are whole, recent, and opened by your keys", ArgsUsage: "PATH...",
+		Name: "verify", Usage: "check that backups and archives are whole, recent, and opened by your keys", ArgsUsage: "PATH...",
 		Description: "It checks the checksum and every page, and prints each backup's cluster and time. A PATH may be a\n" +
-			"folder of backups. With --encryption-config, every encrypted value must open. The exit code is 1 if\n" +
+			"folder or an s3:// prefix of backups, or an archive, which is replayed from each base to the next.\n" +
+			"With --encryption-config, every encrypted value must open. The exit code is 1 if\n" +
 			"any backup fails, and 3 if the newest is older than --max-age.\n\nExamples:\n" +
 			"  etcdrescue snapshot verify before.db\n  etcdrescue snapshot verify /var/backups/etcd --max-age 26h",
 		Flags: []cli.Flag{

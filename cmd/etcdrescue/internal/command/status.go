@@ -14,12 +14,14 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
+	"github.com/etcdrescue/etcdrescue/recover/cluster"
 	"github.com/etcdrescue/etcdrescue/recover/diagnose"
 )
 
 type statusOptions struct {
 	noArguments
 	dataDir string
+	from    pastOptions
 	output  format
 }
 
@@ -28,14 +30,15 @@ func statusCommand(g *globalOptions) *cli.Command {
 	return &cli.Command{
 		Name: "status", Category: cmdline.GroupLook, Usage: "check etcd's members, their agreement, and the control plane's heartbeats",
 		Description: "It finds the other members by itself, and compares their data by hashing one member at a time. It needs no quorum. The exit code is 3\n" +
-			"if there is a problem. If no member answers it is 1, and the cause is looked for in the ports, the certificates and the data folder.\n\n" +
+			"if there is a problem. If no member answers it is 1, and the cause is looked for in the ports, the certificates and the data folder.\n" +
+			"Its reach is how far back the WAL, the backups and the archives go.\n\n" +
 			"Examples:\n  etcdrescue status\n  etcdrescue status -o json",
 		Flags: []cli.Flag{
 			&cli.StringFlag{
 				Name: "data-dir", Destination: &o.dataDir, Action: notEmpty("folder", "--data-dir"),
 				Usage: "if etcd does not answer, read the member's data `FOLDER`", DefaultText: "found on a control-plane node",
 			},
-			outputFlag(&o.output),
+			o.from.flag(), outputFlag(&o.output),
 		},
 		Action: g.lookAction(o),
 	}
@@ -45,7 +48,7 @@ func (o *statusOptions) Run(ctx context.Context, env *environment) error {
 	if env.global.snapshot != nil {
 		return exit.WithHint(exit.Usagef("status reads live etcd, not --snapshot"), "`etcdrescue snapshot verify` checks a file")
 	}
-	opened, err := env.openCluster(ctx, source.Config{NeedLive: true})
+	opened, err := env.openCluster(ctx, source.Config{NeedLive: true, From: o.from.paths})
 	if failure, ok := errors.AsType[*etcdstore.DialError](err); ok {
 		return o.withoutAnswer(ctx, env, failure)
 	} else if err != nil {
@@ -70,6 +73,14 @@ func (o *statusOptions) ofCluster(ctx context.Context, env *environment, opened 
 	status, err := judgeDatastore(ctx, env, store, health)
 	if err != nil {
 		return err
+	}
+	// The members' health matters more than a folder that cannot be read, unless that was named.
+	if reach, err := opened.Reach(ctx, store, string(cluster.ReadIdentity(ctx, store))); err == nil {
+		status.Reach = view.NewReach(reach, opened.Live.IsKine())
+	} else if len(o.from.paths) > 0 || ctx.Err() != nil {
+		return err
+	} else {
+		env.out.Warn(fmt.Sprintf("the reach of the past is not known: %v", err))
 	}
 	o.output.print(env.out, status, func() { status.Print(env.out) })
 	return foundIf(status.HasProblems())

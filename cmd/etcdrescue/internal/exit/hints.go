@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -41,7 +42,7 @@ func WithCommand(err error, lead, command string) error { return &hintError{err,
 // These hints are given in more than one place.
 const (
 	GiveSourceHint   = "give --endpoints URL for live etcd, or --snapshot FILE"
-	ReachFurtherHint = "--from reaches further back: give a member's data folder, whose WAL holds hours of writes, and a folder of backups"
+	ReachFurtherHint = "--from reaches further back: give an archive, or a member's data folder, whose WAL holds hours of writes, and a folder of backups"
 	salvageHint      = "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
 )
 
@@ -83,6 +84,15 @@ var hintTable = []struct {
 	{anyCommand, wraps(etcdstore.ErrKine), "on a server node, leave out --endpoints, so that both kine's socket and its SQLite file are found; every look command also reads that file with --snapshot"},
 	{anyCommand, isA[*etcdstore.KeptHistoryError], "run free-space again once kine has restarted with those settings; a --compact-interval or --compact-timeout flag wins over them"},
 	{anyCommand, isA[*etcdstore.DialError], "`etcdrescue status` looks for the cause in etcd's ports, certificates and data folder"},
+
+	// Buckets and archives.
+	{anyCommand, wraps(place.ErrNoCredentials), "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; --s3-instance-role uses the machine's role"},
+	{anyCommand, wraps(place.ErrBadCredentials), "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, and that AWS_ENDPOINT_URL is their server"},
+	{anyCommand, wraps(place.ErrDenied), "reading takes s3:ListBucket and s3:GetObject, recording s3:PutObject, and pruning s3:DeleteObject"},
+	{anyCommand, wraps(place.ErrNoBucket), "check its name, and that AWS_ENDPOINT_URL is its server; a bucket is never created"},
+	{anyCommand, wraps(place.ErrWrongRegion), "set AWS_REGION to the bucket's"},
+	{anyCommand, wraps(place.ErrArchived), "restore it first, as with `aws s3api restore-object`, which may take hours"},
+	{anyCommand, wraps(past.ErrSeveralHistories), "`etcdrescue snapshot list PLACE` shows each one's cluster, revisions and time"},
 
 	// Unpacking a backup.
 	{anyCommand, wraps(unpack.ErrTooLarge), "if it really is that large, raise --unpack-limit"},

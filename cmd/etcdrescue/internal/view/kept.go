@@ -79,6 +79,8 @@ const expired = "expired"
 
 func describeExpiry(item backup.Item) string {
 	switch {
+	case item.Kind == backup.ArchiveItem:
+		return "as it ages"
 	case item.Held:
 		return "held: unfinished"
 	case item.Expires.IsZero():

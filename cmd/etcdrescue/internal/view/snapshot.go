@@ -32,6 +32,10 @@ func describeSnapshot(info backup.SnapshotInfo) string {
 
 // VerifiedBackup prints a backup that is whole.
 func VerifiedBackup(out *terminal.Terminal, b inspect.VerifiedBackup) {
+	if b.Archive != nil {
+		verifiedArchive(out, b)
+		return
+	}
 	out.PrintProse("Verified %s: %s", b.Path, describeSnapshot(b.SnapshotInfo))
 	when := "at an unknown time"
 	if !b.Time.IsZero() {
@@ -40,6 +44,25 @@ func VerifiedBackup(out *terminal.Terminal, b inspect.VerifiedBackup) {
 	out.PrintLines(terminal.Plain, out.Screen.Fit("  ", "    ", "cluster "+cmp.Or(string(b.Cluster), "unknown")+", "+when))
 	if b.KeysProved {
 		out.Printf("  the keys open every encrypted value")
+	}
+}
+
+func verifiedArchive(out *terminal.Terminal, b inspect.VerifiedBackup) {
+	found := b.Archive
+	out.PrintProse("Verified %s: revisions %d to %d, in %s with %s, %s.",
+		b.Path, b.Oldest, b.Revision, amount.Count(found.Files, "file"), amount.Count(found.Bases, "base"), amount.Size(b.Size))
+	lines := []string{fmt.Sprintf("cluster %s, from %s to %s", cmp.Or(string(b.Cluster), "unknown"), moment.Format(found.Since), moment.Format(b.Time))}
+	switch {
+	case !found.Opened:
+		lines = append(lines, "it is sealed, so only its checksums were compared; --identity also replays it")
+	case found.Replayed > 0:
+		lines = append(lines, "the events lead from each base exactly to the next")
+	}
+	if found.Gap != nil {
+		lines = append(lines, fmt.Sprintf("revisions %d to %d, before it, are not on record: %s", found.Gap.After+1, found.Gap.Until, found.Why))
+	}
+	for _, line := range lines {
+		out.PrintLines(terminal.Plain, out.Screen.Fit("  ", "    ", line))
 	}
 }
 

@@ -42,6 +42,8 @@ type Status struct {
 	Alarms       []etcdstore.Alarm       `json:"alarms"`
 	Certificates []etcdstore.Certificate `json:"certificates"`
 	Heartbeats   []cluster.Heartbeat     `json:"heartbeats"`
+	// Reach is nil if etcd does not answer.
+	Reach *Reach `json:"reach,omitempty"`
 	diagnose.Report
 
 	index *cluster.Index
@@ -156,6 +158,9 @@ func (s Status) printFacts(out *terminal.Terminal) {
 	}
 	out.PrintList("Certificates", certificates)
 	out.PrintList("Heartbeats", heartbeats)
+	if s.Reach != nil {
+		s.Reach.print(out)
+	}
 }
 
 func timeLeft(until time.Time) string {
