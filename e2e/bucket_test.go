@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -23,18 +24,21 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/backup/record"
 	"github.com/etcdrescue/etcdrescue/internal/backup/record/recordtest"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/packtest"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
 // bucketRig is an etcd from which a Secret has gone, a backup that has it, and an empty bucket.
 type bucketRig struct {
 	tool
 	*rig.S3
+	access *place.Access
 	backup []byte
 }
 
 func newBucketRig(t *testing.T) *bucketRig {
 	t.Parallel()
 	b := &bucketRig{tool: tool{rig.StartEtcd(t, rig.EtcdOptions{}), t}, S3: rig.StartS3(t)}
+	b.access = b.Access()
 	b.tool.Env = append(b.tool.Env, b.S3.Env()...)
 	b.put("namespaces/default", "Namespace", "")
 	b.put("secrets/default/db", "Secret", "")
@@ -61,7 +65,7 @@ func writeFile(t *testing.T, path string, content []byte) {
 }
 
 func (b *bucketRig) store(key string, content []byte) {
-	writeFile(b.t, filepath.Join(b.Dir, key), content)
+	check(b.t, b.access.Upload(b.t.Context(), "s3://backups/"+key, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))))
 }
 
 func TestOnceBucketsOfEachLayoutAreRead(t *testing.T) {
@@ -88,10 +92,10 @@ func TestOnceBucketsOfEachLayoutAreRead(t *testing.T) {
 		for key, content := range files {
 			b.store(layout+"/"+key, content)
 		}
-		place := "s3://backups/" + layout + " --identity " + keys + "/key.txt"
+		from := "s3://backups/" + layout + " --identity " + keys + "/key.txt"
 		for command, text := range map[string]string{"undelete secret/db --dry-run --from ": "possibly stale", "snapshot verify ": "checksum ok", "snapshot list ": "snapshot"} {
-			if output := b.says(0, command+place, text); strings.Contains(output, "warning") {
-				t.Errorf("%s%s warns:\n%s", command, place, output)
+			if output := b.says(0, command+from, text); strings.Contains(output, "warning") {
+				t.Errorf("%s%s warns:\n%s", command, from, output)
 			}
 		}
 	}
@@ -114,7 +118,7 @@ func TestOnceBucketsFailInWordsOfTheirOwn(t *testing.T) {
 	b := newBucketRig(t)
 	b.store("many/z.db", b.backup)
 	for i := range 1100 {
-		b.store(fmt.Sprintf("many/note-%04d.txt", i), nil)
+		b.store(fmt.Sprintf("many/note-%04d.txt", i), []byte("note"))
 	}
 	b.says(0, "snapshot verify s3://backups/many", "z.db")
 	fails := func(code int, line string, texts ...string) {
@@ -133,10 +137,11 @@ func TestOnceBucketsFailInWordsOfTheirOwn(t *testing.T) {
 	fails(1, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY= "+read, "no credentials", "--s3-instance-role")
 	fails(2, "etcdrescue timeline --from gs://backups/x", "gs:// is not supported")
 	fails(2, "etcdrescue timeline --from s3://key:hunter2@backups/x", "only a bucket's name")
-	writeFile(t, filepath.Join(b.Dir, "..", "config"), fmt.Appendf(nil, "[profile ops]\nendpoint_url = %s\nregion = us-east-1\naws_access_key_id = %s\naws_secret_access_key = %s\n",
+	config := filepath.Join(t.TempDir(), "config")
+	writeFile(t, config, fmt.Appendf(nil, "[profile ops]\nendpoint_url = %s\nregion = us-east-1\naws_access_key_id = %s\naws_secret_access_key = %s\n",
 		b.Settings.Endpoint, b.Settings.AccessKey, b.Settings.SecretKey))
 	// The endpoint is also in the environment, so that a fault in reading the file cannot send the request elsewhere.
-	b.paste("AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY= AWS_REGION= AWS_PROFILE=ops AWS_CONFIG_FILE="+b.Dir+"/../config "+read, 0)
+	b.paste("AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY= AWS_REGION= AWS_PROFILE=ops AWS_CONFIG_FILE="+config+" "+read, 0)
 
 	b.Inject(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		rig.Refuse(w, r, http.StatusBadRequest, "AuthorizationHeaderMalformed", "<Region>eu-west-1</Region>")

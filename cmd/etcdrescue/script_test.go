@@ -41,6 +41,10 @@ func runScripts(t *testing.T, dir string, extra map[string]func(*testscript.Test
 	if err != nil {
 		t.Fatal(err)
 	}
+	testdata, err := filepath.Abs("testdata")
+	if err != nil {
+		t.Fatal(err)
+	}
 	commands := map[string]func(*testscript.TestScript, bool, []string){
 		"fixture": func(ts *testscript.TestScript, _ bool, args []string) {
 			data, err := os.ReadFile(etcdtest.Gunzip(stateOf(ts).t, filepath.Join(fixtureDir, args[0]+".db.gz")))
@@ -68,6 +72,7 @@ func runScripts(t *testing.T, dir string, extra map[string]func(*testscript.Test
 			}
 			env.Values[scriptStateKey{}] = &scriptState{t: tb}
 			env.Setenv("FIXTURES", fixtureDir)
+			env.Setenv("TESTDATA", testdata)
 			// A script that names no source must never find a cluster on the machine that runs it.
 			env.Setenv("ETCDRESCUE_HOST_ROOT", env.WorkDir)
 			env.Setenv("ETCDRESCUE_STATE_DIR", filepath.Join(env.WorkDir, "state"))

@@ -34,12 +34,12 @@ type usage struct {
 	memory int64
 }
 
-// child prepares a program to run without the variables that could aim a program at the developer's own cluster or at a proxy.
+// child prepares a program to run without the variables that could aim a program at the developer's own cluster or bucket, or at a proxy.
 func child(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return strings.HasPrefix(name, "ETCD") || strings.HasSuffix(name, "_PROXY")
+		return strings.HasPrefix(name, "ETCD") || strings.HasPrefix(name, "AWS_") || strings.HasSuffix(name, "_PROXY")
 	})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd

@@ -55,7 +55,8 @@ func (b *bench) rows(pods int) []row {
 		onEtcd("sealed", b.etcd37(), b.sealedSave),
 	}
 	if pods == pastPods {
-		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete), onFile("revert", b.revert))
+		rows = append(rows, onFile("timeline", b.timeline), onFile("undelete", b.undelete), onFile("revert", b.revert),
+			onFile("lag", b.recordLag), onFile("writes", b.recordCost), row{"size", b.recordSize}, onFile("archive", b.undeleteFromArchive))
 	}
 	return append(rows, b.shapeRows(pods)...)
 }

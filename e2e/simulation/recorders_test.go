@@ -153,6 +153,10 @@ func (r *recorders) check(recorded *rate) {
 	r.must(err)
 	defer func() { r.must(live.Close()) }()
 	for _, head := range []etcdstore.Source{live, nil} {
+		if head == nil {
+			// The last renewal came after the recorders had stopped.
+			c.history = c.forkAt(c.revision - 1)
+		}
 		record, err := past.Open(r.t.Context(), past.Options{Head: head, From: []string{archivePlace}, Unpack: unpack.Options{Access: r.bucket.Access()}})
 		r.must(err)
 		c.checkChanges(record)
@@ -172,8 +176,7 @@ func (c *cluster) checkEveryWriteIsThereOrInAGap(record *past.Past, recorded *ra
 		return nil
 	})
 	c.must(err)
-	// The last renewal came after the recorders had stopped.
-	for _, w := range c.writes[:len(c.writes)-1] {
+	for _, w := range c.writes {
 		w.inRange = false
 		recorded.count(proved[w])
 		inGap := slices.ContainsFunc(gaps, func(gap past.Gap) bool { return gap.After < w.revision && w.revision <= gap.Until })

@@ -23,9 +23,7 @@ const Bucket = "backups"
 // S3 is a real S3 server, behind a proxy that can inject faults.
 type S3 struct {
 	Settings place.Settings
-	// Dir has the bucket's objects as files.
-	Dir   string
-	fault atomic.Pointer[Fault]
+	fault    atomic.Pointer[Fault]
 }
 
 // Fault answers a request, or passes it on to the server.
@@ -35,12 +33,13 @@ type Fault func(w http.ResponseWriter, r *http.Request, server http.Handler)
 func StartS3(t testing.TB) *S3 {
 	t.Helper()
 	dir, address := t.TempDir(), "127.0.0.1:"+freePort(t)
-	s := &S3{Dir: filepath.Join(dir, "data", Bucket), Settings: place.Settings{Region: "us-east-1", AccessKey: "the-access-key", SecretKey: "the-secret-key"}}
-	must(t, os.MkdirAll(s.Dir, 0o700))
+	s := &S3{Settings: place.Settings{Region: "us-east-1", AccessKey: "the-access-key", SecretKey: "the-secret-key"}}
+	data := filepath.Join(dir, "data")
+	must(t, os.MkdirAll(filepath.Join(data, Bucket), 0o700))
 	server := newServer(t, dir, "rclone")
 	server.start(t, searchPath{filepath.Join(toolsFolder(t), "rclone", "bin")}.find(t, "rclone"), []string{
-		"serve", "s3", filepath.Dir(s.Dir), "--addr=" + address, "--auth-key=" + s.Settings.AccessKey + "," + s.Settings.SecretKey,
-		"--config=" + os.DevNull, "--cache-dir=" + filepath.Join(dir, "cache"), "--dir-cache-time=0s",
+		"serve", "s3", data, "--addr=" + address, "--auth-key=" + s.Settings.AccessKey + "," + s.Settings.SecretKey,
+		"--config=" + os.DevNull, "--cache-dir=" + filepath.Join(dir, "cache"),
 	})
 	server.await(t, func(ctx context.Context) error {
 		connection, err := new(net.Dialer).DialContext(ctx, "tcp", address)

@@ -132,8 +132,10 @@ func (r *recorder) preparePlace(ctx context.Context) error {
 	r.folder = r.root
 	if place.IsBucket(r.To) {
 		r.folder = r.spool()
+	}
+	if r.isSpooled() && r.isFirst {
 		// Credentials that may only write cannot list.
-		if _, err := r.Access.Stat(ctx, r.root); r.isFirst && err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, place.ErrDenied) {
+		if _, err := r.Access.Stat(ctx, r.root); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, place.ErrDenied) {
 			return err
 		}
 	}

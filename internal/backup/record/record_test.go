@@ -231,7 +231,7 @@ func TestPruningKeepsWhatThePastNeeds(t *testing.T) {
 		r.put()
 		r.Stop()
 	}
-	if replayed, err := r.recording().Replay(t.Context()); err != nil || replayed < 5 {
+	if replayed, _, err := r.recording().Replay(t.Context()); err != nil || replayed < 5 {
 		t.Fatalf("%d bases were replayed to, %v", replayed, err)
 	}
 	if pruned, err := record.Prune(t.Context(), nil, r.root(), record.Pruning{AsRecorded: true}); err != nil {

@@ -190,8 +190,11 @@ func decodeIndex(encoded []byte, blocksEnd int64) (*index, error) {
 	in := &numberReader{bytes: encoded, text: string(encoded)}
 	x := &index{run: in.nextText(), after: in.next(), leases: map[int64]int64{}}
 	var offset, revision, latest int64
+	reached := x.after
 	for range in.count() {
 		block := blockPlace{until: in.next(), offset: offset, size: int64(uint32(in.next()))}
+		in.broken = in.broken || block.until <= reached
+		reached = block.until
 		x.blocks = append(x.blocks, block)
 		offset += block.size
 	}
@@ -212,7 +215,7 @@ func decodeIndex(encoded []byte, blocksEnd int64) (*index, error) {
 	for i := range x.keys {
 		x.keys[i] = indexedKey{key: in.nextText(), changes: blockSet(in.next()), turns: blockSet(in.next())}
 	}
-	if in.broken || offset != blocksEnd || len(x.blocks) == 0 || len(x.blocks) > MaxBlocks || revision != x.blocks[len(x.blocks)-1].until {
+	if in.broken || offset != blocksEnd || len(x.ticks) == 0 || len(x.blocks) == 0 || len(x.blocks) > MaxBlocks || revision != reached {
 		return nil, errIndex
 	}
 	x.weight = len(encoded) + 32*len(x.keys) + 56*len(x.ticks)

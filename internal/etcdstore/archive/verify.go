@@ -51,8 +51,8 @@ func (r *Reader) checkSum(ctx context.Context, f File) error {
 // ErrReplay means that the events after one base do not lead to the next.
 var ErrReplay = errors.New("the events do not lead from one base to the next")
 
-// Replay applies the events after each base, and compares the result with the next base. It counts the comparisons.
-func (r *Recording) Replay(ctx context.Context) (compared int, _ error) {
+// Replay applies the events after each base, and compares the result with the next base. It counts the comparisons, and the keys at the end.
+func (r *Recording) Replay(ctx context.Context) (compared, keys int, _ error) {
 	var state *Ledger
 	var reached File
 	err := r.read(ctx, func(reel *Reel) error {
@@ -84,7 +84,10 @@ func (r *Recording) Replay(ctx context.Context) (compared int, _ error) {
 		}
 		return nil
 	})
-	return compared, err
+	if state != nil {
+		keys = len(state.Keys)
+	}
+	return compared, keys, err
 }
 
 func (r *Recording) ledgerOf(ctx context.Context, base File) (ledger *Ledger, _ error) {

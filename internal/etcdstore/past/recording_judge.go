@@ -129,7 +129,7 @@ func (p *Past) pursue(ctx context.Context, r *recording) error {
 		}
 		// Its first base is the nearest in time to a restore or a gap between the two.
 		if reel := later.Reel(); len(reel.Bases) > 0 {
-			for _, at := range slices.Compact([]int64{nearestViewable(reel, until), reel.Bases[0].Last}) {
+			for _, at := range slices.Compact([]int64{nearestViewable(reel, until), reel.Bases[0].Last, reel.Bases[0].First}) {
 				if r.lineage.covers(until) {
 					break
 				}

@@ -20,7 +20,7 @@ type VerifiedArchive struct {
 	Since time.Time `json:"since"`
 	Files int       `json:"files"`
 	Bases int       `json:"bases"`
-	// Opened means that its files were unpacked, and not just compared with their sums. Replayed counts the bases that the events led to.
+	// Opened means that its files were unpacked, and its keys counted. Replayed counts the bases that the events led to.
 	Opened   bool `json:"opened"`
 	Replayed int  `json:"replayed"`
 	// Holes are the revisions that its own files lack.
@@ -76,14 +76,15 @@ func (v Verifier) verifyArchive(ctx context.Context, at archive.Location) (verdi
 
 func (v Verifier) verifyRecording(ctx context.Context, recording *archive.Recording) (verdict VerifiedBackup, err error) {
 	found := &VerifiedArchive{Holes: []archive.Stretch{}}
+	var keys int
 	if found.Opened = !describeReel(recording.Reel()).Sealed || len(v.Config.Unpack.Identities) > 0; found.Opened {
-		found.Replayed, err = recording.Replay(ctx)
+		found.Replayed, keys, err = recording.Replay(ctx)
 	}
 	reel := recording.Reel()
 	item := describeReel(reel)
 	found.Since, found.Files, found.Bases, found.Why = reel.Began(), len(reel.Files()), len(reel.Bases), reel.Why
 	verdict = VerifiedBackup{Path: reel.Path, Archive: found, Provenance: Provenance{Cluster: item.Cluster, Time: item.Time}}
-	verdict.SnapshotInfo = backup.SnapshotInfo{Revision: item.Revision, Oldest: item.Oldest, Size: item.Size, Checksum: true, Sealed: item.Sealed}
+	verdict.SnapshotInfo = backup.SnapshotInfo{Revision: item.Revision, Oldest: item.Oldest, Keys: keys, Size: item.Size, Checksum: true, Sealed: item.Sealed}
 	stretches := reel.Stretches()
 	for i := 1; i < len(stretches); i++ {
 		hole := archive.Stretch{After: stretches[i-1].Until, Until: stretches[i].After}

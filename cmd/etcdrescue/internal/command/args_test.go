@@ -84,7 +84,7 @@ func TestAFlagTakesAValueInEveryCommandOrInNone(t *testing.T) {
 func TestEveryCommandThatReadsAClusterTakesItsPast(t *testing.T) {
 	// These read no cluster, or only the members as they are now.
 	others := []string{"node", "decode", "encode", "status", "snapshot verify", "snapshot restore", "snapshot salvage", "snapshot prune", "completion"}
-	others = append(others, "snapshot list", "snapshot redact")
+	others = append(others, "snapshot list", "snapshot redact", "record")
 	for name, command := range leafCommands("", testApp().Commands) {
 		changesOnly := command.Category == cmdline.GroupChange && name != "restore"
 		if changesOnly || strings.HasPrefix(name, "audit") || slices.Contains(others, name) {
