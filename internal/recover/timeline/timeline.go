@@ -164,7 +164,7 @@ func Gaps(ctx context.Context, record *past.Past, after int64) ([]past.Gap, erro
 	return record.Changes(ctx, past.Query{Span: etcdstore.Only(""), After: after}, func(past.Change) error { return nil })
 }
 
-// DescribeGaps adds to each gap the times at which it starts and ends.
+// DescribeGaps adds to each gap the earliest time at which it may start and the latest at which it may end, where those are known.
 func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Gap, error) {
 	described := []Gap{}
 	for _, gap := range gaps {
@@ -172,7 +172,7 @@ func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Ga
 		if err != nil {
 			return nil, err
 		}
-		g := Gap{UntilRevision: gap.Until, To: roughly(end)}
+		g := Gap{UntilRevision: gap.Until, To: end.Latest.UTC().Round(time.Second)}
 		if gap.Range != nil {
 			g.AfterRevision = gap.After
 			g.RangeStart = gap.Range.From
@@ -183,7 +183,7 @@ func DescribeGaps(ctx context.Context, record *past.Past, gaps []past.Gap) ([]Ga
 				return nil, err
 			}
 			g.AfterRevision = gap.After
-			g.From = roughly(start)
+			g.From = start.Earliest.UTC().Round(time.Second)
 		}
 		described = append(described, g)
 	}

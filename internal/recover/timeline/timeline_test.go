@@ -116,3 +116,19 @@ func TestBeforeDeletion(t *testing.T) {
 		}
 	}
 }
+
+func TestAGapIsAsWideAsItMayBe(t *testing.T) {
+	store, record := historyOf(t, `
+		leases/kube-system/kube-scheduler {spec: {renewTime: "2026-01-01T10:00:00.000000Z"}}
+		configmaps/shop/first {}
+		configmaps/shop/second {}
+		leases/kube-system/kube-scheduler {spec: {renewTime: "2026-01-01T10:20:00.000000Z"}}`)
+	first, err := store.Get(t.Context(), "/registry/configmaps/shop/first")
+	if err != nil {
+		t.Fatal(err)
+	}
+	gaps, err := DescribeGaps(t.Context(), record, []past.Gap{{After: first.ModRevision, Until: first.ModRevision + 1}})
+	if err != nil || gaps[0].From.Format("15:04") != "10:00" || gaps[0].To.Format("15:04") != "10:20" {
+		t.Fatal(gaps, err)
+	}
+}
