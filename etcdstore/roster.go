@@ -32,7 +32,7 @@ func (l *Live) roster(ctx context.Context) ([]Member, error) {
 	}
 	search := &memberSearch{live: l, cluster: list.Header.GetClusterId(), members: members}
 	for _, m := range l.usable() {
-		search.identify(ctx, m)
+		_, _ = search.identify(ctx, m) // its member is tried again at the address that it advertises
 	}
 	var running sync.WaitGroup
 	for i, listed := range list.Members {
@@ -59,10 +59,10 @@ type memberSearch struct {
 
 // identify records a link as the way to the member that answers on it, unless one is recorded already.
 // It returns that member's ID, or 0 if none of this cluster answers.
-func (s *memberSearch) identify(ctx context.Context, m *link) uint64 {
+func (s *memberSearch) identify(ctx context.Context, m *link) (uint64, error) {
 	status, err := m.status(ctx)
 	if err != nil || status.Header.GetClusterId() != s.cluster {
-		return 0
+		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,7 +71,7 @@ func (s *memberSearch) identify(ctx context.Context, m *link) uint64 {
 			member.link, member.Endpoint = m, m.endpoint
 		}
 	}
-	return status.Header.GetMemberId()
+	return status.Header.GetMemberId(), nil
 }
 
 func (s *memberSearch) missing(i int) bool {
@@ -88,8 +88,8 @@ func (s *memberSearch) tryAdvertised(ctx context.Context, i int, endpoints []str
 		failure := "another server answers at " + endpoint
 		if m, err := s.live.connect(ctx, endpoint); err != nil {
 			failure = err.Error()
-		} else {
-			s.identify(ctx, m)
+		} else if _, err := s.identify(ctx, m); err != nil {
+			failure = err.Error()
 		}
 		s.members[i].Failure = failure
 	}
@@ -106,6 +106,7 @@ func (s *memberSearch) tryAsBalancer(ctx context.Context, given *link) {
 		if err != nil {
 			return
 		}
-		seen[s.identify(ctx, m)] = true
+		id, _ := s.identify(ctx, m) // 0 counts as one more server behind the balancer
+		seen[id] = true
 	}
 }
