@@ -25,7 +25,7 @@ func (s *Source) RevisionAt(ctx context.Context, name string, t time.Time) (revi
 	case err != nil:
 		return 0, fmt.Errorf("%s: %w", meaning, err)
 	case atMost > revision:
-		tell(s.config.Observer.Note, "%s, at revision %d; the clock cannot tell whether the revisions up to %d came before it too", meaning, revision, atMost)
+		tell(s.config.Observer.Note, "%s, at revision %d (at most %d)", meaning, revision, atMost)
 	default:
 		tell(s.config.Observer.Note, "%s, at revision %d", meaning, revision)
 	}

@@ -2,8 +2,11 @@ package view
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/recover/forecast"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
@@ -61,13 +64,18 @@ func (f Forecast) tree(taken map[*cluster.Object][]forecast.Departure, d forecas
 		verdict = "goes later"
 	}
 	node := treeNode{text: fmt.Sprintf("%s %s: %s", f.Index.Name(d.Object.Key), verdict, d.Why())}
-	followers := taken[d.Object]
+	followers := slices.DeleteFunc(slices.Clone(taken[d.Object]), func(next forecast.Departure) bool {
+		return !f.All && next.Object.Resource == registry.Events
+	})
 	shown := shownOf(len(followers), shownDepartures, f.All)
 	if depth == shownDepth && !f.All {
 		shown = 0
 	}
 	for _, next := range followers[:shown] {
 		node.children = append(node.children, f.tree(taken, next, depth+1))
+	}
+	if events := len(taken[d.Object]) - len(followers); events > 0 {
+		node.children = append(node.children, treeNode{text: "and " + amount.Count(events, "Event")})
 	}
 	if shown < len(followers) {
 		node.more = moreWithAll(len(followers) - shown)

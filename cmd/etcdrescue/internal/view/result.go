@@ -51,7 +51,7 @@ func (r Result) Print(out *terminal.Terminal) {
 	case r.Status == audit.Incomplete && r.Operation == "":
 		out.Printf("Nothing more can be done: nothing was changed.")
 	case r.Status.Finished() || r.canBeUndone():
-		out.PrintProseAs(terminal.Heading, "Operation %s is %s: %s.", r.Operation, r.Status, describeChanges(r.Changes))
+		out.PrintProseAs(terminal.Heading, "Operation %s is %s: %s.", r.Operation, r.Status, r.describeWork())
 	}
 	if r.Operation != "" && r.Status.Finished() {
 		out.PrintListAs(terminal.Caution, unwrittenTitle, describeUnwritten(r.Unwritten))
@@ -86,6 +86,17 @@ func (r Result) Print(out *terminal.Terminal) {
 		out.Printf("To take it back:")
 		out.PrintCommand("  ", r.Invocation.undo(r.Operation))
 	}
+}
+
+func (r Result) describeWork() string {
+	if len(r.Members) == 0 {
+		return describeChanges(r.Changes)
+	}
+	var freed int64
+	for _, member := range r.Members {
+		freed += max(member.Before-member.After, 0)
+	}
+	return fmt.Sprintf("freed %s on %s", amount.Size(freed), amount.Count(len(r.Members), "member"))
 }
 
 func describeUnmet(unmet []plan.Unmet) (lines []string) {
