@@ -39,7 +39,7 @@ func newBucketRig(t *testing.T) *bucketRig {
 	t.Parallel()
 	b := &bucketRig{tool: tool{rig.StartEtcd(t, rig.EtcdOptions{}), t}, S3: rig.StartS3(t)}
 	b.access = b.Access()
-	b.tool.Env = append(b.tool.Env, b.S3.Env()...)
+	b.tool.Env = append(b.tool.Env, b.Env()...)
 	b.put("namespaces/default", "Namespace", "")
 	b.put("secrets/default/db", "Secret", "")
 	b.put("configmaps/default/later", "ConfigMap", "")
@@ -103,7 +103,7 @@ func TestOnceBucketsOfEachLayoutAreRead(t *testing.T) {
 	b.says(0, "get secrets --snapshot "+object, "db")
 	b.says(3, "diff "+object+" live", "db")
 	b.says(0, "restore secret/db --dry-run --from "+object, "db")
-	b.says(1, "get secrets --snapshot s3://backups/rke2", "it is a folder in a bucket")
+	b.says(1, "get secrets --snapshot s3://backups/rke2", "it is a folder")
 	b.change("undelete secret/db --from s3://backups/k3s")
 
 	b.says(2, "snapshot save s3://backups/own/one.db", "every Secret in the clear")

@@ -44,7 +44,8 @@ func demoMembers(t *testing.T, n int) []*rig.Etcd {
 }
 
 func differingKeys(a, b map[string][]byte) []string {
-	all := maps.Clone(a)
+	all := map[string][]byte{}
+	maps.Copy(all, a)
 	maps.Copy(all, b)
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(key string) bool { return bytes.Equal(a[key], b[key]) })
 }
@@ -58,7 +59,13 @@ func (u tool) wantKeys(when string, want map[string][]byte) {
 
 func (u tool) reset(to map[string][]byte) {
 	u.t.Helper()
-	for keys := range slices.Chunk(differingKeys(u.Dump(), to), 100) {
+	u.writeAll(differingKeys(u.Dump(), to), to)
+}
+
+// writeAll deletes those of the keys that have no value.
+func (u tool) writeAll(keys []string, to map[string][]byte) {
+	u.t.Helper()
+	for keys := range slices.Chunk(keys, 100) {
 		var ops []clientv3.Op
 		for _, key := range keys {
 			if ops = append(ops, clientv3.OpPut(key, string(to[key]))); to[key] == nil {

@@ -3,7 +3,6 @@ package etcdstore
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"os"
 	"slices"
 	"time"
 )
@@ -36,12 +35,12 @@ func OutOfDate(certificates []Certificate, t time.Time) []Certificate {
 }
 
 // readCertificates passes over a file that is missing or holds none. Whoever needs that file says so.
-func readCertificates(paths ...string) (found []Certificate) {
+func (c Config) readCertificates(paths ...string) (found []Certificate) {
 	for i, path := range paths {
 		if slices.Contains(paths[:i], path) {
 			continue
 		}
-		data, _ := os.ReadFile(path)
+		data, _ := c.readFile(path)
 		for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 			if parsed, err := x509.ParseCertificate(block.Bytes); err == nil {
 				certificate := describeCertificate(path, parsed)

@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -38,6 +37,8 @@ type Config struct {
 	// CommandTimeout bounds each request, not a whole walk.
 	CommandTimeout time.Duration
 
+	// Via is nil unless etcd is reached from another machine. The paths above are then that machine's.
+	Via Via
 	// Local is what this machine's files say of the member that runs on it, if anything.
 	Local Local
 	// KineDatabase opens the SQLite file of the kine at an endpoint, or fails with [fs.ErrNotExist]. Only a kine before 0.16.3 needs it.
@@ -99,6 +100,11 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
 		},
 	}
+	if config.Via != nil {
+		client.DialOptions = append(client.DialOptions, grpc.WithContextDialer(config.Via.Forward))
+		// A tunnel can die without a word.
+		client.DialKeepAliveTime, client.DialKeepAliveTimeout = 15*time.Second, 15*time.Second
+	}
 	client.Username, client.Password = config.User, config.Password
 	live := &Live{config: config, clientConfig: client, timeout: cmp.Or(config.CommandTimeout, DefaultCommandTimeout)}
 	if err := live.dial(ctx, config); err != nil {
@@ -126,7 +132,7 @@ func (l *Live) dial(ctx context.Context, config Config) error {
 
 // connect opens a link to one endpoint. It stays open until l is closed.
 func (l *Live) connect(ctx context.Context, endpoint string) (_ *link, err error) {
-	m := &link{endpoint: endpoint, config: l.clientConfig, timeout: l.timeout, metricsURLs: l.config.Local.MetricsURLs}
+	m := &link{endpoint: endpoint, config: l.clientConfig, timeout: l.timeout, metricsURLs: l.config.Local.MetricsURLs, via: l.config.Via}
 	m.config.Endpoints = []string{endpoint}
 	anonymous := m.config
 	anonymous.Username, anonymous.Password = "", ""
@@ -167,7 +173,7 @@ func (c Config) tls() (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.InsecureSkipTLSVerify}
 	if c.CACert != "" {
-		pem, err := os.ReadFile(c.CACert)
+		pem, err := c.readFile(c.CACert)
 		if err != nil {
 			return nil, fmt.Errorf("reading the CA certificate: %w", err)
 		}
@@ -180,7 +186,7 @@ func (c Config) tls() (*tls.Config, error) {
 		return nil, errors.New("a client certificate and its key must be given together")
 	}
 	if c.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+		pair, err := c.keyPair()
 		if err != nil {
 			return nil, fmt.Errorf("loading the client certificate %s and key %s: %w", c.Cert, c.Key, err)
 		}
@@ -190,10 +196,22 @@ func (c Config) tls() (*tls.Config, error) {
 	return config, nil
 }
 
+func (c Config) keyPair() (tls.Certificate, error) {
+	certificate, err := c.readFile(c.Cert)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := c.readFile(c.Key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(certificate, key)
+}
+
 // expired names the client's certificates that have run out, as the server's refusal of one may be only a closed connection.
 func (c Config) expired() (errs []error) {
 	now := time.Now()
-	for _, certificate := range OutOfDate(readCertificates(c.Cert, c.CACert), now) {
+	for _, certificate := range OutOfDate(c.readCertificates(c.Cert, c.CACert), now) {
 		role := "client"
 		if certificate.Authority {
 			role = "CA"
@@ -238,7 +256,7 @@ func (m *link) probe(ctx context.Context) error {
 func (m *link) explainSilence(ctx context.Context) error {
 	const glance = 250 * time.Millisecond
 	err := fmt.Errorf("%w of %s", ErrNoAnswer, m.config.DialTimeout)
-	if probePort(ctx, withScheme(m.endpoint, m.config.TLS != nil), glance).State == PortOpen {
+	if probePort(ctx, m.via, withScheme(m.endpoint, m.config.TLS != nil), glance).State == PortOpen {
 		return fmt.Errorf("%w, though the port takes connections (a member that starts without a quorum serves no client until it has a leader)", err)
 	}
 	return err

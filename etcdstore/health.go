@@ -35,7 +35,7 @@ type Health struct {
 
 func (c Config) newHealth() *Health {
 	c.Password = ""
-	return &Health{Config: c, Certificates: readCertificates(append([]string{c.Cert, c.CACert}, c.Local.Certificates...)...)}
+	return &Health{Config: c, Certificates: c.readCertificates(append([]string{c.Cert, c.CACert}, c.Local.Certificates...)...)}
 }
 
 // IsLocal reports whether a member is the one that runs on this machine, or whose folder was read.
@@ -65,7 +65,7 @@ func (h *Health) probePeers(ctx context.Context, wanted func(Member) bool) {
 		for j, peer := range m.Peers {
 			if port := &h.Members[i].Peers[j]; peer.State == "" && wanted(m) {
 				tried = append(tried, port)
-				running.Go(func() { *port = probePort(ctx, peer.URL, h.Config.dialTimeout()) })
+				running.Go(func() { *port = probePort(ctx, h.Config.Via, peer.URL, h.Config.dialTimeout()) })
 			}
 		}
 	}

@@ -23,6 +23,7 @@ type link struct {
 	anonymous *clientv3.Client
 	config    clientv3.Config
 	timeout   time.Duration
+	via       Via
 	// leaderless is set if the member has no leader. Its reads are then serializable, so that they do not wait for one.
 	leaderless bool
 	kine       bool

@@ -3,9 +3,9 @@ package etcdstore
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -24,24 +24,27 @@ type metricsPage map[string]float64
 func (m *link) metrics(ctx context.Context, id uint64) (metricsPage, error) {
 	ctx, cancel := context.WithTimeout(ctx, m.timeout)
 	defer cancel()
-	page, err := fetchMetrics(ctx, withScheme(m.endpoint, m.config.TLS != nil), m.config.TLS)
+	page, err := m.fetchMetrics(ctx, withScheme(m.endpoint, m.config.TLS != nil))
 	if err == nil {
 		return page, nil
 	}
 	for _, address := range m.metricsURLs {
-		if page, _ := fetchMetrics(ctx, address, m.config.TLS); page.label("etcd_server_id", "server_id") == fmt.Sprintf("%x", id) {
+		if page, _ := m.fetchMetrics(ctx, address); page.label("etcd_server_id", "server_id") == fmt.Sprintf("%x", id) {
 			return page, nil
 		}
 	}
 	return nil, err
 }
 
-func fetchMetrics(ctx context.Context, address string, secure *tls.Config) (metricsPage, error) {
+func (m *link) fetchMetrics(ctx context.Context, address string) (metricsPage, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(address, "/")+"/metrics", nil)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := (&http.Transport{TLSClientConfig: secure.Clone(), DisableKeepAlives: true}).RoundTrip(request)
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		return dialVia(ctx, m.via, network, address)
+	}
+	reply, err := (&http.Transport{TLSClientConfig: m.config.TLS.Clone(), DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("%s does not give etcd's metrics: %w", request.URL, err)
 	}

@@ -46,7 +46,7 @@ func (p Port) Describe() string {
 }
 
 // probePort connects, and reads the certificate if the URL is secure. It sends no request and no credential.
-func probePort(ctx context.Context, address string, timeout time.Duration) Port {
+func probePort(ctx context.Context, via Via, address string, timeout time.Duration) Port {
 	port := Port{URL: address}
 	parsed, err := url.Parse(address)
 	if err != nil || parsed.Port() == "0" {
@@ -58,7 +58,7 @@ func probePort(ctx context.Context, address string, timeout time.Duration) Port 
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	connection, err := new(net.Dialer).DialContext(ctx, network, target)
+	connection, err := dialVia(ctx, via, network, target)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
 		port.State = PortClosed

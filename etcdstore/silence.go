@@ -64,7 +64,7 @@ func (e *DialError) Health(ctx context.Context, folder *Folder) *Health {
 	ports := make([]Port, len(e.failures))
 	var running sync.WaitGroup
 	for i, endpoint := range e.Config.Endpoints {
-		running.Go(func() { ports[i] = probePort(ctx, e.Config.urlOf(endpoint), e.Config.dialTimeout()) })
+		running.Go(func() { ports[i] = probePort(ctx, e.Config.Via, e.Config.urlOf(endpoint), e.Config.dialTimeout()) })
 	}
 	h.ProbePeers(ctx)
 	running.Wait()

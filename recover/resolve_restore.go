@@ -66,7 +66,7 @@ func (r Rescuer) restoreSource(ctx context.Context, spec plan.Spec) (*source.Sou
 		return r.Source, nil
 	}
 	path := spec.From[0]
-	folder := isFolder(path) || place.IsBucket(path)
+	folder := isFolder(path) || place.IsRemote(path)
 	file, err := r.Source.OpenBeside(ctx, path)
 	// A running member's folder, or one of several backups, is not one database.
 	notOneDatabase := errors.Is(err, etcdstore.ErrInUse) || errors.Is(err, unpack.ErrSeveral) || errors.Is(err, etcdstore.ErrNotSnapshot)

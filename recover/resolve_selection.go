@@ -57,6 +57,9 @@ func (r Rescuer) search(ctx context.Context, store *registry.Store, record *past
 		return nil, err
 	}
 	if logs := search.Filter.AuditLogs; len(logs) > 0 {
+		if logs, err = r.Source.LocalCopies(ctx, logs); err != nil {
+			return nil, err
+		}
 		if search.Requests, err = timeline.ReadRequests(ctx, logs, search.Since); err != nil {
 			return nil, err
 		}

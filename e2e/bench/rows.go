@@ -47,6 +47,7 @@ func (b *bench) rows(pods int) []row {
 		onFile("diff", b.diff),
 		onFile("search", b.search),
 		onFile("redact", b.redact),
+		onFile("tunnel", b.tunnel),
 		{"custom", func(ctx context.Context) ([]line, error) { return b.customResources(ctx, pods) }},
 		{"encrypted", func(ctx context.Context) ([]line, error) { return b.encryptedSecrets(ctx, pods) }},
 		onEtcd("live-3.4", b.etcd34(), b.liveScan),

@@ -110,12 +110,13 @@ func (u *unpacker) find(path string) (*Database, error) {
 	name := path
 	var found *Database
 	var err error
-	if path == "-" {
+	switch {
+	case path == "-":
 		name = "standard input"
 		found, err = u.fromPipe(u.Stdin)
-	} else if place.IsBucket(path) {
-		found, err = u.fromBucket(path)
-	} else {
+	case place.IsRemote(path):
+		found, err = u.fromRemote(path)
+	default:
 		found, err = u.fromPath(path)
 	}
 	if err != nil {
@@ -166,12 +167,12 @@ func (u *unpacker) fromPath(path string) (found *Database, err error) {
 	return found, err
 }
 
-func (u *unpacker) fromBucket(path string) (*Database, error) {
+func (u *unpacker) fromRemote(path string) (*Database, error) {
 	entry, err := u.Access.Stat(u.ctx, path)
 	if err != nil {
 		return nil, err
 	} else if entry.Folder {
-		return nil, fmt.Errorf("%w: it is a folder in a bucket, so name one of the backups that `etcdrescue snapshot list` shows in it", etcdstore.ErrNotSnapshot)
+		return nil, fmt.Errorf("%w: it is a folder, so name one of the backups that `etcdrescue snapshot list` shows in it", etcdstore.ErrNotSnapshot)
 	}
 	content, err := u.Access.Open(u.ctx, path, 0)
 	if err != nil {

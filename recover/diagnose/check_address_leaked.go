@@ -67,6 +67,6 @@ func (p *pass) checkAllocation(bitmap *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("It keeps %s that no Service has, such as %s. The API server frees those after three rounds of its repair loop, about ten minutes.", what, leaked[0]),
 		Evidence: []string{"allocated and unused: " + strings.Join(leaked[:min(len(leaked), listedInEvidence)], " ")},
 		Fixes: []Fix{harmlessFix(ViaAPI, "list the Services", "If the leak lasts longer than ten minutes, the repair loop is failing. The loop needs this list to work, and the API server's log says why it fails.",
-			kubectl("get", "services", "-A"))},
+			p.kubectl("get", "services", "-A"))},
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/recover/shell"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
 )
 
@@ -55,7 +56,7 @@ func (p *pass) checkAdministrators() (findings []Finding) {
 		Evidence: append([]string{"kubeadm-config says that this cluster is of version 1.29 or later"}, p.listed("other administrators", admins)...),
 		Fixes: []Fix{
 			remedy(ViaAPI, "create the binding again", "Gives admin.conf full rights. Run it on the first control-plane node, where super-admin.conf needs no binding.",
-				kubectl("--kubeconfig", "/etc/kubernetes/super-admin.conf", "create", "clusterrolebinding", kubeadmAdmins, "--clusterrole", clusterAdmin, "--group", kubeadmAdmins)),
+				shell.Join("kubectl", "--kubeconfig", "/etc/kubernetes/super-admin.conf", "create", "clusterrolebinding", kubeadmAdmins, "--clusterrole", clusterAdmin, "--group", kubeadmAdmins)),
 			p.undeleteFix(key),
 		},
 	}

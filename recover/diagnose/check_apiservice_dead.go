@@ -21,7 +21,7 @@ func (p *pass) reportAPIService(o *cluster.Object) *Finding {
 		Summary:  fmt.Sprintf("No namespace can finish deleting while this API is down: %s.", faults[0]),
 		Evidence: faults,
 		Fixes: []Fix{
-			findServerFix(*o.APIService().Service),
+			p.findServerFix(*o.APIService().Service),
 			p.kubectlDelete(risk, o.Key),
 			p.removeFix(risk, "its server is gone", o.Key),
 		},

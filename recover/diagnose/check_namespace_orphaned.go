@@ -23,7 +23,7 @@ func (p *pass) checkOrphanedNamespaces() (findings []Finding) {
 			Summary:  fmt.Sprintf("The Namespace is gone, but its content lives on and cannot be updated: %s.", cluster.Tally(content)),
 			Evidence: append([]string{"there is no key " + key}, p.remains(cluster.NamespaceRef(name))...),
 			Fixes: slices.Concat(
-				[]Fix{createNamespaceFix("Makes the content usable again under a new Namespace without the old labels. To be rid of it, delete the namespace as usual afterwards.", name)},
+				[]Fix{p.createNamespaceFix("Makes the content usable again under a new Namespace without the old labels. To be rid of it, delete the namespace as usual afterwards.", name)},
 				p.restoreFixes(key),
 				[]Fix{p.removeFix("Removes the content, skipping every finalizer's clean-up. Guards refuse while a pod may be running or a volume's data would be lost.",
 					"left over from a deleted namespace", key)}),

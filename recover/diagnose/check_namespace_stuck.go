@@ -82,5 +82,5 @@ func (p *pass) finalizeFix(ns *cluster.Object) Fix {
 		change.Requests = append(change.Requests, forecast.Request{Verb: forecast.RemoveFinalizer, Object: ns, Finalizer: name})
 	}
 	return remedy(ViaAPI, "finalize "+p.Name(ns.Key), "Clears the namespace's own finalizers. etcd holds nothing in it, but whatever an aggregated API keeps for it stays there.",
-		shell.Join("echo", body)+" | "+kubectl("replace", "--raw", "/api/v1/namespaces/"+ns.Name+"/finalize", "-f", "-")).causing(change)
+		shell.Join("echo", body)+" | "+p.kubectl("replace", "--raw", "/api/v1/namespaces/"+ns.Name+"/finalize", "-f", "-")).causing(change)
 }

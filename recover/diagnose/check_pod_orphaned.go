@@ -27,7 +27,7 @@ func (p *pass) checkOrphanedPod(pod *cluster.Object) *Finding {
 		missing = append(missing, "its namespace "+pod.Namespace)
 		f.BlockedBy = []string{key}
 		f.Evidence = append(f.Evidence, "there is no key "+key)
-		f.Fixes = append(f.Fixes, createNamespaceFix("Makes the pod manageable again, under a new Namespace.", pod.Namespace))
+		f.Fixes = append(f.Fixes, p.createNamespaceFix("Makes the pod manageable again, under a new Namespace.", pod.Namespace))
 	}
 	summary := pod.Pod()
 	noNode := summary != nil && summary.Node != "" && p.Find(cluster.NodeRef(summary.Node)) == nil

@@ -81,7 +81,7 @@ func (p *pass) checkBuiltinVersions(resource registry.Resource) []Finding {
 		Summary: fmt.Sprintf("%s stored as %s, which is not served and which current Kubernetes no longer reads. Lists fail as soon as this cluster runs a release that does not read it.",
 			amount.Count(len(doubtful), "object"), doubtful[0].APIVersion),
 		Evidence: p.listed("stored so", doubtful),
-		Fixes:    []Fix{harmlessFix(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", kubectl("get", string(resource), "-A"))},
+		Fixes:    []Fix{harmlessFix(ViaAPI, "list "+string(resource), "Shows whether the API server still reads them.", p.kubectl("get", string(resource), "-A"))},
 	})
 }
 

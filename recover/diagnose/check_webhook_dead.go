@@ -47,7 +47,7 @@ func (p *pass) checkWebhooks(o *cluster.Object) *Finding {
 
 func (p *pass) healWebhookFix(o *cluster.Object, service *registry.Ref, badCA bool) Fix {
 	if !badCA {
-		return findServerFix(*service)
+		return p.findServerFix(*service)
 	}
 	return harmlessFix(ViaAPI, "find what writes the caBundle", "Its annotations and managedFields name what writes the caBundle. If that can renew the certificate, that is the whole fix.",
 		p.kubectlOn("get", o.Key, "-o", "yaml", "--show-managed-fields"))

@@ -261,6 +261,9 @@ func (p *pass) run(checks []Check) []Finding {
 	findings := []Finding{}
 	for _, check := range checks {
 		for _, f := range check.run(p) {
+			if ref, _ := p.Store.Layout.Parse(f.Key); ref.IsHelper() && f.Key != p.subject {
+				continue
+			}
 			f.Check, f.Severity = check.Name, cmp.Or(f.Severity, Problem)
 			f.BlockedBy = append([]string{}, f.BlockedBy...)
 			f.actionable = !f.onMachine && (f.Severity == Problem || check.NotesAllowDelete)

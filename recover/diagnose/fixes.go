@@ -32,11 +32,11 @@ func (fix Fix) requesting(verb forecast.Verb, o *cluster.Object) Fix {
 	return fix.causing(forecast.Change{Requests: []forecast.Request{{Verb: verb, Object: o}}})
 }
 
-func kubectl(words ...string) string { return "kubectl " + shell.Join(words...) }
+func (p *pass) kubectl(words ...string) string { return shell.Kubectl(p.Tool, words...) }
 
 // kubectlOn is a command that acts on one object.
 func (p *pass) kubectlOn(verb, key string, flags ...string) string {
-	return kubectl(slices.Concat([]string{verb}, p.Words(key), flags)...)
+	return p.kubectl(slices.Concat([]string{verb}, p.Words(key), flags)...)
 }
 
 func (p *pass) describeFix(shows string, o *cluster.Object) Fix {
@@ -48,9 +48,9 @@ func (p *pass) waitFix(o *cluster.Object, why string) Fix {
 	return harmlessFix(ViaAPI, "wait for "+p.Name(o.Key), why, p.kubectlOn("wait", o.Key, "--for=delete", fmt.Sprintf("--timeout=%dm", minutes)))
 }
 
-func findServerFix(service registry.Ref) Fix {
+func (p *pass) findServerFix(service registry.Ref) Fix {
 	return harmlessFix(ViaAPI, "look for the server", "Shows what should be serving it. If that can be started or installed again, that is the whole fix.",
-		kubectl("get", "services,pods", "-n", service.Namespace))
+		p.kubectl("get", "services,pods", "-n", service.Namespace))
 }
 
 // explainCommand explains a key with the same --stuck-after as this run.
@@ -67,8 +67,8 @@ func (p *pass) kubectlDelete(risk, key string) Fix {
 	return remedy(ViaAPI, "delete "+p.Name(key), risk, p.kubectlOn("delete", key, "--wait=false")).requesting(forecast.Delete, p.Get(key))
 }
 
-func createNamespaceFix(risk, name string) Fix {
-	return remedy(ViaAPI, "create the namespace "+name, risk, kubectl("create", "namespace", name))
+func (p *pass) createNamespaceFix(risk, name string) Fix {
+	return remedy(ViaAPI, "create the namespace "+name, risk, p.kubectl("create", "namespace", name))
 }
 
 // tool is a remedy that runs etcdrescue. It leaves out --yes, so that the plan is shown and confirmed.

@@ -106,7 +106,7 @@ func (p *pass) fenceFixes(name, key string) []Fix {
 	state, o := p.NodeState(name), p.Find(cluster.NodeRef(name))
 	if state == cluster.NodeUnreachable {
 		fixes = append(fixes, remedy(ViaAPI, "mark "+name+" as out of service", "Power the machine off first. Kubernetes 1.26 and later then delete its pods and detach its volumes.",
-			kubectl("taint", "nodes", name, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")).requesting(forecast.Taint, o))
+			p.kubectl("taint", "nodes", name, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")).requesting(forecast.Taint, o))
 	}
 	if state != cluster.NodeGone {
 		fixes = append(fixes, p.kubectlDelete("Power the machine off first. Its pods are deleted about a minute later.", o.Key))

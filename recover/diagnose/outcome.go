@@ -198,7 +198,7 @@ func (p *pass) retainFixes(endangered []*cluster.Object) (fixes []Fix) {
 		}
 		fixes = append(fixes, Fix{
 			Via: ViaAPI, Role: Required, Action: "keep the data on " + p.Some(objects), Risk: "None. Keeps the data, however the deletion ends.",
-			Command: kubectl(append(words, "--type=merge", "-p", `{"spec":{"`+kind.field+`":"Retain"}}`)...), Outcome: p.outcome(nil),
+			Command: p.kubectl(append(words, "--type=merge", "-p", `{"spec":{"`+kind.field+`":"Retain"}}`)...), Outcome: p.outcome(nil),
 		})
 	}
 	return fixes

@@ -33,7 +33,7 @@ func (p *pass) unsafeDeleteFixes(o *cluster.Object) []Fix {
 	fix := remedy(ViaAPI, "have the API server drop "+p.Name(o.Key),
 		"For when etcd is out of reach. It keeps no backup and has no undo, and no guard, finalizer or admission check runs: a pod may still run, or a volume be in use. "+
 			"It takes the verb unsafe-delete-ignore-read-errors, as well as delete.",
-		kubectl("delete", "--raw", address+"?ignoreStoreReadErrorWithClusterBreakingPotential=true"))
+		p.kubectl("delete", "--raw", address+"?ignoreStoreReadErrorWithClusterBreakingPotential=true"))
 	fix.lastResort = true
 	return []Fix{fix.causing(forecast.Change{Removed: []*cluster.Object{o}})}
 }

@@ -189,7 +189,7 @@ func isContainer(o *cluster.Object) bool {
 func (b *builder) ownerless(o *cluster.Object) bool { return b.model().Collects(o) }
 
 func (b *builder) kubectl(verb, key string, flags ...string) string {
-	return shell.Join(slices.Concat([]string{"kubectl", verb}, b.Words(key), flags)...)
+	return shell.Kubectl(b.Tool, slices.Concat([]string{verb}, b.Words(key), flags)...)
 }
 
 // toolCommand is a command of this tool for the operator to paste.

@@ -16,10 +16,10 @@ import (
 // scratchVariable names the one writable folder. It is set only for a test that Isolate runs again.
 const scratchVariable = "ETCDRESCUE_E2E_SCRATCH"
 
-// Isolate runs a top-level test again in new user, mount, PID, network, UTS, IPC and cgroup namespaces, where there is
+// Isolate runs a top-level test or benchmark again in new user, mount, PID, network, UTS, IPC and cgroup namespaces, where there is
 // only loopback and every file outside a scratch folder is read-only. It returns true in there. Outside it returns
 // false once that run has ended, and the test should return. It needs root, and Linux 5.12 or later.
-func Isolate(t *testing.T) (inside bool) {
+func Isolate(t testing.TB) (inside bool) {
 	t.Helper()
 	if scratch := os.Getenv(scratchVariable); scratch != "" {
 		seal(t, scratch)
@@ -33,15 +33,12 @@ func Isolate(t *testing.T) (inside bool) {
 	scratch := t.TempDir()
 	// The shell is process 1, which must reap the runtime's shims. When it ends, the kernel ends every other
 	// process in there and drops the mounts.
-	args := []string{"sh", "-c", `"$@"; exit $?`, "init", self, "-test.v", "-test.parallel=32", "-test.run=" + runPattern(t.Name())}
-	args = append(args, "-test.skip="+flag.Lookup("test.skip").Value.String())
-	if end, limited := t.Deadline(); limited {
-		// The run inside times out first, so that it can say where.
-		args = append(args, "-test.timeout="+(time.Until(end)*9/10).String())
-	}
+	args := append([]string{"sh", "-c", `"$@"; exit $?`, "init", self}, flagsToRunAgain(t)...)
 	env := append(os.Environ(), scratchVariable+"="+scratch, productVariable+"="+Product(t), "TMPDIR="+filepath.Join(scratch, "tmp"))
 	cmd := command(t.Context(), env, nodePath(t).find(t, "busybox"), args...)
-	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	if cmd.Stdout, cmd.Stderr = t.Output(), t.Output(); isBenchmark(t) {
+		cmd.Stdout = os.Stdout // a benchmark's own log is cut short
+	}
 	// runc needs more users and groups than root's own.
 	users := []syscall.SysProcIDMap{{Size: 1 << 16}}
 	cmd.SysProcAttr.UidMappings, cmd.SysProcAttr.GidMappings, cmd.SysProcAttr.GidMappingsEnableSetgroups = users, users, true
@@ -56,6 +53,23 @@ func Isolate(t *testing.T) (inside bool) {
 	return false
 }
 
+func isBenchmark(t testing.TB) bool {
+	_, is := t.(*testing.B)
+	return is
+}
+
+func flagsToRunAgain(t testing.TB) []string {
+	if isBenchmark(t) {
+		return []string{"-test.run=^$", "-test.bench=^" + t.Name() + "$", "-test.benchtime=" + flag.Lookup("test.benchtime").Value.String()}
+	}
+	flags := []string{"-test.v", "-test.parallel=32", "-test.run=" + runPattern(t.Name()), "-test.skip=" + flag.Lookup("test.skip").Value.String()}
+	if end, limited := t.(*testing.T).Deadline(); limited {
+		// The run inside times out first, so that it can say where.
+		flags = append(flags, "-test.timeout="+(time.Until(end)*9/10).String())
+	}
+	return flags
+}
+
 // runPattern selects one test, and those of its subtests that -test.run selects.
 func runPattern(test string) string {
 	if _, subtests, found := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); found {
@@ -65,7 +79,7 @@ func runPattern(test string) string {
 }
 
 // seal lays out an ordinary node's folders on scratch, and makes the rest read-only.
-func seal(t *testing.T, scratch string) {
+func seal(t testing.TB, scratch string) {
 	t.Helper()
 	if os.Getppid() != 1 || os.Getpid() > 2 {
 		t.Fatalf("%s is set, but this process is not in a namespace of its own", scratchVariable)

@@ -18,19 +18,22 @@ import (
 const (
 	// RealNodeName is the node on which a real kubelet runs.
 	RealNodeName = "real"
+	// RealImage has busybox, and is the one image that the node starts with.
+	RealImage = "rig.invalid/busybox:1"
+	// ImportImage gives the node another, from the archive whose path follows.
+	ImportImage = "ctr --namespace k8s.io images import --snapshotter native "
 	// StaticPods is the folder in which that kubelet looks for manifests.
 	StaticPods = "/var/lib/rig/manifests"
 
 	// realNodeAddress is on the private loopback interface. A kubelet refuses 127.0.0.1.
 	realNodeAddress = "192.0.2.1"
-	realImage       = "rig.invalid/busybox:1"
 	nodeFiles       = "/var/lib/rig"
 )
 
 const containerdConfig = `version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "` + realImage + `"
+  sandbox_image = "` + RealImage + `"
   # All three need rights that a user namespace lacks.
   disable_cgroup = true
   disable_apparmor = true
@@ -123,7 +126,7 @@ func StartRealNode(t testing.TB) *Cluster {
 
 	c.OnNode("systemctl restart containerd")
 	c.Until("containerd to take the image", func() bool {
-		_, code := c.Shell("ctr --namespace k8s.io images import --snapshotter native " + nodeFiles + "/image.tar")
+		_, code := c.Shell(ImportImage + nodeFiles + "/image.tar")
 		return code == 0
 	})
 	c.OnNode("systemctl restart kubelet")
@@ -140,7 +143,7 @@ func (c *Cluster) writeNodeFiles() {
 	for name, content := range map[string]string{
 		"bin/systemctl": systemctlScript,
 		"bin/ssh":       sshScript,
-		"image.tar":     string(busyboxImage(c.t, realImage)),
+		"image.tar":     string(busyboxImage(c.t, RealImage)),
 		// Pods use the host's network, so no plugin ever runs. The node is not Ready without a configuration.
 		"cni/rig.conflist":   `{"name": "rig", "cniVersion": "0.4.0", "plugins": [{"type": "loopback"}]}`,
 		"containerd.toml":    containerdConfig,
@@ -209,7 +212,7 @@ func RealPod(namespace, name, script string, claims ...string) *corev1.Pod {
 	pod.Spec.HostNetwork = true
 	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: RealNodeName}
 	app := &pod.Spec.Containers[0]
-	app.Image, app.ImagePullPolicy, app.Command = realImage, corev1.PullNever, []string{"sh", "-c", script}
+	app.Image, app.ImagePullPolicy, app.Command = RealImage, corev1.PullNever, []string{"sh", "-c", script}
 	app.Env = []corev1.EnvVar{{Name: "POD", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.uid"}}}}
 	for _, claim := range claims {
 		app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: claim, MountPath: "/" + claim})

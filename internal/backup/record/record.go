@@ -96,7 +96,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if r.home, err = openHome(config.Disk, config.StateDir, config.To); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, r.home.Close()) }()
+	defer func() { err = errors.Join(err, r.Close()) }()
 	r.mark = r.loadMark()
 	r.isFirst = r.mark.Run == ""
 	r.progress.start(r.mark)

@@ -43,7 +43,7 @@ func Find(ctx context.Context, access *place.Access, path string) (_ Location, o
 		return at, false, nil
 	}
 	root, err := access.Stat(ctx, place.Join(at.Root, at.Run))
-	if err != nil && (!place.IsBucket(path) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, place.ErrDenied)) {
+	if err != nil && (!place.IsRemote(path) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, place.ErrDenied)) {
 		return at, false, nil // reading the path itself says what is wrong with it
 	}
 	return at, root.Folder, err

@@ -35,6 +35,15 @@ func Load(paths ...string) (*Keyring, error) {
 	return ring, nil
 }
 
+// OfAnotherMachine reads a configuration whose KMS plugins cannot be reached, so that their values stay locked.
+func OfAnotherMachine(name string, content []byte) (*Keyring, error) {
+	c, err := parseConfig(&config{path: name, elsewhere: true}, content)
+	if err != nil {
+		return nil, fmt.Errorf("encryption configuration %s: %w", name, err)
+	}
+	return &Keyring{configs: []*config{c}}, nil
+}
+
 // Warnings name the parts of the files that were ignored.
 func (r *Keyring) Warnings() []string {
 	var warnings []string

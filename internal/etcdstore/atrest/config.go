@@ -22,10 +22,12 @@ const maxConfigSize = 4 << 20
 
 // config is one file.
 type config struct {
-	path     string
-	rules    map[schema.GroupResource][]entry
-	plugins  []*plugin
-	warnings []string
+	// elsewhere means that its KMS plugins listen on another machine.
+	elsewhere bool
+	path      string
+	rules     map[schema.GroupResource][]entry
+	plugins   []*plugin
+	warnings  []string
 }
 
 var everything = schema.GroupResource{Group: "*", Resource: "*"}
@@ -61,7 +63,11 @@ func loadConfig(path string) (*config, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	c := &config{path: path, rules: map[schema.GroupResource][]entry{}}
+	return parseConfig(&config{path: path}, data)
+}
+
+func parseConfig(c *config, data []byte) (*config, error) {
+	c.rules = map[schema.GroupResource][]entry{}
 	file, err := c.decode(data)
 	if err != nil {
 		return nil, err

@@ -49,6 +49,9 @@ func (c *config) kmsEntries(kms *apiserverv1.KMSConfiguration) ([]entry, error) 
 	// The connection is made by the first call.
 	p.connection, err = grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			if c.elsewhere {
+				return nil, errors.New("its socket is on the node, and no port-forward reaches that")
+			}
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}))
 	if err != nil {

@@ -19,9 +19,9 @@ type Bucket struct {
 // Place is its s3:// path.
 func (b Bucket) Place() string { return place.Join("s3://"+b.Name, b.Folder) }
 
-// FindBucket gives nil if the node at root has none. secret reads a Secret in kube-system, and gives nil if it cannot.
-func FindBucket(root string, secret func(name string) map[string][]byte) *Bucket {
-	h := &host{root: root}
+// FindBucket gives nil if a node has none. secret reads a Secret in kube-system, and gives nil if it cannot.
+func FindBucket(machine Host, secret func(name string) map[string][]byte) *Bucket {
+	h := machine.open()
 	for _, program := range []string{"k3s", "rke2"} {
 		var config map[string]json.RawMessage
 		for _, name := range rancherConfigFiles(h, program) {

@@ -6,9 +6,10 @@ import (
 	"errors"
 	"maps"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
 // The distributions that bundle the control plane in one program, with a folder of its own.
@@ -105,7 +106,7 @@ func rancher(h *host, distribution string) *Node {
 
 // socket is the absolute path of one of the node's sockets, or "" if that is not there.
 func (h *host) socket(name string) string {
-	path, err := filepath.Abs(h.path(name))
+	path, err := place.Abs(h.path(name))
 	if err != nil || !h.has(name) {
 		return ""
 	}

@@ -9,10 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
 var (
@@ -48,13 +49,13 @@ type Override struct {
 	Endpoints []string
 }
 
-// Find looks at the node whose file system is at root, which is "/" on the node itself.
-func Find(root string) (*Node, error) {
+// Find looks at a node's files.
+func Find(machine Host) (*Node, error) {
 	var nodes []*Node
 	// The distributions that use /etc/kubernetes have files in common, so only the first of them that matches counts.
-	for _, family := range [][]finder{{openShift, staticPod, kubespray, kubeadm, kops, rke1}, {k3s}, {rke2}, {k0s}, {microK8s}} {
+	for _, family := range [][]finder{{talos, openShift, staticPod, kubespray, kubeadm, kops, rke1}, {k3s}, {rke2}, {k0s}, {microK8s}} {
 		for _, find := range family {
-			h := &host{root: root}
+			h := machine.open()
 			node := find(h)
 			if h.err != nil {
 				return nil, h.err
@@ -84,8 +85,9 @@ type finder func(*host) *Node
 // host reads a node's files by the node's own paths. It keeps the first failure other than an
 // absence, so that a file that is broken or forbidden never leads to a guess.
 type host struct {
-	root string
-	err  error
+	root  string
+	files Files
+	err   error
 }
 
 // path is where this process finds one of the node's files.
@@ -93,7 +95,7 @@ func (h *host) path(name string) string {
 	if name == "" {
 		return ""
 	}
-	return filepath.Join(h.root, name)
+	return place.Join(h.root, name)
 }
 
 func (h *host) fail(name string, err error) {
@@ -109,8 +111,7 @@ func (h *host) found(err error) bool {
 }
 
 func (h *host) has(name string) bool {
-	_, err := os.Stat(h.path(name))
-	return h.found(err)
+	return h.found(h.files.Stat(h.path(name)))
 }
 
 // first is the first of the names that exists, or "".
@@ -124,18 +125,18 @@ func (h *host) first(names ...string) string {
 }
 
 func (h *host) read(name string) ([]byte, bool) {
-	data, err := os.ReadFile(h.path(name))
+	data, err := h.files.ReadFile(h.path(name))
 	return data, h.found(err)
 }
 
 // list gives the node's paths of the entries of dir that match a pattern, in order.
 func (h *host) list(dir, pattern string) []string {
-	entries, err := os.ReadDir(h.path(dir))
+	entries, err := h.files.ReadDir(h.path(dir))
 	h.found(err)
 	var names []string
 	for _, entry := range entries {
-		if matches, _ := filepath.Match(pattern, entry.Name()); matches {
-			names = append(names, filepath.Join(dir, entry.Name()))
+		if matches, _ := filepath.Match(pattern, entry); matches {
+			names = append(names, filepath.Join(dir, entry))
 		}
 	}
 	return names

@@ -45,7 +45,7 @@ func TestTrees(t *testing.T) {
 						t.Fatal(err)
 					}
 				}
-				got := strings.ReplaceAll(describe(discover.Find(root)), root, "ROOT")
+				got := strings.ReplaceAll(describe(discover.Find(discover.Host{Root: root})), root, "ROOT")
 				if diff := cmp.Diff(string(archive.Comment), got); diff != "" {
 					t.Errorf("-want +got:\n%s", diff)
 				}

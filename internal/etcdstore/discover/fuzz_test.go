@@ -38,8 +38,8 @@ func FuzzNodeFiles(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		discover.FindPast(root)
-		if node, err := discover.Find(root); err == nil && len(node.Endpoints) == 0 && node.Database == "" {
+		discover.FindPast(discover.Host{Root: root})
+		if node, err := discover.Find(discover.Host{Root: root}); err == nil && len(node.Endpoints) == 0 && node.Database == "" {
 			t.Errorf("%q gives a node with no source: %+v", content, node)
 		}
 	})

@@ -78,6 +78,16 @@ func kubespray(h *host) *Node {
 		h.first("/etc/kubernetes/ssl/secrets_encryption.yaml")), samePath)
 }
 
+// talos keeps no manifest on disk.
+func talos(h *host) *Node {
+	const dir = "/system/secrets/kubernetes/kube-apiserver"
+	if !h.has(dir + "/etcd-client.crt") {
+		return nil
+	}
+	return h.node("Talos", dir, clientFlags("https://localhost:2379", dir+"/etcd-client-ca.crt", dir+"/etcd-client.crt", dir+"/etcd-client.key",
+		h.first(dir+"/encryptionconfig.yaml")), samePath)
+}
+
 func kops(h *host) *Node {
 	ca := h.first("/srv/kubernetes/kube-apiserver/etcd-ca.crt", "/etc/kubernetes/pki/kube-apiserver/etcd-ca.crt")
 	if ca == "" {

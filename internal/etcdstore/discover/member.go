@@ -11,10 +11,10 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 )
 
-// FindMember reads the settings of the etcd member that runs on the node at root. They only add to a diagnosis,
+// FindMember reads the settings of the etcd member that runs on a node. They only add to a diagnosis,
 // so a file that is missing or cannot be read leaves them empty.
-func FindMember(root string, node *Node) etcdstore.Local {
-	h := &host{root: root}
+func FindMember(machine Host, node *Node) etcdstore.Local {
+	h := machine.open()
 	var local etcdstore.Local
 	switch node.Distribution {
 	case "k3s", "RKE2":

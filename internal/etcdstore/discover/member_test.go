@@ -58,7 +58,7 @@ func TestFindMember(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			got := discover.FindMember(".", &discover.Node{Distribution: c.want.Distribution})
+			got := discover.FindMember(discover.Host{Root: "."}, &discover.Node{Distribution: c.want.Distribution})
 			if len(got.PeerURLs) == 0 {
 				got.PeerURLs = nil
 			}

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
+
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 )
 
 const usualDataDir = "/var/lib/etcd"
@@ -17,12 +18,12 @@ var (
 	etcdEnvironments = []string{kubesprayEnv, "/etc/default/etcd", "/etc/etcd/etcd.conf"}
 )
 
-// FindPast lists the folders in which the node at root keeps its past: a member's data folder, a
+// FindPast lists the folders in which a node keeps its past: a member's data folder, a
 // separate WAL folder, and the distribution's backups. A folder is listed if it exists, or if permission
 // to look is denied. It may be left over from an earlier cluster, so its content must be checked.
-func FindPast(root string) []string {
+func FindPast(machine Host) []string {
 	// A file that cannot be read only leaves its defaults in force.
-	h := &host{root: root}
+	h := machine.open()
 	folders := slices.Concat(
 		h.memberFolders(), h.rancherFolders("k3s"), h.rancherFolders("rke2"), h.k0sFolders(),
 		[]string{"/opt/rke/etcd-snapshots", "/home/core/assets/backup"},                          // RKE1's, and where OpenShift's manual puts them
@@ -30,11 +31,17 @@ func FindPast(root string) []string {
 	)
 	var found []string
 	for _, folder := range folders {
-		if _, err := os.Stat(h.path(folder)); (err == nil || errors.Is(err, fs.ErrPermission)) && !slices.Contains(found, h.path(folder)) {
+		if err := h.files.Stat(h.path(folder)); folder != "" && (err == nil || errors.Is(err, fs.ErrPermission)) && !slices.Contains(found, h.path(folder)) {
 			found = append(found, h.path(folder))
 		}
 	}
 	return found
+}
+
+// FindWAL is the folder in which the node's member keeps its WAL by its settings, whether or not that can be seen.
+func FindWAL(machine Host, node *Node) string {
+	local := FindMember(machine, node)
+	return cmp.Or(local.WALDir, place.Join(cmp.Or(local.DataDir, machine.open().path(usualDataDir)), "member/wal"))
 }
 
 // memberFolders reads the settings of an etcd that runs as a static pod, or as a service.

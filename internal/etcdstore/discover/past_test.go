@@ -44,7 +44,7 @@ func TestFindPast(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if got := strings.ReplaceAll(strings.Join(discover.FindPast(root), " "), root, ""); got != c.want {
+			if got := strings.ReplaceAll(strings.Join(discover.FindPast(discover.Host{Root: root}), " "), root, ""); got != c.want {
 				t.Errorf("found %q, want %q", got, c.want)
 			}
 		})

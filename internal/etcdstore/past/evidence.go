@@ -48,7 +48,7 @@ type Evidence struct {
 func (p *Past) Evidence() []Evidence {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return slices.DeleteFunc(p.filesUsed(), func(item Evidence) bool { return place.IsBucket(item.Path) })
+	return slices.DeleteFunc(p.filesUsed(), func(item Evidence) bool { return place.IsRemote(item.Path) })
 }
 
 func (p *Past) filesUsed() (evidence []Evidence) {

@@ -51,6 +51,8 @@ type Options struct {
 	Read func(context.Context, etcdstore.KeyValue) (registry.Value, error)
 	// Note is called with each note as it arises. It must not call the Past, and must be safe for concurrent use.
 	Note func(Note)
+	// Progress, if not nil, is told of a long copy, and gives the function that is told how far that has got.
+	Progress func(label string) func(done, total int64)
 }
 
 // Note is something that was wrong with a file or a folder.

@@ -3,11 +3,12 @@ package past
 import (
 	"cmp"
 	"context"
-	"os"
+	"io"
 	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/walfile"
 )
 
@@ -83,25 +84,35 @@ func (p *Past) extentsOfLogs(ctx context.Context) (extents []Extent, _ error) {
 		return nil, err
 	}
 	for _, l := range p.logs {
-		first := slices.MinFunc(l.files, func(a, b walfile.File) int { return cmp.Compare(a.Name, b.Name) })
 		keys := walfile.NewKeys()
-		log, err := walfile.Read(ctx, keys, []walfile.File{first})
+		log, err := p.readStart(ctx, keys, l)
 		if err != nil {
 			p.note(Note{Path: l.path, Text: err.Error(), LeftOut: true})
 			continue
 		}
 		p.closers = append(p.closers, log)
-		if log.ClusterID == status.ClusterID && l.isWrittenTo() {
-			extents = append(extents, Extent{Origin: Origin{Kind: WAL, Path: l.path}, Since: cmp.Or(p.firstHeartbeat(ctx, keys, log), modifiedAt(first.Path))})
+		// One that has not been written to for long is a copy.
+		const idle = 10 * time.Minute
+		if log.ClusterID == status.ClusterID && time.Since(l.written) < idle {
+			extents = append(extents, Extent{Origin: Origin{Kind: WAL, Path: l.path}, Since: cmp.Or(p.firstHeartbeat(ctx, keys, log), l.firstFilled)})
 		}
 	}
 	return extents, ctx.Err()
 }
 
-// isWrittenTo tells a running member's WAL from a copy of one.
-func (l *logFolder) isWrittenTo() bool {
-	const idle = 10 * time.Minute
-	return slices.ContainsFunc(l.files, func(file walfile.File) bool { return time.Since(modifiedAt(file.Path)) < idle })
+// readStart reads the first file of a WAL or, if that lies elsewhere, its start.
+func (p *Past) readStart(ctx context.Context, keys *walfile.Keys, l *logFolder) (*walfile.Log, error) {
+	const enough = 4 << 20
+	first := l.files[0]
+	if place.IsRemote(first.Path) {
+		copied, err := p.options.Unpack.Access.Fetch(ctx, first.Path, enough, io.Discard)
+		if err != nil {
+			return nil, err
+		}
+		p.closers = append(p.closers, copied)
+		first.Path = copied.Path
+	}
+	return walfile.Read(ctx, keys, []walfile.File{first})
 }
 
 // firstHeartbeat is zero if the log has none.
@@ -152,13 +163,4 @@ func (p *Past) extentsOfBackups() (extents []Extent) {
 		extents[i].Backups++
 	}
 	return extents
-}
-
-// modifiedAt is zero for a file that has gone.
-func modifiedAt(path string) time.Time {
-	info, err := os.Stat(path)
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime().UTC()
 }

@@ -97,8 +97,8 @@ func (s *surveyor) search(path string, named bool) (err error) {
 	s.root = path
 	known := len(s.databases)
 	switch {
-	case place.IsBucket(path):
-		err = s.visitBucket(path, named)
+	case place.IsRemote(path):
+		err = s.visitRemote(path, named)
 	case named:
 		err = cmp.Or(place.Check(path), s.visit(path, 0))
 	default:
@@ -146,7 +146,7 @@ func (s *surveyor) addFile(path string, info fs.FileInfo, named bool) error {
 	}
 	if _, isWAL := walfile.Sequence(info.Name()); isWAL {
 		s.found++
-		s.addWALFile(filepath.Dir(path), walfile.File{Name: info.Name(), Path: path})
+		s.addWALFile(filepath.Dir(path), walfile.File{Name: info.Name(), Path: path}).noteFile(info.Size(), info.ModTime())
 		return nil
 	}
 	if d := deltaNamed(path); d != nil {

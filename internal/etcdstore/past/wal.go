@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/replay"
@@ -18,6 +19,9 @@ import (
 type logFolder struct {
 	path  string
 	files []walfile.File
+	// size is that of its files together. firstFilled and written are the times of the first and the last.
+	size                 int64
+	firstFilled, written time.Time
 	// archive is the file that it was unpacked from, if any.
 	archive *database
 	// used is set once some of the WAL has been read, and not left out. Each of files then has its Data.
@@ -27,6 +31,11 @@ type logFolder struct {
 	*walfile.Log
 	end  walfile.Mark
 	raft *raftLog
+}
+
+func (l *logFolder) noteFile(size int64, modified time.Time) {
+	l.size += size
+	l.firstFilled, l.written = cmp.Or(l.firstFilled, modified.UTC()), modified
 }
 
 // raftLog is one cluster's log, of which several members may each have a part.
@@ -185,6 +194,9 @@ func (p *Past) leaveOutLog(l *raftLog, cause error) {
 // readFolders reads each WAL, and puts together those that are copies of one raft log.
 func (p *Past) readFolders(ctx context.Context, keys *walfile.Keys) (logs []*raftLog, _ error) {
 	for _, folder := range p.logs {
+		if err := p.fetchLog(ctx, folder); err != nil {
+			return nil, err
+		}
 		log, err := walfile.Read(ctx, keys, folder.files)
 		if errors.Is(err, fs.ErrPermission) {
 			p.note(Note{Path: folder.path, Text: fs.ErrPermission.Error(), LeftOut: true})

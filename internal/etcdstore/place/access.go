@@ -23,6 +23,8 @@ import (
 type Access struct {
 	// InstanceRole allows asking the machine's metadata service for credentials.
 	InstanceRole bool
+	// Nodes is nil unless there is a kubeconfig.
+	Nodes Nodes
 
 	mutex   sync.Mutex
 	known   map[string]Settings

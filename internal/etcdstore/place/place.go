@@ -1,4 +1,4 @@
-// Package place reads files wherever they lie: on a disk, or in a bucket as s3://BUCKET/KEY.
+// Package place reads files wherever they lie: on a disk, in a bucket as s3://BUCKET/KEY, or on a node as node://NODE/PATH.
 //
 // A bucket has no folders, so any start of a key that ends at a slash counts as one. Every error is an [*fs.PathError].
 package place
@@ -24,10 +24,18 @@ var anyScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 // IsBucket reports whether a path lies in a bucket.
 func IsBucket(path string) bool { return strings.HasPrefix(path, scheme) }
 
-// Check refuses a URL that is not a bucket's. Its errors never quote the URL, which may hold a password.
+// CheckWritable is [Check] for a path that is written to.
+func CheckWritable(path string) error {
+	if IsRemote(path) && !IsBucket(path) {
+		return errors.New("a node's files are only read")
+	}
+	return Check(path)
+}
+
+// Check refuses a URL that is not a bucket's or a node's. Its errors never quote the URL, which may hold a password.
 func Check(path string) error {
 	match := anyScheme.FindStringSubmatch(path)
-	if match == nil {
+	if node, _ := SplitNode(path); match == nil || node != "" {
 		return nil
 	}
 	if !IsBucket(path) {
@@ -49,15 +57,15 @@ func split(path string) (bucket, key string) {
 
 // Join is [filepath.Join] for any place.
 func Join(place string, names ...string) string {
-	if !IsBucket(place) {
+	if !IsRemote(place) {
 		return filepath.Join(append([]string{place}, names...)...)
 	}
-	return strings.TrimRight(strings.TrimRight(place, "/")+"/"+path.Join(names...), "/")
+	return strings.TrimRight(strings.TrimRight(place, "/")+path.Join(append([]string{"/"}, names...)...), "/")
 }
 
 // Abs gives a path that means the same from any folder.
 func Abs(path string) (string, error) {
-	if IsBucket(path) {
+	if IsRemote(path) {
 		return Join(path), nil
 	}
 	return filepath.Abs(path)
@@ -75,6 +83,8 @@ type Entry struct {
 func (a *Access) Stat(ctx context.Context, path string) (Entry, error) {
 	if IsBucket(path) {
 		return a.statObject(ctx, path)
+	} else if node, file := SplitNode(path); node != "" {
+		return a.nodes().Stat(ctx, node, file)
 	}
 	info, err := os.Stat(path)
 	if err != nil {
@@ -87,6 +97,8 @@ func (a *Access) Stat(ctx context.Context, path string) (Entry, error) {
 func (a *Access) List(ctx context.Context, folder string) (files []Entry, _ error) {
 	if IsBucket(folder) {
 		return a.listObjects(ctx, folder, 0)
+	} else if node, file := SplitNode(folder); node != "" {
+		return a.nodes().List(ctx, node, file)
 	}
 	// The slash makes the walk follow a folder that is itself a link.
 	err := filepath.WalkDir(folder+"/", func(path string, entry fs.DirEntry, err error) error {
@@ -106,8 +118,15 @@ func (a *Access) List(ctx context.Context, folder string) (files []Entry, _ erro
 
 // Open reads a file from an offset to its end. A transfer that breaks off is taken up again.
 func (a *Access) Open(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
+	return a.openRange(ctx, path, offset, 0)
+}
+
+// openRange spares a remote place from sending what comes after end, unless that is 0.
+func (a *Access) openRange(ctx context.Context, path string, offset, end int64) (io.ReadCloser, error) {
 	if IsBucket(path) {
-		return a.openObject(ctx, path, offset, 0)
+		return a.openObject(ctx, path, offset, end)
+	} else if node, file := SplitNode(path); node != "" {
+		return a.nodes().Open(ctx, node, file, offset, end)
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -122,13 +141,8 @@ func (a *Access) Open(ctx context.Context, path string, offset int64) (io.ReadCl
 }
 
 // ReadRange reads a part of a file.
-func (a *Access) ReadRange(ctx context.Context, path string, offset, length int64) (_ []byte, err error) {
-	var content io.ReadCloser
-	if IsBucket(path) {
-		content, err = a.openObject(ctx, path, offset, offset+length)
-	} else {
-		content, err = a.Open(ctx, path, offset)
-	}
+func (a *Access) ReadRange(ctx context.Context, path string, offset, length int64) ([]byte, error) {
+	content, err := a.openRange(ctx, path, offset, offset+length)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +156,7 @@ func (a *Access) ReadRange(ctx context.Context, path string, offset, length int6
 func (a *Access) Remove(ctx context.Context, path string) (err error) {
 	if IsBucket(path) {
 		err = a.removeObject(ctx, path)
-	} else {
+	} else if err = CheckWritable(path); err == nil {
 		err = os.Remove(path)
 	}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -28,7 +28,7 @@ func (s *Source) openArchive(ctx context.Context, path string) error {
 
 // findBucket gives the place of the node's backups in a bucket, if it has one, and makes its settings known.
 func (s *Source) findBucket(ctx context.Context, store *registry.Store) []string {
-	bucket := discover.FindBucket(s.config.hostRoot(), func(name string) map[string][]byte {
+	bucket := discover.FindBucket(s.host(), func(name string) map[string][]byte {
 		kv, err := store.Get(ctx, store.Layout.Key(registry.Ref{Resource: registry.Secrets, Namespace: "kube-system", Name: name}))
 		var secret corev1.Secret
 		if kv != nil {

@@ -31,7 +31,8 @@ func (e *StrayCredentialError) Error() string {
 
 func (c Config) hostRoot() string { return cmp.Or(c.HostRoot, "/") }
 
-func (c Config) discover() (*discover.Node, error) {
+func (s *Source) discover(ctx context.Context) (*discover.Node, error) {
+	c := s.config
 	for _, credential := range []struct {
 		setting string
 		given   bool
@@ -43,13 +44,23 @@ func (c Config) discover() (*discover.Node, error) {
 			return nil, &StrayCredentialError{credential.setting}
 		}
 	}
-	node, err := discover.Find(c.hostRoot())
+	if err := s.enter(ctx); err != nil {
+		return nil, err
+	}
+	node, err := discover.Find(s.host())
 	switch {
+	case s.machine != nil && errors.Is(err, discover.ErrNotFound):
+		return nil, fmt.Errorf("the node %s has the settings of no control plane that is known; if another has, name it with --node", s.machine.Name())
 	case errors.Is(err, discover.ErrNotFound), errors.Is(err, discover.ErrAmbiguous):
 		return nil, fmt.Errorf("no source was given, and %w", err)
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", ErrDiscovery, err)
-	case c.Observer.Discovered != nil:
+	case s.machine != nil:
+		if err := s.machine.CheckReaches(node); err != nil {
+			return nil, err
+		}
+	}
+	if c.Observer.Discovered != nil {
 		c.Observer.Discovered(node)
 	}
 	return node, nil

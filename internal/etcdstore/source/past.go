@@ -10,7 +10,6 @@ import (
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
-	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 )
 
@@ -55,6 +54,7 @@ func (s *Source) openPast(ctx context.Context, head etcdstore.Source) (*past.Pas
 		return nil, err
 	}
 	options := past.Options{Head: head, From: s.config.From, Unpack: s.config.Unpack, Restores: s.config.Restores, Read: store.Read, Note: s.notePast}
+	options.Progress = s.config.Observer.Progress
 	if s.Can().Live {
 		if options.Head, err = s.withAllHistory(ctx); err != nil {
 			return nil, err
@@ -77,7 +77,7 @@ func (s *Source) findPast(ctx context.Context, store *registry.Store) []string {
 	if s.Node == nil {
 		return nil
 	}
-	return slices.Concat(discover.FindPast(s.config.hostRoot()), s.config.ownPast(), s.findBucket(ctx, store))
+	return slices.Concat(s.foundOnNode(ctx), s.config.ownPast(), s.findBucket(ctx, store))
 }
 
 func (c Config) ownPast() []string {

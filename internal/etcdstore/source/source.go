@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/discover"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/remote"
 )
 
 // Config says what to open. With neither File nor Etcd.Endpoints, the node's own settings are discovered.
@@ -27,6 +28,8 @@ type Config struct {
 	Etcd   etcdstore.Config
 	// HostRoot is where the node's "/" is mounted, if that is not "/".
 	HostRoot string
+	// Remote, if not nil, leads to the node that is discovered, in place of this machine. The caller closes it.
+	Remote *remote.Cluster
 
 	// From says where the past is kept: backups, folders or buckets of them, archives, and members' data folders.
 	From []string
@@ -57,7 +60,9 @@ type Observer struct {
 	// Discovered is called before the node's settings are used, so that a failure can be understood.
 	Discovered func(*discover.Node)
 	// Step names work that may take a while.
-	Step          func(label string)
+	Step func(label string)
+	// Progress is Step for work that can tell how far it has got.
+	Progress      func(label string) func(done, total int64)
 	Note, Warning func(text string)
 }
 
@@ -91,6 +96,7 @@ type Source struct {
 	Node *discover.Node
 
 	config     Config
+	machine    *remote.Machine
 	decoding   *decoding
 	past       *past.Past
 	notesGiven notesGiven
@@ -128,11 +134,11 @@ func (s *Source) open(ctx context.Context) error {
 		return err
 	}
 	if s.Node != nil && s.Live == nil {
-		if len(s.config.From) == 0 && len(discover.FindPast(s.config.hostRoot())) == 0 && len(s.config.ownPast()) == 0 {
+		if len(s.config.From) == 0 && len(s.foundOnNode(ctx)) == 0 && len(s.config.ownPast()) == 0 {
 			return err
 		}
 		tell(s.config.Observer.Warning, "%v; only the past is read", err)
-	} else if !errors.Is(err, discover.ErrNotFound) {
+	} else if !errors.Is(err, discover.ErrNotFound) || s.machine != nil {
 		return err
 	}
 	return s.openPastAlone(ctx)
@@ -141,12 +147,14 @@ func (s *Source) open(ctx context.Context) error {
 func (s *Source) openData(ctx context.Context) (err error) {
 	path, etcd, distribution := s.config.File, s.config.Etcd, ""
 	if path == "" && len(etcd.Endpoints) == 0 {
-		if s.Node, err = s.config.discover(); err != nil {
+		if s.Node, err = s.discover(ctx); err != nil {
 			return err
 		}
 		path, distribution = s.Node.Database, s.Node.Distribution
 		etcd.Endpoints, etcd.CACert, etcd.Cert, etcd.Key = s.Node.Endpoints, s.Node.CACert, s.Node.Cert, s.Node.Key
-		etcd.Local = discover.FindMember(s.config.hostRoot(), s.Node)
+		if etcd.Local = discover.FindMember(s.host(), s.Node); s.machine != nil {
+			etcd.Via = s.machine
+		}
 	}
 	s.decoding = s.newDecoding()
 	etcd.Warn, etcd.KineDatabase = s.config.Observer.Warning, kine.Behind(path)

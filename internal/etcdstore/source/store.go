@@ -38,7 +38,7 @@ func (s *Source) loadKeyring() (*atrest.Keyring, error) {
 	if len(paths) == 0 {
 		return nil, nil
 	}
-	keyring, err := atrest.Load(paths...)
+	keyring, err := s.loadKeys(paths, discovered)
 	if err != nil && discovered {
 		// The lost or broken file may be the very incident that is being looked into, so this is not fatal.
 		tell(s.config.Observer.Warning, "%v; encrypted values stay locked", err)
@@ -51,6 +51,17 @@ func (s *Source) loadKeyring() (*atrest.Keyring, error) {
 		tell(s.config.Observer.Warning, "%s", warning)
 	}
 	return keyring, nil
+}
+
+func (s *Source) loadKeys(paths []string, discovered bool) (*atrest.Keyring, error) {
+	if !discovered || s.machine == nil {
+		return atrest.Load(paths...)
+	}
+	content, err := s.machine.ReadFile(paths[0])
+	if err != nil {
+		return nil, err
+	}
+	return atrest.OfAnotherMachine(paths[0], content)
 }
 
 func (s *Source) storeOf(ctx context.Context, data etcdstore.Source, revision int64) (*registry.Store, error) {

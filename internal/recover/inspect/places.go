@@ -22,14 +22,14 @@ func backupsIn(ctx context.Context, access *place.Access, path string) (h holdin
 	entry, err := access.Stat(ctx, path)
 	at, inArchive := archive.Locate(path)
 	switch {
-	case err != nil && place.IsBucket(path):
+	case err != nil && place.IsRemote(path):
 		return h, err
 	case err != nil, !entry.Folder, unpack.IsDataFolder(path):
 		return holdings{files: []string{path}}, nil // opening it will say what is wrong
 	case inArchive:
 		return holdings{archives: []archive.Location{at}}, nil
-	case place.IsBucket(path):
-		return backupsInBucket(ctx, access, path)
+	case place.IsRemote(path):
+		return backupsUnder(ctx, access, path)
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
@@ -43,7 +43,7 @@ func backupsIn(ctx context.Context, access *place.Access, path string) (h holdin
 	return h, err
 }
 
-func backupsInBucket(ctx context.Context, access *place.Access, path string) (h holdings, _ error) {
+func backupsUnder(ctx context.Context, access *place.Access, path string) (h holdings, _ error) {
 	entries, err := access.List(ctx, path)
 	for _, entry := range entries {
 		at, inArchive := archive.Locate(entry.Path)

@@ -20,5 +20,9 @@ func Run(name string, words ...string) string {
 
 // Feed gives the line that hands a new report of a node to a command of this tool, which is already quoted.
 func Feed(name, command string) string {
-	return ssh(name) + " etcdrescue node -o json | " + command + " --node-report -"
+	report := ssh(name) + " etcdrescue node -o json"
+	if tool := shell.Through(command); tool != nil {
+		report = shell.Join(append(tool, "node", name, "-o", "json")...)
+	}
+	return report + " | " + command + " --node-report -"
 }

@@ -17,8 +17,10 @@ import (
 
 const csiNodes registry.Resource = "csinodes.storage.k8s.io"
 
-// alwaysRoutine is true of the resources whose every object is routine.
-func alwaysRoutine(ref registry.Ref) bool { return generated.Routine(ref.Resource, nil) }
+// alwaysRoutine is true of the resources whose every object is routine, and of this tool's own pods.
+func alwaysRoutine(ref registry.Ref) bool {
+	return generated.Routine(ref.Resource, nil) || ref.IsHelper()
+}
 
 // isBookkeeping is true of the API server's own keys, which are no objects.
 func isBookkeeping(key string) bool {

@@ -88,6 +88,9 @@ func (g *globalOptions) actionThen(o runner, verdict func(*environment, error) e
 		}
 		err := o.Complete(arguments{words: c.Args().Slice(), command: c.Command.Name, usage: c.Command.HelpName + " " + c.Command.ArgsUsage})
 		if err == nil {
+			err = env.chooseWayIn()
+		}
+		if err == nil {
 			err = o.Run(c.Context, env)
 		}
 		env.out.Idle()

@@ -17,7 +17,7 @@ import (
 
 // Main runs a command line, and reports how it ended.
 func Main(ctx context.Context, version string, args []string) exit.Code {
-	g := &globalOptions{}
+	g := &globalOptions{kube: kubeconfigOptions{isPlugin: isPlugin()}}
 	app := newApp(g, version)
 	cli.HelpPrinter = cmdline.PrintHelp
 	ordered, err := cmdline.Order(app, args)
@@ -40,7 +40,7 @@ func newApp(g *globalOptions, version string) *cli.App {
 			"Exit codes: 0 done or nothing found; 1 failed, nothing changed; 2 wrong usage; 3 looked and found;\n" +
 			"4 refused, nothing changed; 5 partly applied or outcome unknown; 6 did all it could, and something is unmet;\n" +
 			"130 interrupted, nothing changed.",
-		Flags:                     g.flags(),
+		Flags:                     append(g.flags(), g.kube.flags(ownImage(version))...),
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {},
@@ -63,6 +63,11 @@ func newApp(g *globalOptions, version string) *cli.App {
 	prepare(app.Commands)
 	return app
 }
+
+// Repository is where a release's image is published. The linker may set it. The default names no registry that a stranger could fill.
+var Repository = "localhost/etcdrescue"
+
+func ownImage(version string) string { return Repository + ":" + version }
 
 func plumbing(command *cli.Command) *cli.Command {
 	command.Category = cmdline.GroupPlumbing

@@ -116,7 +116,7 @@ func (o *changeOptions) check(g *globalOptions) error {
 func (o *changeOptions) open(ctx context.Context, env *environment, config source.Config) (r recover.Rescuer, err error) {
 	r = o.rescuer
 	r.Guards.Tool = env.global.invocation().Tool
-	r.Show = func(preview recover.Preview) { o.show(env, preview) }
+	r.Show = func(preview recover.Preview) { o.show(env, preview, r.Source.Context()) }
 	r.Confirm = func(name string) error { return o.confirm(ctx, env.out, name) }
 	r.Step = env.out.Busy
 	r.Note = env.out.Note
@@ -189,8 +189,11 @@ func (o *changeOptions) savedPlan() *plan.Saved {
 }
 
 // show prints the plan. With -o json it prints to standard error, so that standard output holds only the JSON.
-func (o *changeOptions) show(env *environment, preview recover.Preview) {
-	show := func() { view.Preview(env.out, preview, env.global.snapshotPath(), o.savedPlan()) }
+func (o *changeOptions) show(env *environment, preview recover.Preview, kubeContext string) {
+	show := func() {
+		view.Context(env.out, kubeContext)
+		view.Preview(env.out, preview, env.global.snapshotPath(), o.savedPlan())
+	}
 	if o.output == formatJSON {
 		env.out.OnStandardError(show)
 	} else {

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
@@ -40,7 +40,7 @@ func (o *changesOptions) complete(args arguments) error {
 		return exit.Usagef("the name after --by or --exclude is empty")
 	}
 	for _, typed := range o.authors.auditLogs {
-		path, err := filepath.Abs(typed)
+		path, err := place.Abs(typed)
 		if err != nil {
 			return err
 		}

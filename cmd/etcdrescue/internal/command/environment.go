@@ -71,6 +71,7 @@ func (env *environment) clusterConfig(ctx context.Context, config source.Config)
 	if state, err := env.global.state(); err == nil {
 		config.OwnPast = append(record.Folders(state.Dir), filepath.Join(state.Dir, "operations"))
 	}
+	config.Remote = env.global.kube.cluster
 	endpoints := splitAtCommas(env.global.endpoints)
 	// An empty shell variable must not fall back to discovery, which would send a rehearsal to this node's real etcd.
 	if len(endpoints) == 0 && env.global.wasTyped("endpoints") {
@@ -183,6 +184,7 @@ func (env *environment) withGlobalFlags(config source.Config) (_ source.Config, 
 	config.Observer = source.Observer{
 		Discovered: func(node *discover.Node) { view.Discovered(env.out, node, env.global.wasTyped) },
 		Step:       func(label string) { env.out.Busy(label) },
+		Progress:   env.out.Busy,
 		Note:       env.out.Note,
 		Warning:    env.out.Warn,
 	}

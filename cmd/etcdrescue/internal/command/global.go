@@ -30,6 +30,7 @@ type globalOptions struct {
 	prefixes, encryptionConfigs, identities []string
 	recipientsGiven                         []string
 	unpackLimit, hostRoot, stateDir         string
+	kube                                    kubeconfigOptions
 	buckets                                 place.Access
 	// typed are those that were on the command line, as opposed to in the environment.
 	typed []cmdline.Flag
@@ -116,7 +117,7 @@ func (g *globalOptions) snapshotPath() string {
 
 // invocation repeats the flags that the environment will not supply, and never a password.
 func (g *globalOptions) invocation() view.Invocation {
-	words := []string{"etcdrescue"}
+	words := g.kube.words()
 	for _, flag := range g.typed {
 		switch flag.Name {
 		case "snapshot", "password":

@@ -56,14 +56,14 @@ func (o *historyOptions) Complete(args arguments) error {
 	return o.window.complete(time.Now())
 }
 
-func (o *historyOptions) Run(ctx context.Context, env *environment) (err error) {
+func (o *historyOptions) Run(ctx context.Context, env *environment) error {
 	o.window.say(env.out)
 	options := o.show
-	if options.Authors.Requests, err = o.authors.readRequests(ctx, env.out, o.window.since.Instant); err != nil {
-		return err
-	}
 	opened, asked, err := openRecord(ctx, env, &o.moment)
 	if err != nil {
+		return err
+	}
+	if options.Authors.Requests, err = o.authors.readRequests(ctx, env.out, opened, o.window.since.Instant); err != nil {
 		return err
 	}
 	env.out.Busy("reading history")

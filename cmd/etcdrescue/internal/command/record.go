@@ -82,7 +82,7 @@ func (o *recordOptions) Complete(args arguments) (err error) {
 	if o.global.snapshot != nil {
 		return exit.Usagef("record reads live etcd, not --snapshot")
 	}
-	if err := place.Check(o.to); err != nil {
+	if err := place.CheckWritable(o.to); err != nil {
 		return exit.Usagef("--to: %w", err)
 	}
 	if at, inArchive := archive.Locate(o.to); inArchive {
@@ -116,8 +116,8 @@ func (o *recordOptions) Run(ctx context.Context, env *environment) error {
 		To: o.to, Access: &env.global.buckets, Recipients: o.recipients, Keep: o.keep, StateDir: state.Dir, MetricsFile: o.metricsFile,
 		WALs: o.from.paths, Disk: durable.OS{}, Note: inTurn(env.out.Note), Warn: inTurn(env.out.Warn),
 	}
-	if len(config.WALs) == 0 {
-		config.WALs = discover.FindPast(env.global.hostRoot)
+	if len(config.WALs) == 0 && env.global.kube.cluster == nil {
+		config.WALs = discover.FindPast(discover.Host{Root: env.global.hostRoot})
 	}
 	opening, err := env.clusterConfig(ctx, source.Config{NeedLive: true})
 	if err != nil {

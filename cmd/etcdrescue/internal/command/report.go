@@ -55,11 +55,11 @@ func (o *reportOptions) Run(ctx context.Context, env *environment) error {
 		return err
 	}
 	o.window.say(env.out)
-	requests, err := o.authors.readRequests(ctx, env.out, o.window.since.Instant)
+	p, err := o.diagnosis.load(ctx, env, source.Config{AllHistory: true}, nil)
 	if err != nil {
 		return err
 	}
-	p, err := o.diagnosis.load(ctx, env, source.Config{AllHistory: true}, nil)
+	requests, err := o.authors.readRequests(ctx, env.out, p.source, o.window.since.Instant)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (o *snapshotSaveOptions) Complete(args arguments) (err error) {
 	if o.path, err = args.one(); err != nil {
 		return err
 	}
-	if err := place.Check(o.path); err != nil {
+	if err := place.CheckWritable(o.path); err != nil {
 		return exit.Usagef("%w", err)
 	}
 	return nil

@@ -42,14 +42,14 @@ func timelineCommand(g *globalOptions) *cli.Command {
 
 func (o *timelineOptions) Complete(args arguments) error { return o.changes.complete(args) }
 
-func (o *timelineOptions) Run(ctx context.Context, env *environment) (err error) {
+func (o *timelineOptions) Run(ctx context.Context, env *environment) error {
 	o.changes.window.say(env.out)
 	options := timeline.Options{Window: o.changes.window.window(), Namespace: o.changes.namespace, Deleted: o.deleted, All: o.all}
-	if options.Authors.Requests, err = o.changes.authors.readRequests(ctx, env.out, options.Since); err != nil {
-		return err
-	}
 	opened, asked, err := openRecord(ctx, env, &o.moment)
 	if err != nil {
+		return err
+	}
+	if options.Authors.Requests, err = o.changes.authors.readRequests(ctx, env.out, opened, options.Since); err != nil {
 		return err
 	}
 	options.UntilRevision = asked

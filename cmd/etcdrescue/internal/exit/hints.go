@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/kine"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/remote"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/room"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/recover/plan"
@@ -41,8 +42,9 @@ func WithCommand(err error, lead, command string) error { return &hintError{err,
 
 // These hints are given in more than one place.
 const (
-	GiveSourceHint   = "give --endpoints URL for live etcd, or --snapshot FILE"
+	GiveSourceHint   = "give --endpoints URL for live etcd, --context NAME to go through a kubeconfig, or --snapshot FILE"
 	ReachFurtherHint = "--from reaches further back: give an archive, or a member's data folder, whose WAL holds hours of writes, and a folder of backups"
+	onTheNodeHint    = "run etcdrescue on a control-plane node itself"
 	salvageHint      = "use another copy, or recover what is intact with `etcdrescue snapshot salvage FILE NEW`; given a member's data folder, that reads its WAL too"
 )
 
@@ -84,6 +86,17 @@ var hintTable = []struct {
 	{anyCommand, wraps(etcdstore.ErrKine), "on a server node, leave out --endpoints, so that both kine's socket and its SQLite file are found; every look command also reads that file with --snapshot"},
 	{anyCommand, isA[*etcdstore.KeptHistoryError], "run free-space again once kine has restarted with those settings; a --compact-interval or --compact-timeout flag wins over them"},
 	{anyCommand, isA[*etcdstore.DialError], "`etcdrescue status` looks for the cause in etcd's ports, certificates and data folder"},
+
+	// Through a kubeconfig.
+	{anyCommand, wraps(remote.ErrKubeconfig), "`kubectl config get-contexts` lists what --context takes"},
+	{anyCommand, wraps(remote.ErrNoAPIServer), "without it, " + onTheNodeHint},
+	{anyCommand, wraps(remote.ErrNoControlPlane), "use the provider's backups; if etcd does run on one of the Nodes, name that with --node"},
+	{anyCommand, wraps(remote.ErrForbidden), "use an administrator's context; docs/kubeconfig.md has the least RBAC that suffices"},
+	{anyCommand, wraps(remote.ErrRefused), "give --helper-namespace one in which pods may have the host's network and folders, or " + onTheNodeHint},
+	{anyCommand, wraps(remote.ErrImage), "give --helper-image any image with busybox that the node has, or can pull"},
+	{anyCommand, wraps(remote.ErrNotReady), "choose another with --node, or " + onTheNodeHint},
+	{anyCommand, wraps(remote.ErrElsewhere), "run etcdrescue on one of those, which also has the WAL, or give --endpoints, --cacert, --cert and --key"},
+	{anyCommand, wraps(remote.ErrKine), onTheNodeHint + "; `kubectl debug node` with this tool's image needs no SSH"},
 
 	// Buckets and archives.
 	{anyCommand, wraps(place.ErrNoCredentials), "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; --s3-instance-role uses the machine's role"},

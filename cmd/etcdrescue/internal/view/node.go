@@ -13,7 +13,7 @@ import (
 )
 
 // Node prints a node report.
-func Node(out *terminal.Terminal, report *node.Report) {
+func Node(out *terminal.Terminal, report *node.Report, invocation Invocation) {
 	out.Printf("Node %s at %s", report.Node, moment.Format(report.Taken))
 	if report.Kubelet != nil {
 		out.Printf("Kubelet: %s", report.Kubelet)
@@ -44,5 +44,5 @@ func Node(out *terminal.Terminal, report *node.Report) {
 		out.Printf("Nothing is plainly wrong here.")
 	}
 	out.PrintProse("To compare it with etcd, run this on a machine that can reach etcd:")
-	out.PrintCommand("  ", node.Feed(report.Node, "etcdrescue scan"))
+	out.PrintCommand("  ", node.Feed(report.Node, invocation.Tool+" scan"))
 }

@@ -65,3 +65,10 @@ func (c InexactCopies) Warn(out *terminal.Terminal) {
 		}
 	}
 }
+
+// Context heads a plan that goes through a kubeconfig. name is otherwise empty.
+func Context(out *terminal.Terminal, name string) {
+	if name != "" {
+		out.PrintWrapped("context: ", "         ", name)
+	}
+}

@@ -4,20 +4,26 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/unpack"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
+	"github.com/etcdrescue/etcdrescue/internal/etcdstore/walfile"
 )
 
 // discoveredBucketWait keeps a bucket that nobody asked for from holding up a rescue.
 const discoveredBucketWait = 10 * time.Second
 
-// visitBucket goes by names alone, as a look at each object would cost a request.
-func (s *surveyor) visitBucket(path string, named bool) error {
+// ofMember matches the rest of a member's folder. Its database may be in use, and a copy of that could be torn.
+var ofMember = regexp.MustCompile(`/member/snap/|/db/etcd/(config|name)$`)
+
+// visitRemote goes by names alone, as a look at each file would cost a request.
+func (s *surveyor) visitRemote(path string, named bool) error {
 	ctx, access := s.ctx, s.options.Unpack.Access
-	if !named {
+	if !named && place.IsBucket(path) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, discoveredBucketWait)
 		defer cancel()
@@ -38,6 +44,8 @@ func (s *surveyor) visitBucket(path string, named bool) error {
 	}
 	for _, file := range entries {
 		at, inArchive := archive.Locate(file.Path)
+		slash := strings.LastIndex(file.Path, "/")
+		_, isWAL := walfile.Sequence(file.Path[slash+1:])
 		switch d := deltaNamed(file.Path); {
 		case inArchive && entry.Folder:
 			at.Run, at.File = "", ""
@@ -46,7 +54,10 @@ func (s *surveyor) visitBucket(path string, named bool) error {
 			}
 		case s.seen[file.Path]:
 			s.found++
-		case entry.Folder && (unfinished.MatchString(file.Path) || unpack.IsBesideBackups(path, file.Path)):
+		case entry.Folder && (unfinished.MatchString(file.Path) || unpack.IsBesideBackups(path, file.Path) || ofMember.MatchString(file.Path)):
+		case isWAL:
+			s.found++
+			s.addWALFile(file.Path[:slash], walfile.File{Name: file.Path[slash+1:], Path: file.Path}).noteFile(file.Size, file.Modified)
 		case d != nil:
 			s.found++
 			s.deltas = append(s.deltas, d)
