@@ -59,7 +59,7 @@ e2e-etcd:
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ETCD_ONLY)' -skip '$(ONCE)'" E2E_PACKAGES=./e2e
 
 # On the oldest version CI runs the tests in which versions differ most, and make soak runs all.
-ON_OLDEST = Forecast|TestWhat|TestForensics|TestOlderVersions|TestEncryptionAtRest|TestDelete|TestRestoreNamespace|TestUndelete|NoSpace
+ON_OLDEST = Forecast|TestWhatControllers|TestForensics|TestOlderVersions|TestRestoreNamespace|TestUndelete|NoSpace
 e2e-kubernetes:
 	$(NEWEST) $(MAKE) e2e E2E_FLAGS="-v -skip '$(ETCD_ONLY)'"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run '$(ON_OLDEST)'" E2E_PACKAGES=./e2e
@@ -99,4 +99,4 @@ dist:
 	cmd/etcdrescue/packaging/dist
 
 docs:
-	go test ./recover/diagnose -run TestReferenceIsCurrent -update
+	go test ./recover/diagnose ./cmd/etcdrescue/internal/command -run TestReferenceIsCurrent -update
