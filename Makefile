@@ -1,4 +1,4 @@
-.PHONY: build demo test test-long race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint deadcode docs dist
+.PHONY: build demo test test-long race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint deadcode docs dist dist-test
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -97,6 +97,9 @@ fuzz:
 # See docs/install.md.
 dist:
 	cmd/etcdrescue/packaging/dist
+
+dist-test:
+	cmd/etcdrescue/packaging/try
 
 docs:
 	go test ./recover/diagnose ./cmd/etcdrescue/internal/command -run TestReferenceIsCurrent -update

@@ -45,6 +45,7 @@ func TestOnceFromALaptop(t *testing.T) {
 	run("refusals", refusalsFromALaptop)
 	run("own image", ownImage)
 	run("API server restarts", apiServerRestarts)
+	run("encrypted", encryptedFromALaptop)
 	run("a killed run's pod ends", func(l laptop) {
 		l.c.Until("it to end", func() bool { return field(l.c, "pods -n killed", "{.items[*].status.phase}") == "Succeeded" })
 		l.plugin(0, "keys /registry/namespaces/ --helper-namespace killed")
@@ -231,6 +232,22 @@ func apiServerRestarts(l laptop) {
 	}
 }
 
+func encryptedFromALaptop(l laptop) {
+	c := l.c
+	// kubeadm's manifest mounts this folder already.
+	const path = "/etc/kubernetes/pki/encryption.yaml"
+	const flag = "--encryption-provider-config=" + path
+	check(l.t, os.WriteFile(path, []byte(`{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
+		"providers": [{"aescbc": {"keys": [{"name": "k", "secret": "MDEyMzQ1Njc4OWFiY2RlZg=="}]}}, {"identity": {}}]}]}`), 0o600))
+	c.OnNode("sed -i '/- kube-apiserver$/a\\    - " + flag + "' " + rig.APIManifest)
+	c.StopAPI()
+	c.StartAPI("--kubelet-preferred-address-types=InternalIP", flag)
+	c.AwaitRealNode()
+	c.Kubectl("create", "secret", "generic", "sealed", "--from-literal=password=hunter2")
+	wantOutput(l.t, string(l.Dump()[c.Key("secrets/default/sealed")]), "k8s:enc:aescbc")
+	l.plugin(0, "get secret sealed -o yaml --show-secrets", "--encryption-config node://real"+path, "aHVudGVyMg==")
+}
+
 func ownImage(l laptop) {
 	c := l.c
 	c.AddNamespace("apps")
@@ -245,6 +262,12 @@ func ownImage(l laptop) {
 		l.t.Fatalf("a node report is to be taken through SSH:\n%s", fixes)
 	}
 	l.run(0, look, "has not exited on SIGTERM")
+
+	c.Kubectl("debug", "node/"+rig.RealNodeName, "-n", "apps", "--profile=general", "--image="+rig.OwnImage, "--", "etcdrescue", "get", "ns")
+	c.Until("the pod of kubectl debug to read etcd", func() bool {
+		log, _ := c.TryKubectl("logs", "-n", "apps", "--tail=-1", "-l", "app.kubernetes.io/managed-by=kubectl-debug")
+		return strings.Contains(log, "Found kubeadm in /host/") && strings.Contains(log, "kube-system")
+	})
 
 	manifest, err := os.ReadFile("../cmd/etcdrescue/packaging/etcdrescue-record.yaml")
 	check(l.t, err)
