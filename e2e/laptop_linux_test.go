@@ -245,7 +245,7 @@ func encryptedFromALaptop(l laptop) {
 	c.AwaitRealNode()
 	c.Kubectl("create", "secret", "generic", "sealed", "--from-literal=password=hunter2")
 	wantOutput(l.t, string(l.Dump()[c.Key("secrets/default/sealed")]), "k8s:enc:aescbc")
-	l.plugin(0, "get secret sealed -o yaml --show-secrets", "--encryption-config node://real"+path, "aHVudGVyMg==")
+	l.plugin(0, "get secret sealed -o yaml", "--encryption-config node://real"+path, "aHVudGVyMg==")
 }
 
 func ownImage(l laptop) {
