@@ -45,7 +45,7 @@ type Options struct {
 	// Nodes are those whose WAL is read. The first leads to etcd. With none, a control-plane node that is ready is chosen.
 	Nodes            []string
 	Image, Namespace string
-	// Say tells of each pod before it is created. It must be safe for concurrent use.
+	// Say tells of each pod before it is created. Calls never overlap.
 	Say func(string)
 }
 

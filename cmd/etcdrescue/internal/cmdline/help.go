@@ -113,3 +113,22 @@ func describeFlag(flag cli.Flag) (spelling, meaning string) {
 	spelling, _, _ = strings.Cut(spelling, " [ ")
 	return spelling, strings.Replace(meaning, " (default: false)", "", 1)
 }
+
+// eachDocumented visits the commands that run and are not hidden, each with the words that name it.
+func eachDocumented(parent string, commands []*cli.Command, visit func(name string, command *cli.Command)) {
+	for _, command := range commands {
+		name := strings.TrimSpace(parent + " " + command.Name)
+		switch {
+		case command.Hidden:
+		case len(command.Subcommands) > 0:
+			eachDocumented(name, command.Subcommands, visit)
+		default:
+			visit(name, command)
+		}
+	}
+}
+
+// purposeOf is a command's usage line as a sentence.
+func purposeOf(command *cli.Command) string {
+	return strings.ToUpper(command.Usage[:1]) + command.Usage[1:] + "."
+}

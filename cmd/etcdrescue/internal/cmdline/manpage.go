@@ -26,7 +26,11 @@ func WriteManPage(out io.Writer, app *cli.App) {
 	page.request("SH GLOBAL FLAGS", "")
 	page.flags(app.Flags)
 	page.request("SH COMMANDS", "")
-	page.commands(app.Name, app.Commands)
+	eachDocumented(app.Name, app.Commands, func(name string, command *cli.Command) {
+		page.request("SS", strings.TrimSpace(name+" "+command.ArgsUsage))
+		page.description(purposeOf(command) + "\n\n" + command.Description)
+		page.flags(command.Flags)
+	})
 	page.request("SH SEE ALSO", "The manual and the runbooks, in /usr/share/doc/etcdrescue. "+app.Name+" help NAME prints one.")
 }
 
@@ -37,21 +41,6 @@ var roffEscapes = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\
 // request writes a roff request, and the text that it applies to.
 func (p roffPage) request(request, text string) {
 	_, _ = fmt.Fprint(p.out, "."+request+roffEscapes.Replace(strings.TrimSuffix("\n"+text, "\n"))+"\n")
-}
-
-func (p roffPage) commands(parent string, commands []*cli.Command) {
-	for _, command := range commands {
-		name := parent + " " + command.Name
-		switch {
-		case command.Hidden:
-		case len(command.Subcommands) > 0:
-			p.commands(name, command.Subcommands)
-		default:
-			p.request("SS", strings.TrimSpace(name+" "+command.ArgsUsage))
-			p.description(strings.ToUpper(command.Usage[:1]) + command.Usage[1:] + ".\n\n" + command.Description)
-			p.flags(command.Flags)
-		}
-	}
 }
 
 func (p roffPage) description(text string) {

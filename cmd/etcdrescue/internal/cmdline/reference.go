@@ -14,7 +14,14 @@ func WriteReference(out io.Writer, app *cli.App) {
 	page.description(app.Description)
 	page.block("## Global flags")
 	page.flags(app.Flags)
-	page.commands("", app.Commands)
+	eachDocumented("", app.Commands, func(name string, command *cli.Command) {
+		page.block("## " + name)
+		if command.ArgsUsage != "" {
+			page.block("`" + name + " " + command.ArgsUsage + "`")
+		}
+		page.description(purposeOf(command) + "\n" + command.Description)
+		page.flags(command.Flags)
+	})
 }
 
 type markdownPage struct{ out io.Writer }
@@ -22,24 +29,6 @@ type markdownPage struct{ out io.Writer }
 var markdownEscapes = strings.NewReplacer("<", `\<`, "*", `\*`, "|", `\|`)
 
 func (p markdownPage) block(text string) { _, _ = fmt.Fprint(p.out, "\n"+text+"\n") }
-
-func (p markdownPage) commands(parent string, commands []*cli.Command) {
-	for _, command := range commands {
-		name := strings.TrimSpace(parent + " " + command.Name)
-		switch {
-		case command.Hidden:
-		case len(command.Subcommands) > 0:
-			p.commands(name, command.Subcommands)
-		default:
-			p.block("## " + name)
-			if command.ArgsUsage != "" {
-				p.block("`" + name + " " + command.ArgsUsage + "`")
-			}
-			p.description(strings.ToUpper(command.Usage[:1]) + command.Usage[1:] + ".\n" + command.Description)
-			p.flags(command.Flags)
-		}
-	}
-}
 
 func (p markdownPage) description(text string) {
 	prose, examples, _ := strings.Cut(text, "Examples:\n")

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -58,7 +57,7 @@ func (o *kubeconfigOptions) flags(ownImage string) []cli.Flag {
 func (env *environment) chooseWayIn() error {
 	g, o := env.global, &env.global.kube
 	asked := o.Kubeconfig != "" || o.Context != ""
-	other := slices.IndexFunc([]string{"snapshot", "endpoints", "host-root", "cacert", "cert", "key", "user", "password", "insecure-skip-tls-verify"}, g.wasTyped) >= 0
+	other := slices.ContainsFunc([]string{"snapshot", "endpoints", "host-root", "cacert", "cert", "key", "user", "password", "insecure-skip-tls-verify"}, g.wasTyped)
 	switch {
 	case asked && other:
 		return exit.Usagef("--kubeconfig and --context find etcd and its certificates by themselves, so they go with no other source")
@@ -70,12 +69,7 @@ func (env *environment) chooseWayIn() error {
 		}
 		return nil
 	}
-	var speaking sync.Mutex
-	o.Say = func(text string) {
-		speaking.Lock()
-		defer speaking.Unlock()
-		env.out.Sayf("%s", text)
-	}
+	o.Say = func(text string) { env.out.Sayf("%s", text) }
 	o.cluster = remote.New(o.Options)
 	g.buckets.Nodes = o.cluster
 	env.closeLater(o.cluster)
