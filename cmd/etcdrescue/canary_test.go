@@ -254,7 +254,7 @@ func (r *canaryRig) look() {
 	}
 	r.run(0, "explain pod/app -n vault --snapshot $BACKUP", shown)
 	r.run(looked, "search CANARY --snapshot $BACKUP", shown)
-	r.run(looked, "diff $BACKUP@507 $BACKUP", shown)
+	r.run(looked, "diff $BACKUP@487 $BACKUP", shown)
 	r.run(0, "describe pod/app cm/settings -n vault", shown)
 	r.must(os.WriteFile(filepath.Join(r.vars["OUT"], "value"), []byte(r.etcd.Dump()[canarytest.Secret]), 0o600))
 	for _, line := range []string{"get secret/db -n vault -o yaml", "decode $OUT/value", "history secret/db -n vault --show-secrets --snapshot $BACKUP"} {
