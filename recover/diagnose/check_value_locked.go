@@ -32,6 +32,8 @@ func (p *pass) checkLocked() (findings []Finding) {
 		}
 		note := Finding{
 			Severity: Note, Key: registry.Dir(opaque[0].Key, opaque[0].Ref), covers: untried,
+			// No key was tried, so none of them is known to be at fault.
+			about:    noObject,
 			Summary:  fmt.Sprintf("Encrypted, so opaque to every check: %s. Give --encryption-config to read them.", cluster.Tally(opaque)),
 			Evidence: []string{fmt.Sprintf("%s is %v", p.Name(opaque[0].Key), opaque[0].Fault.Err)},
 			Fixes:    []Fix{p.findConfigurationFix(resource)},
@@ -70,7 +72,7 @@ func (p *pass) checkLostKeys(resource registry.Resource) []Finding {
 	}
 	// The bulk fix holds a list of all the objects, so their findings share one.
 	removeAll := p.removeAllFix("Removes every such object of this resource. "+lostKeyRisk, "their encryption key is lost",
-		resource, func(o *cluster.Object) bool { return o.Is(cluster.Locked) }, "-A", "--finding", "value-locked", "--accept", "unverifiable")
+		resource, outage.KeyIsLost, "-A", "--finding", "value-locked", "--accept", "unverifiable")
 	return each(lost, func(o *cluster.Object) *Finding { return p.reportLostKey(o, removeAll) })
 }
 
