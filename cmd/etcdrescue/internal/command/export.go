@@ -81,7 +81,7 @@ func (o *exportOptions) Run(ctx context.Context, env *environment) error {
 }
 
 func (o *exportOptions) read(ctx context.Context, env *environment) (*export.Export, *cluster.Index, error) {
-	opened, err := openReader(ctx, env, &o.moment, source.Config{})
+	opened, err := openReader(ctx, env, &o.moment, source.Config{WillVerify: true})
 	if err != nil {
 		return nil, nil, err
 	}

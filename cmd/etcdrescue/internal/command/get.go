@@ -55,6 +55,7 @@ func exportFlag(form *served.Form) cli.Flag {
 
 func (o *getOptions) Complete(args arguments) (err error) {
 	o.printing.ShowNamespace = o.objects.request.AllNamespaces
+	o.objects.toApply = o.printing.Form.Export
 	if o.printing.Format == "" && o.printing.Form.Export {
 		o.printing.Format = "yaml"
 	}

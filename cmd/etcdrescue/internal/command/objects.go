@@ -23,6 +23,8 @@ import (
 type objectOptions struct {
 	moment  momentOptions
 	request served.Request
+	// toApply is set if the output is meant for a cluster, and so is worth the time that a checksum takes.
+	toApply bool
 }
 
 // flags adds them to a command's own.
@@ -39,7 +41,7 @@ func (o *objectOptions) complete(args arguments) error {
 }
 
 func (o *objectOptions) open(ctx context.Context, env *environment) (*served.Reader, []served.Query, error) {
-	opened, err := openReader(ctx, env, &o.moment, source.Config{AllHistory: o.request.Deleted})
+	opened, err := openReader(ctx, env, &o.moment, source.Config{AllHistory: o.request.Deleted, WillVerify: o.toApply})
 	if err != nil {
 		return nil, nil, err
 	}

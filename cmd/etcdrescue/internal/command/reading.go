@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/exit"
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/view"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
@@ -21,6 +22,12 @@ type reading struct {
 func openReader(ctx context.Context, env *environment, when *momentOptions, config source.Config) (r reading, err error) {
 	if r.source, r.asked, err = when.open(ctx, env, config); err != nil {
 		return r, err
+	}
+	if config.WillVerify {
+		env.out.Busy("checking the checksum")
+		if err := r.source.Verify(ctx); err != nil {
+			return r, exit.WithHint(err, "use another copy; `etcdrescue snapshot salvage` keeps what is intact")
+		}
 	}
 	store, err := r.source.NearestStore(ctx, r.asked)
 	if err != nil {

@@ -47,7 +47,7 @@ func (o *serveOptions) Complete(args arguments) error {
 }
 
 func (o *serveOptions) Run(ctx context.Context, env *environment) error {
-	opened, err := openReader(ctx, env, &o.moment, source.Config{})
+	opened, err := openReader(ctx, env, &o.moment, source.Config{WillVerify: true})
 	if err != nil {
 		return err
 	}
