@@ -53,6 +53,8 @@ func newBuilder(index *cluster.Index, options Options, progress Progress) *build
 
 func (b *builder) stage(changes ...Change) { b.plan.Stages = append(b.plan.Stages, changes) }
 
+const isThereAlready = "it is there already"
+
 func (b *builder) skip(key, why string) { b.plan.Skipped = append(b.plan.Skipped, Skip{key, why}) }
 
 // say adds a consequence to the plan, unless the same sentence is there already.

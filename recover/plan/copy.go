@@ -176,7 +176,7 @@ func (c *copying) planObject(ctx context.Context, old *cluster.Object) error {
 		return nil
 	case current != nil && keepsCurrent:
 		if old.Resource != registry.Namespaces {
-			c.skip(key, "it is there already")
+			c.skip(key, isThereAlready)
 		}
 		return nil
 	case old.Is(cluster.Locked):
@@ -195,7 +195,7 @@ func (c *copying) planObject(ctx context.Context, old *cluster.Object) error {
 			return err
 		}
 		if c.sameIntent(ctx, now, *kv) {
-			c.skip(key, "it is there already")
+			c.skip(key, isThereAlready)
 			return nil
 		}
 	}

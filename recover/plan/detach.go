@@ -34,7 +34,7 @@ func (c *restoreSet) detachDependents(ctx context.Context) {
 		}
 		if sealed, err := c.Store.Seal(ctx, r.Key, value); err == nil {
 			r.detached = sealed
-			c.say("Dependents return without their owner references, so that no controller replaces or collects them. A further stage puts the references back.")
+			c.say("Owner references return in a further stage, so that no dependent is collected meanwhile.")
 		}
 	}
 }

@@ -97,6 +97,12 @@ func (r Revert) build(ctx context.Context, b *builder) error {
 	}
 	removals, err := s.planRemovals(ctx)
 	b.plan.Stages = slices.Concat([][]Change{append(takeDefaults(returns, early), cancels...)}, returns, [][]Change{updates}, removals)
+	// An object that needs no return is not left alone if its fields go back.
+	updated := sets.New[string]()
+	for _, change := range slices.Concat(cancels, updates) {
+		updated.Insert(change.Key)
+	}
+	b.plan.Skipped = slices.DeleteFunc(b.plan.Skipped, func(skip Skip) bool { return skip.Why == isThereAlready && updated.Has(skip.Key) })
 	s.sayWhatToPause(ctx)
 	return err
 }

@@ -166,7 +166,7 @@ func (u Undelete) want(s *restoring, old *cluster.Object, isTarget, isNamed bool
 		// Helm was stopped, or kept the history. The release is usable again only once this record is as it was.
 	case same:
 		if level = needed; current.Deletion == nil && s.progress.Applied[old.Key] == 0 {
-			s.skip(old.Key, "it is there already")
+			s.skip(old.Key, isThereAlready)
 		}
 	case isNamed:
 		level = named

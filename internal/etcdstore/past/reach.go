@@ -14,7 +14,7 @@ import (
 
 // Reach is how far back the past goes.
 type Reach struct {
-	// Since is from when every change is on record, and Oldest the first time of anything. Each is zero if nothing tells.
+	// Since is from when the places follow on from each other up to now, and Oldest the first time of anything. Each is zero if nothing tells.
 	Since  time.Time `json:"since,omitzero"`
 	Oldest time.Time `json:"oldest,omitzero"`
 	// Places start with the one that goes back least far.

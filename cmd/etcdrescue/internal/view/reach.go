@@ -38,9 +38,9 @@ func NewReach(reach past.Reach, kine bool) *Reach {
 
 func (r *Reach) print(out *terminal.Terminal) {
 	ago := func(t time.Time) string { return duration.HumanDuration(max(time.Since(t), 0)) + " ago" }
-	lines := []string{"nothing here tells since when every change is on record"}
+	lines := []string{"nothing here tells since when changes are on record"}
 	if !r.Since.IsZero() {
-		lines[0] = fmt.Sprintf("every change since %s (%s)", moment.Format(r.Since), ago(r.Since))
+		lines[0] = fmt.Sprintf("changes since %s (%s), going by the files' names and dates", moment.Format(r.Since), ago(r.Since))
 	}
 	for _, e := range r.Places {
 		switch {
