@@ -97,7 +97,7 @@ func Dial(ctx context.Context, config Config) (*Live, error) {
 		MaxCallSendMsgSize: 64 << 20,
 		// With windows this large, a page of keys arrives without waiting for flow control, and in few reads.
 		DialOptions: []grpc.DialOption{
-			grpc.WithStaticStreamWindowSize(2 * pageBytes), grpc.WithStaticConnWindowSize(4 * pageBytes), grpc.WithReadBufferSize(512 << 10),
+			grpc.WithStaticStreamWindowSize(4 * pageBytes), grpc.WithStaticConnWindowSize(8 * pageBytes), grpc.WithReadBufferSize(512 << 10),
 		},
 	}
 	if config.Via != nil {

@@ -14,7 +14,7 @@ import (
 const (
 	firstPageKeys = 64
 	maxPageKeys   = 5000
-	pageBytes     = 8 << 20
+	pageBytes     = 4 << 20
 )
 
 // pager plans the requests of one walk. Values within a folder such as /registry/events/ are of similar size, but

@@ -42,6 +42,7 @@ func (v liveView) Keys(ctx context.Context, span Span, visit func(string) error)
 }
 
 // History watches every key rather than just span. Only then is an event at the view's own revision sure to arrive and mark the end.
+// It asks for no fragments: etcd measures a fragment anew for each event that it adds, which for 100,000 deletions takes it half a minute.
 func (v liveView) History(ctx context.Context, span Span, after int64, visit func(Event) error) error {
 	after = max(after, 1)
 	if after >= v.revision {

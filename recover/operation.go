@@ -41,7 +41,7 @@ type operation struct {
 	// evidence is the path in the state folder of what this run has kept of the past.
 	evidence string
 	// saved holds, by key, the change for which the newest backup entry was written. No other change may be committed.
-	saved map[string]plan.Change
+	saved map[string]savedChange
 	// collateral holds the revision at which each key that controllers may delete was backed up.
 	collateral map[string]int64
 	// written holds, by key, the size of each value that was sent after the index was read.
@@ -64,7 +64,7 @@ func (r Rescuer) newOperation(request plan.Request) *operation {
 	}
 	o := &operation{
 		Rescuer: r, planner: r.newPlanner(request), id: backup.NewOperationID(time.Now()),
-		saved: map[string]plan.Change{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
+		saved: map[string]savedChange{}, collateral: map[string]int64{}, written: map[string]int{}, recorded: map[audit.Objection]bool{},
 		landed: map[string]landedWrite{},
 		result: Result{Changes: []audit.Change{}, Objections: []plan.Objection{}},
 	}

@@ -14,10 +14,17 @@ import (
 	"github.com/etcdrescue/etcdrescue/recover/plan"
 )
 
+// savedChange is what a backup entry fixes of a change.
+type savedChange struct {
+	action      backup.Action
+	modRevision int64
+	value       []byte
+}
+
 // isSaved reports whether the backup and the audit log already allow this very change.
 func (o *operation) isSaved(change plan.Change) bool {
 	saved, ok := o.saved[change.Key]
-	return ok && saved.Action == change.Action && saved.ModRevision == change.ModRevision && bytes.Equal(saved.Value, change.Value)
+	return ok && saved.action == change.Action && saved.modRevision == change.ModRevision && bytes.Equal(saved.value, change.Value)
 }
 
 // savePlanned extends the backup to cover the current plan, and what controllers will delete because of it.
@@ -69,7 +76,7 @@ func (o *operation) save(revision int64, changes, collateral []plan.Change, read
 		return err
 	}
 	for _, change := range changes {
-		o.saved[change.Key] = change
+		o.saved[change.Key] = savedChange{change.Action, change.ModRevision, change.Value}
 		if change.Edit != plan.Attach {
 			o.progress.Planned[change.Key] = change
 		}

@@ -28,12 +28,15 @@ const (
 // Load reads and validates every key of a cluster. If live etcd compacts the store's
 // revision meanwhile, it starts again at the newest: the index says which revision it holds.
 func Load(ctx context.Context, store *registry.Store) (*Index, error) {
-	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store, spans(store.Layout)) })
+	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) {
+		return load(ctx, store, spans(store.Layout), &Index{})
+	})
 }
 
-func load(ctx context.Context, store *registry.Store, parts []etcdstore.Span) (*Index, error) {
+// load shares with an earlier index the objects that have not changed since.
+func load(ctx context.Context, store *registry.Store, parts []etcdstore.Span, earlier *Index) (*Index, error) {
 	started := time.Now()
-	objects, err := readAll(ctx, store, parts)
+	objects, err := readAll(ctx, store, parts, earlier)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +47,7 @@ func load(ctx context.Context, store *registry.Store, parts []etcdstore.Span) (*
 	if err != nil {
 		return nil, err
 	}
-	if err := index.keepValues(ctx, nil); err != nil {
+	if err := index.keepValues(ctx, earlier.values); err != nil {
 		return nil, err
 	}
 	if err := index.findBootstrapKeys(ctx); err != nil {
@@ -54,19 +57,19 @@ func load(ctx context.Context, store *registry.Store, parts []etcdstore.Span) (*
 }
 
 // readAll decodes on every core while the walk goes on, and keeps the key order.
-func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span) ([]*Object, error) {
+func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span, earlier *Index) ([]*Object, error) {
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(runtime.GOMAXPROCS(0) + 1)
 	var objects []*Object
 	var batch []etcdstore.KeyValue
+	// nextSlots are the objects that batch will be decoded into.
+	nextSlots := make([]Object, batchKeys)
 	var size int
 	flush := func() {
-		values, slots := batch, make([]Object, len(batch))
+		values, slots := batch, nextSlots
 		batch = make([]etcdstore.KeyValue, 0, batchKeys)
+		nextSlots = make([]Object, batchKeys)
 		size = 0
-		for i := range slots {
-			objects = append(objects, &slots[i])
-		}
 		workers.Go(func() error {
 			return etcdstore.CatchFault(func() error {
 				for i, kv := range values {
@@ -81,6 +84,11 @@ func readAll(ctx context.Context, store *registry.Store, parts []etcdstore.Span)
 	var err error
 	for _, span := range parts {
 		if err = store.Walk(ctx, span, func(kv etcdstore.KeyValue) error {
+			if known := earlier.Get(kv.Key); known != nil && known.ModRevision == kv.ModRevision {
+				objects = append(objects, known)
+				return nil
+			}
+			objects = append(objects, &nextSlots[len(batch)])
 			batch = append(batch, kv)
 			size += len(kv.Value)
 			if len(batch) == batchKeys || size >= batchBytes {

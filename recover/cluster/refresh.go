@@ -21,14 +21,15 @@ func (x *Index) Refresh(ctx context.Context) (*Index, error) {
 	if behind := store.Revision() - x.Store.Revision(); behind >= 0 && behind <= etcdstore.MaxWatchRevisions {
 		// If history cannot be read, the full read below either succeeds or reports the same fault.
 		if changed, err := changesSince(ctx, store, x.Store.Revision()); err == nil {
-			return x.afterEvents(ctx, store, changed, started)
+			return x.afterChanges(ctx, store, changed, started)
 		}
 	}
 	return Load(ctx, store)
 }
 
-// maxWatchBytes is the most that is worth reading as history. etcd sends a thousand revisions in one message, however large they are.
-const maxWatchBytes = 128 << 20
+// maxWatchBytes is the most that is worth reading as history. etcd sends a thousand revisions in one message, however large they
+// are, and that is held three times over while it is decoded.
+const maxWatchBytes = 32 << 20
 
 // RefreshAfter is [Index.Refresh] for a caller that has put values since the index was read. written gives their sizes by key.
 // If they add up to more than is worth reading as history, it reads every key again, in parts that each hold few of those values.
@@ -44,8 +45,11 @@ func (x *Index) RefreshAfter(ctx context.Context, written map[string]int) (*Inde
 	if err != nil {
 		return nil, err
 	}
+	if store.Revision() < x.Store.Revision() {
+		return Load(ctx, store) // etcd was rolled back, so a revision may now stand for another write
+	}
 	parts := splitBySize(spans(store.Layout), written)
-	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store, parts) })
+	return registry.StartOver(ctx, store, 0, func(store *registry.Store) (*Index, error) { return load(ctx, store, parts, x) })
 }
 
 // splitBySize cuts spans so that each holds about a batch of the values whose sizes are known. etcd limits a page only by its keys.
@@ -69,19 +73,25 @@ func splitBySize(whole []etcdstore.Span, sizes map[string]int) (parts []etcdstor
 	return parts
 }
 
-// changesSince gives the last change of each of the cluster's keys.
-func changesSince(ctx context.Context, store *registry.Store, revision int64) (map[string]etcdstore.Event, error) {
-	changed, watched := map[string]etcdstore.Event{}, spans(store.Layout)
+// changesSince gives the newest state of each of the cluster's keys that has changed, or nil for one that is gone.
+// It decodes each value as it arrives, so that it never holds them all.
+func changesSince(ctx context.Context, store *registry.Store, revision int64) (map[string]*Object, error) {
+	changed, watched := map[string]*Object{}, spans(store.Layout)
 	return changed, store.History(ctx, etcdstore.Span{}, revision, func(e etcdstore.Event) error {
-		if slices.ContainsFunc(watched, func(span etcdstore.Span) bool { return span.Contains(e.Key) }) {
-			changed[e.Key] = e
+		switch {
+		case !slices.ContainsFunc(watched, func(span etcdstore.Span) bool { return span.Contains(e.Key) }):
+			return nil
+		case e.Deleted:
+			changed[e.Key] = nil
+			return nil
 		}
-		return nil
+		changed[e.Key] = new(Object)
+		return changed[e.Key].readWithHistory(ctx, store, e.KeyValue)
 	})
 }
 
-// afterEvents is the index after some changes in etcd. It decodes only the changed keys.
-func (x *Index) afterEvents(ctx context.Context, store *registry.Store, changed map[string]etcdstore.Event, pinned time.Time) (_ *Index, err error) {
+// afterChanges is the index after some changes in etcd.
+func (x *Index) afterChanges(ctx context.Context, store *registry.Store, changed map[string]*Object, pinned time.Time) (_ *Index, err error) {
 	if len(changed) == 0 {
 		same := *x
 		if same.Status, err = store.Source.Status(ctx); err != nil {
@@ -91,17 +101,7 @@ func (x *Index) afterEvents(ctx context.Context, store *registry.Store, changed 
 		same.Clock = same.readClock(pinned)
 		return &same, nil
 	}
-	objects := make(map[string]*Object, len(changed))
-	for key, e := range changed {
-		objects[key] = nil
-		if !e.Deleted {
-			objects[key] = new(Object)
-			if err := objects[key].readWithHistory(ctx, store, e.KeyValue); err != nil {
-				return nil, err
-			}
-		}
-	}
-	next, err := build(ctx, store, x.objectsAfter(objects), pinned)
+	next, err := build(ctx, store, x.objectsAfter(changed), pinned)
 	if err != nil {
 		return nil, err
 	}

@@ -142,6 +142,7 @@ func TestRefreshAfterLargeWritesReadsInParts(t *testing.T) {
 		}
 	}
 	source.walks, source.watches = 0, 0
+	unchanged := index.Get("/registry/namespaces/shop")
 	if index, err = index.RefreshAfter(t.Context(), written); err != nil {
 		t.Fatal(err)
 	}
@@ -151,5 +152,16 @@ func TestRefreshAfterLargeWritesReadsInParts(t *testing.T) {
 	}
 	if want = append(want, "/registry/namespaces/shop"); !slices.Equal(got, want) || source.walks != 10 || source.watches != 0 {
 		t.Errorf("%d walks and %d watches gave %q", source.walks, source.watches, got)
+	}
+	if index.Get(unchanged.Key) != unchanged {
+		t.Error("an object that has not changed was decoded again")
+	}
+	etcd.Put(want[0], []byte(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"shop","name":"c00","uid":"new"}}`))
+	etcd.Delete(want[1])
+	if index, err = index.RefreshAfter(t.Context(), written); err != nil {
+		t.Fatal(err)
+	}
+	if index.Get(want[0]).UID != "new" || index.Get(want[1]) != nil {
+		t.Error("the index still has what was changed or deleted")
 	}
 }

@@ -54,10 +54,12 @@ func Approve(index *cluster.Index, request Request, options Options, p *Plan) *A
 	a := &Approved{
 		Request: request.Spec(), Command: request.Spec().Words(),
 		Cluster: index.Identity(), Revision: index.Store.Revision(), Options: options,
-		Targets: append([]string{}, p.Targets...), Keys: []ApprovedKey{}, Sweeps: append([]Sweep{}, p.Sweeps...),
+		Targets: append([]string{}, p.Targets...), Sweeps: append([]Sweep{}, p.Sweeps...),
 		Accepted: append([]Objection{}, p.Accepted...), Effects: append([]forecast.Effect{}, p.Effects...),
 	}
-	for _, change := range p.Changes() {
+	changes := p.Changes()
+	a.Keys = make([]ApprovedKey, 0, len(changes))
+	for _, change := range changes {
 		a.Keys = append(a.Keys, change.approvedKey())
 	}
 	for _, skip := range p.Skipped {

@@ -38,8 +38,8 @@ type Change struct {
 
 	// rewrite, if set, computes Value from the key's current value, so that the change can be made again on a newer version.
 	rewrite func(registry.Value) (registry.Value, error)
-	// over is the value that rewrite was given.
-	over registry.Value
+	// over is the value that rewrite was given. Few changes have one, and a plan may have very many changes.
+	over *registry.Value
 	// overwrites is set if Value is to replace the object whatever has been written to it.
 	overwrites bool
 	// summary is the index's form of the object that is deleted or, if the planner has decoded it already, of Value.
@@ -114,7 +114,7 @@ func (c Change) against(ctx context.Context, store *registry.Store, kv etcdstore
 	if err != nil {
 		return c, fmt.Errorf("%s cannot be read: %w", c.Key, err)
 	}
-	c.over = value
+	c.over = new(value)
 	if value, err = c.rewrite(value); err != nil {
 		return c, fmt.Errorf("editing %s: %w", c.Key, err)
 	}

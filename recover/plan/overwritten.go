@@ -40,7 +40,7 @@ func (c Change) Overwritten(ctx context.Context, store *registry.Store, later et
 		again, err := c.rewrite(now)
 		holds = err == nil && reflect.DeepEqual(editedFields(again), editedFields(now))
 	case editPatch:
-		holds = keeps(editedFields(c.over), editedFields(written), editedFields(now))
+		holds = keeps(editedFields(*c.over), editedFields(written), editedFields(now))
 	default:
 		byOthers := slices.ContainsFunc(writers, func(writer string) bool { return !slices.Contains(generated.Managers, writer) })
 		ordinary := len(writers) > 0 && !byOthers && !differentObjects(written, now)

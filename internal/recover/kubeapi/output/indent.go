@@ -7,6 +7,7 @@ import (
 )
 
 // indenter lays out JSON as kubectl does, with sorted keys and four spaces, in one pass and without a tree.
+// With jsontext.AppendFormat, which has to reorder the members, printing 150,000 pods takes over half as long again.
 type indenter struct {
 	in, out, spare []byte
 	// members is a stack of those of the objects that are open.
