@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -139,21 +138,6 @@ func (g *archiveGenerator) put(segment, apiVersion, kind string, o object) {
 func (g *archiveGenerator) tick(n int) {
 	earlier := g.now
 	g.now = g.now.Add(tick)
-	renew := func(namespace, name string) {
-		g.put("leases", "coordination.k8s.io/v1", "Lease", &coordinationv1.Lease{
-			ObjectMeta: metadata("Lease", namespace, name, 4),
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NewMicroTime(g.now))},
-		})
-	}
-	for i := n % ticksPerBeat; i < g.db.pods/podsPerNode; i += ticksPerBeat {
-		renew(corev1.NamespaceNodeLease, nodeName(i))
-	}
-	for i := range podsPerTick {
-		i = podsPerNamespace + (n*podsPerTick+i)%(g.db.pods-podsPerNamespace)
-		pod := appAt(i / podsPerApp).pod(i % podsPerApp)
-		pod.Spec.NodeName, pod.Status.ContainerStatuses[0].RestartCount = g.db.nodeOf(i), int32(n)
-		g.put("pods", "v1", "Pod", pod)
-	}
 	const eventLasts = 1800
 	other := appAt(podsPerNamespace / podsPerApp).namespace
 	if g.put("events", "v1", "Event", startedEvent(other, fmt.Sprint("job-", n))); n >= eventLasts {
@@ -161,7 +145,7 @@ func (g *archiveGenerator) tick(n int) {
 		g.write(expired, nil)
 		delete(g.changed, expired)
 	}
-	renew(metav1.NamespaceSystem, "kube-controller-manager")
+	g.db.writeTick(n, g.now, g.put)
 	g.t.must(g.packer.Add(archive.Batch{Events: g.batch, Tick: archive.Tick{Revision: g.revision, Earliest: earlier, Latest: g.now}}))
 	if g.batch = nil; len(g.packer.Blocks) >= archive.MaxBlocks-8 {
 		g.writeEvents()

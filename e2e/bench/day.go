@@ -13,7 +13,6 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -21,10 +20,6 @@ import (
 const (
 	fullWALFiles = 5
 	backupsADay  = 24
-	// A tick is two seconds of a busy cluster: a fifth of the nodes renew their Leases, and some pods report.
-	tick         = 2 * time.Second
-	podsPerTick  = 20
-	ticksPerBeat = 5
 	// ticksPerBackup spreads the backups over nearly all the ticks that it takes to fill the WAL.
 	ticksPerBackup = 75
 )
@@ -139,23 +134,9 @@ func (a *apiServer) compact(ctx context.Context) error {
 func (a *apiServer) tick(ctx context.Context, n int) error {
 	a.now = a.now.Add(tick)
 	var writers errgroup.Group
-	renew := func(namespace, name string) {
-		lease := &coordinationv1.Lease{
-			ObjectMeta: metadata("Lease", namespace, name, 4),
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NewMicroTime(a.now))},
-		}
-		writers.Go(func() error { return a.put(ctx, "leases", "coordination.k8s.io/v1", "Lease", lease) })
-	}
-	renew(metav1.NamespaceSystem, "kube-controller-manager")
-	for i := n % ticksPerBeat; i < a.db.pods/podsPerNode; i += ticksPerBeat {
-		renew(corev1.NamespaceNodeLease, nodeName(i))
-	}
-	for i := range podsPerTick {
-		i = podsPerNamespace + (n*podsPerTick+i)%(a.db.pods-podsPerNamespace)
-		pod := appAt(i / podsPerApp).pod(i % podsPerApp)
-		pod.Spec.NodeName, pod.Status.ContainerStatuses[0].RestartCount = a.db.nodeOf(i), int32(n)
-		writers.Go(func() error { return a.put(ctx, "pods", "v1", "Pod", pod) })
-	}
+	a.db.writeTick(n, a.now, func(segment, apiVersion, kind string, o object) {
+		writers.Go(func() error { return a.put(ctx, segment, apiVersion, kind, o) })
+	})
 	return writers.Wait()
 }
 

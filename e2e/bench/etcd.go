@@ -20,7 +20,11 @@ import (
 )
 
 // etcdRelease is a folder of etcd's programs, and the one of them that restores snapshots.
-type etcdRelease struct{ bin, restorer string }
+type etcdRelease struct {
+	bin, restorer string
+	// maxScanRatio is the most that a scan may take, against reading every key with etcdctl.
+	maxScanRatio float64
+}
 
 func (r etcdRelease) program(name string) string { return filepath.Join(r.bin, name) }
 

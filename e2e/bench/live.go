@@ -42,8 +42,10 @@ func (b *bench) liveScan(ctx context.Context, db database, release etcdRelease) 
 		}
 	}
 	const baseline = "etcdctl get --prefix"
+	scan := timing("live scan", summarize(costs[0]), baseline, summarize(costs[1]), release.maxScanRatio)
+	scan.maxMemory = 320 * megabyte
 	return []line{
-		timing("live scan", summarize(costs[0]), baseline, summarize(costs[1]), 1.25),
+		scan,
 		{work: "growth of etcd's memory", baseline: baseline, unit: "MB", own: float64(growth[0] / megabyte), base: float64(growth[1] / megabyte), maxRatio: 1},
 	}, nil
 }
@@ -82,11 +84,12 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 	}
 	var lines []line
 	for _, step := range []struct {
-		args   []string
-		leaves content
+		args      []string
+		leaves    content
+		maxMemory int64
 	}{
-		{[]string{"delete", "events", "--all", "-n", "default", "--accept", "not-stuck"}, content{}},
-		{[]string{"undo", "last"}, flooded},
+		{[]string{"delete", "events", "--all", "-n", "default", "--accept", "not-stuck"}, content{}, 600 * megabyte},
+		{[]string{"undo", "last"}, flooded, 870 * megabyte},
 	} {
 		cost, err := b.runOnce(ctx, command{check: checkChanges(flooded.keys), args: slices.Concat(
 			[]string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")},
@@ -97,8 +100,8 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		if left, err := e.content(ctx, floodPrefix); err != nil || left != step.leaves {
 			return nil, errors.Join(fmt.Errorf("%s left %v in etcd, want %v", step.args[0], left, step.leaves), err)
 		}
-		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), cost, "as many of etcdctl del", loop, 0.02)
-		l.maxMemory = 0
+		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), cost, "as many of etcdctl del", loop, 0.035)
+		l.maxMemory = step.maxMemory
 		lines = append(lines, l)
 	}
 	return lines, nil

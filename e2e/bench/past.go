@@ -63,13 +63,13 @@ func (b *bench) undelete(ctx context.Context, db database) ([]line, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := b.planOnDay(ctx, day, fmt.Sprintf("undelete among %d backups", backupsADay), "undelete", "ns/"+purgedNamespace)
+	l, err := b.planOnDay(ctx, day, fmt.Sprintf("undelete among %d backups", backupsADay), 4, "undelete", "ns/"+purgedNamespace)
 	l.maxMemory = 0
 	return []line{l}, err
 }
 
 // planOnDay measures a dry run that brings the purged namespace back.
-func (b *bench) planOnDay(ctx context.Context, day day, work string, args ...string) (_ line, err error) {
+func (b *bench) planOnDay(ctx context.Context, day day, work string, maxRatio float64, args ...string) (_ line, err error) {
 	e, err := b.dayEtcd(ctx, day.dir)
 	if err != nil {
 		return line{}, err
@@ -82,7 +82,7 @@ func (b *bench) planOnDay(ctx context.Context, day day, work string, args ...str
 	cost, base, err := b.inTurn(ctx,
 		command{args: slices.Concat(live, args, []string{"--from", day.data, "--from", day.backups, "--dry-run", "-o", "json"}), check: checkUndelete},
 		command{args: append(live, "scan", "-o", "json"), exit: exitFound})
-	l := timing(work, cost, "live scan", base, 4)
+	l := timing(work, cost, "live scan", base, maxRatio)
 	l.atAnySize = true
 	return l, err
 }

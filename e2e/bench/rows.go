@@ -37,12 +37,12 @@ func (b *bench) rows(pods int) []row {
 		return onFile(name, func(ctx context.Context, db database) ([]line, error) { return measure(ctx, db, release) })
 	}
 	rows := []row{
-		onFile("scan", b.againstStatus("scan", 1.25, b.scan)),
-		onFile("pods", b.againstStatus("get pods -A", 1, b.podTable)),
+		onFile("scan", b.againstHash("scan", database.cache, 1.65)),
+		onFile("pods", b.againstStatus("get pods -A", 0.85, b.podTable)),
 		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
 		onFile("one", b.againstStatus("get of one object", 0.35, b.onePod)),
 		onFile("json", b.podsAsJSON),
-		onFile("cold", b.coldScan),
+		onFile("cold", b.againstHash("scan, file not cached", database.evict, 2)),
 		onFile("growth", b.growth),
 		onFile("diff", b.diff),
 		onFile("search", b.search),
@@ -63,12 +63,12 @@ func (b *bench) rows(pods int) []row {
 }
 
 func (b *bench) etcd37() etcdRelease {
-	return etcdRelease{bin: filepath.Join(b.tools, "etcd-3.7", "bin"), restorer: "etcdutl"}
+	return etcdRelease{bin: filepath.Join(b.tools, "etcd-3.7", "bin"), restorer: "etcdutl", maxScanRatio: 1}
 }
 
 func (b *bench) etcd34() etcdRelease {
 	// It is installed along with Kubernetes.
-	return etcdRelease{bin: filepath.Join(b.tools, "k8s-"+cmp.Or(os.Getenv("ETCDRESCUE_E2E_K8S"), "1.34.3"), "bin"), restorer: "etcdctl"}
+	return etcdRelease{bin: filepath.Join(b.tools, "k8s-"+cmp.Or(os.Getenv("ETCDRESCUE_E2E_K8S"), "1.34.3"), "bin"), restorer: "etcdctl", maxScanRatio: 1.25}
 }
 
 func (b *bench) look(db database, check func(io.Reader) error, args ...string) command {
@@ -114,22 +114,26 @@ func (b *bench) podsAsJSON(ctx context.Context, db database) ([]line, error) {
 	return []line{timing("get pods -A -o json", cost, baseline, base, 0.1)}, err
 }
 
-func (b *bench) coldScan(ctx context.Context, db database) ([]line, error) {
-	scan := b.scan(db)
-	scan.before = db.evict
-	var costs, hashes []usage
-	for range b.rounds {
-		cost, err := b.runOnce(ctx, scan)
-		if err = errors.Join(err, db.evict()); err != nil {
-			return nil, err
+// againstHash compares a scan with the checksum that it must compute. prepare puts the file in the page cache, or takes it out.
+func (b *bench) againstHash(work string, prepare func(database) error, maxRatio float64) func(context.Context, database) ([]line, error) {
+	return func(ctx context.Context, db database) ([]line, error) {
+		scan := b.scan(db)
+		scan.before = func() error { return prepare(db) }
+		var costs, hashes []usage
+		for range b.rounds {
+			cost, err := b.runOnce(ctx, scan)
+			if err = errors.Join(err, prepare(db)); err != nil {
+				return nil, err
+			}
+			hash, err := hashFiles(db.path)
+			if err != nil {
+				return nil, err
+			}
+			costs = append(costs, cost)
+			hashes = append(hashes, hash)
 		}
-		hash, err := hashFiles(db.path)
-		if err != nil {
-			return nil, err
-		}
-		costs, hashes = append(costs, cost), append(hashes, hash)
+		return []line{timing(work, summarize(costs), "its SHA-256", summarize(hashes), maxRatio)}, nil
 	}
-	return []line{timing("scan, file not cached", summarize(costs), "its SHA-256, not cached", summarize(hashes), 2)}, nil
 }
 
 func (b *bench) growth(ctx context.Context, db database) ([]line, error) {

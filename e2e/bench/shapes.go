@@ -37,7 +37,7 @@ type trial struct {
 
 // shapeRows have their full sizes along with the full number of pods, and are smaller in proportion.
 func (b *bench) shapeRows(pods int) (rows []row) {
-	for _, s := range []shape{chainShape(false), chainShape(true), foregroundShape(false), foregroundShape(true), listShape, claimShape, volumesShape} {
+	for _, s := range []shape{chainShape(false), chainShape(true), foregroundShape(false), foregroundShape(true), listShape, claimShape, volumesShape, missingShape} {
 		rows = append(rows, row{s.name, func(ctx context.Context) ([]line, error) { return b.growthOf(ctx, s, s.size*pods/fullSize) }})
 	}
 	rows = append(rows, row{"named", func(ctx context.Context) ([]line, error) {

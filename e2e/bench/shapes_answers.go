@@ -63,6 +63,28 @@ func checkChainReturns(length int, cycle bool) func(io.Reader) error {
 	}
 }
 
+// checkChainWent wants the deletion of each link of the chain in the namespace gone.
+func checkChainWent(length int) func(io.Reader) error {
+	return func(output io.Reader) error {
+		var timeline struct {
+			Entries []struct{ Action, Key string }
+		}
+		if err := json.NewDecoder(output).Decode(&timeline); err != nil {
+			return err
+		}
+		last := map[string]string{}
+		for _, entry := range timeline.Entries {
+			last[entry.Key] = entry.Action
+		}
+		for i := range length {
+			if last["/registry/configmaps/gone/"+linkName(i)] != "deleted" {
+				return fmt.Errorf("it lacks the deletion of %s", linkName(i))
+			}
+		}
+		return nil
+	}
+}
+
 // checkStuckChain wants a problem on each link that names the next, and the root cause first, with a remedy.
 func checkStuckChain(length int, cycle bool) func(io.Reader) error {
 	return func(output io.Reader) error {

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -72,6 +73,7 @@ func chainShape(cycle bool) shape {
 					args: []string{"restore", top, "-n", "gone", "--revision", whole}, check: checkChainReturns(length, cycle),
 				}},
 				undeleteChain(length, cycle),
+				timelineOfChain(length),
 			}
 		},
 	}
@@ -82,6 +84,10 @@ func undeleteChain(length int, cycle bool) trial {
 	return trial{work: "undelete --dry-run", command: command{
 		args: []string{"undelete", "configmap/" + linkName(0), "-n", "gone", "--dry-run", "-o", "json"}, check: checkChainReturns(length, cycle),
 	}}
+}
+
+func timelineOfChain(length int) trial {
+	return trial{work: "timeline", command: command{args: []string{"timeline", "--deleted", "-n", "gone", "-o", "json"}, check: checkChainWent(length)}}
 }
 
 // foregroundShape has every link waiting for the next. The last of a chain waits for an operator.
@@ -113,6 +119,7 @@ func foregroundShape(cycle bool) shape {
 					args: []string{"delete", "ns/" + shapeNamespace, "--accept", "not-stuck"}, check: checkChanges(length + 1),
 				}},
 				undeleteChain(length, cycle),
+				timelineOfChain(length),
 			}
 		},
 	}
@@ -225,6 +232,31 @@ var volumesShape = shape{
 				"/registry/persistentvolumes/shape-": volumes, "/registry/persistentvolumeclaims/shape/": volumes, "/registry/persistentvolumes/other-": volumes,
 			},
 		}}
+	},
+}
+
+// missingShape has lost pods, and for each a class that only it names.
+var missingShape = shape{
+	name: "missing", size: 10_000,
+	populate: func(h *history, pods int, _ time.Time) {
+		var lost []string
+		for i := range pods {
+			name := fmt.Sprintf("item-%05d", i)
+			class := &schedulingv1.PriorityClass{ObjectMeta: metadata("PriorityClass", "", name, 2)}
+			pod := &corev1.Pod{ObjectMeta: metadata("Pod", shapeNamespace, name, 2), Spec: corev1.PodSpec{PriorityClassName: name}}
+			h.put("priorityclasses", "scheduling.k8s.io/v1", "PriorityClass", class)
+			h.put("pods", "v1", "Pod", pod)
+			lost = append(lost, keyOf("pods", pod), keyOf("priorityclasses", class))
+		}
+		for _, key := range lost {
+			h.remove(key)
+		}
+	},
+	trials: func(db database, pods int) []trial {
+		whole := strconv.FormatInt(db.base+1+2*int64(pods), 10)
+		return []trial{{work: "restore --dry-run", command: command{
+			args: []string{"restore", "pods", "--all", "-n", shapeNamespace, "--revision", whole, "--dry-run", "-o", "json"}, check: checkListed("missing", pods),
+		}}}
 	},
 }
 
