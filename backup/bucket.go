@@ -3,8 +3,6 @@ package backup
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
 	"path/filepath"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
@@ -28,14 +26,5 @@ func SaveTo(ctx context.Context, access *place.Access, path string, save func(pa
 	if info, err = save(temporary); err != nil {
 		return info, err
 	}
-	file, err := os.Open(temporary)
-	if err != nil {
-		return info, err
-	}
-	defer func() { _ = file.Close() }()
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return info, err
-	}
-	return info, access.Upload(ctx, path, io.NewSectionReader(file, 0, size))
+	return info, access.Upload(ctx, path, temporary)
 }

@@ -8,7 +8,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -65,7 +64,9 @@ func writeFile(t *testing.T, path string, content []byte) {
 }
 
 func (b *bucketRig) store(key string, content []byte) {
-	check(b.t, b.access.Upload(b.t.Context(), "s3://backups/"+key, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))))
+	local := filepath.Join(b.t.TempDir(), "object")
+	check(b.t, os.WriteFile(local, content, 0o600))
+	check(b.t, b.access.Upload(b.t.Context(), "s3://backups/"+key, local))
 }
 
 func TestOnceBucketsOfEachLayoutAreRead(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 const (
@@ -81,7 +82,7 @@ func (w *controllerWatch) poll(ctx context.Context) (read, renewed bool) {
 // the Lease is silent for longer than its limit, or if ctx ends. Each call looks at the Lease afresh.
 func (w *controllerWatch) await(ctx context.Context, least time.Duration) (seen bool) {
 	if w.seen == nil {
-		sleep(ctx, least)
+		pause.For(ctx, least)
 		return false
 	}
 	earliest := time.Now().Add(least)
@@ -94,20 +95,11 @@ func (w *controllerWatch) await(ctx context.Context, least time.Duration) (seen 
 		counting = counting || read
 		switch {
 		case renewals >= renewalsWanted:
-			return sleep(ctx, time.Until(earliest))
-		case time.Since(w.lastRenewal) > w.limit && !time.Now().Before(earliest), !sleep(ctx, leasePoll):
+			return pause.For(ctx, time.Until(earliest))
+		case time.Since(w.lastRenewal) > w.limit && !time.Now().Before(earliest), !pause.For(ctx, leasePoll):
 			return false
 		}
 	}
-}
-
-// sleep reports false if it was interrupted.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // settle gives controllers time to react to what has been written. If reliedOn is set, what follows depends on their having seen
@@ -117,7 +109,7 @@ func (o *operation) settle(ctx context.Context, controllers *controllerWatch, re
 	o.unsettled = false
 	switch {
 	case !reliedOn:
-		sleep(ctx, o.Settle)
+		pause.For(ctx, o.Settle)
 	case controllers.await(ctx, o.Settle) || ctx.Err() != nil:
 	case controllers.seen == nil:
 		o.addNote("kube-controller-manager holds no Lease here, so there is no evidence that controllers have seen this. The run only paused for --settle (%s).", o.Settle)

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/past"
 	"github.com/etcdrescue/etcdrescue/internal/recover/kubeapi/served"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
@@ -56,16 +55,9 @@ func (r Rescuer) search(ctx context.Context, store *registry.Store, record *past
 	if search.Matches, err = served.Matcher(store, search.Filter); err != nil {
 		return nil, err
 	}
-	if logs := search.Filter.AuditLogs; len(logs) > 0 {
-		if logs, err = r.Source.LocalCopies(ctx, logs); err != nil {
-			return nil, err
-		}
-		if search.Requests, err = timeline.ReadRequests(ctx, logs, search.Since); err != nil {
-			return nil, err
-		}
-		if n := search.Requests.Unreadable; n > 0 {
-			tell(r.Warn, "%s of the audit log could not be read", amount.Count(n, "line"))
-		}
+	warn := func(text string) { tell(r.Warn, "%s", text) }
+	if search.Requests, err = timeline.FetchRequests(ctx, r.Source, search.Filter.AuditLogs, search.Since, warn); err != nil {
+		return nil, err
 	}
 	return timeline.FindDeleted(ctx, store, record, search)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 // progress is what a recorder's goroutines tell each other.
@@ -76,7 +77,7 @@ func (p *progress) countBreak()              { p.update(func(f *facts) { f.break
 
 func (r *recorder) keepMetrics(ctx context.Context) {
 	failures := complaint{warn: r.Warn}
-	for sleep(ctx, time.Second) {
+	for pause.For(ctx, time.Second) {
 		if err := r.writeMetrics(); err != nil {
 			failures.report(err)
 		}

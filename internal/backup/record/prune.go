@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/backup"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 // Pruning says what to remove from an archive, besides the files that merged ones have replaced.
@@ -54,7 +55,7 @@ func (p Pruning) apply(ctx context.Context, access *place.Access, catalog *archi
 func (r *recorder) keepTidy(ctx context.Context) {
 	failures := complaint{warn: r.Warn}
 	saidDenied := false
-	for wait := 2 * r.Pace.Flush; sleep(ctx, wait); wait = r.Pace.Merge {
+	for wait := 2 * r.Pace.Flush; pause.For(ctx, wait); wait = r.Pace.Merge {
 		switch err := r.tidy(ctx); {
 		case err == nil, ctx.Err() != nil:
 		case !errors.Is(err, place.ErrDenied) || r.Keep > 0:

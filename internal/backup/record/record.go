@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/backup/seal"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 // Config says what to record, and where.
@@ -165,19 +166,9 @@ func (r *recorder) keepRecording(ctx context.Context) error {
 			failures.last = ""
 		}
 		failures.report(fmt.Errorf("nothing after revision %d is recorded yet: %w; trying again", r.mark.Revision, err))
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return nil
 		}
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/etcdstore"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 const (
@@ -114,7 +115,7 @@ func (s *session) startFeeds(ctx context.Context, running *sync.WaitGroup) feeds
 		})
 	})
 	running.Go(func() {
-		for answered := time.Now(); sleep(ctx, pingInterval); {
+		for answered := time.Now(); pause.For(ctx, pingInterval); {
 			if p, err := s.ping(ctx); err == nil && send(ctx, f.pings, p) == nil {
 				answered = time.Now()
 			} else if time.Since(answered) > patience {

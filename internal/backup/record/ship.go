@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/archive"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/place"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 // waiting is what lies in the spool. Each list is in the order in which it is shipped.
@@ -48,7 +48,7 @@ func (r *recorder) keepShipping(ctx context.Context, stop context.CancelCauseFun
 	defer bases.Wait()
 	bases.Go(func() {
 		failures := complaint{warn: r.Warn}
-		for sleep(ctx, r.Pace.Retry) {
+		for pause.For(ctx, r.Pace.Retry) {
 			if err := r.shipBases(ctx); err != nil && ctx.Err() == nil {
 				failures.report(fmt.Errorf("a base waits in the spool: %w", cause(err)))
 			}
@@ -125,16 +125,7 @@ func (r *recorder) shipBases(ctx context.Context) error {
 
 // ship moves a file to the bucket. One that is there already has the same content, as every name is unique to that.
 func (r *recorder) ship(ctx context.Context, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	err = r.Access.Upload(ctx, place.Join(r.root, strings.TrimPrefix(path, r.folder)), io.NewSectionReader(file, 0, info.Size()))
+	err := r.Access.Upload(ctx, place.Join(r.root, strings.TrimPrefix(path, r.folder)), path)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"strings"
 	"time"
 
@@ -92,14 +93,24 @@ func (a *Access) Absent(ctx context.Context, path string) error {
 	}
 }
 
-// Upload puts a new object in a bucket. A server that heeds If-None-Match makes it fail with [fs.ErrExist] rather than replace one.
-func (a *Access) Upload(ctx context.Context, path string, content *io.SectionReader) error {
+// Upload puts a local file in a bucket, as a new object at path. A server that heeds If-None-Match makes it fail with [fs.ErrExist] rather than replace one.
+func (a *Access) Upload(ctx context.Context, path, local string) error {
 	// Each part is held in memory for its checksum.
 	const partSize = 16 << 20
 	o, err := a.objectAt(path)
 	if err != nil {
 		return explain("create", path, err)
 	}
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	content := io.NewSectionReader(file, 0, info.Size())
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(2*patience, func() { cancel(errStalled) })

@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 const (
@@ -54,7 +56,7 @@ func (c *Cluster) startHelper(ctx context.Context, a *access, node string, folde
 	var alive context.Context
 	alive, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
-		for sleep(alive, abandonedAfter/6) {
+		for pause.For(alive, abandonedAfter/6) {
 			beat, cancel := context.WithTimeout(alive, abandonedAfter/6)
 			_ = h.exec(beat, nil, io.Discard, "kill -USR1 1") // a helper that has ended is replaced when it is next needed
 			cancel()
@@ -155,6 +157,6 @@ func (h *helper) persist(ctx context.Context, attempt func() (progress bool, err
 		if err := h.replaceIfEnded(ctx); err != nil {
 			return err
 		}
-		sleep(ctx, time.Second)
+		pause.For(ctx, time.Second)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 const (
@@ -81,7 +82,7 @@ func (c *Cluster) awaitStart(ctx context.Context, a *access, name string) (*core
 	const interval = 150 * time.Millisecond
 	state := "the kubelet has not taken it up"
 	for began := time.Now(); time.Since(began) < startLimit; {
-		if !sleep(ctx, interval) {
+		if !pause.For(ctx, interval) {
 			return nil, ctx.Err()
 		}
 		pod, err := a.CoreV1().Pods(c.options.Namespace).Get(ctx, name, metav1.GetOptions{})
@@ -151,7 +152,7 @@ func (c *Cluster) removePod(ctx context.Context, name string) error {
 		err := a.CoreV1().Pods(c.options.Namespace).Delete(ctx, name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
 		if err == nil || apierrors.IsNotFound(err) {
 			return nil
-		} else if !sleep(ctx, time.Second) {
+		} else if !pause.For(ctx, time.Second) {
 			return err
 		}
 	}

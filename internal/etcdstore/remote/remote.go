@@ -129,13 +129,3 @@ func (c *Cluster) Close() (err error) {
 	c.helpers, c.created = nil, nil
 	return err
 }
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

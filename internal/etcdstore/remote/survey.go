@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/etcdrescue/etcdrescue/internal/pause"
 )
 
 // Survey runs this tool's own image on any node, with the node's processes and all its files in view. It gives what that printed.
@@ -27,7 +29,7 @@ func (c *Cluster) Survey(ctx context.Context, node, image string, args ...string
 	c.mutex.Unlock()
 	pods := a.CoreV1().Pods(c.options.Namespace)
 	for err == nil && !hasEnded(pod) && pod.Status.ContainerStatuses[0].State.Terminated == nil {
-		if !sleep(ctx, 150*time.Millisecond) {
+		if !pause.For(ctx, 150*time.Millisecond) {
 			return nil, 0, ctx.Err()
 		}
 		pod, err = pods.Get(ctx, pod.Name, metav1.GetOptions{})

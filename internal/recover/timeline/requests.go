@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
+	"github.com/etcdrescue/etcdrescue/internal/amount"
 )
 
 // Requests holds the successful writes in an API server's audit logs. See align.go for how they are matched with changes.
@@ -77,6 +78,27 @@ type auditEvent struct {
 	RequestObject json.RawMessage
 
 	RequestReceivedTimestamp, StageTimestamp time.Time
+}
+
+// Files gives a local path for each of some files, which may lie on a node.
+type Files interface {
+	LocalCopies(ctx context.Context, paths []string) ([]string, error)
+}
+
+// FetchRequests is [ReadRequests] for logs that may lie elsewhere. It warns of lines that it could not read, and gives nil for no logs.
+func FetchRequests(ctx context.Context, files Files, paths []string, since time.Time, warn func(string)) (*Requests, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	local, err := files.LocalCopies(ctx, paths)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := ReadRequests(ctx, local, since)
+	if err == nil && requests.Unreadable > 0 {
+		warn(amount.Count(requests.Unreadable, "line") + " of the audit log could not be read")
+	}
+	return requests, err
 }
 
 // ReadRequests reads audit logs in the JSON format, plain or gzip. It keeps what bears on the changes from since on.

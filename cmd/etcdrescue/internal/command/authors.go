@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/terminal"
 	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
-	"github.com/etcdrescue/etcdrescue/internal/amount"
 	"github.com/etcdrescue/etcdrescue/internal/etcdstore/source"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -25,19 +24,10 @@ func (o *authorOptions) flag() cli.Flag {
 
 // readRequests is nil if no log was given.
 func (o *authorOptions) readRequests(ctx context.Context, out *terminal.Terminal, opened *source.Source, since time.Time) (*timeline.Requests, error) {
-	if len(o.auditLogs) == 0 {
-		return nil, nil
+	if len(o.auditLogs) > 0 {
+		out.Busy("reading the audit log")
 	}
-	logs, err := opened.LocalCopies(ctx, o.auditLogs)
-	if err != nil {
-		return nil, err
-	}
-	out.Busy("reading the audit log")
-	requests, err := timeline.ReadRequests(ctx, logs, since)
-	if err == nil && requests.Unreadable > 0 {
-		out.Warn(amount.Count(requests.Unreadable, "line") + " of the audit log could not be read")
-	}
-	return requests, err
+	return timeline.FetchRequests(ctx, opened, o.auditLogs, since, out.Warn)
 }
 
 // ownWrites reads this tool's audit log, if there is one. If it cannot be read, the command goes on without naming this tool's changes.
