@@ -31,8 +31,8 @@ soak-etcd: soak-servers
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
 
 soak-kubernetes: soak-servers
-	$(MAKE) e2e E2E_FLAGS="-v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
-	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -run TestForecastMatches" E2E_PACKAGES="./e2e -soak"
+	$(MAKE) e2e E2E_FLAGS="-timeout 3h -v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"
+	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-timeout 3h -v -run TestForecastMatches" E2E_PACKAGES="./e2e -soak"
 	$(OLDEST) $(MAKE) e2e E2E_FLAGS="-v -skip '$(ONCE)|TestRegenerate'" E2E_PACKAGES=./e2e
 	$(MAKE) e2e ETCDRESCUE_E2E_SQL=postgres E2E_FLAGS="-v -run TestOnceOnKine" E2E_PACKAGES=./e2e
 

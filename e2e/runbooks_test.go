@@ -85,7 +85,7 @@ func TestRunbooks(t *testing.T) {
 		})
 	})
 
-	scenario(t, cluster, "examine-snapshot and restore-namespace", func(t *testing.T, c *rig.Cluster, u tool) {
+	scenario(t, cluster, "examine-snapshot, share-snapshot and restore-namespace", func(t *testing.T, c *rig.Cluster, u tool) {
 		c.AddNamespace("shop")
 		c.AddConfigMap("shop", "settings")
 		c.AddDeployment(rig.Workload{Namespace: "shop", Name: "web", Node: "node-a"})
@@ -94,6 +94,8 @@ func TestRunbooks(t *testing.T) {
 		before, dir := inventory(c, "shop"), filepath.Dir(u.snapshot())
 		c.Kubectl("delete", "ns", "shop")
 		u.follow("examine-snapshot", dir)
+		u.follow("share-snapshot", dir)
+		u.says(0, "get cm settings -n shop -o name --snapshot "+filepath.Join(dir, "for-vendor.db.gz"), "configmap/settings")
 		c.Kubectl("delete", "ns", "blog", "--wait=false")
 		u.follow("restore-namespace", dir)
 		wantField(t, c, "ns shop blog", "{.items[*].status.phase}", "Active Active")

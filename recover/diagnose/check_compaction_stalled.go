@@ -10,7 +10,7 @@ var compactionStalled = Check{
 	Name:    "compaction-stalled",
 	Subject: "`etcd`",
 	When: "kine keeps over 100,000 revisions of history; or over 10,000, in a database of over 256 MiB that is ten times the size of its keys. " +
-		"It should keep about ten minutes' worth. See [kine](kine.md#space).",
+		"It should keep about ten minutes' worth. See [kine](sources.md#space).",
 	Lookalike: "A database that is large because its keys are, or because SQLite has not given free pages back.",
 	run:       (*pass).checkCompaction,
 }

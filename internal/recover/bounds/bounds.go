@@ -1,4 +1,4 @@
-// Package bounds refuses small inputs that would take a great deal of memory to read or print. docs/limits.md lists the limits.
+// Package bounds refuses small inputs that would take a great deal of memory to read or print. docs/sources.md lists the limits.
 package bounds
 
 import (

@@ -12,6 +12,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/cmdline"
+	"github.com/etcdrescue/etcdrescue/cmd/etcdrescue/internal/manual"
 )
 
 const treeTop = "../../../../"
@@ -125,5 +126,18 @@ func TestEveryCommandInTheManualExistsWithItsFlags(t *testing.T) {
 	}
 	if count < 200 {
 		t.Fatalf("only %d commands were found", count)
+	}
+}
+
+func TestEveryRunbookIsFollowedOnARealCluster(t *testing.T) {
+	var tests strings.Builder
+	paths, _ := filepath.Glob(treeTop + "e2e/*_test.go") // it fails only for a malformed pattern
+	for _, path := range paths {
+		tests.WriteString(readText(t, path))
+	}
+	for _, page := range manual.Runbooks() {
+		if !strings.Contains(tests.String(), `follow("`+page.Name+`"`) {
+			t.Errorf("no test in e2e follows %s", page.Name)
+		}
 	}
 }
