@@ -5,11 +5,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,11 +29,13 @@ type reading struct {
 	options metav1.ListOptions
 	shape   shape
 	skipped int
+	// follows is set unless the server is pinned to one revision.
+	follows bool
 }
 
 func (h *Handler) read(w http.ResponseWriter, r *http.Request, resource served.Resource, namespace, name string) error {
 	ctx := r.Context()
-	rd := &reading{w: w, query: served.Query{Resource: resource, Namespace: namespace}}
+	rd := &reading{w: w, query: served.Query{Resource: resource, Namespace: namespace}, follows: h.options.Follow}
 	revision, err := rd.parse(r)
 	if err != nil {
 		return err
@@ -199,45 +199,4 @@ func (rd *reading) warn(o served.Object) {
 		text = "more objects were left out"
 	}
 	rd.w.Header().Add("Warning", "299 - "+strconv.QuoteToASCII(text))
-}
-
-// watch sends the present state if that is asked for, and then nothing.
-func (rd *reading) watch(ctx context.Context) error {
-	o := rd.options
-	announced := o.SendInitialEvents != nil && *o.SendInitialEvents
-	if announced || (o.SendInitialEvents == nil && (o.ResourceVersion == "" || o.ResourceVersion == "0")) {
-		if err := rd.warnAhead(ctx, ""); err != nil {
-			return err
-		}
-		err := served.Map(ctx, rd.reader, rd.query, rd.shape.item, func(o served.Object, item []byte) error {
-			if o.Err != nil {
-				return nil
-			}
-			return writeEvent(rd.w, "ADDED", rd.shape.alone(o, item))
-		})
-		if err != nil {
-			panic(http.ErrAbortHandler)
-		}
-	}
-	if announced {
-		_ = writeEvent(rd.w, "BOOKMARK", mustJSON(metav1.PartialObjectMetadata{
-			TypeMeta:   rd.shape.kind,
-			ObjectMeta: metav1.ObjectMeta{ResourceVersion: rd.revision(), Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"}},
-		}))
-	}
-	_ = http.NewResponseController(rd.w).Flush()
-	var timeout <-chan time.Time
-	if o.TimeoutSeconds != nil && *o.TimeoutSeconds > 0 {
-		timeout = time.After(time.Duration(*o.TimeoutSeconds) * time.Second)
-	}
-	select {
-	case <-ctx.Done():
-	case <-timeout:
-	}
-	return nil
-}
-
-func writeEvent(w io.Writer, eventType string, object []byte) error {
-	_, err := fmt.Fprintf(w, `{"type":%q,"object":%s}`+"\n", eventType, object)
-	return err
 }

@@ -145,6 +145,21 @@ func TestServer(t *testing.T) {
 			t.Errorf("it has %d pods", len(informer.GetStore().List()))
 		}
 	})
+	t.Run("an informer learns of a change", func(t *testing.T) {
+		watched := cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "configmaps", "shop", fields.Everything())
+		informer := cache.NewSharedInformer(watched, &corev1.ConfigMap{}, 0)
+		go informer.RunWithContext(t.Context())
+		bounded, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		defer cancel()
+		has := func() bool { return slices.Contains(informer.GetStore().ListKeys(), "shop/new") }
+		if !cache.WaitForCacheSync(bounded.Done(), informer.HasSynced) || has() {
+			t.Fatalf("it has %v", informer.GetStore().ListKeys())
+		}
+		etcd.Put("/registry/configmaps/shop/new", []byte(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"shop","name":"new"}}`))
+		if !cache.WaitForCacheSync(bounded.Done(), has) {
+			t.Error("it still shows the old state")
+		}
+	})
 	t.Run("pages come from one revision, and new requests from the newest", func(t *testing.T) {
 		page := must(pods.List(ctx, metav1.ListOptions{Limit: 3}))
 		etcd.Delete("/registry/pods/shop/orders-0")
