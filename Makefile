@@ -1,4 +1,4 @@
-.PHONY: build demo test test-long race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-kubernetes fuzz bench lint deadcode docs dist dist-test
+.PHONY: build demo test test-long race e2e e2e-etcd e2e-kubernetes kine soak soak-servers soak-etcd soak-simulation soak-kubernetes fuzz bench lint deadcode docs dist dist-test
 
 build:
 	go build -o bin/etcdrescue ./cmd/etcdrescue
@@ -18,8 +18,8 @@ test-long:
 race:
 	go test -race -timeout 60m ./recover ./recover/cluster ./backup/... ./etcdstore ./internal/etcdstore/atrest
 
-# Only the second half starts control planes, so `make -j2 soak` runs the two side by side.
-soak: soak-etcd soak-kubernetes
+# Only the last part starts control planes, and the last two mostly wait, so `make -j3 soak` runs them side by side.
+soak: soak-etcd soak-simulation soak-kubernetes
 
 soak-servers:
 	e2e/install-tools 1.34.3 1.20.3
@@ -27,8 +27,11 @@ soak-servers:
 soak-etcd: soak-servers
 	go test -count 1 -timeout 3h -v -run 'TestEveryFault|TestRandomOperations' ./recover -soak
 	go test -count 1 -timeout 3h -run TestReplayEqualsRealEtcd ./internal/etcdstore/past -soak
-	go test -tags e2e -count 1 -timeout 3h -v -run TestSimulation ./e2e/simulation -seeds 500
 	$(MAKE) kine ETCDRESCUE_E2E_SQL=postgres
+
+soak-simulation: soak-servers
+	go test -tags e2e -count 1 -timeout 3h -v -run 'TestSimulation$$' ./e2e/simulation -seeds 500
+	go test -tags e2e -count 1 -timeout 3h -v -run TestSimulationOfRecorders ./e2e/simulation -seeds 100
 
 soak-kubernetes: soak-servers
 	$(MAKE) e2e E2E_FLAGS="-timeout 3h -v -run 'TestKilled|TestForecastMatches|TestRestoreNamespace'" E2E_PACKAGES="./e2e -soak"

@@ -29,8 +29,9 @@ func caState(c *rig.Cluster, namespace string) string {
 	return field(c, "secret ca --ignore-not-found -n "+namespace, "{.metadata.uid} {.metadata.ownerReferences} {.data}")
 }
 
-// TestBesideCertManager brings keys back beside an operator that makes a new one for any Certificate that it sees without its Secret.
-func TestBesideCertManager(t *testing.T) {
+// TestOnceBesideCertManager brings keys back beside an operator that makes a new one for any Certificate that it sees without its Secret.
+// That release of cert-manager does not run on the oldest Kubernetes.
+func TestOnceBesideCertManager(t *testing.T) {
 	cluster := rig.Start(t, rig.Options{NoControllers: true})
 	cluster.StartCertManager()
 	// Started after the CRDs, the garbage collector knows their kinds at once.

@@ -35,6 +35,11 @@ type Token struct {
 // Token reads a Secret of the type kubernetes.io/service-account-token.
 func (o *Object) Token() *Token { return detailOf[Token](o) }
 
+// Account names the ServiceAccount of a Secret that is a [Token].
+func (o *Object) Account() registry.Ref {
+	return registry.Ref{Resource: registry.ServiceAccounts, Namespace: o.Namespace, Name: o.Token().Account}
+}
+
 // secretTypeMask spares a copy of every Secret's data.
 var secretTypeMask = registry.Mask{3: registry.Whole}
 

@@ -23,16 +23,18 @@ func (c *restoreSet) guardConflicts() {
 	// those that were dropped because their owner is absent.
 	yielded, stranded := map[types.UID]bool{}, map[types.UID]bool{}
 	queue := c.sorted()
-	// When an object is dropped, those that depend on it are checked again: its dependents, and the claims that name it as their
-	// volume.
-	dependents, claims := map[types.UID][]*restoredObject{}, map[registry.Ref][]*restoredObject{}
+	// When an object is dropped, those that depend on it are checked again: its dependents, and the claims and tokens that name it.
+	dependents, users := map[types.UID][]*restoredObject{}, map[registry.Ref][]*restoredObject{}
 	for _, r := range queue {
 		for _, owner := range r.Owners {
 			dependents[owner.UID] = append(dependents[owner.UID], r)
 		}
 		if claim := r.Claim(); claim != nil {
 			volume := cluster.VolumeRef(claim.Volume)
-			claims[volume] = append(claims[volume], r)
+			users[volume] = append(users[volume], r)
+		}
+		if r.Token() != nil {
+			users[r.Account()] = append(users[r.Account()], r)
 		}
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
@@ -45,13 +47,15 @@ func (c *restoreSet) guardConflicts() {
 			continue
 		}
 		delete(c.returning, r.Key)
-		queue = append(append(queue, dependents[r.UID]...), claims[r.Ref]...)
+		queue = append(append(queue, dependents[r.UID]...), users[r.Ref]...)
 		switch {
 		case c.replacedByController(r) && r.current.UID == r.UID:
 			c.skip(r.Key, "its owner's controller has already adopted it")
 		case c.replacedByController(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return yielded[owner.UID] }):
 			yielded[r.UID] = true
 			c.skip(r.Key, "its controller has already made a new one")
+		case r.Token() != nil && yielded[r.Token().AccountUID]:
+			c.skip(r.Key, "its ServiceAccount has already been made anew")
 		case c.lostOwnerAgain(r) || slices.ContainsFunc(r.Owners, func(owner registry.Owner) bool { return stranded[owner.UID] }):
 			// The rest still returns. The verification reports the owner.
 			stranded[r.UID] = true
@@ -107,7 +111,18 @@ func (c *restoreSet) conflict(r *restoredObject, taken map[string]*cluster.Objec
 	if why := c.addressConflict(r, taken); why != "" {
 		return why
 	}
-	return c.ownerConflict(r)
+	return cmp.Or(c.tokenConflict(r), c.ownerConflict(r))
+}
+
+// tokenConflict is for a token of an earlier ServiceAccount of the same name, which the token controller would delete at once.
+func (c *restoreSet) tokenConflict(r *restoredObject) string {
+	if r.Token() == nil || r.Token().AccountUID == "" || r.current != nil || c.returns(c.Key(r.Account())) {
+		return ""
+	}
+	if account := c.Find(r.Account()); account != nil && !account.Opaque() && account.UID != r.Token().AccountUID {
+		return "would be deleted at once, as " + c.Name(account.Key) + " has been replaced since"
+	}
+	return ""
 }
 
 func (c *restoreSet) addressConflict(r *restoredObject, taken map[string]*cluster.Object) string {

@@ -64,6 +64,29 @@ func TestAnAbsentOwner(t *testing.T) {
 	}
 }
 
+func TestATokenOfAReplacedAccount(t *testing.T) {
+	const account = "serviceaccounts/shop/robot {metadata: {uid: first}}\n"
+	const successor = "serviceaccounts/shop/robot {metadata: {uid: second}}\n"
+	past := clustertest.Index(t, account+`secrets/shop/s {type: kubernetes.io/service-account-token, metadata: {annotations: {kubernetes.io/service-account.name: robot, kubernetes.io/service-account.uid: first}}}`)
+	both := plan.Restore{From: past, Targets: append(key("secrets/shop/s"), key("serviceaccounts/shop/robot")...)}
+	skip := plan.Options{Accept: []plan.Acceptance{{Guard: plan.Conflict}}}
+	for name, test := range map[string]struct {
+		now      string
+		options  plan.Options
+		expected bool
+	}{
+		"the account is there":   {account, plan.Options{}, true},
+		"it returns too":         {"", plan.Options{}, true},
+		"it replaces its heir":   {successor, plan.Options{Overwrite: true}, true},
+		"its heir is left alone": {successor, skip, false},
+	} {
+		got := outcome(t, clustertest.Index(t, test.now), both, test.options)
+		if strings.Contains(got, "create secrets/shop/s") != test.expected {
+			t.Errorf("%s: %s", name, got)
+		}
+	}
+}
+
 func TestARestoreNamesWhatIsMissing(t *testing.T) {
 	definition := func(plural, group, kind, scope string) string {
 		return fmt.Sprintf("apiextensions.k8s.io/customresourcedefinitions/%s.%s {spec: {group: %[2]s, scope: %[4]s, names: {plural: %[1]s, kind: %[3]s}, versions: [{name: v1}]}}\n", plural, group, kind, scope)

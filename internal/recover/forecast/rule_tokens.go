@@ -26,18 +26,14 @@ var tokens = rule{
 	},
 	needs: func(o *cluster.Object) []registry.Ref {
 		if o.Token() != nil {
-			return []registry.Ref{accountOf(o)}
+			return []registry.Ref{o.Account()}
 		}
 		return nil
 	},
 }
 
-func accountOf(secret *cluster.Object) registry.Ref {
-	return registry.Ref{Resource: registry.ServiceAccounts, Namespace: secret.Namespace, Name: secret.Token().Account}
-}
-
 func (r *run) hasAccount(secret *cluster.Object) bool {
-	account, uid := r.index.Find(accountOf(secret)), secret.Token().AccountUID
+	account, uid := r.index.Find(secret.Account()), secret.Token().AccountUID
 	return r.present(account) && (uid == "" || account.Opaque() || uid == account.UID)
 }
 
@@ -45,7 +41,7 @@ func (l *lookups) tokensOf(account registry.Ref) []*cluster.Object {
 	return l.tokens.get(account, func(add func(registry.Ref, *cluster.Object)) {
 		for _, o := range l.index.All(registry.Secrets) {
 			if o.Token() != nil {
-				add(accountOf(o), o)
+				add(o.Account(), o)
 			}
 		}
 	})
