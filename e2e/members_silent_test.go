@@ -286,6 +286,11 @@ func TestMemberNearItsQuotaIsAProblem(t *testing.T) {
 	u := tool{members[0], t}
 	u.Until("m1 to be over 80%", func() bool {
 		u.write("/waste", bytes.Repeat([]byte("x"), 400<<10))
+		// The size shows a write only once m1 has applied and committed it. One write too many would raise the alarm.
+		_, err := members[1].Client.Get(t.Context(), "/waste")
+		check(t, err)
+		_, err = members[1].Client.HashKV(t.Context(), members[1].URL, 0)
+		check(t, err)
 		status, err := members[1].Client.Status(t.Context(), members[1].URL)
 		return err == nil && status.DbSize > 8388608*82/100
 	})

@@ -60,6 +60,10 @@ func TestRevert(t *testing.T) {
 	if cluster.Minor() >= 33 {
 		run("a Helm upgrade", revertAnUpgrade)
 	}
+	// 1.20 credits a manager that owns a bare map with all its keys at its next update, so there no twin can have the same owners.
+	if cluster.Minor() == 20 {
+		return
+	}
 	for seed := range 4 * rounds(10) {
 		run(fmt.Sprint("random users ", seed), func(t *testing.T, c *rig.Cluster, u tool, auditLog string) {
 			revertARandomUser(t, c, u, auditLog, uint64(seed))

@@ -95,7 +95,7 @@ func TestRunbooks(t *testing.T) {
 		c.Kubectl("delete", "ns", "shop")
 		u.follow("examine-snapshot", dir)
 		u.follow("share-snapshot", dir)
-		u.says(0, "get cm settings -n shop -o name --snapshot "+filepath.Join(dir, "for-vendor.db.gz"), "configmap/settings")
+		u.says(0, "get ns -o name --snapshot "+filepath.Join(dir, "for-vendor.db.gz"), "namespace/blog", "is redacted")
 		c.Kubectl("delete", "ns", "blog", "--wait=false")
 		u.follow("restore-namespace", dir)
 		wantField(t, c, "ns shop blog", "{.items[*].status.phase}", "Active Active")
