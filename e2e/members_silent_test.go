@@ -284,16 +284,18 @@ func TestMemberNearItsQuotaIsAProblem(t *testing.T) {
 	tight.Flags = []string{"--quota-backend-bytes=8388608"}
 	members := rig.StartUnlikeMembers(t, roomy, tight)
 	u := tool{members[0], t}
-	u.Until("m1 to be over 80%", func() bool {
-		u.write("/waste", bytes.Repeat([]byte("x"), 400<<10))
-		// The size shows a write only once m1 has applied and committed it. One write too many would raise the alarm.
+	for size := int64(0); size < 8388608*82/100; {
+		// The file grows by several values at once, so large ones could overshoot and raise the alarm.
+		u.write("/waste", bytes.Repeat([]byte("x"), 100<<10))
+		// The size shows a write only once m1 has applied and committed it.
 		_, err := members[1].Client.Get(t.Context(), "/waste")
 		check(t, err)
 		_, err = members[1].Client.HashKV(t.Context(), members[1].URL, 0)
 		check(t, err)
 		status, err := members[1].Client.Status(t.Context(), members[1].URL)
-		return err == nil && status.DbSize > 8388608*82/100
-	})
+		check(t, err)
+		size = status.DbSize
+	}
 	for _, endpoint := range members {
 		u.says(3, "status --endpoints "+endpoint.URL, "problem space-low", "of its quota of 8")
 	}
