@@ -203,8 +203,12 @@ func tryEveryFault(t *testing.T, newWorld func(*testing.T) *world) {
 	for name, prepare := range everyKindOfPlan {
 		kinds.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				trial := newTrial(newWorld(t), prepare)
+				w := newWorld(t)
+				trial := newTrial(w, prepare)
 				for at := range trial.calls {
+					if *soak {
+						w.renewLeases()
+					}
 					for pairing := range 2 * len(faultKinds) {
 						if !t.Failed() && (*soak || pairing == (at+len(name))%(3*len(faultKinds)+1)) {
 							trial.try(at, faultKinds[pairing/2], pairing%2 == 0)

@@ -62,6 +62,16 @@ func demoWorld(t *testing.T) *world {
 	return newWorld(t, etcdtest.Start(t, embedded.Options{Snapshot: etcdtest.Gunzip(t, demo)}))
 }
 
+// renewLeases keeps the Events, which would expire after an hour.
+func (w *world) renewLeases() {
+	leases, err := w.Client.Leases(w.t.Context())
+	must(w.t, err)
+	for _, lease := range leases.Leases {
+		_, err := w.Client.KeepAliveOnce(w.t.Context(), lease.ID)
+		must(w.t, err)
+	}
+}
+
 func newWorld(t *testing.T, etcd *etcdtest.Etcd) *world {
 	w := &world{Etcd: etcd, t: t, faults: &faults{}}
 	w.disk = newDisk(t.TempDir(), w.faults)
