@@ -83,6 +83,7 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		return nil, err
 	}
 	var lines []line
+	// The index of the cluster is 250 MB of each. An undo also holds every value, and a second summary of each object.
 	for _, step := range []struct {
 		args      []string
 		leaves    content

@@ -33,6 +33,7 @@ func (b *bench) revert(ctx context.Context, db database) ([]line, error) {
 		return nil, errors.Join(errors.New("the start of the WAL was not found"), err)
 	}
 	since := record.Gaps[0].To.Add(5 * tick).Format(time.RFC3339)
+	// It does all that the undelete does, verifies a second backup, and judges each write.
 	l, err := b.planOnDay(ctx, day, "revert of five WAL files", 6, "revert", "--since", since)
 	return []line{l}, err
 }

@@ -37,7 +37,9 @@ func (b *bench) rows(pods int) []row {
 		return onFile(name, func(ctx context.Context, db database) ([]line, error) { return measure(ctx, db, release) })
 	}
 	rows := []row{
+		// Validating and indexing take twice the processor time of the checksum, so two cores cannot hide them behind it.
 		onFile("scan", b.againstHash("scan", database.cache, 1.65)),
+		// A quarter of this is validating each pod, without which a damaged one would be listed as sound.
 		onFile("pods", b.againstStatus("get pods -A", 0.85, b.podTable)),
 		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
 		onFile("one", b.againstStatus("get of one object", 0.35, b.onePod)),
