@@ -130,7 +130,9 @@ func (g *graph) add(t *testing.T, kind, name, body string) {
 	g.targets = append(g.targets, g.c.Key(graphKinds[kind].segment, o.GetNamespace(), name))
 }
 
-const claimSpec = `{accessModes: [ReadWriteOnce], storageClassName: "", resources: {requests: {storage: 1Gi}}}`
+// claimSpec selects no volume, so that a claim gets only the one reserved for it. The binder may see the claim before that volume,
+// and would then give it any free one, which is another scenario's.
+const claimSpec = `{accessModes: [ReadWriteOnce], storageClassName: "", selector: {matchLabels: {volume: none}}, resources: {requests: {storage: 1Gi}}}`
 
 // addVolume reserves a hostPath volume for a claim. kube-controller-manager erases such a folder itself, if it is under /tmp.
 func (g *graph) addVolume(t *testing.T, claim, policy string) (name string) {
