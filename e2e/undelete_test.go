@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -98,6 +101,28 @@ func markTime(c *rig.Cluster) string {
 	return mark.UTC().Format(time.RFC3339Nano)
 }
 
+// A deletion is dated by the heartbeats around it. If the next one comes late, as on a busy machine, that gives an interval.
+var deletionTime = regexp.MustCompile(`deleted (?:at|between) (\S+)(?: and (\S+))?`)
+
+// wantDeletedDuring wants a history to date its deletion so that it may lie between from and to.
+func wantDeletedDuring(t *testing.T, history string, from, to time.Time) {
+	t.Helper()
+	match := deletionTime.FindStringSubmatch(history)
+	if match == nil {
+		t.Fatalf("no deletion is dated in:\n%s", history)
+	}
+	// A lone time may be off by two seconds, and is cut to a whole one.
+	const slack = 3 * time.Second
+	earliest, errEarliest := time.Parse(time.RFC3339, match[1])
+	latest, errLatest := time.Parse(time.RFC3339, cmp.Or(match[2], match[1]))
+	if err := errors.Join(errEarliest, errLatest); err != nil {
+		t.Fatal(err)
+	}
+	if latest.Before(from.Add(-slack)) || earliest.After(to.Add(slack)) {
+		t.Errorf("the deletion was between %v and %v:\n%s", from, to, history)
+	}
+}
+
 func TestUndelete(t *testing.T) {
 	cluster, auditLog := auditedCluster(t, rig.EtcdOptions{Flags: []string{"--max-wals=1", "--snapshot-count=20"}})
 	c, u := cluster, tool{cluster.Etcd, t}
@@ -137,7 +162,9 @@ func TestUndelete(t *testing.T) {
 	c.Kubectl("patch", "cm", "edited", "-n", "blog", "-p", edit)
 	c.Kubectl("patch", "cm", "settings", "-n", "shop", "-p", edit)
 	shop, blog, teamB := inventory(c, "shop"), u.keysOf("blog"), inventory(c, "team-b")
+	purgeBegan := time.Now()
 	c.Kubectl(append([]string{"delete", "ns", "shop", "blog", "wiki"}, asOperator...)...)
+	purgeEnded := time.Now()
 
 	c.AddNamespace("stuck")
 	c.AddConfigMap("stuck", "held", "example.com/keep")
@@ -192,7 +219,8 @@ func TestUndelete(t *testing.T) {
 		wantInventory(t, c, "shop", shop, "Pod")
 		c.Until("the volume to be bound", func() bool { return field(c, "pv pv-shop-orders", "{.status.phase}") == "Bound" })
 		u.says(0, "undelete ns/shop"+both+confirmed, "nothing to do")
-		u.says(0, "history cm/settings -n shop --oneline"+both, "deleted at 20", "recreated by etcdrescue undelete (operation "+r.Operation+")")
+		history := u.says(0, "history cm/settings -n shop --oneline"+both, "recreated by etcdrescue undelete (operation "+r.Operation+")")
+		wantDeletedDuring(t, history, purgeBegan, purgeEnded)
 
 		// Its pods run, so the namespace and their claim must outlast them.
 		wantOutput(t, u.says(0, "undo "+r.Operation+confirmed), "namespaces/shop (marked", "controllers stop it gracefully")
