@@ -175,9 +175,13 @@ func readValue(ctx context.Context, store *registry.Store, key string) (registry
 	if err != nil {
 		return registry.Value{}, err
 	}
+	return valueOf(ctx, store, kv)
+}
+
+func valueOf(ctx context.Context, store *registry.Store, kv etcdstore.KeyValue) (registry.Value, error) {
 	value, err := store.Read(ctx, kv)
 	if err != nil {
-		return registry.Value{}, fmt.Errorf("%s cannot be read: %w", key, err)
+		return registry.Value{}, fmt.Errorf("%s cannot be read: %w", kv.Key, err)
 	}
 	return value, nil
 }

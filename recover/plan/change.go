@@ -94,12 +94,17 @@ func hash(parts ...[]byte) string {
 
 // update plans an edit of an object. It keeps the lease, and encrypts as the API server would.
 func (b *builder) update(ctx context.Context, o *cluster.Object, edit partialEdit) (Change, error) {
-	if o.Fault != nil {
-		return Change{}, fmt.Errorf("%s must be changed, but cannot be read: %w", b.Name(o.Key), o.Fault.Err)
-	}
 	kv, err := stored(ctx, b.Store, o.Key)
 	if err != nil {
 		return Change{}, err
+	}
+	return b.updateOver(ctx, o, kv, edit)
+}
+
+// updateOver is update for a caller that has read the object already.
+func (b *builder) updateOver(ctx context.Context, o *cluster.Object, kv etcdstore.KeyValue, edit partialEdit) (Change, error) {
+	if o.Fault != nil {
+		return Change{}, fmt.Errorf("%s must be changed, but cannot be read: %w", b.Name(o.Key), o.Fault.Err)
 	}
 	change := Change{Action: backup.Update, Key: o.Key, UID: Identity(o), Edit: edit.name, Hash: hash([]byte(edit.name), edit.detail), rewrite: edit.apply}
 	return change.against(ctx, b.Store, kv)
@@ -110,9 +115,9 @@ func (c Change) against(ctx context.Context, store *registry.Store, kv etcdstore
 	if c.ModRevision = kv.ModRevision; c.rewrite == nil {
 		return c, nil
 	}
-	value, err := store.Read(ctx, kv)
+	value, err := valueOf(ctx, store, kv)
 	if err != nil {
-		return c, fmt.Errorf("%s cannot be read: %w", c.Key, err)
+		return c, err
 	}
 	c.over = new(value)
 	if value, err = c.rewrite(value); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/etcdrescue/etcdrescue/etcdstore/registry"
 	"github.com/etcdrescue/etcdrescue/internal/recover/reversal"
 	"github.com/etcdrescue/etcdrescue/internal/recover/timeline"
 	"github.com/etcdrescue/etcdrescue/recover/cluster"
@@ -48,7 +49,7 @@ type reverting struct {
 	// created holds the objects that the selection made, and that are still there.
 	created map[*cluster.Object]life
 	// reverted holds, by key, what each object that is changed or returns will be.
-	reverted map[string]reversal.Object
+	reverted map[string]registry.Value
 	rules    map[ruleSet]*reversal.Rules
 }
 
@@ -57,7 +58,7 @@ type reverting struct {
 func (r Revert) build(ctx context.Context, b *builder) error {
 	s := &reverting{
 		repair: b.newRepair(), request: r, changes: r.Found.Changes,
-		created: map[*cluster.Object]life{}, reverted: map[string]reversal.Object{}, rules: map[ruleSet]*reversal.Rules{},
+		created: map[*cluster.Object]life{}, reverted: map[string]registry.Value{}, rules: map[ruleSet]*reversal.Rules{},
 	}
 	if err := s.chooseTargets(); err != nil {
 		return err

@@ -88,9 +88,13 @@ func (s *reverting) whyNotAsCreated(ctx context.Context, o *cluster.Object, l li
 	if err != nil {
 		return "whether it has been changed since cannot be told"
 	}
+	steps, err := l.steps.decode()
+	if err != nil {
+		return "whether it has been changed since cannot be told"
+	}
 	paths := sets.New[string]()
 	last := l.first
-	for _, step := range append(slices.Clip(l.steps), reversal.Step{Before: now}) {
+	for _, step := range append(steps, reversal.Step{Before: now}) {
 		differences, err := reversal.Differences(reversal.Step{Before: last, After: step.Before})
 		if err != nil {
 			return "whether it has been changed since cannot be told"
@@ -140,13 +144,19 @@ func (s *reverting) dependencies(ctx context.Context) map[*cluster.Object][]*clu
 		if user.ModRevision < since || !namespaces.HasAny("", user.Namespace) || hasNoReferences(user.Resource) || !s.isWritten(ctx, user) {
 			continue
 		}
-		fields := s.reverted[user.Key]
-		if fields == nil {
-			_, fields, _ = readWhole(ctx, s.Store, user.Key) // what cannot be decoded shows no reference
-		}
+		fields, _ := s.fieldsAfterwards(ctx, user.Key) // what cannot be decoded shows no reference
 		walkReferences(s.Catalog, table, fields, user.Namespace, func(ref registry.Ref, _ bool) { need(user, s.Find(ref)) })
 	}
 	return needs
+}
+
+// fieldsAfterwards gives an object as the revert leaves it.
+func (s *reverting) fieldsAfterwards(ctx context.Context, key string) (reversal.Object, error) {
+	if value, found := s.reverted[key]; found {
+		return value.Object()
+	}
+	_, fields, err := readWhole(ctx, s.Store, key)
+	return fields, err
 }
 
 // isWritten is true of an object that no controller would make again, and that is not on its way out.

@@ -29,7 +29,11 @@ type takenBack struct {
 	detail []byte
 }
 
-func reverse(key string, current registry.Value, steps []reversal.Step, overwrite bool) (back takenBack, err error) {
+func reverse(key string, current registry.Value, kept storedSteps, overwrite bool) (back takenBack, _ error) {
+	steps, err := kept.decode()
+	if err != nil {
+		return back, err
+	}
 	if back.now, err = decodeWhole(key, current); err != nil {
 		return back, err
 	}
@@ -48,7 +52,7 @@ func reverse(key string, current registry.Value, steps []reversal.Step, overwrit
 }
 
 // takeBack reverses steps in one version of an object, and objects to or names what cannot go back. It reports false if no field does.
-func (s *reverting) takeBack(ctx context.Context, o *cluster.Object, current registry.Value, steps []reversal.Step) (takenBack, bool) {
+func (s *reverting) takeBack(ctx context.Context, o *cluster.Object, current registry.Value, steps storedSteps) (takenBack, bool) {
 	if len(steps) == 0 {
 		return takenBack{}, false
 	}
@@ -76,7 +80,7 @@ func (s *reverting) takeBack(ctx context.Context, o *cluster.Object, current reg
 		s.fallShort(o.Key, NotApplied, fmt.Sprintf("the API server would refuse it: %s; mend it with kubectl, or create it anew", strings.Join(broken, "; ")))
 		return back, false
 	}
-	s.reverted[o.Key] = back.Object
+	s.reverted[o.Key] = back.value
 	return back, true
 }
 
@@ -118,7 +122,11 @@ func (s *reverting) appendUpdate(ctx context.Context, changes []Change, o *clust
 	if cancels {
 		edit = wireEdit(editClearDeletion, "", registry.ClearDeletion(o.Resource)...)
 	}
-	current, err := readValue(ctx, s.Store, o.Key)
+	kv, err := stored(ctx, s.Store, o.Key)
+	if err != nil {
+		return nil, err
+	}
+	current, err := valueOf(ctx, s.Store, kv)
 	if err == nil {
 		current, err = edit.apply(current)
 	}
@@ -142,7 +150,7 @@ func (s *reverting) appendUpdate(ctx context.Context, changes []Change, o *clust
 		delete(s.reverted, o.Key)
 		return changes, nil
 	}
-	change, err := s.update(ctx, o, edit)
+	change, err := s.updateOver(ctx, o, kv, edit)
 	return append(changes, change), err
 }
 
@@ -156,7 +164,7 @@ func (s *reverting) guardReleased(o, next *cluster.Object) {
 }
 
 // thenReversing gives an edit that makes another, and then reverses steps as they were planned.
-func (s *reverting) thenReversing(first partialEdit, key string, steps []reversal.Step, detail []byte) partialEdit {
+func (s *reverting) thenReversing(first partialEdit, key string, steps storedSteps, detail []byte) partialEdit {
 	overwrite := s.Overwrite
 	return partialEdit{editPatch, detail, func(current registry.Value) (registry.Value, error) {
 		current, err := first.apply(current)

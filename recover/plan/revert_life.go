@@ -22,7 +22,25 @@ type life struct {
 	// createdAt is 0, and first nil, unless its creation is selected.
 	createdAt int64
 	first     reversal.Object
-	steps     []reversal.Step
+	steps     storedSteps
+}
+
+// storedSteps stay encoded, as a plan keeps them to its end, and decoded they take many times the memory.
+type storedSteps []storedStep
+
+type storedStep struct{ before, after registry.Value }
+
+func (kept storedSteps) decode() ([]reversal.Step, error) {
+	steps := make([]reversal.Step, len(kept))
+	for i, step := range kept {
+		before, beforeErr := step.before.Object()
+		after, afterErr := step.after.Object()
+		if err := errors.Join(beforeErr, afterErr); err != nil {
+			return nil, err
+		}
+		steps[i] = reversal.Step{Before: before, After: after}
+	}
+	return steps, nil
 }
 
 // lifeOf reads the steps that were made to an object, which may be nil. It reports false, and says why, if none can be taken back.
@@ -65,13 +83,13 @@ func hasLostStep(steps []timeline.Step, o *cluster.Object) bool {
 	return slices.ContainsFunc(steps, func(step timeline.Step) bool { return step.Lost && step.Revision >= o.CreateRevision })
 }
 
-// readLife decodes the steps of one object, among those of all that have had its name.
+// readLife reads the steps of one object, among those of all that have had its name.
 func (s *reverting) readLife(ctx context.Context, o *cluster.Object, steps []timeline.Step) (l life, _ error) {
 	for _, step := range steps {
 		if step.Lost {
 			continue
 		}
-		after, err := s.readState(ctx, o, step.After)
+		afterValue, after, err := s.readState(ctx, o, step.After)
 		if err != nil {
 			return l, err
 		}
@@ -82,27 +100,28 @@ func (s *reverting) readLife(ctx context.Context, o *cluster.Object, steps []tim
 			l = life{createdAt: step.Revision, first: after}
 			continue
 		}
-		before, err := s.readState(ctx, o, step.Before)
+		beforeValue, before, err := s.readState(ctx, o, step.Before)
 		if err != nil {
 			return l, err
 		}
 		if uidOf(before) != o.UID {
 			return l, errors.New("it was written over another object of its name")
 		}
-		l.steps = append(l.steps, reversal.Step{Before: before, After: after})
+		l.steps = append(l.steps, storedStep{beforeValue, afterValue})
 	}
 	return l, nil
 }
 
-func (s *reverting) readState(ctx context.Context, o *cluster.Object, stored []byte) (reversal.Object, error) {
+func (s *reverting) readState(ctx context.Context, o *cluster.Object, stored []byte) (registry.Value, reversal.Object, error) {
 	value, err := s.Store.Read(ctx, etcdstore.KeyValue{Key: o.Key, Value: stored})
 	if err != nil {
-		return nil, fmt.Errorf("an earlier state of it cannot be read: %w", err)
+		return value, nil, fmt.Errorf("an earlier state of it cannot be read: %w", err)
 	}
 	if value.APIVersion != o.APIVersion {
-		return nil, fmt.Errorf("it was stored as %s, and is now %s, where a field may mean something else", value.APIVersion, o.APIVersion)
+		return value, nil, fmt.Errorf("it was stored as %s, and is now %s, where a field may mean something else", value.APIVersion, o.APIVersion)
 	}
-	return decodeWhole(o.Key, value)
+	object, err := decodeWhole(o.Key, value)
+	return value, object, err
 }
 
 // decodeWhole fails if decoding a value and encoding it again would lose anything.
