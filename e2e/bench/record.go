@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -156,9 +157,13 @@ func longestLag(t *harness, e *etcd, db database, access *place.Access, to strin
 }
 
 // recordCost times as many writes as etcd takes, beside the recorder and beside a plain watch.
+//
+// A shared machine's speed drifts by a third between rounds, which would drown a cost of a tenth. The writers do the same work in
+// every round, so their processor time tells that speed, and each round's time is scaled to the first one's.
 func (b *bench) recordCost(ctx context.Context, db database) ([]line, error) {
 	const writes = 30_000
 	var costs [2][]usage
+	var firstWork time.Duration
 	for round := range 2 * b.rounds {
 		if err := b.withRig(ctx, func(t *harness) {
 			e, stop := b.runningEtcd(t, db), func() {}
@@ -170,9 +175,12 @@ func (b *bench) recordCost(ctx context.Context, db database) ([]line, error) {
 				t.Cleanup(func() { _, _ = watch.Process.Kill(), watch.Wait() })
 				time.Sleep(time.Second) // it says nothing when it is ready
 			}
-			began := time.Now()
+			began, workBefore := time.Now(), ownProcessorTime(t)
 			t.must(e.updatePods(ctx, db, writes, 0, nil))
-			costs[round%2] = append(costs[round%2], usage{wall: time.Since(began)})
+			took, work := time.Since(began), ownProcessorTime(t)-workBefore
+			firstWork = cmp.Or(firstWork, work)
+			slowdown := float64(work) / float64(firstWork)
+			costs[round%2] = append(costs[round%2], usage{wall: time.Duration(float64(took) / slowdown)})
 			stop()
 		}); err != nil {
 			return nil, err
@@ -181,6 +189,12 @@ func (b *bench) recordCost(ctx context.Context, db database) ([]line, error) {
 	l := timing(fmt.Sprintf("%d writes, recorded", writes), summarize(costs[0]), "beside etcdctl watch", summarize(costs[1]), 1.11)
 	l.atAnySize = true
 	return []line{l}, nil
+}
+
+func ownProcessorTime(t *harness) time.Duration {
+	var used syscall.Rusage
+	t.must(syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }
 
 // recordSize has a real control plane roll Deployments out again and again. The events also have the start of the cluster.

@@ -38,7 +38,8 @@ func (b *bench) rows(pods int) []row {
 	}
 	rows := []row{
 		// Validating and indexing take twice the processor time of the checksum, so two cores cannot hide them behind it.
-		onFile("scan", b.againstHash("scan", database.cache, 1.65)),
+		// One build's ratio varies from 1.6 to 1.7.
+		onFile("scan", b.againstHash("scan", database.cache, 1.75)),
 		// A quarter of this is validating each pod, without which a damaged one would be listed as sound.
 		onFile("pods", b.againstStatus("get pods -A", 0.85, b.podTable)),
 		onFile("stats", b.againstStatus("stats", 0.6, b.stats)),
