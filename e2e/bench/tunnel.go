@@ -30,8 +30,13 @@ func (b *bench) tunnel(ctx context.Context, db database) ([]line, error) {
 	if err != nil || seconds["direct"] == 0 || seconds["tunnel"] == 0 {
 		return nil, errors.Join(err, fmt.Errorf("the benchmark printed:\n%s", output))
 	}
+	maxRatio := 2.0
+	if db.pods < fullSize {
+		// Half a second does not shrink with the cluster: kubectl's start, and seven commands in the pod that read settings and certificates.
+		maxRatio = 2.5
+	}
 	return []line{
-		{work: "scan through a pod", baseline: "on the node", unit: "s", own: seconds["tunnel"], base: seconds["direct"], maxRatio: 2, atAnySize: true},
+		{work: "scan through a pod", baseline: "on the node", unit: "s", own: seconds["tunnel"], base: seconds["direct"], maxRatio: maxRatio, atAnySize: true},
 		{work: "the pod's start", unit: "s", own: seconds["start"]},
 	}, nil
 }
