@@ -89,7 +89,8 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		leaves    content
 		maxMemory int64
 	}{
-		{[]string{"delete", "events", "--all", "-n", "default", "--accept", "not-stuck"}, content{}, 600 * megabyte},
+		// One build's peak varies from 550 to 600 MB, with the moments at which garbage is collected.
+		{[]string{"delete", "events", "--all", "-n", "default", "--accept", "not-stuck"}, content{}, 630 * megabyte},
 		{[]string{"undo", "last"}, flooded, 870 * megabyte},
 	} {
 		cost, err := b.runOnce(ctx, command{check: checkChanges(flooded.keys), args: slices.Concat(
