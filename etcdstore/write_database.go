@@ -53,7 +53,7 @@ func writeDatabase(ctx context.Context, w io.Writer, dir string, buckets map[str
 	return err
 }
 
-// putKeyRows makes each transaction's rows while the one before is written, as both take about as long.
+// putKeyRows makes the next transaction's rows while it writes the current one, so that it can use two cores.
 func putKeyRows(ctx context.Context, db *bbolt.DB, dir string, rows int, row rowSource) (err error) {
 	writer, writing := errgroup.WithContext(ctx)
 	writer.SetLimit(1)

@@ -38,7 +38,7 @@ func (b *bench) rows(pods int) []row {
 	}
 	rows := []row{
 		// Validating and indexing take twice the processor time of the checksum, so two cores cannot hide them behind it.
-		// One build's ratio varies from 1.6 to 1.7.
+		// The ratio is 1.6 to 1.7 on a quiet machine, and rises on a slow one.
 		onFile("scan", b.againstHash("scan", database.cache, 1.75)),
 		// A quarter of this is validating each pod, without which a damaged one would be listed as sound.
 		onFile("pods", b.againstStatus("get pods -A", 0.85, b.podTable)),

@@ -25,7 +25,7 @@ type life struct {
 	steps     storedSteps
 }
 
-// storedSteps stay encoded, as a plan keeps them to its end, and decoded they take many times the memory.
+// storedSteps are not decoded until they are used. A plan holds them for as long as it lives, and decoded they are far larger.
 type storedSteps []storedStep
 
 type storedStep struct{ before, after registry.Value }
