@@ -33,30 +33,34 @@ const (
 
 // undeleteFromArchive plans the return of a namespace that only an archive has, in a long archive and in one of a tenth.
 func (b *bench) undeleteFromArchive(ctx context.Context, db database) ([]line, error) {
-	var costs, scans []usage
-	for _, size := range [][2]int64{{longArchive, purgedAgo}, {longArchive / 10, purgedAgo}, {longArchive, longArchive - purgedAgo}} {
-		if err := b.withRig(ctx, func(t *harness) {
-			dir := b.archive(t, db, size[0], size[1])
+	measure := func(work string, revisions, purgedAgo int64) (l line, _ error) {
+		l = timing(work, "live scan", 4)
+		l.atAnySize, l.maxMemory = true, 500*megabyte
+		err := b.withRig(ctx, func(t *harness) {
+			dir := b.archive(t, db, revisions, purgedAgo)
 			e := b.runningEtcd(t, database{path: filepath.Join(dir, "newest.db")})
 			live := []string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")}
-			cost, scan, err := b.inTurn(ctx,
+			var err error
+			l, err = b.inTurn(ctx, l,
 				command{args: slices.Concat(live, []string{"undelete", "ns/" + purgedNamespace, "--from", filepath.Join(dir, archive.Folder), "--dry-run", "-o", "json"}), check: checkUndelete},
 				command{args: append(live, "scan", "-o", "json"), exit: exitFound})
 			t.must(err)
-			costs, scans = append(costs, cost), append(scans, scan)
-		}); err != nil {
-			return nil, err
-		}
+		})
+		return l, err
 	}
-	lines := []line{
-		timing("undelete in 10M revisions", costs[0], "live scan", scans[0], 4),
-		timing("the same", costs[0], "in 1M revisions", costs[1], 2),
-		timing("the same, from their start", costs[2], "live scan", scans[2], 4),
+	long, err := measure("undelete in 10M revisions", longArchive, purgedAgo)
+	if err != nil {
+		return nil, err
 	}
-	for i := range lines {
-		lines[i].atAnySize, lines[i].maxMemory = true, 500*megabyte
+	short, err := measure("undelete in 1M revisions", longArchive/10, purgedAgo)
+	if err != nil {
+		return nil, err
 	}
-	return lines, nil
+	growth := long
+	growth.work, growth.baseline = "the same", "in 1M revisions"
+	growth.base, growth.maxRatio = short.own, 2
+	fromStart, err := measure("the same, from their start", longArchive, longArchive-purgedAgo)
+	return []line{long, growth, fromStart}, err
 }
 
 // archive generates a busy cluster's archive with the recorder's own packer, as a real etcd would take an hour to make it.

@@ -45,8 +45,8 @@ func (b *bench) customResources(ctx context.Context, pods int) ([]line, error) {
 		released, baseline = b.scan(db), "the last release"
 		released.args[0] = b.released
 	}
-	cost, base, err := b.inTurn(ctx, own, released)
-	return []line{timing("scan of custom resources", cost, baseline, base, 0.5)}, err
+	l, err := b.inTurn(ctx, timing("scan of custom resources", baseline, 0.5), own, released)
+	return []line{l}, err
 }
 
 // encryptedSecrets scans Secrets under aescbc, of which one is stuck: only a scan that decrypts them can tell.

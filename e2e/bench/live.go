@@ -25,29 +25,28 @@ func (b *bench) liveScan(ctx context.Context, db database, release etcdRelease) 
 		{args: []string{b.product, "--endpoints", e.url, "scan", "-o", "json"}, exit: exitFound, check: checkFindings},
 		{args: e.etcdctl("get", "--prefix", "/registry/", "-w", "protobuf")},
 	}
-	var costs [2][]usage
+	const baseline = "etcdctl get --prefix"
 	var growth [2]int64
-	for range b.rounds {
+	scan, err := b.inRounds(func() (_ line, err error) {
 		if err := e.restart(ctx); err != nil {
-			return nil, err
+			return line{}, err
 		}
 		idle := ownMemory(e.process.Process.Pid)
+		var costs [2]usage
 		for i, c := range commands {
 			peak := watchMemory(e.process.Process.Pid)
-			cost, err := b.runOnce(ctx, c)
+			costs[i], err = b.runOnce(ctx, c)
 			if growth[i] = max(growth[i], peak()-idle); err != nil {
-				return nil, err
+				return line{}, err
 			}
-			costs[i] = append(costs[i], cost)
 		}
-	}
-	const baseline = "etcdctl get --prefix"
-	scan := timing("live scan", summarize(costs[0]), baseline, summarize(costs[1]), release.maxScanRatio)
+		return timing("live scan", baseline, release.maxScanRatio).of(costs[0], costs[1]), nil
+	})
 	scan.maxMemory = 320 * megabyte
 	return []line{
 		scan,
 		{work: "growth of etcd's memory", baseline: baseline, unit: "MB", own: float64(growth[0] / megabyte), base: float64(growth[1] / megabyte), maxRatio: 1},
-	}, nil
+	}, err
 }
 
 const (
@@ -102,7 +101,7 @@ func (b *bench) bulk(ctx context.Context, db database, release etcdRelease) (_ [
 		if left, err := e.content(ctx, floodPrefix); err != nil || left != step.leaves {
 			return nil, errors.Join(fmt.Errorf("%s left %v in etcd, want %v", step.args[0], left, step.leaves), err)
 		}
-		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), cost, "as many of etcdctl del", loop, 0.035)
+		l := timing(fmt.Sprintf("%s of %d objects", step.args[0], objects), "as many of etcdctl del", 0.035).of(cost, loop)
 		l.maxMemory = step.maxMemory
 		lines = append(lines, l)
 	}

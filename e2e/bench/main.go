@@ -22,6 +22,8 @@ import (
 type bench struct {
 	product, released, auger, tools, dir string
 	rounds                               int
+	// pods is the size that is being measured.
+	pods int
 }
 
 func main() {
@@ -46,7 +48,7 @@ func run() (err error) {
 		}
 		return nil
 	})
-	flag.IntVar(&b.rounds, "rounds", 3, "how often to run each command; the median counts")
+	flag.IntVar(&b.rounds, "rounds", 3, "how often to run each command, or three times that near a limit; the median counts")
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.Parse()
 	chosen, err := regexp.Compile(*pattern)
@@ -72,6 +74,7 @@ func run() (err error) {
 		if len(rows) == 0 {
 			continue
 		}
+		b.pods = pods
 		table.begin(pods)
 		for _, row := range rows {
 			lines, err := row.measure(ctx)

@@ -79,31 +79,24 @@ func (b *bench) runOnce(ctx context.Context, c command) (_ usage, err error) {
 	return cost, nil
 }
 
-// inTurn alternates between two commands, so that both meet the same noise.
-func (b *bench) inTurn(ctx context.Context, own, base command) (usage, usage, error) {
-	var costs [2][]usage
-	for range b.rounds {
-		for i, c := range []command{own, base} {
-			if len(c.args) == 0 {
-				continue
-			}
-			cost, err := b.runOnce(ctx, c)
-			if err != nil {
-				return usage{}, usage{}, err
-			}
-			costs[i] = append(costs[i], cost)
-		}
-	}
-	return summarize(costs[0]), summarize(costs[1]), nil
+type processorUsage struct {
+	usage
+	processor time.Duration
 }
 
-// summarize gives the median time and the most memory.
-func summarize(costs []usage) (u usage) {
-	slices.SortFunc(costs, func(a, b usage) int { return int(a.wall - b.wall) })
-	for _, cost := range costs {
-		u = usage{wall: costs[len(costs)/2].wall, memory: max(u.memory, cost.memory)}
-	}
-	return u
+// runWithProcessorTime also measures the command's processor time. A running etcd's is not in it, as a child's time counts only
+// once it has ended.
+func (b *bench) runWithProcessorTime(ctx context.Context, c command) (processorUsage, error) {
+	before, errBefore := processorTime(syscall.RUSAGE_CHILDREN)
+	cost, err := b.runOnce(ctx, c)
+	after, errAfter := processorTime(syscall.RUSAGE_CHILDREN)
+	return processorUsage{cost, after - before}, errors.Join(err, errBefore, errAfter)
+}
+
+func processorTime(who int) (time.Duration, error) {
+	var used syscall.Rusage
+	err := syscall.Getrusage(who, &used)
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), err
 }
 
 // watchMemory samples a process until peak is called. The kernel's own high-water mark would count the mapped file.

@@ -32,21 +32,17 @@ func (b *bench) timeline(ctx context.Context, db database) ([]line, error) {
 		}
 		return err
 	}}
-	var costs, hashes []usage
-	for range b.rounds {
+	l := timing("timeline of five WAL files", "their SHA-256", 8)
+	l.atAnySize = true
+	l, err = b.inRounds(func() (line, error) {
 		cost, err := b.runOnce(ctx, timeline)
 		if err != nil {
-			return nil, err
+			return line{}, err
 		}
 		hash, err := day.hashWAL()
-		if err != nil {
-			return nil, err
-		}
-		costs, hashes = append(costs, cost), append(hashes, hash)
-	}
-	l := timing("timeline of five WAL files", summarize(costs), "their SHA-256", summarize(hashes), 8)
-	l.atAnySize = true
-	return []line{l}, nil
+		return l.of(cost, hash), err
+	})
+	return []line{l}, err
 }
 
 func (d day) hashWAL() (usage, error) {
@@ -79,12 +75,11 @@ func (b *bench) planOnDay(ctx context.Context, day day, work string, maxRatio fl
 		return line{}, err
 	}
 	live := []string{b.product, "--endpoints", e.url, "--state-dir", filepath.Join(e.dir, "state")}
-	cost, base, err := b.inTurn(ctx,
+	l := timing(work, "live scan", maxRatio)
+	l.atAnySize = true
+	return b.inTurn(ctx, l,
 		command{args: slices.Concat(live, args, []string{"--from", day.data, "--from", day.backups, "--dry-run", "-o", "json"}), check: checkUndelete},
 		command{args: append(live, "scan", "-o", "json"), exit: exitFound})
-	l := timing(work, cost, "live scan", base, maxRatio)
-	l.atAnySize = true
-	return l, err
 }
 
 // checkUndelete wants every app's Deployment, ConfigMap and Secret, each proved exact.

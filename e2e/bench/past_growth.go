@@ -26,7 +26,12 @@ func (b *bench) growthOfThePast(ctx context.Context, size int) ([]line, error) {
 			return nil, fmt.Errorf("at %d: %w", size, err)
 		}
 	}
-	return []line{growthLine("undelete of named targets", size, named), growthLine("timeline of range deletions", size, ranges)}, nil
+	var namedRounds, rangeRounds []line
+	for i := range b.rounds {
+		namedRounds = append(namedRounds, growthLine("undelete of named targets", size, named[0][i], named[1][i]))
+		rangeRounds = append(rangeRounds, growthLine("timeline of range deletions", size, ranges[0][i], ranges[1][i]))
+	}
+	return []line{medianRound(namedRounds), medianRound(rangeRounds)}, nil
 }
 
 func (b *bench) measureDeletions(ctx context.Context, size int) (named, ranges []processorUsage, err error) {

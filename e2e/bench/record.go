@@ -4,7 +4,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -158,43 +157,56 @@ func longestLag(t *harness, e *etcd, db database, access *place.Access, to strin
 
 // recordCost times as many writes as etcd takes, beside the recorder and beside a plain watch.
 //
-// A shared machine's speed drifts by a third between rounds, which would drown a cost of a tenth. The writers do the same work in
-// every round, so their processor time tells that speed, and each round's time is scaled to the first one's.
+// A shared machine's speed can change by a third from one run to the next, which would drown a cost of a tenth. The writers do the same
+// work in both, so their processor time tells that speed, and the recorded run is scaled to the other's.
 func (b *bench) recordCost(ctx context.Context, db database) ([]line, error) {
-	const writes = 30_000
-	var costs [2][]usage
-	var firstWork time.Duration
-	for round := range 2 * b.rounds {
-		if err := b.withRig(ctx, func(t *harness) {
-			e, stop := b.runningEtcd(t, db), func() {}
-			if round%2 == 0 {
-				_, stop = b.startRecorder(t, e.url, t.TempDir())
-			} else {
-				watch := child(ctx, e.etcdctl("watch", "--prefix", "")...)
-				t.must(watch.Start())
-				t.Cleanup(func() { _, _ = watch.Process.Kill(), watch.Wait() })
-				time.Sleep(time.Second) // it says nothing when it is ready
-			}
-			began, workBefore := time.Now(), ownProcessorTime(t)
-			t.must(e.updatePods(ctx, db, writes, 0, nil))
-			took, work := time.Since(began), ownProcessorTime(t)-workBefore
-			firstWork = cmp.Or(firstWork, work)
-			slowdown := float64(work) / float64(firstWork)
-			costs[round%2] = append(costs[round%2], usage{wall: time.Duration(float64(took) / slowdown)})
-			stop()
-		}); err != nil {
-			return nil, err
-		}
-	}
-	l := timing(fmt.Sprintf("%d writes, recorded", writes), summarize(costs[0]), "beside etcdctl watch", summarize(costs[1]), 1.11)
+	l := timing(fmt.Sprintf("%d writes, recorded", costedWrites), "beside etcdctl watch", 1.11)
 	l.atAnySize = true
-	return []line{l}, nil
+	l, err := b.inRounds(func() (line, error) {
+		recorded, err := b.writeBeside(ctx, db, func(t *harness, e *etcd) func() {
+			_, stop := b.startRecorder(t, e.url, t.TempDir())
+			return stop
+		})
+		if err != nil {
+			return line{}, err
+		}
+		watched, err := b.writeBeside(ctx, db, startWatch)
+		if err != nil {
+			return line{}, err
+		}
+		slowdown := float64(recorded.processor) / float64(watched.processor)
+		recorded.wall = time.Duration(float64(recorded.wall) / slowdown)
+		return l.of(recorded.usage, watched.usage), nil
+	})
+	return []line{l}, err
 }
 
-func ownProcessorTime(t *harness) time.Duration {
-	var used syscall.Rusage
-	t.must(syscall.Getrusage(syscall.RUSAGE_SELF, &used))
-	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+const costedWrites = 30_000
+
+// writeBeside writes to a new etcd that has one watcher. The processor time is the writers'.
+func (b *bench) writeBeside(ctx context.Context, db database, startWatcher func(*harness, *etcd) (stop func())) (cost processorUsage, _ error) {
+	err := b.withRig(ctx, func(t *harness) {
+		e := b.runningEtcd(t, db)
+		stop := startWatcher(t, e)
+		before, errBefore := processorTime(syscall.RUSAGE_SELF)
+		began := time.Now()
+		t.must(e.updatePods(ctx, db, costedWrites, 0, nil))
+		cost.wall = time.Since(began)
+		after, errAfter := processorTime(syscall.RUSAGE_SELF)
+		t.must(errors.Join(errBefore, errAfter))
+		cost.processor = after - before
+		stop()
+	})
+	return cost, err
+}
+
+func startWatch(t *harness, e *etcd) (stop func()) {
+	watch := child(t.ctx, e.etcdctl("watch", "--prefix", "")...)
+	t.must(watch.Start())
+	stop = sync.OnceFunc(func() { _, _ = watch.Process.Kill(), watch.Wait() })
+	t.Cleanup(stop)
+	time.Sleep(time.Second) // it says nothing when it is ready
+	return stop
 }
 
 // recordSize has a real control plane roll Deployments out again and again. The events also have the start of the cluster.

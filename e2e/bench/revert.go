@@ -40,17 +40,8 @@ func (b *bench) revert(ctx context.Context, db database) ([]line, error) {
 
 // growthOfRevert takes back, on live etcd, an edit of each of many objects.
 func (b *bench) growthOfRevert(ctx context.Context, size int) ([]line, error) {
-	var runs [2][]processorUsage
-	for range b.rounds {
-		for i, size := range [2]int{size / 10, size} {
-			cost, err := b.revertEdits(ctx, size)
-			if err != nil {
-				return nil, fmt.Errorf("at %d: %w", size, err)
-			}
-			runs[i] = append(runs[i], cost)
-		}
-	}
-	return []line{growthLine("revert of edits", size, runs)}, nil
+	l, err := b.growthInTurn("revert of edits", size, func(size int) (processorUsage, error) { return b.revertEdits(ctx, size) })
+	return []line{l}, err
 }
 
 func (b *bench) revertEdits(ctx context.Context, size int) (_ processorUsage, err error) {

@@ -98,23 +98,24 @@ func (b *bench) onePod(db database) command {
 func (b *bench) againstStatus(work string, maxRatio float64, own func(database) command) func(context.Context, database) ([]line, error) {
 	return func(ctx context.Context, db database) ([]line, error) {
 		status := command{args: []string{b.etcd37().program("etcdutl"), "snapshot", "status", db.path}, before: db.cache}
-		cost, base, err := b.inTurn(ctx, own(db), status)
-		return []line{timing(work, cost, "etcdutl snapshot status", base, maxRatio)}, err
+		l, err := b.inTurn(ctx, timing(work, "etcdutl snapshot status", maxRatio), own(db), status)
+		return []line{l}, err
 	}
 }
 
 func (b *bench) podsAsJSON(ctx context.Context, db database) ([]line, error) {
-	cost, _, err := b.inTurn(ctx, b.look(db, db.checkPodList, "get", "pods", "-A", "-o", "json"), command{})
-	baseline, base := "auger was not given", usage{}
-	if b.auger != "" && err == nil {
-		// Once is enough: it takes minutes.
-		baseline = "auger extract"
-		base, err = b.runOnce(ctx, command{
-			args:  []string{b.auger, "extract", "--file", db.path, "--keys-by-prefix", "/registry/pods/", "--fields", "value"},
-			check: func(output io.Reader) error { return atLeastLines(db.pods, output) },
-		})
+	pods := b.look(db, db.checkPodList, "get", "pods", "-A", "-o", "json")
+	l, err := b.inTurn(ctx, timing("get pods -A -o json", "auger was not given", 0.1), pods, command{})
+	if b.auger == "" || err != nil {
+		return []line{l}, err
 	}
-	return []line{timing("get pods -A -o json", cost, baseline, base, 0.1)}, err
+	// Once is enough: it takes minutes.
+	base, err := b.runOnce(ctx, command{
+		args:  []string{b.auger, "extract", "--file", db.path, "--keys-by-prefix", "/registry/pods/", "--fields", "value"},
+		check: func(output io.Reader) error { return atLeastLines(db.pods, output) },
+	})
+	l.baseline, l.base = "auger extract", base.wall.Seconds()
+	return []line{l}, err
 }
 
 // againstHash compares a scan with the checksum that it must compute. prepare puts the file in the page cache, or takes it out.
@@ -122,20 +123,15 @@ func (b *bench) againstHash(work string, prepare func(database) error, maxRatio 
 	return func(ctx context.Context, db database) ([]line, error) {
 		scan := b.scan(db)
 		scan.before = func() error { return prepare(db) }
-		var costs, hashes []usage
-		for range b.rounds {
+		l, err := b.inRounds(func() (line, error) {
 			cost, err := b.runOnce(ctx, scan)
 			if err = errors.Join(err, prepare(db)); err != nil {
-				return nil, err
+				return line{}, err
 			}
 			hash, err := hashFiles(db.path)
-			if err != nil {
-				return nil, err
-			}
-			costs = append(costs, cost)
-			hashes = append(hashes, hash)
-		}
-		return []line{timing(work, summarize(costs), "its SHA-256", summarize(hashes), maxRatio)}, nil
+			return timing(work, "its SHA-256", maxRatio).of(cost, hash), err
+		})
+		return []line{l}, err
 	}
 }
 
@@ -144,18 +140,18 @@ func (b *bench) growth(ctx context.Context, db database) ([]line, error) {
 	if err != nil {
 		return nil, err
 	}
-	cost, base, err := b.inTurn(ctx, b.scan(db), b.scan(small))
-	return []line{timing("scan", cost, fmt.Sprintf("scan of %d pods", small.pods), base, 12)}, err
+	l, err := b.inTurn(ctx, timing("scan", fmt.Sprintf("scan of %d pods", small.pods), maxGrowth), b.scan(db), b.scan(small))
+	return []line{l}, err
 }
 
 // diff opens the file twice, under two names, and compares the cluster when it was half grown with the whole.
 func (b *bench) diff(ctx context.Context, db database) ([]line, error) {
 	half := fmt.Sprintf("%s/./%s@%d", filepath.Dir(db.path), filepath.Base(db.path), db.revisionAt(db.pods/2))
-	cost, _, err := b.inTurn(ctx, command{
+	l, err := b.inTurn(ctx, timing("diff of two files", "", 0), command{
 		args: []string{b.product, "diff", half, db.path}, exit: exitFound, before: db.cache,
 		check: countLines(db.pods/2, "added ", "/registry/pods/"+namespacePrefix),
 	}, command{})
-	return []line{timing("diff of two files", cost, "", usage{}, 0)}, err
+	return []line{l}, err
 }
 
 // search looks for what one app has, for what every pod has, for a pattern, and for a number,
@@ -176,11 +172,11 @@ func (b *bench) search(ctx context.Context, db database) (lines []line, err erro
 		if query.pods > 0 {
 			search.exit = exitFound
 		}
-		cost, base, err := b.inTurn(ctx, search, b.scan(db))
+		l, err := b.inTurn(ctx, timing(query.work, "scan", 2), search, b.scan(db))
 		if err != nil {
 			return nil, err
 		}
-		lines = append(lines, timing(query.work, cost, "scan", base, 2))
+		lines = append(lines, l)
 	}
 	return lines, nil
 }

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -56,45 +55,44 @@ func (b *bench) generateShape(ctx context.Context, s shape, size int) (database,
 	})
 }
 
-// growthOf runs each trial at a tenth of a size and at all of it, in turn, so that both meet the same noise.
+// growthOf measures each of a shape's trials.
 func (b *bench) growthOf(ctx context.Context, s shape, size int) (lines []line, err error) {
-	sizes := [2]int{size / 10, size}
-	var dbs [2]database
-	var trials [2][]trial
-	for i, size := range sizes {
-		if dbs[i], err = b.generateShape(ctx, s, size); err != nil {
+	dbs, trials := map[int]database{}, map[int][]trial{}
+	for _, size := range []int{size / 10, size} {
+		if dbs[size], err = b.generateShape(ctx, s, size); err != nil {
 			return nil, err
 		}
-		trials[i] = s.trials(dbs[i], size)
+		trials[size] = s.trials(dbs[size], size)
 	}
-	for n, t := range trials[1] {
-		var runs [2][]processorUsage
-		for range b.rounds {
-			for i := range sizes {
-				cost, err := b.try(ctx, dbs[i], trials[i][n])
-				if err != nil {
-					return nil, fmt.Errorf("%s at %d: %w", t.work, sizes[i], err)
-				}
-				runs[i] = append(runs[i], cost)
-			}
+	for n, t := range trials[size] {
+		l, err := b.growthInTurn(t.work, size, func(size int) (processorUsage, error) { return b.try(ctx, dbs[size], trials[size][n]) })
+		if err != nil {
+			return nil, err
 		}
-		lines = append(lines, growthLine(t.work, size, runs))
+		lines = append(lines, l)
 	}
 	return lines, nil
 }
 
-// growthLine compares the runs at a tenth of a size with those at all of it.
-func growthLine(work string, size int, runs [2][]processorUsage) line {
-	small, large := median(runs[0]), median(runs[1])
+// growthInTurn runs some work at a tenth of a size and at all of it, in turn, so that both meet the same noise.
+func (b *bench) growthInTurn(work string, size int, run func(size int) (processorUsage, error)) (line, error) {
+	return b.inRounds(func() (_ line, err error) {
+		var costs [2]processorUsage
+		for i, size := range [2]int{size / 10, size} {
+			if costs[i], err = run(size); err != nil {
+				return line{}, fmt.Errorf("%s at %d: %w", work, size, err)
+			}
+		}
+		return growthLine(work, size, costs[0], costs[1]), nil
+	})
+}
+
+// growthLine compares a run at a tenth of a size with one at all of it.
+func growthLine(work string, size int, small, large processorUsage) line {
 	return line{
 		work: fmt.Sprintf("%s, %d", work, size), baseline: fmt.Sprintf("processor time at %d", size/10), unit: "s",
 		own: large.processor.Seconds(), base: small.processor.Seconds(), maxRatio: maxGrowth, memory: large.memory,
 	}
-}
-
-func median(runs []processorUsage) processorUsage {
-	slices.SortFunc(runs, func(a, b processorUsage) int { return int(a.processor - b.processor) })
-	return runs[len(runs)/2]
 }
 
 func (b *bench) try(ctx context.Context, db database, t trial) (_ processorUsage, err error) {
@@ -130,23 +128,6 @@ func (b *bench) change(ctx context.Context, e *etcd, t trial) (processorUsage, e
 		}
 	}
 	return cost, nil
-}
-
-type processorUsage struct {
-	usage
-	processor time.Duration
-}
-
-// runWithProcessorTime also measures the command's processor time. A running etcd's is not in it, as a child's time counts only
-// once it has ended.
-func (b *bench) runWithProcessorTime(ctx context.Context, c command) (processorUsage, error) {
-	var before, after syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_CHILDREN, &before); err != nil {
-		return processorUsage{}, err
-	}
-	cost, err := b.runOnce(ctx, c)
-	err = errors.Join(err, syscall.Getrusage(syscall.RUSAGE_CHILDREN, &after))
-	return processorUsage{cost, time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())}, err
 }
 
 // undoLarge deletes the large values and takes that back. It has one round.

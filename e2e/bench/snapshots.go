@@ -21,7 +21,8 @@ func (b *bench) redact(ctx context.Context, db database) (_ []line, err error) {
 	redacted := db
 	redacted.path = filepath.Join(b.dir, "redacted.db")
 	defer func() { err = errors.Join(err, os.RemoveAll(redacted.path)) }()
-	cost, base, err := b.inTurn(ctx, writing(redacted.path, db.cache, b.product, "snapshot", "redact", db.path, redacted.path), b.scan(db))
+	l, err := b.inTurn(ctx, timing("snapshot redact", "scan", 10),
+		writing(redacted.path, db.cache, b.product, "snapshot", "redact", db.path, redacted.path), b.scan(db))
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +31,6 @@ func (b *bench) redact(ctx context.Context, db database) (_ []line, err error) {
 			return nil, err
 		}
 	}
-	l := timing("snapshot redact", cost, "scan", base, 10)
 	l.maxMemory = 500 * megabyte
 	return []line{l}, nil
 }
@@ -52,7 +52,7 @@ func (b *bench) sealedSave(ctx context.Context, db database, release etcdRelease
 	}
 	// Whichever came first would otherwise pay for reading etcd's file from the disk.
 	cache := database{path: filepath.Join(e.dir, "data", "member", "snap", "db")}.cache
-	cost, base, err := b.inTurn(ctx,
+	l, err := b.inTurn(ctx, timing("snapshot save, sealed", "the same in the clear", 1.5),
 		writing(sealed, cache, b.product, "--endpoints", e.url, "snapshot", "save", sealed, "--recipient", identity.Recipient().String()),
 		writing(plain, cache, b.product, "--endpoints", e.url, "snapshot", "save", plain))
 	if err != nil {
@@ -62,5 +62,5 @@ func (b *bench) sealedSave(ctx context.Context, db database, release etcdRelease
 	opened := b.scan(database{path: sealed})
 	opened.args = append(opened.args, "--identity", key)
 	_, err = b.runOnce(ctx, opened)
-	return []line{timing("snapshot save, sealed", cost, "the same in the clear", base, 1.5)}, err
+	return []line{l}, err
 }
