@@ -48,7 +48,7 @@ func run() (err error) {
 		}
 		return nil
 	})
-	flag.IntVar(&b.rounds, "rounds", 3, "how often to run each command, or three times that near a limit; the median counts")
+	flag.IntVar(&b.rounds, "rounds", 3, "how often to run each command; a row near its limit runs three times as often")
 	pattern := flag.String("rows", "", "run only the rows whose names match this `regexp`")
 	flag.Parse()
 	chosen, err := regexp.Compile(*pattern)

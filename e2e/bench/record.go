@@ -158,7 +158,7 @@ func longestLag(t *harness, e *etcd, db database, access *place.Access, to strin
 // recordCost times as many writes as etcd takes, beside the recorder and beside a plain watch.
 //
 // A shared machine's speed can change by a third from one run to the next, which would drown a cost of a tenth. The writers do the same
-// work in both, so their processor time tells that speed, and the recorded run is scaled to the other's.
+// work in both runs, so their processor time shows how much slower the machine was. The recorded run's time is divided by that.
 func (b *bench) recordCost(ctx context.Context, db database) ([]line, error) {
 	l := timing(fmt.Sprintf("%d writes, recorded", costedWrites), "beside etcdctl watch", 1.11)
 	l.atAnySize = true

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// On a shared machine the median of a few rounds is often off by a tenth. So a ratio that is above closeToLimit of its limit gets
-// closeRoundsFactor times as many rounds. Their number is then fixed and all count: to stop at the first good result would hide a regression.
+// On a shared machine the median of a few rounds is often off by a tenth, so a ratio near or over its limit gets more rounds.
+// All of them run and all count, because stopping at the first good result would hide a regression.
 const (
 	closeToLimit      = 0.9
 	closeRoundsFactor = 3
