@@ -3,6 +3,7 @@ package kinetest
 import (
 	"cmp"
 	"context"
+	"net"
 	"os"
 	"os/exec"
 	"os/user"
@@ -65,11 +66,17 @@ func (r Release) Prepare(t testing.TB) Server {
 func (r Release) Serve(t testing.TB, flags ...string) Server {
 	t.Helper()
 	s := r.Prepare(t)
-	runUntilTestEnds(t, exec.CommandContext(context.Background(), s.Program, append(s.Args, flags...)...), os.Kill, func() bool {
-		_, err := os.Stat(strings.TrimPrefix(s.Endpoint, "unix://"))
-		return err == nil
-	})
+	runUntilTestEnds(t, exec.CommandContext(context.Background(), s.Program, append(s.Args, flags...)...), os.Kill, s.accepts)
 	return s
+}
+
+// accepts dials the socket, because its file is there before kine listens on it.
+func (s Server) accepts() bool {
+	connection, err := new(net.Dialer).DialContext(context.Background(), "unix", strings.TrimPrefix(s.Endpoint, "unix://"))
+	if err != nil {
+		return false
+	}
+	return connection.Close() == nil
 }
 
 // ShortTempDir keeps a socket's path within its limit of about a hundred bytes, which a test's own folder may not.
