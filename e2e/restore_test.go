@@ -45,6 +45,8 @@ func TestRestoreNamespace(t *testing.T) {
 
 			c.Kubectl("delete", "ns", name)
 			u.change("restore ns/" + name + " --from " + backup)
+			// A workload returns with its old status. Its controller could make no pod until the Namespace was back, and may still be backing off.
+			c.Until("the pods to be made again", func() bool { return len(inventory(c, name, d.Name())) >= len(before) })
 			c.Until("the volume to bind, and the pods to serve", func() bool {
 				return field(c, "pv "+volume, "{.status.phase}") == "Bound" &&
 					field(c, "deploy/web sts/orders -n "+name, "{.items[*].status.readyReplicas}") == "1 1" &&
