@@ -115,7 +115,9 @@ func logTailOnFailure(t testing.TB, path string) {
 		return // it never ran, or had nothing to say
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	t.Logf("end of %s:\n%s", filepath.Base(path), strings.Join(lines[max(0, len(lines)-logTailLines):], "\n"))
+	tail := lines[max(0, len(lines)-logTailLines):]
+	// The bar lets .ci/run tell a server's lines from the test's own.
+	t.Logf("end of %s:\n| %s", filepath.Base(path), strings.Join(tail, "\n| "))
 }
 
 func command(ctx context.Context, env []string, program string, args ...string) *exec.Cmd {
