@@ -70,8 +70,10 @@ func TestASnapshotLeavesEtcdItsNextWALFilesAndRoomToDefragment(t *testing.T) {
 	etcd.Save() // etcd commits the write to its file
 	status, err := etcd.Live.Status(t.Context())
 	must(t, err)
-	for _, recipients := range [][]age.Recipient{nil, {newIdentity(t).Recipient()}} {
-		path, enough := filepath.Join(t.TempDir(), "a.db"), 2*status.Size+room.WALFiles
+	// A sealed one shares this disk with its copy in TMPDIR.
+	for files, recipients := range map[int64][]age.Recipient{1: nil, 2: {newIdentity(t).Recipient()}} {
+		path := filepath.Join(t.TempDir(), "a.db")
+		enough := files*status.Size + room.WALFiles + status.Size
 		_, err = SaveSnapshot(t.Context(), diskWithFree{free: enough - 1}, etcd.Live, path, nil, recipients...)
 		if files, _ := os.ReadDir(filepath.Dir(path)); !errors.Is(err, ErrNoRoom) || len(files) > 0 {
 			t.Fatalf("error %v, files %v", err, files)

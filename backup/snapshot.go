@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 
 	"filippo.io/age"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdrescue/etcdrescue/backup/durable"
 	"github.com/etcdrescue/etcdrescue/etcdstore"
@@ -114,39 +112,31 @@ func (d Draft) create(ctx context.Context, disk durable.FS, path string) (info S
 }
 
 // createSealed verifies a copy in the clear, as nothing here can open the sealed file. That copy stays off the file's disk,
-// which may be a share or be taken away.
+// which may be a share or be taken away. Both are written in one pass: to seal the copy afterwards takes a fifth longer.
 func (d Draft) createSealed(ctx context.Context, disk durable.FS, path string, recipients seal.Recipients) (info SnapshotInfo, err error) {
 	target, temporary := d.diskOf(disk, filepath.Dir(path)), d.diskOf(disk, os.TempDir())
 	if err := errors.Join(durable.Absent(path), target.Check(d.Size)); err != nil {
 		return info, err
 	}
-	if err := temporary.Check(d.peakSize()); err != nil {
-		return info, fmt.Errorf("a sealed one is first verified in TMPDIR: %w", err)
+	needed := d.peakSize()
+	if temporary.IsSameAs(target) {
+		needed += d.Size
+	}
+	if err := temporary.Check(needed); err != nil {
+		return info, fmt.Errorf("a sealed one needs a copy in TMPDIR, to be verified: %w", err)
 	}
 	plain, err := scratch.NewFile(temporary.Dir)
 	if err != nil {
 		return info, err
 	}
 	defer func() { err = errors.Join(err, plain.Close()) }()
-	if err := d.write(temporary.Writer(plain), temporary.Dir); err != nil {
-		return info, err
-	}
-	// The two may be one disk.
-	if err := target.Check(d.Size); err != nil {
-		return info, err
-	}
-	var verifier errgroup.Group
-	verifier.Go(func() (err error) {
+	err = recipients.Create(disk, path, func(sealed io.Writer) (err error) {
+		if err := d.write(io.MultiWriter(temporary.Writer(plain), sealed), temporary.Dir); err != nil {
+			return err
+		}
 		info, err = d.verify(ctx, plain.Path, path)
 		return err
 	})
-	err = recipients.Create(disk, path, func(w io.Writer) error {
-		if err := copyN(ctx, w, io.NewSectionReader(plain, 0, math.MaxInt64), math.MaxInt64); !errors.Is(err, io.EOF) {
-			return err
-		}
-		return verifier.Wait()
-	})
-	_ = verifier.Wait() // its error is in err, unless another came first
 	info.Sealed = true
 	return info, err
 }

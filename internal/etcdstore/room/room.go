@@ -68,6 +68,13 @@ func (d Disk) CheckRest(written, more int64) error {
 		d.Dir, amount.Size(free), amount.Size(more), ErrReserve, amount.Size(reserve))
 }
 
+// IsSameAs is true if two folders are known to be on one file system, so that their files must fit together.
+func (d Disk) IsSameAs(other Disk) bool {
+	var own, others unix.Stat_t
+	err := errors.Join(unix.Stat(nearestExisting(d.Dir), &own), unix.Stat(nearestExisting(other.Dir), &others))
+	return err == nil && own.Dev == others.Dev
+}
+
 func nearestExisting(dir string) string {
 	for dir != filepath.Dir(dir) {
 		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

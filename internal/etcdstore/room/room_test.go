@@ -2,6 +2,7 @@ package room
 
 import (
 	"errors"
+	"path/filepath"
 	"testing"
 )
 
@@ -46,5 +47,14 @@ func TestAStreamStopsAtTheReserve(t *testing.T) {
 	}
 	if left := f.free - Reserve(database); !errors.Is(err, ErrReserve) || left < 0 || left > step {
 		t.Errorf("it stopped %d bytes before the reserve: %v", left, err)
+	}
+}
+
+func TestFoldersShareADiskOnlyOnOneFileSystem(t *testing.T) {
+	disk := Disk{Dir: t.TempDir()}
+	for other, want := range map[string]bool{t.TempDir(): true, filepath.Join(disk.Dir, "not", "yet"): true, "/dev": false} {
+		if got := disk.IsSameAs(Disk{Dir: other}); got != want {
+			t.Errorf("%s and %s: got %v, want %v", disk.Dir, other, got, want)
+		}
 	}
 }
